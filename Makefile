@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+FOLDERS := cli client decode_worker_shim diagnostics engines parsers prefill_worker_shim proto relay router telemetry worker
+EXTRAS := sglang
+
+.PHONY: demo test lint proto proto-check links
+
+demo: $(VENV)/.product
+	$(BIN)/thinkrelay demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev links
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=build/typing $(BIN)/lint-imports
+
+# torch goes in first and alone, so that no other requirement picks its version.
+$(VENV)/.product: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.product
+	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]' --group dev
+	touch $@
+
+# mypy and import-linter do not read the package-dir mapping, so they get the installed layout as links.
+links:
+	@mkdir -p build/typing/thinkrelay
+	@for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typing/thinkrelay/$$folder; done
+
+# Sources sit in folders named for their packages; the generated modules all land in thinkrelay.proto.
+PROTO_SOURCES := $(wildcard proto/*/*/*.proto proto/*/*/*/*.proto)
+PROTOC = $(BIN)/python -m grpc_tools.protoc $(addprefix -Ithinkrelay/proto=,$(sort $(dir $(PROTO_SOURCES)))) \
+	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) $(addprefix thinkrelay/proto/,$(notdir $(PROTO_SOURCES)))
+
+proto: $(VENV)/.dev links
+	$(call PROTOC,build/typing)
+
+proto-check: $(VENV)/.dev
+	rm -rf build/proto && mkdir -p build/proto
+	$(call PROTOC,build/proto)
+	for file in build/proto/thinkrelay/proto/*; do diff -u $$file proto/$$(basename $$file) || exit 1; done

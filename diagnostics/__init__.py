@@ -1,0 +1,1 @@
+"""The tools behind `check`, `explain`, `replay` and `probe`."""

@@ -1,0 +1,1 @@
+"""One `Engine` protocol, and an adapter for each engine."""

@@ -1,0 +1,79 @@
+"""What a shim asks of an engine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from thinkrelay.proto import relay_pb2 as wire
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One engine request. The thinking state is settled, in terms that any engine can be told."""
+
+    id: str
+    prompt: Sequence[int]
+    sampling: wire.Sampling
+    # Where the thought stands after the prompt and, on decode, after the tokens that prefill sampled.
+    thinking: wire.Thinking
+    # The grammar, if any, waits for the end of the thought. False for one that spells the thought itself.
+    require_reasoning: bool
+    grammar: str = ""  # an xgrammar structural tag
+    grammar_consumed: int = 0  # the prompt's last tokens that belong to the grammar
+    thought_opener: Sequence[int] = ()
+    thought_closer: Sequence[int] = ()
+    thinking_budget: int | None = None  # counted from the end of the prompt
+    traceparent: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Prefilled:
+    """The engine's part of a hand-off."""
+
+    kv_parameters: bytes
+    tokens: Sequence[int] = ()
+    logprobs: Sequence[wire.TokenLogprob] = ()
+    lease_seconds: float = 0.0  # zero: the blocks do not expire
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    cut: bool = False  # by the token limit
+    cached_tokens: int = 0
+
+
+# Takes new token ids and, if the task asked for them, one logprob entry for each. Call it on the event loop.
+Emit = Callable[[Sequence[int], Sequence[wire.TokenLogprob]], None]
+
+
+class EngineError(Exception):
+    """A failure in the link's terms, whatever the engine called it."""
+
+    def __init__(self, outcome: wire.Outcome, message: str) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+
+class Engine(Protocol):
+    """An adapter. Cancelling `prefill` or `generate` aborts the request on the engine."""
+
+    async def describe(self) -> wire.Capabilities:
+        """Ask the engine what it can do, at start and after each outage.
+
+        Raises `EngineError`: MISMATCH, with the remedy, for a set-up that would misbehave.
+        """
+
+    async def load(self) -> int:
+        """The health check: how many requests the engine holds, or zero if it does not say."""
+
+    async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
+        """Compute the prompt, and call `ready` once, as soon as decode may start."""
+
+    async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:
+        """Emit each token of the answer once: those in `prefilled` first, the end token last."""
+
+    async def release(self, prefilled: Prefilled) -> None:
+        """Free a hand-off that will not be used. Both workers are told; the one that can, acts."""
+
+    async def close(self) -> None:
+        """Shut down, once the hand-offs that live in this process are taken or have expired."""

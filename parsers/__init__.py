@@ -1,0 +1,1 @@
+"""Turn a model's tokens into reasoning, content and tool calls."""

@@ -1,0 +1,1 @@
+"""The prefill role: it makes a HandOff."""

@@ -1,0 +1,275 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ROLE_UNSPECIFIED: _ClassVar[Role]
+    ROLE_PREFILL: _ClassVar[Role]
+    ROLE_DECODE: _ClassVar[Role]
+    ROLE_PLAIN: _ClassVar[Role]
+
+class Thinking(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    THINKING_UNSPECIFIED: _ClassVar[Thinking]
+    THINKING_OPEN: _ClassVar[Thinking]
+    THINKING_CLOSED: _ClassVar[Thinking]
+    THINKING_UNDECIDED: _ClassVar[Thinking]
+
+class ConstraintMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CONSTRAINT_MODE_UNSPECIFIED: _ClassVar[ConstraintMode]
+    CONSTRAINT_MODE_IMMEDIATE: _ClassVar[ConstraintMode]
+    CONSTRAINT_MODE_DEFERRED: _ClassVar[ConstraintMode]
+    CONSTRAINT_MODE_PREFIXED: _ClassVar[ConstraintMode]
+
+class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    OUTCOME_UNSPECIFIED: _ClassVar[Outcome]
+    OUTCOME_STOP: _ClassVar[Outcome]
+    OUTCOME_LENGTH: _ClassVar[Outcome]
+    OUTCOME_REJECTED: _ClassVar[Outcome]
+    OUTCOME_REFUSED: _ClassVar[Outcome]
+    OUTCOME_FAILED: _ClassVar[Outcome]
+    OUTCOME_CRASHED: _ClassVar[Outcome]
+    OUTCOME_MISMATCH: _ClassVar[Outcome]
+ROLE_UNSPECIFIED: Role
+ROLE_PREFILL: Role
+ROLE_DECODE: Role
+ROLE_PLAIN: Role
+THINKING_UNSPECIFIED: Thinking
+THINKING_OPEN: Thinking
+THINKING_CLOSED: Thinking
+THINKING_UNDECIDED: Thinking
+CONSTRAINT_MODE_UNSPECIFIED: ConstraintMode
+CONSTRAINT_MODE_IMMEDIATE: ConstraintMode
+CONSTRAINT_MODE_DEFERRED: ConstraintMode
+CONSTRAINT_MODE_PREFIXED: ConstraintMode
+OUTCOME_UNSPECIFIED: Outcome
+OUTCOME_STOP: Outcome
+OUTCOME_LENGTH: Outcome
+OUTCOME_REJECTED: Outcome
+OUTCOME_REFUSED: Outcome
+OUTCOME_FAILED: Outcome
+OUTCOME_CRASHED: Outcome
+OUTCOME_MISMATCH: Outcome
+
+class LinkRequest(_message.Message):
+    __slots__ = ("starts", "cancels", "releases")
+    STARTS_FIELD_NUMBER: _ClassVar[int]
+    CANCELS_FIELD_NUMBER: _ClassVar[int]
+    RELEASES_FIELD_NUMBER: _ClassVar[int]
+    starts: _containers.RepeatedCompositeFieldContainer[Start]
+    cancels: _containers.RepeatedScalarFieldContainer[int]
+    releases: _containers.RepeatedCompositeFieldContainer[HandOff]
+    def __init__(self, starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ..., cancels: _Optional[_Iterable[int]] = ..., releases: _Optional[_Iterable[_Union[HandOff, _Mapping]]] = ...) -> None: ...
+
+class LinkResponse(_message.Message):
+    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends")
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    HAND_OFFS_FIELD_NUMBER: _ClassVar[int]
+    LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    LEGS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    ENDS_FIELD_NUMBER: _ClassVar[int]
+    status: Status
+    hand_offs: _containers.RepeatedCompositeFieldContainer[LegHandOff]
+    logprobs: _containers.RepeatedCompositeFieldContainer[LegLogprobs]
+    legs: _containers.RepeatedScalarFieldContainer[int]
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    tokens: _containers.RepeatedScalarFieldContainer[int]
+    ends: _containers.RepeatedCompositeFieldContainer[End]
+    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ...) -> None: ...
+
+class Status(_message.Message):
+    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    TOKENIZER_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    OWN_LOAD_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    role: Role
+    tokenizer: str
+    capabilities: Capabilities
+    problem: str
+    draining: bool
+    load: int
+    own_load: int
+    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ...) -> None: ...
+
+class Capabilities(_message.Message):
+    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "enforces_budget", "advances_grammar")
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    KV_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    MAX_RUNNING_FIELD_NUMBER: _ClassVar[int]
+    DEFERS_GRAMMAR_FIELD_NUMBER: _ClassVar[int]
+    ENFORCES_BUDGET_FIELD_NUMBER: _ClassVar[int]
+    ADVANCES_GRAMMAR_FIELD_NUMBER: _ClassVar[int]
+    engine: str
+    kv_protocol: str
+    model: str
+    context_length: int
+    max_running: int
+    defers_grammar: bool
+    enforces_budget: bool
+    advances_grammar: bool
+    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., enforces_budget: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ...) -> None: ...
+
+class Start(_message.Message):
+    __slots__ = ("leg", "job", "origin", "hand_off", "traceparent")
+    LEG_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    HAND_OFF_FIELD_NUMBER: _ClassVar[int]
+    TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
+    leg: int
+    job: Job
+    origin: Origin
+    hand_off: HandOff
+    traceparent: str
+    def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "thinking_budget")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    CONSTRAINT_FIELD_NUMBER: _ClassVar[int]
+    CONSTRAINT_AFTER_THOUGHT_FIELD_NUMBER: _ClassVar[int]
+    CONSTRAINT_CONSUMED_FIELD_NUMBER: _ClassVar[int]
+    THOUGHT_OPENER_FIELD_NUMBER: _ClassVar[int]
+    THOUGHT_CLOSER_FIELD_NUMBER: _ClassVar[int]
+    THINKING_BUDGET_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    prompt: bytes
+    sampling: Sampling
+    format: str
+    constraint: str
+    constraint_after_thought: str
+    constraint_consumed: int
+    thought_opener: _containers.RepeatedScalarFieldContainer[int]
+    thought_closer: _containers.RepeatedScalarFieldContainer[int]
+    thinking_budget: int
+    def __init__(self, id: _Optional[str] = ..., prompt: _Optional[bytes] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., format: _Optional[str] = ..., constraint: _Optional[str] = ..., constraint_after_thought: _Optional[str] = ..., constraint_consumed: _Optional[int] = ..., thought_opener: _Optional[_Iterable[int]] = ..., thought_closer: _Optional[_Iterable[int]] = ..., thinking_budget: _Optional[int] = ...) -> None: ...
+
+class Origin(_message.Message):
+    __slots__ = ("thinking", "require_reasoning", "peer_defers_grammar")
+    THINKING_FIELD_NUMBER: _ClassVar[int]
+    REQUIRE_REASONING_FIELD_NUMBER: _ClassVar[int]
+    PEER_DEFERS_GRAMMAR_FIELD_NUMBER: _ClassVar[int]
+    thinking: Thinking
+    require_reasoning: bool
+    peer_defers_grammar: bool
+    def __init__(self, thinking: _Optional[_Union[Thinking, str]] = ..., require_reasoning: _Optional[bool] = ..., peer_defers_grammar: _Optional[bool] = ...) -> None: ...
+
+class Sampling(_message.Message):
+    __slots__ = ("max_tokens", "temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty", "seed", "logit_bias", "stop_token_ids", "top_logprobs", "ignore_eos")
+    class LogitBiasEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: float
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[float] = ...) -> None: ...
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    TOP_P_FIELD_NUMBER: _ClassVar[int]
+    TOP_K_FIELD_NUMBER: _ClassVar[int]
+    MIN_P_FIELD_NUMBER: _ClassVar[int]
+    FREQUENCY_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    PRESENCE_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    REPETITION_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    LOGIT_BIAS_FIELD_NUMBER: _ClassVar[int]
+    STOP_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    TOP_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_EOS_FIELD_NUMBER: _ClassVar[int]
+    max_tokens: int
+    temperature: float
+    top_p: float
+    top_k: int
+    min_p: float
+    frequency_penalty: float
+    presence_penalty: float
+    repetition_penalty: float
+    seed: int
+    logit_bias: _containers.ScalarMap[int, float]
+    stop_token_ids: _containers.RepeatedScalarFieldContainer[int]
+    top_logprobs: int
+    ignore_eos: bool
+    def __init__(self, max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., seed: _Optional[int] = ..., logit_bias: _Optional[_Mapping[int, float]] = ..., stop_token_ids: _Optional[_Iterable[int]] = ..., top_logprobs: _Optional[int] = ..., ignore_eos: _Optional[bool] = ...) -> None: ...
+
+class HandOff(_message.Message):
+    __slots__ = ("version", "fingerprint", "thinking", "require_reasoning", "constraint_mode", "tokens", "logprobs", "kv_protocol", "kv_parameters", "lease_seconds")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    THINKING_FIELD_NUMBER: _ClassVar[int]
+    REQUIRE_REASONING_FIELD_NUMBER: _ClassVar[int]
+    CONSTRAINT_MODE_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    KV_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    KV_PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    fingerprint: str
+    thinking: Thinking
+    require_reasoning: bool
+    constraint_mode: ConstraintMode
+    tokens: _containers.RepeatedScalarFieldContainer[int]
+    logprobs: _containers.RepeatedCompositeFieldContainer[TokenLogprob]
+    kv_protocol: str
+    kv_parameters: bytes
+    lease_seconds: float
+    def __init__(self, version: _Optional[int] = ..., fingerprint: _Optional[str] = ..., thinking: _Optional[_Union[Thinking, str]] = ..., require_reasoning: _Optional[bool] = ..., constraint_mode: _Optional[_Union[ConstraintMode, str]] = ..., tokens: _Optional[_Iterable[int]] = ..., logprobs: _Optional[_Iterable[_Union[TokenLogprob, _Mapping]]] = ..., kv_protocol: _Optional[str] = ..., kv_parameters: _Optional[bytes] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+
+class LegHandOff(_message.Message):
+    __slots__ = ("leg", "hand_off")
+    LEG_FIELD_NUMBER: _ClassVar[int]
+    HAND_OFF_FIELD_NUMBER: _ClassVar[int]
+    leg: int
+    hand_off: HandOff
+    def __init__(self, leg: _Optional[int] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ...) -> None: ...
+
+class TokenLogprob(_message.Message):
+    __slots__ = ("logprob", "top_tokens", "top_logprobs")
+    LOGPROB_FIELD_NUMBER: _ClassVar[int]
+    TOP_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TOP_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    logprob: float
+    top_tokens: _containers.RepeatedScalarFieldContainer[int]
+    top_logprobs: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, logprob: _Optional[float] = ..., top_tokens: _Optional[_Iterable[int]] = ..., top_logprobs: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class LegLogprobs(_message.Message):
+    __slots__ = ("leg", "entries")
+    LEG_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    leg: int
+    entries: _containers.RepeatedCompositeFieldContainer[TokenLogprob]
+    def __init__(self, leg: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[TokenLogprob, _Mapping]]] = ...) -> None: ...
+
+class End(_message.Message):
+    __slots__ = ("leg", "outcome", "message", "cached_tokens")
+    LEG_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    leg: int
+    outcome: Outcome
+    message: str
+    cached_tokens: int
+    def __init__(self, leg: _Optional[int] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., message: _Optional[str] = ..., cached_tokens: _Optional[int] = ...) -> None: ...

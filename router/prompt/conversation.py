@@ -1,0 +1,43 @@
+"""A conversation as every API hands it over."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from thinkrelay.parsers.spec import OutputSpec
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+
+
+class PromptError(ValueError):
+    """The conversation cannot become a prompt for this model. `field` names the part at fault."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+@dataclass(slots=True)
+class PastCall:
+    id: str
+    name: str
+    arguments: str  # JSON text as the client sent it, which may be broken
+
+
+@dataclass(slots=True)
+class Message:
+    role: Role
+    content: str = ""  # the text parts, joined
+    reasoning: str = ""
+    calls: tuple[PastCall, ...] = ()
+    call_id: str = ""  # of the call that a tool message answers
+    name: str = ""
+
+
+@dataclass(slots=True)
+class Conversation:
+    messages: list[Message]
+    output: OutputSpec = field(default_factory=OutputSpec)
+    template_kwargs: dict[str, Any] = field(default_factory=dict)
+    reasoning_effort: str | None = None
+    thinking: bool | None = None  # an API's own switch, set on whichever one the template reads
+    continue_final_message: bool = False
