@@ -1,0 +1,146 @@
+"""The `Engine` protocol over a model in this process."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from thinkrelay.engines.embedded.transfer import Parcel, Shelf, Ticket, pull
+from thinkrelay.engines.protocol import Emit, Ending, EngineError, Prefilled, Task
+from thinkrelay.proto import relay_pb2 as wire
+
+if TYPE_CHECKING:
+    from thinkrelay.engines.embedded.cache import Memory
+    from thinkrelay.engines.embedded.runtime import Runtime
+
+MAX_RUNNING = 32
+_PROMPTS_AT_ONCE = 2  # one is read while the other's cache is packed
+
+
+class EmbeddedEngine:
+    """The constructor is cheap: `describe` imports torch and loads the weights, off the event loop."""
+
+    def __init__(
+        self,
+        folder: Path,
+        role: wire.Role,
+        *,
+        host: str,
+        advertise_host: str,
+        kv_port: int = 0,
+        secret: str | None = None,
+        dtype: str = "auto",
+        device: str = "auto",
+        lease_seconds: float = 30,
+    ) -> None:
+        self._folder = folder
+        self._role = role
+        self._kv_address = host, kv_port
+        self._secret = secret
+        self._dtype = dtype
+        self._device = device
+        self._lease_seconds = lease_seconds
+        self._shelf = Shelf(advertise_host, secret, lease_seconds)
+        self._starting: asyncio.Task[Runtime] | None = None
+        self._slots = asyncio.Semaphore(MAX_RUNNING)
+        self._reading = asyncio.Semaphore(_PROMPTS_AT_ONCE)
+        self._held = 0
+
+    async def describe(self) -> wire.Capabilities:
+        model = (await self._runtime()).model
+        return wire.Capabilities(
+            engine=f"embedded ({model.device.type}, {model.dtype})",
+            kv_protocol=f"embedded/1 ({model.architecture}, {model.dtype})",
+            model=str(self._folder),
+            context_length=model.context_length,
+            max_running=MAX_RUNNING,
+            defers_grammar=True,
+            enforces_budget=True,
+            advances_grammar=True,
+        )
+
+    async def load(self) -> int:
+        return self._held
+
+    async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
+        logprobs: list[wire.TokenLogprob] = []
+
+        def keep(_tokens: Sequence[int], entries: Sequence[wire.TokenLogprob]) -> None:
+            logprobs.extend(entries)
+
+        async with self._slot() as runtime:
+            writer = await asyncio.to_thread(runtime.writer, task, None)
+            async with self._reading:
+                await self._shelf.has_room()
+                memory = await runtime.stepper.run(writer, keep, prompt_only=True)
+                parcel = None if memory is None else self._shelf.put(await asyncio.to_thread(memory.to_bytes))
+        ticket = Ticket(first=writer.first_step(), parcel=parcel)
+        ready(Prefilled(ticket.model_dump_json().encode(), [writer.last], logprobs, self._lease_seconds))
+        return Ending()
+
+    async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:
+        ticket = None if prefilled is None else Ticket.read(prefilled.kv_parameters)
+        async with self._slot() as runtime:
+            writer = await asyncio.to_thread(runtime.writer, task, ticket.first if ticket else None)
+            memory = None
+            if prefilled is not None and ticket is not None:
+                if writer.ending is None:
+                    memory = await self._pull(runtime, ticket.parcel, len(task.prompt))
+                emit(prefilled.tokens, prefilled.logprobs)  # only now, so that a failed pull has sent nothing
+            if writer.ending is None:
+                running = runtime.stepper.run(writer, emit, memory)
+                del memory  # the batch takes a copy
+                await running
+        assert writer.ending is not None
+        return writer.ending
+
+    async def release(self, prefilled: Prefilled) -> None:
+        with contextlib.suppress(EngineError):  # another engine's hand-off
+            if parcel := Ticket.read(prefilled.kv_parameters).parcel:
+                self._shelf.pop(parcel.id)
+
+    async def close(self) -> None:
+        if self._starting is None:
+            return
+        with contextlib.suppress(EngineError):  # it never started
+            runtime = await self._runtime()
+            await runtime.stepper.close()
+            if self._role == wire.ROLE_PREFILL:
+                await self._shelf.close()
+
+    @contextlib.asynccontextmanager
+    async def _slot(self) -> AsyncIterator["Runtime"]:
+        self._held += 1
+        try:
+            async with self._slots:
+                yield await self._runtime()
+        finally:
+            self._held -= 1
+
+    async def _pull(self, runtime: "Runtime", parcel: Parcel | None, length: int) -> "Memory":
+        if parcel is None:
+            raise EngineError(wire.OUTCOME_MISMATCH, "prefill ended this answer, but decode would go on")
+        return await asyncio.to_thread(runtime.unpack, length, await pull(parcel, self._secret))
+
+    async def _runtime(self) -> "Runtime":
+        self._starting = self._starting or asyncio.create_task(self._start())
+        return await asyncio.shield(self._starting)  # a caller that gives up does not stop the loading
+
+    async def _start(self) -> "Runtime":
+        runtime = await asyncio.to_thread(self._load)
+        if self._role == wire.ROLE_PREFILL:
+            await self._shelf.open(*self._kv_address)
+        return runtime
+
+    def _load(self) -> "Runtime":
+        from thinkrelay.engines.embedded.runtime import Runtime
+
+        try:
+            return Runtime(
+                self._folder, self._dtype, self._device, shares_cores=self._role != wire.ROLE_PLAIN
+            )
+        except Exception as error:  # torch and transformers raise all kinds
+            reason = str(error).strip().partition("\n")[0]
+            message = f"the embedded engine cannot run {self._folder}: {reason}"
+            raise EngineError(wire.OUTCOME_MISMATCH, message) from error

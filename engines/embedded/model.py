@@ -1,0 +1,119 @@
+"""The weights, and the two kinds of forward pass: through a prompt, and one step of a batch."""
+
+import inspect
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+import transformers
+
+from thinkrelay.engines.embedded.cache import SUPPORTED_LAYERS, Memory, extract, fill
+
+PROMPT_CHUNK = 256  # tokens read between two steps of the running batch
+
+
+class Model:
+    """Raises `ValueError` for an architecture whose cache cannot be moved and batched."""
+
+    def __init__(self, folder: Path, dtype: str, device: str, *, shares_cores: bool) -> None:
+        if shares_cores and "OMP_NUM_THREADS" not in os.environ:
+            # Threads spin while they wait for one another, so two full pools on one machine crawl.
+            torch.set_num_threads(max(1, torch.get_num_threads() // 2))
+        if device == "auto":
+            device = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        self.device = torch.device(device)
+        if dtype == "auto" and self.device.type == "cpu":
+            dtype = "float32"  # most processors only emulate the narrower types
+        transformers.logging.disable_progress_bar()
+        self._network = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, use_safetensors=True, trust_remote_code=False
+        ).to(self.device)
+
+        config = self._network.config.get_text_config(decoder=True)
+        self.vocabulary_size: int = self._network.get_output_embeddings().weight.shape[0]
+        self.context_length: int = getattr(config, "max_position_embeddings", 0)
+        self.dtype = str(self._network.dtype).removeprefix("torch.")
+        self.architecture = f"{config.model_type} {config.num_hidden_layers}x{config.hidden_size}"
+
+        layers = self.new_cache().layers
+        if (
+            any(type(layer) not in SUPPORTED_LAYERS for layer in layers)
+            or getattr(config, "attention_chunk_size", None)
+            or not any(hasattr(layer, "keys") for layer in layers)
+            or "cache" not in inspect.signature(self._network.forward).parameters
+        ):
+            raise ValueError(f"it cannot move the kind of cache that {config.model_type} models keep")
+        self._recurrent = any(hasattr(layer, "conv_states") for layer in layers)
+        self._layout = self._rehearse().layout
+
+    def new_cache(self) -> transformers.DynamicCache:
+        return transformers.DynamicCache(config=self._network.config)
+
+    def fits(self, memory: Memory) -> bool:
+        """Whether it has the tensors that this model would have made of so many tokens."""
+        return memory.layout == self._layout and all(
+            memory.tensors[name].shape[-2]
+            == min(memory.length, getattr(layer, "sliding_window", math.inf) - 1)
+            for index, layer in enumerate(self.new_cache().layers)
+            for name in (f"{index}.keys", f"{index}.values")
+            if name in memory.tensors
+        )
+
+    def read(self, prompt: Sequence[int]) -> Iterator[tuple[torch.Tensor, Memory] | None]:
+        """Yields None after each chunk but the last, then the next token's logits and the prompt's memory."""
+        cache = self.new_cache()
+        # Not every recurrent layer can carry its state into a pass of several tokens.
+        chunk = len(prompt) if self._recurrent else PROMPT_CHUNK
+        for start in range(0, len(prompt), chunk):
+            end = min(start + chunk, len(prompt))
+            ids = torch.tensor([list(prompt[start:end])])
+            logits = self.forward(cache, ids, torch.arange(start, end)[None], torch.ones(1, end))
+            yield (logits[0], extract(cache, 0, end)) if end == len(prompt) else None
+
+    @torch.inference_mode()
+    def forward(
+        self, cache: transformers.Cache, ids: torch.Tensor, positions: torch.Tensor, visible: torch.Tensor
+    ) -> torch.Tensor:
+        """The logits that follow each row, on the CPU."""
+        output = self._network(
+            input_ids=ids.to(self.device),
+            position_ids=positions.to(self.device),
+            attention_mask=visible.to(self.device, torch.long),
+            cache=cache,
+            use_cache=True,
+            logits_to_keep=1,
+        )
+        logits: torch.Tensor = output.logits[:, -1]
+        return logits.float().cpu()
+
+    def _rehearse(self) -> Memory:
+        """Take a request's whole way once, so that a model that cannot is refused at start."""
+        *_, result = self.read([0, 1])
+        assert result is not None
+        memory = Memory.from_bytes(2, result[1].to_bytes())
+        Batch(self, [memory, memory]).step([0, 1])
+        return memory
+
+
+class Batch:
+    """Sequences that take their steps together. It is rebuilt whenever one joins or leaves."""
+
+    @torch.inference_mode()
+    def __init__(self, model: Model, memories: Sequence[Memory]) -> None:
+        self._model = model
+        self._cache = model.new_cache()
+        self._lengths = torch.tensor([memory.length for memory in memories])
+        fill(self._cache, memories, model.device)
+
+    def step(self, tokens: Sequence[int]) -> torch.Tensor:
+        width = int(self._lengths.max()) + 1
+        positions = self._lengths[:, None]
+        visible = torch.arange(width) >= width - 1 - positions
+        logits = self._model.forward(self._cache, torch.tensor(tokens)[:, None], positions, visible)
+        self._lengths = self._lengths + 1
+        return logits
+
+    def memory(self, row: int) -> Memory:
+        return extract(self._cache, row, int(self._lengths[row]))

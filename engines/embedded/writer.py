@@ -1,0 +1,126 @@
+"""Chooses one answer's tokens: where sampling, the grammar and the thought meet."""
+
+import math
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+
+from thinkrelay.engines.embedded.grammar import Grammar, Grammars
+from thinkrelay.engines.embedded.model import Model
+from thinkrelay.engines.embedded.sampling import Sampler
+from thinkrelay.engines.embedded.thought import Thought
+from thinkrelay.engines.embedded.transfer import FirstStep
+from thinkrelay.engines.protocol import Ending, EngineError, Task
+from thinkrelay.proto import relay_pb2 as wire
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    token: int
+    logprob: wire.TokenLogprob | None
+
+
+class Writer:
+    """Making one may compile a grammar, so do that off the stepping thread. A bad task is REJECTED."""
+
+    def __init__(self, task: Task, model: Model, grammars: Grammars, first: FirstStep | None = None) -> None:
+        """With `first`, it carries on after the token that a prefill worker chose."""
+        _check(task, model)
+        sampling = task.sampling
+        self.prompt = task.prompt
+        self.last = task.prompt[-1]
+        self.ending: Ending | None = None
+        self._room = min(sampling.max_tokens, (model.context_length or math.inf) - len(task.prompt))
+        self._end_ids = frozenset(() if sampling.ignore_eos else sampling.stop_token_ids)
+        self._sampler = Sampler(sampling, task.prompt)
+        self._origin = task.thinking if first is None else cast("wire.Thinking", first.thinking)
+        self._thought = Thought(task, grammars.spellings, self._origin)
+        self._defers = task.require_reasoning and not task.grammar_consumed
+        self._grammar: Grammar | None = None
+        if task.grammar:
+            self._grammar = grammars.compile(task.grammar, sampling.stop_token_ids)
+            if not all(map(self._grammar.accept, task.prompt[len(task.prompt) - task.grammar_consumed :])):
+                raise _rejected("the answer so far does not follow the grammar")
+        if first is not None:
+            self._take_over(first, task.thinking)
+
+    def write(self, logits: torch.Tensor) -> Written:
+        if logits.isnan().any():
+            raise EngineError(wire.OUTCOME_FAILED, "the model's logits are not numbers; try a wider --dtype")
+        token = self._choose(logits)
+        self._advance(token)
+        self._thought.feed(token)
+        return Written(token, self._sampler.logprob(logits, token))
+
+    def first_step(self) -> FirstStep:
+        return FirstStep(token=self.last, thinking=self._origin, closing=self._thought.spent)
+
+    @property
+    def _waiting(self) -> bool:
+        return self._grammar is not None and self._defers and self._thought.state != wire.THINKING_CLOSED
+
+    def _take_over(self, first: FirstStep, relayed: wire.Thinking) -> None:
+        self._advance(first.token)
+        self._thought.take_over(first.token, relayed)
+        if first.closing:
+            self._thought.exhaust()
+
+    def _choose(self, logits: torch.Tensor) -> int:
+        thought, waiting = self._thought, self._waiting
+        scores = self._sampler.scores(logits)
+        if self._grammar is not None and not waiting:
+            self._grammar.mask(scores)
+        while True:
+            # A grammar that spells the thought can put the closer off, as in the middle of a character.
+            if (
+                thought.spent
+                and (forced := thought.closing_token()) is not None
+                and scores[forced] > -math.inf
+            ):
+                return forced
+            token = self._sampler.draw(scores)
+            if token is None:
+                raise _rejected("the grammar allows no token of this vocabulary")
+            if waiting and token in self._end_ids and thought.closable:
+                thought.exhaust()  # the model has no more to think, but it still owes the answer
+            elif not (waiting and thought.overshoots(token)):  # the excess would escape the grammar
+                return token
+            scores[token] = -math.inf
+
+    def _advance(self, token: int) -> None:
+        if self._grammar is not None and not self._waiting and not self._grammar.accept(token):
+            raise EngineError(wire.OUTCOME_FAILED, f"token {token} does not follow the grammar")
+        self._sampler.record(token)
+        self.last = token
+        self._room -= 1
+        if token in self._end_ids:
+            self.ending = Ending()
+        elif self._room <= 0:
+            self.ending = Ending(cut=True)
+
+
+def _check(task: Task, model: Model) -> None:
+    sampling = task.sampling
+    if not task.prompt:
+        raise _rejected("the prompt is empty")
+    if 0 < model.context_length <= len(task.prompt):
+        raise _rejected(f"a prompt of {len(task.prompt)} tokens fills the context of {model.context_length}")
+    if sampling.max_tokens < 1:
+        raise _rejected("max_tokens must be at least 1")
+    if task.grammar_consumed > len(task.prompt):
+        raise _rejected("the grammar is to consume more tokens than the prompt has")
+    for name, ids in {
+        "the prompt": task.prompt,
+        "logit_bias": sampling.logit_bias,
+        "stop_token_ids": sampling.stop_token_ids,
+        "a thought marker": [*task.thought_opener, *task.thought_closer],
+    }.items():
+        if (token := max(ids, default=0)) >= model.vocabulary_size:
+            raise _rejected(
+                f"{name} has token {token}, but the vocabulary has {model.vocabulary_size} tokens"
+            )
+
+
+def _rejected(reason: str) -> EngineError:
+    return EngineError(wire.OUTCOME_REJECTED, reason)
