@@ -38,15 +38,20 @@ class Model:
         self.architecture = f"{config.model_type} {config.num_hidden_layers}x{config.hidden_size}"
 
         layers = self.new_cache().layers
+        unmovable = ValueError(f"it cannot move the kind of cache that {config.model_type} models keep")
         if (
             any(type(layer) not in SUPPORTED_LAYERS for layer in layers)
             or getattr(config, "attention_chunk_size", None)
             or not any(hasattr(layer, "keys") for layer in layers)
             or "cache" not in inspect.signature(self._network.forward).parameters
         ):
-            raise ValueError(f"it cannot move the kind of cache that {config.model_type} models keep")
+            raise unmovable
         self._recurrent = any(hasattr(layer, "conv_states") for layer in layers)
         self._layout = self._rehearse().layout
+        # A layer that leaves the cache empty keeps its state in itself, where sequences would share it.
+        caching = [layer for layer in layers if not isinstance(layer, transformers.cache_utils.DummyLayer)]
+        if len({name.partition(".")[0] for name in self._layout}) < len(caching):
+            raise unmovable
 
     def new_cache(self) -> transformers.DynamicCache:
         return transformers.DynamicCache(config=self._network.config)

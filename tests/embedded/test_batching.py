@@ -41,7 +41,11 @@ async def test_sequences_that_join_and_leave_write_what_transformers_does(
 
 @pytest.mark.parametrize(
     ("architecture", "settings"),
-    [("mamba", {}), ("llama4_text", {"num_local_experts": 2, "intermediate_size_mlp": 16})],
+    [
+        ("mamba", {}),
+        ("recurrent_gemma", {"num_hidden_layers": 3}),
+        ("llama4_text", {"num_local_experts": 2, "intermediate_size_mlp": 16}),
+    ],
 )
 async def test_a_cache_that_cannot_move_is_refused_in_one_line(architecture, settings, tmp_path):
     tiny.build(tmp_path, architecture, **settings)
