@@ -70,7 +70,7 @@ class LinkRequest(_message.Message):
     def __init__(self, starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ..., cancels: _Optional[_Iterable[int]] = ..., releases: _Optional[_Iterable[_Union[HandOff, _Mapping]]] = ...) -> None: ...
 
 class LinkResponse(_message.Message):
-    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends")
+    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends", "adopted")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     HAND_OFFS_FIELD_NUMBER: _ClassVar[int]
     LOGPROBS_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +78,7 @@ class LinkResponse(_message.Message):
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     ENDS_FIELD_NUMBER: _ClassVar[int]
+    ADOPTED_FIELD_NUMBER: _ClassVar[int]
     status: Status
     hand_offs: _containers.RepeatedCompositeFieldContainer[LegHandOff]
     logprobs: _containers.RepeatedCompositeFieldContainer[LegLogprobs]
@@ -85,7 +86,8 @@ class LinkResponse(_message.Message):
     counts: _containers.RepeatedScalarFieldContainer[int]
     tokens: _containers.RepeatedScalarFieldContainer[int]
     ends: _containers.RepeatedCompositeFieldContainer[End]
-    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ...) -> None: ...
+    adopted: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ..., adopted: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Status(_message.Message):
     __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load")
@@ -128,18 +130,20 @@ class Capabilities(_message.Message):
     def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., enforces_budget: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("leg", "job", "origin", "hand_off", "traceparent")
+    __slots__ = ("leg", "job", "origin", "hand_off", "traceparent", "adopt")
     LEG_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     HAND_OFF_FIELD_NUMBER: _ClassVar[int]
     TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
+    ADOPT_FIELD_NUMBER: _ClassVar[int]
     leg: int
     job: Job
     origin: Origin
     hand_off: HandOff
     traceparent: str
-    def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ...) -> None: ...
+    adopt: int
+    def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ..., adopt: _Optional[int] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "thinking_budget")

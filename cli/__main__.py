@@ -1,0 +1,3 @@
+from thinkrelay.cli.main import main
+
+main()

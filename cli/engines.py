@@ -1,0 +1,91 @@
+"""From the `--engine` flags to an adapter."""
+
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import click
+
+from thinkrelay.cli.options import SECONDS, option, options, require_authentication
+from thinkrelay.relay.addresses import is_loopback
+
+if TYPE_CHECKING:
+    from thinkrelay.engines.protocol import Engine
+    from thinkrelay.proto.relay_pb2 import Role
+
+engine_options = options(
+    option("--engine", type=click.Choice(["embedded", "sglang"]), default="embedded"),
+    option(
+        "--engine-url",
+        metavar="URL",
+        help="grpc://HOST:PORT or http://HOST:PORT; not for the embedded engine.",
+    ),
+    option(
+        "--engine-timeout",
+        type=SECONDS,
+        default=10,
+        help="Seconds without an answer before it counts as hung.",
+    ),
+    option(
+        "--advertise-host", metavar="HOST", help="Where decode workers reach this prefill worker's KV blocks."
+    ),
+    option(
+        "--kv-port",
+        type=click.IntRange(0, 65535),
+        default=0,
+        help="Embedded: where prefill serves KV; 0 is any.",
+    ),
+    option(
+        "--kv-lease", type=SECONDS, default=30, help="Seconds that prefill keeps the blocks of a hand-off."
+    ),
+    option(
+        "--dtype",
+        type=click.Choice(["auto", "float32", "bfloat16", "float16"]),
+        default="auto",
+        help="Embedded.",
+    ),
+    option("--device", default="auto", help="Embedded: auto, cpu, cuda or cuda:N."),
+)
+
+
+def check_engine_flags(flags: dict[str, Any], role_name: str) -> None:
+    url = flags["engine_url"]
+    if flags["engine"] == "embedded":
+        if url:
+            raise click.UsageError("--engine-url needs --engine to say which engine is there")
+        if role_name == "prefill":  # its KV transfer has a port of its own, outside the links' TLS
+            require_authentication(flags, bool(flags["link_secret"]), "--link-secret")
+    elif not url or urlsplit(url).scheme != "grpc":
+        raise click.UsageError(f"--engine {flags['engine']} needs --engine-url grpc://HOST:PORT")
+
+
+def make_engine(flags: dict[str, Any], role: "Role", folder: Path) -> "Engine":
+    """Call this on the event loop."""
+    if flags["engine"] == "embedded":
+        from thinkrelay.engines.embedded import EmbeddedEngine
+
+        return EmbeddedEngine(
+            folder,
+            role,
+            host=flags["host"],
+            advertise_host=_advertised_host(flags),
+            kv_port=flags["kv_port"],
+            secret=flags["link_secret"],
+            dtype=flags["dtype"],
+            device=flags["device"],
+            lease_seconds=flags["kv_lease"],
+        )
+    try:
+        from thinkrelay.engines.sglang.scheduler import SglangScheduler
+    except ModuleNotFoundError as error:
+        raise click.ClickException(f"{error}: install thinkrelay with its `sglang` extra") from None
+    return SglangScheduler(flags["engine_url"], role, _advertised_host(flags))
+
+
+def _advertised_host(flags: dict[str, Any]) -> str:
+    """The engine's own host, unless that is loopback: then it is on this machine, wherever the shim is."""
+    engine_host = urlsplit(flags["engine_url"] or "").hostname
+    if flags["advertise_host"] or (engine_host and not is_loopback(engine_host)):
+        return str(flags["advertise_host"] or engine_host)
+    return socket.gethostname() if flags["host"] in ("0.0.0.0", "::") else str(flags["host"])

@@ -1,0 +1,53 @@
+"""The command's entry point. A subcommand's module is imported only when it is needed."""
+
+import importlib
+import os
+
+import click
+
+COMMANDS = {
+    "router": "router:router",
+    "prefill": "shims:prefill",
+    "decode": "shims:decode",
+    "worker": "shims:worker",
+    "status": "status:status",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        module, _, attribute = COMMANDS[name].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"thinkrelay.cli.{module}"), attribute)
+        return command
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="thinkrelay", message="thinkrelay %(version)s")
+def thinkrelay() -> None:
+    """Serve reasoning models with prefill and decode on different machines.
+
+    Every flag can also come from a variable: --served-model-name from THINKRELAY_SERVED_MODEL_NAME.
+    """
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its core would repeat our errors, less clearly
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        raise SystemExit(thinkrelay.main(prog_name="thinkrelay", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        raise SystemExit(error.exit_code) from None
+    except click.ClickException as error:
+        click.echo(f"thinkrelay: {' '.join(error.format_message().split())}", err=True)
+        raise SystemExit(error.exit_code) from None
+    except click.Abort:
+        raise SystemExit(130) from None

@@ -1,0 +1,49 @@
+"""What a long-running command does before and around its server."""
+
+import asyncio
+import logging
+import resource
+import signal
+import socket
+from collections.abc import Callable, Coroutine
+
+import click
+
+
+def require_free_port(host: str, port: int) -> None:
+    """Fail before a model has taken its time to load."""
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise click.ClickException(
+            f"cannot listen on {host} port {port}: {str(error.strerror).split(' (')[0]}"
+        ) from None
+
+
+def set_up_logging(level: str) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("thinkrelay").setLevel(level.upper())
+
+
+def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, None]]) -> None:
+    """The first SIGTERM or Ctrl-C sets the event, to drain. A second one ends the process at once."""
+    import uvloop
+
+    async def run() -> None:
+        stop, task = asyncio.Event(), asyncio.current_task()
+        assert task is not None
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(
+                number, lambda: task.cancel() if stop.is_set() else stop.set()
+            )
+        await serve(stop)
+
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each stream is a socket
+    if most_files != resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        uvloop.run(run())
+    except asyncio.CancelledError:
+        raise click.Abort from None
+    except OSError as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,143 @@
+"""`thinkrelay router`."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import click
+
+from thinkrelay.cli import models, process
+from thinkrelay.cli.options import (
+    FILE,
+    PORT,
+    SECONDS,
+    Address,
+    Listed,
+    check_certificate,
+    link_options,
+    link_security,
+    model_option,
+    option,
+    options,
+    process_options,
+    prompt_options,
+    require_authentication,
+)
+from thinkrelay.router.limits import Limits
+
+log = logging.getLogger(__name__)
+
+COUNT = click.IntRange(1)
+
+_limit_options = options(
+    option(
+        "--max-body-bytes", "body_bytes", type=COUNT, default=Limits.body_bytes, help="The largest request."
+    ),
+    option("--max-choices", "choices", type=COUNT, default=Limits.choices, help="The largest n."),
+    option(
+        "--max-open-requests",
+        "open_requests",
+        type=COUNT,
+        default=Limits.open_requests,
+        help="More get a 429.",
+    ),
+    option(
+        "--queue-timeout", type=SECONDS, default=Limits.queue_timeout, help="The longest wait for a worker."
+    ),
+    option(
+        "--compile-timeout", type=SECONDS, default=Limits.compile_timeout, help="For a request's grammar."
+    ),
+    option(
+        "--first-token-timeout", type=SECONDS, default=Limits.first_token_timeout, help="Then it is retried."
+    ),
+    option("--token-timeout", type=SECONDS, default=Limits.token_timeout, help="Then a silent stream moves."),
+    option(
+        "--reader-timeout",
+        type=SECONDS,
+        default=Limits.reader_timeout,
+        help="Then a stalled client is dropped.",
+    ),
+)
+
+
+@click.command()
+@model_option
+@option("--served-model-name", metavar="ID", help="What clients call the model.  [default: --model]")
+@option("--port", type=PORT, default=8000, help="For the HTTP APIs, health and metrics.")
+@option("--grpc-port", type=PORT, help="For the gRPC API.  [default: none]")
+@option(
+    "--prefill", type=Address(), multiple=True, help="A prefill shim, or a DNS name for several. Repeatable."
+)
+@option("--decode", type=Address(), multiple=True, help="A decode shim, likewise.")
+@option("--worker", type=Address(), multiple=True, help="A plain worker's shim, likewise.")
+@option("--routing", type=click.Choice(["prefix", "round-robin"]), default="prefix", help="For prefill.")
+@option("--dns-interval", type=SECONDS, default=5, help="Seconds between look-ups of workers' names.")
+@prompt_options
+@option(
+    "--reasoning-field",
+    type=click.Choice(["reasoning_content", "reasoning"]),
+    default="reasoning_content",
+    help="Where Chat Completions puts a thought.",
+)
+@process_options
+@option(
+    "--api-key", type=Listed(), metavar="KEY", multiple=True, help="A key that clients may use. Repeatable."
+)
+@option("--admin-key", type=Listed(), metavar="KEY", help="Turns the admin API on.")
+@option("--tls-cert", type=FILE, help="A certificate, for TLS to clients.")
+@option("--tls-key", type=FILE, help="Its private key.")
+@link_options
+@option("--link-server-name", metavar="NAME", help="What shims' certificates name, if not their address.")
+@_limit_options
+def router(**flags: Any) -> None:
+    """Serve the APIs from a fleet of workers."""
+    _check(flags)
+    link = link_security(flags)
+    process.set_up_logging(flags["log_level"])
+    folder = models.locate(flags["model"])
+    tokenizer = models.fingerprint(folder)
+    model = models.load_model(folder, flags)
+    log.info("format %s: %s", model.format.name, model.format_reason)
+
+    from thinkrelay.proto import relay_pb2 as wire
+    from thinkrelay.router.api.endpoint import ApiOptions
+    from thinkrelay.router.server import RouterConfig, serve
+
+    roles = {"prefill": wire.ROLE_PREFILL, "decode": wire.ROLE_DECODE, "worker": wire.ROLE_PLAIN}
+    config = RouterConfig(
+        served_name=flags["served_model_name"] or flags["model"],
+        tokenizer=tokenizer,
+        workers=[(target, role) for flag, role in roles.items() for target in flags[flag]],
+        host=flags["host"],
+        port=flags["port"],
+        grpc_port=flags["grpc_port"],
+        routing=flags["routing"],
+        dns_interval=flags["dns_interval"],
+        drain_timeout=flags["drain_timeout"],
+        tls=(flags["tls_cert"], flags["tls_key"]) if flags["tls_cert"] else None,
+        api_keys=flags["api_key"],
+        admin_key=flags["admin_key"],
+        link=link,
+        limits=Limits(**{field.name: flags[field.name] for field in dataclasses.fields(Limits)}),
+        api=ApiOptions(flags["reasoning_field"]),
+    )
+    process.run_until_signalled(lambda stop: serve(model, config, stop))
+
+
+def _check(flags: dict[str, Any]) -> None:
+    if not (flags["worker"] or (flags["prefill"] and flags["decode"]) or flags["admin_key"]):
+        raise click.UsageError("name the workers with --prefill and --decode, or with --worker")
+    pools = [set(flags[pool]) for pool in ("prefill", "decode", "worker")]
+    if twice := (pools[0] & pools[1]) | ((pools[0] | pools[1]) & pools[2]):
+        raise click.UsageError(f"{min(twice)} is listed in two roles")
+    if flags["admin_key"] in flags["api_key"]:
+        raise click.UsageError("--admin-key must differ from every --api-key")
+    if bool(flags["tls_cert"]) != bool(flags["tls_key"]):
+        raise click.UsageError("TLS needs both --tls-cert and --tls-key")
+    if flags["tls_cert"]:
+        check_certificate("--tls-cert and --tls-key", flags["tls_cert"], flags["tls_key"])
+    if flags["port"] == flags["grpc_port"]:
+        raise click.UsageError("--port and --grpc-port must differ")
+    require_authentication(flags, bool(flags["api_key"]), "--api-key")
+    for port in filter(None, (flags["port"], flags["grpc_port"])):
+        process.require_free_port(flags["host"], port)

@@ -1,0 +1,72 @@
+"""`thinkrelay prefill`, `decode` and `worker`."""
+
+import asyncio
+import logging
+import pkgutil
+from typing import Any
+
+import click
+
+from thinkrelay.cli import models, process
+from thinkrelay.cli.engines import check_engine_flags, engine_options, make_engine
+from thinkrelay.cli.options import (
+    PORT,
+    link_options,
+    link_security,
+    model_option,
+    option,
+    process_options,
+    require_authentication,
+)
+from thinkrelay.relay.addresses import join_address
+
+log = logging.getLogger(__name__)
+
+
+def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.Command:
+    @click.command(name, help=summary)
+    @model_option
+    @option("--port", type=PORT, default=port, help="For routers' links and gRPC health.")
+    @engine_options
+    @process_options
+    @link_options
+    def command(**flags: Any) -> None:
+        _run(name, role_class, flags)
+
+    return command
+
+
+def _run(name: str, role_class: str, flags: dict[str, Any]) -> None:
+    security = link_security(flags)
+    require_authentication(flags, security.authenticates, "--link-secret or mutual TLS")
+    check_engine_flags(flags, name)
+    process.require_free_port(flags["host"], flags["port"])
+    process.set_up_logging(flags["log_level"])
+    folder = models.locate(flags["model"], weights=flags["engine"] == "embedded")
+    tokenizer = models.fingerprint(folder)
+
+    from thinkrelay.engines.protocol import EngineError
+    from thinkrelay.worker.shim import Shim
+
+    async def serve(stop: asyncio.Event) -> None:
+        role, address = pkgutil.resolve_name(role_class)(), join_address(flags["host"], flags["port"])
+        shim = Shim(role, make_engine(flags, role.kind, folder), tokenizer, security, flags["engine_timeout"])
+        shim.listen(address)
+        log.info("%s shim listening on %s", name, address)
+        await shim.run(stop, flags["drain_timeout"])
+
+    try:
+        process.run_until_signalled(serve)
+    except EngineError as error:
+        raise click.ClickException(str(error)) from None
+
+
+prefill = _shim_command(
+    "prefill", "thinkrelay.prefill_worker_shim.role:PrefillRole", 8101, "Run a shim beside a prefill engine."
+)
+decode = _shim_command(
+    "decode", "thinkrelay.decode_worker_shim.role:DecodeRole", 8102, "Run a shim beside a decode engine."
+)
+worker = _shim_command(
+    "worker", "thinkrelay.worker.plain:PlainRole", 8103, "Run a shim beside an engine that does both."
+)

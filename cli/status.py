@@ -1,0 +1,72 @@
+"""`thinkrelay status`."""
+
+import json
+import ssl
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+import click
+
+from thinkrelay.cli.options import FILE, option
+
+_COLOURS = {"ready": "green", "resting": "yellow", "draining": "yellow"}
+
+
+@click.command()
+@option("--url", default="http://127.0.0.1:8000", help="The router.")
+@option("--admin-key", metavar="KEY", help="The router's admin key.")
+@option("--tls-ca", type=FILE, help="The authority that signed the router's certificate, if it is private.")
+@option("--json", "as_json", is_flag=True, help="Print the admin API's answer.")
+def status(url: str, admin_key: str | None, tls_ca: Path | None, as_json: bool) -> None:
+    """Show a router's fleet. Exits 1 unless it can serve."""
+    fleet = _fetch(url if "://" in url else f"http://{url}", admin_key, tls_ca)
+    if as_json:
+        click.echo(json.dumps(fleet, indent=2))
+    else:
+        _print(fleet)
+    raise click.exceptions.Exit(0 if fleet["ready"] else 1)
+
+
+def _fetch(url: str, admin_key: str | None, authority: Path | None) -> Any:
+    try:
+        headers = {"Authorization": f"Bearer {admin_key}"} if admin_key else {}
+        request = urllib.request.Request(f"{url.rstrip('/')}/admin/workers", headers=headers)
+        with urllib.request.urlopen(
+            request, timeout=10, context=ssl.create_default_context(cafile=authority)
+        ) as reply:
+            return json.load(reply)
+    except urllib.error.HTTPError as error:
+        remedies = {401: "pass the router's --admin-key", 403: "start the router with --admin-key"}
+        raise click.ClickException(
+            f"{url} answered {error.code}: {remedies.get(error.code, error.reason)}"
+        ) from None
+    except (OSError, ValueError) as error:
+        raise click.ClickException(f"no router answers at {url}: {getattr(error, 'reason', error)}") from None
+
+
+def _print(fleet: dict[str, Any]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def plain(value: object, style: str = "") -> Text:
+        return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value)), style)
+
+    console = Console()
+    summary = f"{fleet['open_requests']} open, {fleet['queued']} queued"
+    console.print(
+        plain(
+            f"{fleet['model']} ({fleet['format']}): {'ready' if fleet['ready'] else 'NOT READY'}, {summary}"
+        )
+    )
+    table = Table(
+        "role", "address", "state", "load", "outages", "engine or problem", box=None, pad_edge=False
+    )
+    table.columns[1].no_wrap = True
+    for worker in fleet["workers"]:
+        state = plain(worker["state"], _COLOURS.get(worker["state"], "red"))
+        rest = (worker["load"], worker["outages"], worker["problem"] or worker["engine"])
+        table.add_row(plain(worker["role"]), plain(worker["address"]), state, *map(plain, rest))
+    console.print(table)

@@ -1,0 +1,22 @@
+"""Decode takes the thinking state from the HandOff alone. It never sees text and never guesses."""
+
+from thinkrelay.engines.protocol import Ending, EngineError
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay import handoff
+from thinkrelay.worker.role import Assignment, prefilled
+
+
+class DecodeRole:
+    kind = wire.ROLE_DECODE
+
+    async def serve(self, leg: Assignment) -> Ending:
+        record = leg.start.hand_off
+        own = handoff.fingerprint(leg.tokenizer, leg.start.job.format)
+        if problem := handoff.mismatch(record, own, leg.capabilities.kv_protocol):
+            raise EngineError(wire.OUTCOME_MISMATCH, problem)
+        if record.constraint_mode == wire.CONSTRAINT_MODE_DEFERRED and not leg.capabilities.defers_grammar:
+            raise EngineError(
+                wire.OUTCOME_MISMATCH, "prefill deferred the grammar, but decode's engine cannot"
+            )
+        task = leg.task(record.thinking, record.require_reasoning, record.constraint_mode)
+        return await leg.engine.generate(task, prefilled(record), leg.emit)

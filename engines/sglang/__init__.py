@@ -1,0 +1,1 @@
+"""SGLang, whose prefill and decode run at once and meet in a bootstrap room."""

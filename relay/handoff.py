@@ -1,0 +1,77 @@
+"""The HandOff record: its version, its fingerprint, and the values that it carries."""
+
+import hashlib
+import json
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+
+from thinkrelay.parsers import Thinking
+from thinkrelay.proto import relay_pb2 as wire
+
+VERSION = 1
+
+THINKING = {
+    Thinking.OPEN: wire.THINKING_OPEN,
+    Thinking.CLOSED: wire.THINKING_CLOSED,
+    Thinking.UNDECIDED: wire.THINKING_UNDECIDED,
+}
+
+
+def tokenizer_fingerprint(folder: Path) -> str:
+    """Equal for two folders whose ids mean the same tokens, however their files are laid out."""
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    vocabulary = tokenizer["model"]["vocab"]
+    if isinstance(vocabulary, dict):
+        tokens = {number: token for token, number in vocabulary.items()}
+    else:  # Unigram lists each token with its score
+        tokens = {number: token for number, (token, _) in enumerate(vocabulary)}
+    tokens.update((added["id"], added["content"]) for added in tokenizer.get("added_tokens", ()))
+    digest = hashlib.sha256()
+    for number in sorted(tokens):
+        digest.update(f"{number}:{tokens[number]}\0".encode())
+    return digest.hexdigest()[:16]
+
+
+def fingerprint(tokenizer: str, format_name: str) -> str:
+    return f"{tokenizer}/{format_name}"
+
+
+def mismatch(hand_off: wire.HandOff, own_fingerprint: str, kv_protocol: str) -> str | None:
+    """Why a decode worker cannot act on this record, naming both sides."""
+    sides = {
+        "hand-off version": (hand_off.version, VERSION),
+        "tokenizer/format": (hand_off.fingerprint, own_fingerprint),
+        "KV protocol": (hand_off.kv_protocol, kv_protocol),
+    }
+    for what, (prefill, decode) in sides.items():
+        if prefill != decode:
+            return f"prefill has {what} {prefill}, but decode has {decode}"
+    return None
+
+
+def describe(hand_off: wire.HandOff) -> dict[str, object]:
+    """The record for people and programs, without the KV parameters, which hold workers' addresses."""
+    mode = wire.ConstraintMode.Name(hand_off.constraint_mode).removeprefix("CONSTRAINT_MODE_").lower()
+    return {
+        "version": hand_off.version,
+        "fingerprint": hand_off.fingerprint,
+        "thinking": wire.Thinking.Name(hand_off.thinking).removeprefix("THINKING_").lower(),
+        "require_reasoning": hand_off.require_reasoning,
+        "constraint_mode": mode if hand_off.constraint_mode else "none",
+        "tokens": list(hand_off.tokens),
+        "kv_protocol": hand_off.kv_protocol,
+        "lease_seconds": hand_off.lease_seconds,
+    }
+
+
+def outcome_name(outcome: wire.Outcome) -> str:
+    return wire.Outcome.Name(outcome).removeprefix("OUTCOME_").lower()
+
+
+def role_name(role: wire.Role) -> str:
+    return wire.Role.Name(role).removeprefix("ROLE_").lower()
+
+
+def unpack_ids(packed: bytes) -> Sequence[int]:
+    return array("I", packed)

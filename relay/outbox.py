@@ -1,0 +1,67 @@
+"""The shim's end of a link: what it has to tell one router, gathered into frames."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+
+from thinkrelay.proto import relay_pb2 as wire
+
+# A frame costs both ends far more than a token does. Timers run late, so this leaves room under 2 ms.
+GATHER_SECONDS = 0.001
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._frame = wire.LinkResponse()
+        self._tokens: dict[int, list[int]] = {}
+        self._due = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._loop = asyncio.get_running_loop()
+
+    def tokens(self, leg: int, ids: Sequence[int]) -> None:
+        if leg in self._tokens:
+            self._tokens[leg] += ids
+        else:
+            self._tokens[leg] = list(ids)
+        if self._timer is None:
+            self._timer = self._loop.call_later(GATHER_SECONDS, self._due.set)
+
+    def logprobs(self, leg: int, entries: Sequence[wire.TokenLogprob]) -> None:
+        self._frame.logprobs.add(leg=leg, entries=entries)
+
+    def hand_off(self, leg: int, hand_off: wire.HandOff) -> None:
+        self._frame.hand_offs.add(leg=leg, hand_off=hand_off)
+        self.flush()
+
+    def end(self, end: wire.End) -> None:
+        self._frame.ends.append(end)
+        self.flush()
+
+    def status(self, status: wire.Status) -> None:
+        self._frame.status.CopyFrom(status)
+        self.flush()
+
+    def adopted(self, conversations: Iterable[int]) -> None:
+        self._frame.adopted.extend(conversations)
+        self.flush()
+
+    def flush(self) -> None:
+        """Send without gathering."""
+        self._due.set()
+
+    async def send_frames(self, write: Callable[[wire.LinkResponse], Awaitable[None]]) -> None:
+        """While a write waits on a slow router, the next frame simply grows."""
+        while True:
+            await self._due.wait()
+            await write(self._take_frame())
+
+    def _take_frame(self) -> wire.LinkResponse:
+        self._due.clear()
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        frame, self._frame = self._frame, wire.LinkResponse()
+        tokens, self._tokens = self._tokens, {}
+        frame.legs.extend(tokens)
+        frame.counts.extend(map(len, tokens.values()))
+        frame.tokens.extend([token for ids in tokens.values() for token in ids])
+        return frame

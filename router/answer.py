@@ -1,0 +1,76 @@
+"""The one event stream that every API translates from, and a whole answer as that stream collected."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from thinkrelay.parsers import Collected, Event, collect
+
+
+@dataclass(slots=True)
+class Logprob:
+    """One token of the answer. It comes before the events that the token caused."""
+
+    token: int
+    logprob: float
+    alternatives: list[tuple[int, float]]
+
+
+AnswerEvent = Event | Logprob
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt_tokens: int
+    cached_tokens: int  # part of the prompt's
+    completion_tokens: int
+    reasoning_tokens: int  # part of the completion's
+
+
+class Sink(Protocol):
+    """Where an answer goes. `begin` and `write` run on the link's reader, so they never wait."""
+
+    @property
+    def congested(self) -> bool:
+        """The client reads too slowly: tokens wait as ids until `drained` returns."""
+
+    async def drained(self) -> None: ...
+
+    def begin(self) -> None:
+        """A worker has written a first token. May be called again."""
+
+    def write(self, choice: int, events: Sequence[AnswerEvent]) -> None: ...
+
+    def retract(self, choice: int) -> bool:
+        """Forget a choice's events, if the client has not been given them."""
+
+
+class Collector:
+    """The sink of a whole answer."""
+
+    congested = False
+
+    def __init__(self, n: int) -> None:
+        self._events: list[list[AnswerEvent]] = [[] for _ in range(n)]
+
+    async def drained(self) -> None:
+        pass
+
+    def begin(self) -> None:
+        pass
+
+    def write(self, choice: int, events: Sequence[AnswerEvent]) -> None:
+        self._events[choice] += events
+
+    def retract(self, choice: int) -> bool:
+        self._events[choice].clear()
+        return True
+
+    def events(self, choice: int) -> list[AnswerEvent]:
+        return self._events[choice]
+
+    def message(self, choice: int) -> Collected:
+        return collect([event for event in self._events[choice] if not isinstance(event, Logprob)])
+
+    def logprobs(self, choice: int) -> list[Logprob]:
+        return [event for event in self._events[choice] if isinstance(event, Logprob)]

@@ -1,0 +1,42 @@
+"""The HTTP application: every route that the router serves."""
+
+from aiohttp import web
+
+from thinkrelay.router.api import admin, models
+from thinkrelay.router.api.chat import endpoints as chat
+from thinkrelay.router.api.endpoint import ApiOptions, Endpoint, Exchange, openai_error
+from thinkrelay.router.api.keys import AdminKey, Keys
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.pipeline import Pipeline
+
+PUBLIC = [
+    *chat.ENDPOINTS,
+    *models.ENDPOINTS,
+]
+
+
+def build_app(pipeline: Pipeline, options: ApiOptions, keys: Keys, admin_key: AdminKey) -> web.Application:
+    async def live(_: web.Request) -> web.Response:
+        return web.json_response({"status": "alive"})
+
+    async def ready(_: web.Request) -> web.Response:
+        if pipeline.ready:
+            return web.json_response({"status": "ready"})
+        return web.json_response({"status": "draining" if pipeline.draining else "no workers"}, status=503)
+
+    app = web.Application(client_max_size=pipeline.limits.body_bytes + 1)
+    app.add_routes([web.get("/health", live), web.get("/healthz", live), web.get("/readyz", ready)])
+    for endpoints, guard in ((PUBLIC, keys), (admin.ENDPOINTS, admin_key), ([_UNKNOWN], Keys(()))):
+        for endpoint in endpoints:
+            app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(pipeline, options, guard))
+    return app
+
+
+async def _unknown(exchange: Exchange) -> web.Response:
+    http = exchange.http
+    if methods := [endpoint.method for endpoint in PUBLIC if endpoint.path == http.path]:
+        raise ApiError(405, "method_not_allowed", f"{http.path} takes {' or '.join(methods)}.")
+    raise ApiError(404, "not_found", f"There is no route {http.method} {http.raw_path[:256]!r}.")
+
+
+_UNKNOWN = Endpoint("*", "/{path:.*}", "unknown", _unknown, openai_error, counted=False)

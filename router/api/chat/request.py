@@ -1,0 +1,220 @@
+"""A Chat Completions body, and its translation to a `Request`."""
+
+import json
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from thinkrelay.parsers import OutputSpec, Tool
+from thinkrelay.parsers.spec import Schema, ToolChoice
+from thinkrelay.router import limits
+from thinkrelay.router.api.fields import SamplingParameters
+from thinkrelay.router.errors import invalid
+from thinkrelay.router.prompt import Conversation, Message, PastCall
+from thinkrelay.router.request import Caller, Request
+
+
+class _Part(TypedDict):
+    type: str
+    text: NotRequired[str]
+    refusal: NotRequired[str]
+
+
+class _CalledFunction(TypedDict):
+    name: str
+    arguments: NotRequired[str | dict[str, Any] | None]
+
+
+class _Call(TypedDict):
+    id: NotRequired[str | None]
+    function: _CalledFunction
+
+
+class _Message(TypedDict):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: NotRequired[str | Annotated[list[_Part], Field(fail_fast=True)] | None]
+    reasoning: NotRequired[str | None]
+    reasoning_content: NotRequired[str | None]
+    tool_calls: NotRequired[Annotated[list[_Call], Field(fail_fast=True)] | None]
+    tool_call_id: NotRequired[str | None]
+    name: NotRequired[str | None]
+    function_call: NotRequired[Any]
+    audio: NotRequired[Any]
+
+
+class _Function(TypedDict):
+    name: str
+    description: NotRequired[str | None]
+    parameters: NotRequired[Schema | None]
+    strict: NotRequired[bool | None]
+
+
+class _Tool(TypedDict):
+    type: NotRequired[Literal["function"]]
+    function: _Function
+
+
+class _AllowedTools(TypedDict):
+    mode: Literal["auto", "required"]
+    tools: list[_Tool]
+
+
+class _ToolChoice(TypedDict):
+    type: Literal["function", "allowed_tools"]
+    function: NotRequired[_Function]
+    allowed_tools: NotRequired[_AllowedTools]
+
+
+class _JsonSchema(TypedDict):
+    schema: NotRequired[Schema | None]
+
+
+class _ResponseFormat(TypedDict):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NotRequired[_JsonSchema | None]
+
+
+class ChatBody(SamplingParameters):
+    ignored = frozenset(
+        {
+            "metadata",
+            "prediction",
+            "prompt_cache_retention",
+            "safety_identifier",
+            "service_tier",
+            "store",
+            "user",
+        }
+    )
+    fixed = {"modalities": ["text"], "verbosity": "medium", "best_of": 1, "echo": False}  # noqa: RUF012
+
+    model: str = ""
+    messages: Annotated[list[_Message], Field(max_length=limits.MESSAGES, fail_fast=True)]
+    tools: Annotated[list[_Tool], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
+    tool_choice: ToolChoice | _ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: _ResponseFormat | None = None
+    max_completion_tokens: int | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+    reasoning_effort: Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")] | None = None
+    include_reasoning: bool | None = None
+    thinking_token_budget: int | None = None
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
+    prompt_cache_key: str | None = None
+    explain: bool | None = None
+
+    def request(self, caller: Caller) -> Request:
+        if self.top_logprobs and not self.logprobs:
+            raise invalid("top_logprobs", "needs `logprobs: true`")
+        if self.max_completion_tokens is not None and self.max_completion_tokens < 1:
+            raise invalid("max_completion_tokens", f"must be at least 1, not {self.max_completion_tokens}")
+        if self.add_generation_prompt is bool(self.continue_final_message):
+            raise invalid(
+                "add_generation_prompt", "must be false exactly when `continue_final_message` is true"
+            )
+        caller.session = caller.session or self.prompt_cache_key or ""
+        conversation = Conversation(
+            messages=[_message(index, message) for index, message in enumerate(self.messages)],
+            output=self._output(),
+            template_kwargs=self.chat_template_kwargs or {},
+            reasoning_effort=self.reasoning_effort,
+            continue_final_message=bool(self.continue_final_message),
+        )
+        top_logprobs = (self.top_logprobs or 0) if self.logprobs else None
+        return Request(
+            caller=caller,
+            model=self.model,
+            input=conversation,
+            sampling=self.sampling(self.max_completion_tokens or self.max_tokens, top_logprobs),
+            n=1 if self.n is None else self.n,
+            stream=bool(self.stream),
+            thinking_budget=self.thinking_token_budget,
+            include_reasoning=self.include_reasoning is not False,
+            explain=bool(self.explain),
+        )
+
+    def _output(self) -> OutputSpec:
+        tools = tuple(_tool(tool["function"]) for tool in self.tools or ())
+        choice, named = self.tool_choice or "auto", None
+        if isinstance(choice, str):
+            mode = choice
+        elif choice["type"] == "function" and "function" in choice:
+            mode, named = "required", choice["function"]["name"]
+        elif choice["type"] == "allowed_tools" and "allowed_tools" in choice:
+            mode, tools = choice["allowed_tools"]["mode"], _allowed(tools, choice["allowed_tools"])
+        else:
+            raise invalid(f"tool_choice.{choice['type']}", "Field required")
+        return OutputSpec(
+            tools=tools,
+            tool_choice=mode,
+            named_tool=named,
+            parallel_calls=self.parallel_tool_calls is not False,
+            response_schema=_response_schema(self.response_format),
+            stop=self.stop_strings,
+        )
+
+
+def _message(index: int, message: _Message) -> Message:
+    content = message.get("content") or ""
+    if not isinstance(content, str):
+        content = "".join(_text(index, position, part) for position, part in enumerate(content))
+    if message.get("function_call") or message.get("audio"):
+        raise invalid(f"messages[{index}]", "`function_call` and `audio` are not supported")
+    calls = message.get("tool_calls")
+    return Message(
+        role=message["role"],
+        content=content,
+        reasoning=message.get("reasoning_content") or message.get("reasoning") or "",
+        calls=tuple(map(_past_call, calls)) if calls else (),
+        call_id=message.get("tool_call_id") or "",
+        name=message.get("name") or "",
+    )
+
+
+def _text(message: int, position: int, part: _Part) -> str:
+    text = part.get("refusal") if part["type"] == "refusal" else part.get("text")
+    if part["type"] not in ("text", "input_text", "output_text", "refusal"):
+        problem = f"only text is supported, not {part['type'][:64]!r}"
+    elif text is None:
+        problem = "a text part needs `text`"
+    else:
+        return text
+    raise invalid(f"messages[{message}].content[{position}]", problem)
+
+
+def _past_call(call: _Call) -> PastCall:
+    arguments = call["function"].get("arguments") or "{}"
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return PastCall(call.get("id") or "", call["function"]["name"], text)
+
+
+def _tool(function: _Function) -> Tool:
+    return Tool(
+        function["name"],
+        function.get("parameters"),
+        function.get("description"),
+        bool(function.get("strict")),
+    )
+
+
+def _allowed(tools: tuple[Tool, ...], allowed: _AllowedTools) -> tuple[Tool, ...]:
+    names = {tool["function"]["name"] for tool in allowed["tools"]}
+    if unknown := names - {tool.name for tool in tools}:
+        raise invalid("tool_choice", f"names {min(unknown)[:256]!r}, which is not among the tools")
+    return tuple(tool for tool in tools if tool.name in names)
+
+
+def _response_schema(shape: _ResponseFormat | None) -> Schema | None:
+    if shape is None or shape["type"] == "text":
+        return None
+    if shape["type"] == "json_object":
+        return {"type": "object"}
+    described = shape.get("json_schema")
+    schema = described.get("schema") if described else None
+    if schema is None:
+        raise invalid("response_format.json_schema.schema", "Field required")
+    return schema

@@ -1,0 +1,108 @@
+"""What every HTTP API shares: the key, admission, the body, the request id and errors in its own shape."""
+
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import orjson
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from thinkrelay.router.api.bodies import Body, parse_body
+from thinkrelay.router.api.keys import Keys
+from thinkrelay.router.errors import ApiError, internal
+from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.request import Caller
+
+log = logging.getLogger(__name__)
+
+ErrorShape = Callable[[ApiError], dict[str, object]]
+_SESSION_HEADERS = ("x-session-id", "x-claude-code-session-id", "session_id")
+
+
+@dataclass(frozen=True)
+class ApiOptions:
+    reasoning_field: str = "reasoning_content"
+
+
+@dataclass(slots=True)
+class Exchange:
+    """One HTTP request, as an API's handler sees it."""
+
+    http: web.Request
+    pipeline: Pipeline
+    options: ApiOptions
+    caller: Caller
+
+    async def body(self, shape: type[Body]) -> Body:
+        most = self.pipeline.limits.body_bytes
+        too_large = ApiError(413, "request_too_large", f"The body is larger than the limit of {most} bytes.")
+        if (self.http.content_length or 0) > most:
+            raise too_large
+        try:
+            data = await self.http.read()
+        except web.HTTPRequestEntityTooLarge:
+            raise too_large from None
+        except web.RequestPayloadError:
+            raise ApiError(400, "invalid_request", "The body does not match its Content-Encoding.") from None
+        self.caller.size = len(data)
+        self.http._read_bytes = None  # aiohttp would keep the body for as long as the stream lasts
+        return await parse_body(data, shape)
+
+    def headers(self) -> dict[str, str]:
+        return {"X-Request-Id": self.caller.id}
+
+    def reply(self, body: object, status: int = 200) -> web.Response:
+        return web.Response(
+            body=orjson.dumps(body), status=status, content_type="application/json", headers=self.headers()
+        )
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    method: str
+    path: str
+    api: str  # its name in metrics and traces
+    serve: Callable[[Exchange], Awaitable[web.StreamResponse]]
+    error_shape: ErrorShape
+    counted: bool = True  # against the limit on open requests; an operator must get through to a full router
+
+    def handler(self, pipeline: Pipeline, options: ApiOptions, keys: Keys) -> Handler:
+        async def handle(http: web.Request) -> web.StreamResponse:
+            headers = http.headers
+            session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
+            caller = Caller(self.api, traceparent=headers.get("traceparent", ""), session=session)
+            exchange = Exchange(http, pipeline, options, caller)
+            try:
+                keys.check(headers)
+                with pipeline.admit() if self.counted else contextlib.nullcontext():
+                    response = await self.serve(exchange)
+            except ApiError as error:
+                response = self._refuse(exchange, error)
+            except ConnectionError:
+                raise
+            except Exception:
+                log.exception("request %s failed in the router", caller.id)
+                response = self._refuse(exchange, internal())
+            if pipeline.draining:
+                response.force_close()
+            return response
+
+        return handle
+
+    def _refuse(self, exchange: Exchange, error: ApiError) -> web.Response:
+        response = exchange.reply(self.error_shape(error), error.status)
+        if error.retry_after:
+            response.headers["Retry-After"] = str(error.retry_after)
+        if error.status == 401:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        if error.code == "request_crashes_workers":
+            response.headers["X-Should-Retry"] = "false"  # the official SDKs retry a 5xx unless told this
+        return response
+
+
+def openai_error(error: ApiError) -> dict[str, object]:
+    kinds = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+    kind = kinds.get(error.status, "invalid_request_error" if error.status < 500 else "server_error")
+    return {"error": {"message": error.message, "type": kind, "param": error.field, "code": error.code}}

@@ -1,0 +1,109 @@
+"""Server-sent events, written straight to the client's socket from the link's reader."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from typing import Protocol
+
+from aiohttp import HttpVersion11, web
+
+from thinkrelay.router.answer import AnswerEvent
+from thinkrelay.router.api.endpoint import Exchange
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.generation.generation import Generation
+
+HEADERS_WAIT_SECONDS = 10  # for a first token, so that an early failure is still a status code
+PING_SECONDS = 10
+_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+
+
+class Renderer(Protocol):
+    """One API's stream. It is asked for `start`, any number of `events` and `ping`, then `end` or `error`."""
+
+    def start(self) -> bytes: ...
+    def events(self, choice: int, events: Sequence[AnswerEvent]) -> bytes: ...
+    def ping(self) -> bytes: ...
+    def end(self) -> bytes: ...
+    def error(self, error: ApiError) -> bytes: ...
+
+
+class _SocketSink:
+    def __init__(self, http: web.Request, renderer: Renderer) -> None:
+        if http.transport is None:
+            raise ConnectionResetError
+        self._protocol, self._writer, self._transport = http.protocol, http.writer, http.transport
+        self._render = renderer.events
+        self._chunked = http.version >= HttpVersion11
+        self._early: list[bytes] | None = [renderer.start()]  # until the headers are out
+        self.begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.silent = True
+
+    @property
+    def congested(self) -> bool:
+        return self._protocol.writing_paused
+
+    async def drained(self) -> None:
+        await self._writer.drain()
+
+    def begin(self) -> None:
+        if not self.begun.done():
+            self.begun.set_result(None)
+
+    def write(self, choice: int, events: Sequence[AnswerEvent]) -> None:
+        self.send(self._render(choice, events))
+
+    def retract(self, choice: int) -> bool:
+        return False
+
+    def send(self, data: bytes) -> None:
+        if self._early is not None:
+            self._early.append(data)
+        elif data and not self._transport.is_closing():
+            self.silent = False
+            self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+
+    def open(self) -> None:
+        early, self._early = self._early, None
+        self.send(b"".join(early or ()))
+
+
+async def stream(exchange: Exchange, generation: Generation, renderer: Renderer) -> web.StreamResponse:
+    sink = _SocketSink(exchange.http, renderer)
+    run = asyncio.create_task(generation.run(sink))
+    try:
+        await _wait_to_begin(run, sink)
+        response = web.StreamResponse(headers={**_HEADERS, **exchange.headers()})
+        await response.prepare(exchange.http)
+        sink.open()
+        while not run.done():
+            sink.silent = True
+            await asyncio.wait([run], timeout=PING_SECONDS)
+            if sink.silent and not run.done() and not sink.congested:
+                sink.send(renderer.ping())
+    finally:
+        if run.cancel():
+            await asyncio.wait([run])
+    try:
+        run.result()
+        last = renderer.end()
+    except ApiError as error:
+        last = renderer.error(error)
+    stalled = generation.error is not None and generation.error.code == "slow_reader"
+    await _close(exchange.http, response, last, 0 if stalled else exchange.pipeline.limits.reader_timeout)
+    return response
+
+
+async def _wait_to_begin(run: asyncio.Task[None], sink: _SocketSink) -> None:
+    await asyncio.wait([run, sink.begun], timeout=HEADERS_WAIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+    if run.done() and not sink.begun.done():
+        run.result()
+
+
+async def _close(http: web.Request, response: web.StreamResponse, last: bytes, timeout: float) -> None:
+    with contextlib.suppress(ConnectionError):
+        try:
+            async with asyncio.timeout(timeout):
+                await response.write_eof(last)
+        except TimeoutError:
+            if http.transport:
+                http.transport.abort()

@@ -1,0 +1,41 @@
+"""Why a request failed, in terms that every API can put in its own shape."""
+
+
+class ApiError(Exception):
+    """`status` is the HTTP status, `code` a stable word for programs, and `field` the part at fault."""
+
+    def __init__(
+        self, status: int, code: str, message: str, field: str | None = None, retry_after: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.message, self.field, self.retry_after = (
+            status,
+            code,
+            message,
+            field,
+            retry_after,
+        )
+
+
+class ContextOverflow(ApiError):
+    """Clients recognise this by its wording, so each API words it again from the two numbers."""
+
+    def __init__(self, tokens: int, limit: int) -> None:
+        message = (
+            f"This model's maximum context length is {limit} tokens. However, your messages resulted in "
+            f"{tokens} tokens, which leaves no room for an answer. Please reduce the length of the messages."
+        )
+        super().__init__(400, "context_length_exceeded", message, "messages")
+        self.tokens, self.limit = tokens, limit
+
+
+def invalid(field: str | None, problem: str) -> ApiError:
+    return ApiError(400, "invalid_request", f"{field}: {problem}" if field else problem, field)
+
+
+def unavailable(code: str, message: str) -> ApiError:
+    return ApiError(503, code, message, retry_after=1)
+
+
+def internal() -> ApiError:
+    return ApiError(500, "internal_error", "The router failed on this request. Its log has the cause.")

@@ -1,0 +1,178 @@
+"""The pools of workers, and the queue for a pair of them."""
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.handoff import role_name
+from thinkrelay.relay.security import LinkSecurity
+from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.fleet.routing import Affinity, Routing
+from thinkrelay.router.fleet.worker import FleetHooks, Worker
+
+# With no worker up, a new request waits only as long as a link needs to come back.
+RECONNECT_GRACE_SECONDS = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """Workers reserved for one choice. A plain worker needs no prefill."""
+
+    prefill: Worker | None
+    decode: Worker
+    adopt: int | None = None
+
+    @property
+    def workers(self) -> tuple[Worker, ...]:
+        return (self.prefill, self.decode) if self.prefill else (self.decode,)
+
+
+@dataclass(slots=True)
+class Placement:
+    """One request's dealings with the fleet, shared by its choices."""
+
+    affinity: Affinity
+    avoid: set[Worker] = field(default_factory=set)
+    # Choices stay together: they share the prompt's cache, and a harmful request reaches one pair at a time.
+    last: Pair | None = None
+
+
+class Fleet:
+    def __init__(self, tokenizer: str, security: LinkSecurity, routing: Routing) -> None:
+        self.workers: dict[str, Worker] = {}
+        self._security, self._routing = security, routing
+        self._hooks = FleetHooks(tokenizer, self._wake_queue, routing.adopted)
+        self._queue: deque[asyncio.Event] = deque()
+        self._turns = itertools.count()
+
+    def add(self, address: str, role: wire.Role, source: str, name: str | None = None) -> Worker:
+        """`name` is the DNS name that gave the address, which the shim's certificate will carry."""
+        security, tls = self._security, self._security.tls
+        if tls and not tls.server_name:
+            security = replace(security, tls=replace(tls, server_name=name))
+        worker = self.workers[address] = Worker(address, role, source, security, self._hooks)
+        return worker
+
+    async def remove(self, worker: Worker) -> None:
+        """Its streams move to other workers."""
+        worker.retired = True
+        if self.workers.get(worker.address) is worker:
+            del self.workers[worker.address]
+        await worker.link.close()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(self.remove(worker) for worker in list(self.workers.values())))
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._pools()[1])
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
+    @property
+    def context_length(self) -> int | None:
+        """The shortest that an engine has reported: any worker may have to take over any stream."""
+        lengths = (
+            worker.capabilities.context_length for worker in self.workers.values() if not worker.misfit
+        )
+        return min(filter(None, lengths), default=None)
+
+    async def reserve(self, placement: Placement, timeout: float, moving: bool) -> Pair:
+        """Each worker of the pair must be given to `release`. A stream that is moving goes first."""
+        if not self._queue and (pair := self._pick(placement)):
+            return pair
+        turn, loop = asyncio.Event(), asyncio.get_running_loop()
+        (self._queue.appendleft if moving else self._queue.append)(turn)
+        deadline = loop.time() + timeout
+        try:
+            while not (self._queue[0] is turn and (pair := self._pick(placement))):
+                left = deadline - loop.time()
+                if left <= 0 or (not moving and timeout - left >= RECONNECT_GRACE_SECONDS and not self.ready):
+                    raise self.refusal()
+                turn.clear()
+                timer = loop.call_later(min(left, RECONNECT_GRACE_SECONDS) + 0.005, turn.set)
+                try:
+                    await turn.wait()
+                finally:
+                    timer.cancel()
+            return pair
+        finally:
+            self._queue.remove(turn)
+            self._wake_queue()
+
+    def release(self, worker: Worker) -> None:
+        worker.active -= 1
+        self._wake_queue()
+
+    def refusal(self) -> ApiError:
+        """Why no pair can be had. Clients see this, so it names no address."""
+        if self.ready:
+            return unavailable("overloaded", "Every worker stayed full for as long as a request may queue.")
+        misfits = {worker.problem for worker in self.workers.values() if worker.misfit}
+        up = [worker for worker in self.workers.values() if worker.usable]
+        if {wire.ROLE_PREFILL, wire.ROLE_DECODE} <= {worker.role for worker in up}:
+            sides = {f"{role_name(worker.role)} uses {worker.capabilities.kv_protocol}" for worker in up}
+            misfits.add(f"the engines cannot hand off to each other ({', '.join(sorted(sides))})")
+        missing = {wire.ROLE_PREFILL: "decode worker", wire.ROLE_DECODE: "prefill worker"}
+        what = missing[up[0].role] if up and not misfits else "worker"
+        return unavailable("no_worker", "; ".join([f"No {what} is ready", *sorted(misfits)]) + ".")
+
+    def _wake_queue(self) -> None:
+        if self._queue:
+            self._queue[0].set()
+
+    def _pools(self) -> tuple[list[Worker], list[Worker]]:
+        """The usable prefill workers, and the workers that could write an answer."""
+        up = [worker for worker in self.workers.values() if worker.usable]
+        prefills = [worker for worker in up if worker.role == wire.ROLE_PREFILL]
+        protocols = {worker.capabilities.kv_protocol for worker in prefills}
+        writers = [
+            worker
+            for worker in up
+            if worker.role == wire.ROLE_PLAIN
+            or (worker.role == wire.ROLE_DECODE and worker.capabilities.kv_protocol in protocols)
+        ]
+        return prefills, writers
+
+    def _pick(self, placement: Placement) -> Pair | None:
+        pair = placement.last
+        if (
+            not pair
+            or pair.decode.full
+            or not all(w.usable and w not in placement.avoid for w in pair.workers)
+        ):
+            pair = self._choose(placement)
+        if pair:
+            placement.last = replace(pair, adopt=None) if pair.adopt else pair
+            for worker in pair.workers:
+                worker.active += 1
+        return pair
+
+    def _choose(self, placement: Placement) -> Pair | None:
+        prefills, writers = self._pools()
+        writers = _preferred([worker for worker in writers if not worker.full], placement.avoid)
+        if not writers:
+            return None
+        first = next(self._turns) % len(writers)  # ties go round
+        decode = min([*writers[first:], *writers[:first]], key=lambda worker: worker.load)
+        if decode.role == wire.ROLE_PLAIN:
+            computers: Sequence[Worker] = [worker for worker in writers if worker.role == wire.ROLE_PLAIN]
+        else:
+            protocol = decode.capabilities.kv_protocol
+            computers = _preferred(
+                [w for w in prefills if w.capabilities.kv_protocol == protocol], placement.avoid
+            )
+        chosen, adopts = self._routing.choose(computers, placement.affinity)
+        adopt = placement.affinity.conversation if adopts else None
+        return Pair(None, chosen, adopt) if decode.role == wire.ROLE_PLAIN else Pair(chosen, decode, adopt)
+
+
+def _preferred(workers: list[Worker], avoid: Collection[Worker]) -> list[Worker]:
+    """A worker that has failed this request, or is resting, is used only when no other is left."""
+    untried = [worker for worker in workers if worker not in avoid] or workers
+    return [worker for worker in untried if not worker.resting] or untried

@@ -1,0 +1,142 @@
+"""One worker as a router sees it: its link, its health, its load and its record."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.handoff import VERSION, role_name
+from thinkrelay.relay.link import Link
+from thinkrelay.relay.security import LinkSecurity
+
+log = logging.getLogger(__name__)
+
+FAILURES_IN_A_ROW = 3  # count as an outage, though the worker calls itself healthy
+FORGET_SECONDS = 120  # an outage after this long without one is a first again
+FIRST_REST_SECONDS = 5
+LONGEST_REST_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class FleetHooks:
+    tokenizer: str
+    changed: Callable[[], None]
+    adopted: Callable[["Worker", Sequence[int]], None]
+
+
+class Worker:
+    def __init__(
+        self, address: str, role: wire.Role, source: str, security: LinkSecurity, hooks: FleetHooks
+    ) -> None:
+        self.address, self.role, self.source, self._hooks = address, role, source, hooks
+        self.capabilities = wire.Capabilities()
+        self.problem = "not connected yet"
+        self.misfit = False  # it answers, but does not belong in this fleet
+        self.retired = False  # by this router; `_draining` is the shim's own word
+        self.active = 0  # this router's legs and reservations
+        self.outages = 0
+        self._draining = False
+        self._foreign_load = 0
+        self._failures = 0
+        self._flaps = 0
+        self._last_outage = self._rest_until = 0.0
+        self.link = Link(address, security, self)
+
+    @property
+    def usable(self) -> bool:
+        return not (self.problem or self._draining or self.retired)
+
+    @property
+    def resting(self) -> bool:
+        return self._rest_until > 0 and time.monotonic() < self._rest_until
+
+    @property
+    def load(self) -> int:
+        return self.active + self._foreign_load
+
+    @property
+    def full(self) -> bool:
+        return 0 < self.capabilities.max_running <= self.load
+
+    @property
+    def state(self) -> str:
+        if self.problem:
+            return "refused" if self.misfit else "down"
+        if self._draining or self.retired:
+            return "draining"
+        return "resting" if self.resting else "ready"
+
+    def succeeded(self) -> None:
+        self._failures = 0
+
+    def failed(self) -> None:
+        self._failures += 1
+        if self._failures >= FAILURES_IN_A_ROW and not self.resting:
+            self._failures = 0
+            self._note_outage(rest_at_once=True)
+
+    def reported(self, status: wire.Status) -> None:
+        misfit = self._misfit(status)
+        self.misfit, self._draining = bool(misfit), status.draining
+        self.capabilities = wire.Capabilities()
+        self.capabilities.CopyFrom(status.capabilities)  # a reference would keep the whole frame alive
+        self._foreign_load = max(status.load - status.own_load, 0)
+        self._set_problem(misfit or status.problem)
+
+    def adopted(self, conversations: Sequence[int]) -> None:
+        self._hooks.adopted(self, conversations)
+
+    def lost(self, why: str) -> None:
+        self.misfit = False
+        self._set_problem(why)
+
+    def _misfit(self, status: wire.Status) -> str:
+        if status.version != VERSION:
+            return f"the shim speaks link version {status.version} and the router {VERSION}: run one release"
+        if status.role != self.role:
+            flag = "worker" if status.role == wire.ROLE_PLAIN else role_name(status.role)
+            return f"a {role_name(status.role)} shim is listed as {role_name(self.role)}: pass it to --{flag}"
+        if status.tokenizer != self._hooks.tokenizer:
+            return (
+                f"the shim has tokenizer {status.tokenizer} and the router {self._hooks.tokenizer}: "
+                "give both the same --model"
+            )
+        return ""
+
+    def _set_problem(self, problem: str) -> None:
+        if problem != self.problem:
+            expected = self._draining or self.retired
+            level = logging.WARNING if problem and not expected else logging.INFO
+            log.log(level, "%s worker %s: %s", role_name(self.role), self.address, problem or "ready")
+            if problem and not self.problem and not expected:
+                self._note_outage(rest_at_once=False)
+            self.problem = problem
+        self._hooks.changed()
+
+    def _note_outage(self, rest_at_once: bool) -> None:
+        now = time.monotonic()
+        repeated = self.outages > 0 and now - self._last_outage < FORGET_SECONDS
+        self._flaps = self._flaps + 1 if repeated else int(rest_at_once)
+        self.outages, self._last_outage = self.outages + 1, now
+        if self._flaps:
+            self._rest_until = now + min(FIRST_REST_SECONDS * 2 ** (self._flaps - 1), LONGEST_REST_SECONDS)
+
+    def describe(self) -> dict[str, object]:
+        return {
+            "address": self.address,
+            "role": role_name(self.role),
+            "state": self.state,
+            "problem": self.problem,
+            "source": self.source,
+            "active": self.active,
+            "load": self.load,
+            "outages": self.outages,
+            "engine": self.capabilities.engine,
+            "model": self.capabilities.model,
+            "context_length": self.capabilities.context_length,
+            "max_running": self.capabilities.max_running,
+            "defers_grammar": self.capabilities.defers_grammar,
+            "enforces_budget": self.capabilities.enforces_budget,
+            "advances_grammar": self.capabilities.advances_grammar,
+        }

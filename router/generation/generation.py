@@ -1,0 +1,120 @@
+"""A whole request on the fleet: its choices run side by side, and end together if one fails."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Callable
+
+from thinkrelay.parsers import RULES
+from thinkrelay.relay import handoff
+from thinkrelay.router.answer import Collector, Sink, Usage
+from thinkrelay.router.errors import ApiError, internal
+from thinkrelay.router.fleet.fleet import Fleet, Placement
+from thinkrelay.router.fleet.routing import Affinity
+from thinkrelay.router.generation.choice import Choice
+from thinkrelay.router.generation.plan import Plan
+from thinkrelay.router.generation.retries import Retries, RetryBudget
+from thinkrelay.router.limits import Limits
+
+log = logging.getLogger(__name__)
+
+
+class Generation:
+    def __init__(
+        self,
+        plan: Plan,
+        affinity: Affinity,
+        fleet: Fleet,
+        budget: RetryBudget,
+        limits: Limits,
+        running: set["Generation"],
+        ended: Callable[["Generation"], None],
+    ) -> None:
+        self.plan, self.request = plan, plan.request
+        self.choices: list[Choice] = []
+        self.error: ApiError | None = None
+        self.cancelled = False  # the client left
+        self._fleet, self._limits, self._running, self._ended = fleet, limits, running, ended
+        self._placement, self._retries = Placement(affinity), Retries(fleet, budget)
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def run(self, sink: Sink) -> None:
+        """Either every choice ends in one `Finish`, or this raises `ApiError`. Cancelling frees the workers."""
+        shared = (self.plan, sink, self._fleet, self._placement, self._retries, self._limits)
+        self.choices = [Choice(index, *shared) for index in range(self.request.n)]
+        self._tasks = [asyncio.create_task(self._run_choice(choice)) for choice in self.choices]
+        self._running.add(self)
+        try:
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+        except asyncio.CancelledError:
+            self.cancelled = self.error is None
+            raise
+        finally:
+            self._tasks = []
+            self._running.remove(self)
+            self._ended(self)
+        if self.error:
+            raise self.error
+
+    async def collect(self) -> Collector:
+        collector = Collector(self.request.n)
+        await self.run(collector)
+        return collector
+
+    def fail(self, error: ApiError) -> None:
+        self.error = self.error or error
+        for task in self._tasks:
+            task.cancel()
+
+    async def _run_choice(self, choice: Choice) -> None:
+        try:
+            await choice.run()
+        except ApiError as error:
+            self.fail(error)
+        except Exception:
+            log.exception("request %s failed in the router", self.request.caller.id)
+            self.fail(internal())
+
+    @property
+    def usage(self) -> Usage:
+        """So far. The prompt counts once, however many choices and attempts computed it."""
+        prompt = len(self.plan.prompt.ids)
+        answered = (record for choice in self.choices[:1] for record in choice.attempts if record.first_token)
+        states = [choice.transcript.state for choice in self.choices]
+        return Usage(
+            prompt_tokens=prompt,
+            cached_tokens=min(next((record.cached_tokens for record in answered), 0), prompt),
+            completion_tokens=sum(state.tokens for state in states),
+            reasoning_tokens=sum(state.reasoning_tokens for state in states),
+        )
+
+    def explanation(self) -> dict[str, object]:
+        """Why the answer was parsed as it was, as JSON. Clients see this, so it names no worker."""
+        prompt = self.plan.prompt
+        return {
+            "format": self.plan.format.name,
+            "prompt_tail": prompt.tail,
+            "reasoning_prefill": {
+                **dataclasses.asdict(prompt.prefill),
+                "starts_in_reasoning": prompt.prefill.starts_in_reasoning,
+            },
+            "choices": [_explain_choice(choice) for choice in self.choices],
+        }
+
+
+def _explain_choice(choice: Choice) -> dict[str, object]:
+    return {
+        "index": choice.index,
+        "attempts": [
+            {
+                "position": record.first_position,
+                "outcome": record.outcome,
+                "hand_off": None if record.hand_off is None else handoff.describe(record.hand_off),
+            }
+            for record in choice.attempts
+        ],
+        "decisions": [
+            {**dataclasses.asdict(decision), "why": RULES[decision.rule]}
+            for decision in choice.transcript.state.decisions
+        ],
+    }

@@ -1,0 +1,176 @@
+"""A choice's tokens on their way from the link, through the parser, to the client."""
+
+import asyncio
+from array import array
+from collections.abc import Callable, Sequence
+
+from thinkrelay.parsers import ChoiceState, Finish, Reasoning, Thinking
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.router.answer import AnswerEvent, Logprob, Sink
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.generation.attempt import Interruption
+from thinkrelay.router.request import Request
+
+_CATCH_UP_TOKENS = 2048  # parsed between two turns of the event loop
+
+
+class Transcript:
+    def __init__(
+        self,
+        index: int,
+        new_state: Callable[[], ChoiceState],
+        request: Request,
+        sink: Sink,
+        closer: Sequence[int],
+    ) -> None:
+        self._index, self._new_state, self._sink, self._closer = index, new_state, sink, closer
+        self.state = new_state()
+        self.ids = array("I")
+        self.chunk_ends = array("I")
+        self.written_through = 0  # the sink has events from this many tokens
+        self.finish_reason: str | None = None
+        self.detach()
+        self._logprobs: list[Logprob] | None = None if request.sampling.top_logprobs is None else []
+        self._hides_reasoning = not request.include_reasoning
+        self._budget: int | None = None
+        self._waiting = False
+        self._plain = self._logprobs is None and not self._hides_reasoning
+
+    def attach(self, interrupt: Callable[[Interruption], None], blocked: Callable[[], None]) -> None:
+        """`interrupt` stops the engine, and `blocked` hears that tokens have begun to wait for the client."""
+        self._interrupt, self._blocked = interrupt, blocked
+
+    def detach(self) -> None:
+        self.attach(lambda why: None, lambda: None)
+
+    def begin(self) -> None:
+        self._sink.begin()
+
+    def received(self) -> int:
+        return len(self.ids)
+
+    def take(self, ids: list[int]) -> None:
+        """The hot path: no await between a frame and the socket."""
+        self.ids.fromlist(ids)
+        count = len(self.ids)
+        self.chunk_ends.append(count)
+        state, sink = self.state, self._sink
+        if self._budget is not None:
+            self._parse_within_budget(self._budget)
+        elif self._waiting:
+            return
+        elif sink.congested:
+            self._waiting = True
+            self._blocked()
+        elif not self._plain:
+            self.parse_to(count)
+        elif events := state.feed(ids):
+            self.written_through = count
+            sink.write(self._index, events)
+        if state.finished:
+            self._interrupt("stop_string")
+
+    def take_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None:
+        if self._logprobs is not None:
+            self._logprobs += [
+                Logprob(0, entry.logprob, list(zip(entry.top_tokens, entry.top_logprobs, strict=False)))
+                for entry in entries
+            ]
+
+    def enforce_budget(self, budget: int | None) -> None:
+        """For engines that cannot: the router closes the thought, and the choice resumes after it."""
+        self._budget = budget
+        if budget is not None:
+            self._parse_within_budget(budget)
+
+    async def catch_up(self, timeout: float) -> None:
+        """Hand the waiting tokens to a slow client as it makes room for them."""
+        while self._waiting:
+            try:
+                async with asyncio.timeout(timeout):
+                    await self._sink.drained()
+            except TimeoutError:
+                raise ApiError(408, "slow_reader", f"The client read nothing for {timeout:g} s.") from None
+            self.parse_to(self.state.tokens + _CATCH_UP_TOKENS)
+            self._waiting = self.state.tokens < len(self.ids) and not self.state.finished
+            await asyncio.sleep(0)
+        if self.state.finished:
+            self._interrupt("stop_string")
+
+    def parse_to(self, count: int) -> None:
+        state, count = self.state, min(count, len(self.ids))
+        if self._logprobs is None:
+            self._write(state.feed(self.ids[state.tokens : count].tolist()))
+            return
+        events: list[AnswerEvent] = []
+        while (position := state.tokens) < count and not state.finished:
+            thought = state.reasoning_tokens
+            caused = state.feed([self.ids[position]])
+            if position < len(self._logprobs) and not (
+                self._hides_reasoning and state.reasoning_tokens > thought
+            ):
+                self._logprobs[position].token = self.ids[position]
+                events.append(self._logprobs[position])
+            events += caused
+        self._write(events)
+
+    def finish(self, cut: bool) -> None:
+        if self.state.finished:  # a stop string ended it, and the parser has said so
+            self.finish_reason = "stop"
+            return
+        *held, last = self.state.finish(cut)
+        assert isinstance(last, Finish)
+        self.finish_reason = last.reason
+        self._write(held if last.reason == "unmet" else [*held, last])
+
+    def rewind(self, count: int) -> bool:
+        """Go back to after `count` tokens, unless the client has been given something from later ones."""
+        rewrite = self.written_through > count
+        if rewrite and not self._sink.retract(self._index):
+            return False
+        self._truncate(count)
+        self.state = self._new_state()
+        if rewrite:
+            self.written_through = 0
+            self.parse_to(count)
+        else:
+            self.state.feed(self.ids.tolist())
+        return True
+
+    def drop_unmatched_logprobs(self) -> None:
+        """They come before their tokens, which a discarded leg never delivers."""
+        self._truncate(len(self.ids))
+
+    def _truncate(self, count: int) -> None:
+        del self.ids[count:]
+        while self.chunk_ends and self.chunk_ends[-1] > count:
+            self.chunk_ends.pop()
+        if self._logprobs is not None:
+            del self._logprobs[count:]
+
+    def _parse_within_budget(self, budget: int) -> None:
+        state = self.state
+        while state.thinking is not Thinking.CLOSED:
+            if state.thinking is Thinking.OPEN and state.reasoning_tokens >= budget:
+                self._close_thought()
+                return
+            if state.tokens == len(self.ids) or state.finished:
+                return
+            self.parse_to(state.tokens + max(budget - state.reasoning_tokens, 1))
+        self._budget = None
+        self.parse_to(len(self.ids))
+
+    def _close_thought(self) -> None:
+        self._budget = None
+        self._truncate(self.state.tokens)
+        self.ids.extend(self._closer)
+        self.take_logprobs([wire.TokenLogprob()] * len(self._closer))
+        self.parse_to(len(self.ids))
+        self._interrupt("budget")
+
+    def _write(self, events: Sequence[AnswerEvent]) -> None:
+        if self._hides_reasoning:
+            events = [event for event in events if not isinstance(event, Reasoning)]
+        if events:
+            self.written_through = self.state.tokens
+            self._sink.write(self._index, events)

@@ -1,0 +1,28 @@
+"""The router's limits. docs/operations.md lists them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The limits that flags can change. Times are in seconds."""
+
+    body_bytes: int = 16 * 2**20
+    choices: int = 128
+    open_requests: int = 8192
+    queue_timeout: float = 30
+    compile_timeout: float = 10
+    first_token_timeout: float = 300
+    token_timeout: float = 60
+    reader_timeout: float = 60
+
+
+JSON_VALUES = 1_500_000
+MESSAGES = 20_000
+TOOLS = 1024
+SCHEMA_BYTES = 2**20  # of one schema
+SCHEMA_DEPTH = 64
+STOP_STRINGS = 64
+STOP_LENGTH = 1024
+LOGIT_BIASES = 4096
+TOP_LOGPROBS = 20

@@ -1,0 +1,91 @@
+"""A router process from start to drain."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import ssl
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from aiohttp import web
+
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.addresses import join_address
+from thinkrelay.relay.security import LinkSecurity
+from thinkrelay.router.api.app import build_app
+from thinkrelay.router.api.endpoint import ApiOptions
+from thinkrelay.router.api.keys import AdminKey, Keys
+from thinkrelay.router.fleet.discovery import discover
+from thinkrelay.router.fleet.fleet import Fleet
+from thinkrelay.router.fleet.routing import ROUTINGS
+from thinkrelay.router.limits import Limits
+from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.prompt import Model
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RouterConfig:
+    served_name: str
+    tokenizer: str  # its fingerprint
+    workers: list[tuple[str, wire.Role]]
+    host: str = "127.0.0.1"
+    port: int = 8000
+    grpc_port: int | None = None
+    routing: str = "prefix"
+    dns_interval: float = 5
+    drain_timeout: float = 300
+    tls: tuple[Path, Path] | None = None  # certificate and key
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    admin_key: str | None = field(default=None, repr=False)
+    link: LinkSecurity = field(default_factory=LinkSecurity)
+    limits: Limits = field(default_factory=Limits)
+    api: ApiOptions = field(default_factory=ApiOptions)
+
+
+async def serve(model: Model, config: RouterConfig, stop: asyncio.Event) -> None:
+    """Serve until `stop`, then drain. Raises `OSError` if a port cannot be had."""
+    fleet = Fleet(config.tokenizer, config.link, ROUTINGS[config.routing]())
+    pipeline = Pipeline(model, config.served_name, fleet, config.limits)
+    keys = Keys(config.api_keys)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(pipeline.close)
+        site = await _serve_http(stack, pipeline, keys, config)
+        for target, role in config.workers:
+            stack.callback(asyncio.create_task(discover(fleet, target, role, config.dns_interval)).cancel)
+        _tune_interpreter()
+        scheme = "https" if config.tls else "http"
+        log.info("serving %s at %s://%s", config.served_name, scheme, join_address(config.host, config.port))
+
+        await stop.wait()
+        log.info("draining %d requests", pipeline.open_requests)
+        pipeline.draining = True
+        await site.stop()
+        await pipeline.drain(config.drain_timeout)
+
+
+async def _serve_http(
+    stack: contextlib.AsyncExitStack, pipeline: Pipeline, keys: Keys, config: RouterConfig
+) -> web.TCPSite:
+    app = build_app(pipeline, config.api, keys, AdminKey([config.admin_key] if config.admin_key else []))
+    # Cancelling the handler of a client that has left is what frees its workers.
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    context = None
+    if config.tls:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.load_cert_chain(*config.tls)
+    site = web.TCPSite(runner, config.host, config.port, ssl_context=context, backlog=4096)
+    await site.start()
+    return site
+
+
+def _tune_interpreter() -> None:
+    sys.setswitchinterval(0.001)  # how long a rendering thread may keep a token waiting
+    gc.collect()
+    gc.freeze()  # what start-up built lives for good, and walking it would pause every stream
+    gc.set_threshold(20_000, 20, 20)

@@ -1,0 +1,58 @@
+"""What the three roles have in common: turning a leg's start into an engine's task."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from thinkrelay.engines.protocol import Emit, Ending, Engine, EngineError, Prefilled, Task
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.handoff import unpack_ids
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """One leg, with all that a role needs to serve it."""
+
+    start: wire.Start
+    engine: Engine
+    capabilities: wire.Capabilities
+    tokenizer: str
+    emit: Emit
+    hand_off: Callable[[wire.HandOff], None]
+
+    def task(self, thinking: wire.Thinking, require_reasoning: bool, mode: wire.ConstraintMode) -> Task:
+        job = self.start.job
+        if job.constraint_consumed and not self.capabilities.advances_grammar:
+            raise EngineError(wire.OUTCOME_MISMATCH, "this engine cannot resume a constrained answer")
+        return Task(
+            id=job.id,
+            prompt=unpack_ids(job.prompt),
+            sampling=job.sampling,
+            thinking=thinking,
+            # Never both ways of waiting, or the model would have to close its thought twice.
+            require_reasoning=require_reasoning and mode != wire.CONSTRAINT_MODE_PREFIXED,
+            grammar=job.constraint_after_thought if mode == wire.CONSTRAINT_MODE_DEFERRED else job.constraint,
+            grammar_consumed=job.constraint_consumed,
+            thought_opener=job.thought_opener[:],
+            thought_closer=job.thought_closer[:],
+            thinking_budget=job.thinking_budget if job.HasField("thinking_budget") else None,
+            traceparent=self.start.traceparent,
+        )
+
+
+class Role(Protocol):
+    kind: wire.Role
+
+    async def serve(self, leg: Assignment) -> Ending: ...
+
+
+def constraint_mode(start: wire.Start, can_defer: bool) -> wire.ConstraintMode:
+    if not start.job.constraint:
+        return wire.CONSTRAINT_MODE_UNSPECIFIED
+    if not start.origin.require_reasoning:
+        return wire.CONSTRAINT_MODE_IMMEDIATE
+    return wire.CONSTRAINT_MODE_DEFERRED if can_defer else wire.CONSTRAINT_MODE_PREFIXED
+
+
+def prefilled(hand_off: wire.HandOff) -> Prefilled:
+    return Prefilled(hand_off.kv_parameters, hand_off.tokens[:], hand_off.logprobs[:], hand_off.lease_seconds)

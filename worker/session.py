@@ -1,0 +1,70 @@
+"""One router's link as the shim serves it: each leg is a task, and none outlives the link."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from thinkrelay.engines.protocol import Engine, EngineError
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.outbox import Outbox
+from thinkrelay.worker.health import EngineHealth
+from thinkrelay.worker.role import Assignment, Role
+
+log = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(self, role: Role, engine: Engine, health: EngineHealth, tokenizer: str) -> None:
+        self._role, self._engine, self._health, self._tokenizer = role, engine, health, tokenizer
+        self.outbox = Outbox()
+        self.legs: dict[int, asyncio.Task[None]] = {}
+
+    def start(self, start: wire.Start) -> None:
+        self.legs[start.leg] = asyncio.create_task(self._run(start))
+
+    def cancel(self, leg: int) -> None:
+        if task := self.legs.pop(leg, None):
+            task.cancel()
+
+    def abort_all(self, outcome: wire.Outcome, why: str) -> None:
+        for leg in list(self.legs):
+            self.cancel(leg)
+            self.outbox.end(wire.End(leg=leg, outcome=outcome, message=why))
+
+    async def _run(self, start: wire.Start) -> None:
+        end = wire.End(leg=start.leg)
+        try:
+            ending = await self._role.serve(self._assign(start))
+            end.outcome = wire.OUTCOME_LENGTH if ending.cut else wire.OUTCOME_STOP
+            end.cached_tokens = ending.cached_tokens
+        except EngineError as error:
+            end.outcome, end.message = error.outcome, str(error)
+            if error.outcome == wire.OUTCOME_CRASHED:
+                self._health.crashed(end.message)
+        except Exception as error:
+            log.exception("job %s failed in the shim", start.job.id)
+            end.outcome, end.message = wire.OUTCOME_FAILED, f"the shim failed ({type(error).__name__})"
+        if self.legs.pop(start.leg, None):
+            self.outbox.end(end)
+
+    def _assign(self, start: wire.Start) -> Assignment:
+        capabilities = self._health.capabilities
+        if self._health.problem or capabilities is None:
+            raise EngineError(wire.OUTCOME_REFUSED, self._health.problem)
+        leg, outbox, first = start.leg, self.outbox, True
+
+        def emit(ids: Sequence[int], logprobs: Sequence[wire.TokenLogprob]) -> None:
+            nonlocal first
+            if not ids:
+                return
+            if logprobs:
+                outbox.logprobs(leg, logprobs)
+            outbox.tokens(leg, ids)
+            if first:
+                first = False
+                outbox.flush()
+
+        def hand_off(record: wire.HandOff) -> None:
+            outbox.hand_off(leg, record)
+
+        return Assignment(start, self._engine, capabilities, self._tokenizer, emit, hand_off)

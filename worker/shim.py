@@ -1,0 +1,149 @@
+"""A shim: it serves routers' links from one engine, reports its health, and drains."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from thinkrelay.engines.protocol import Engine, EngineError
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.proto import relay_pb2_grpc
+from thinkrelay.relay.handoff import VERSION
+from thinkrelay.relay.security import SERVER_OPTIONS, LinkSecurity
+from thinkrelay.worker.health import EngineHealth
+from thinkrelay.worker.role import Role, prefilled
+from thinkrelay.worker.session import Session
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 1.0
+QUIET_SECONDS = 0.3  # of a drain: long enough for work that was sent before the routers heard of it
+REMEMBERED_CONVERSATIONS = 10_000
+
+
+class Shim(relay_pb2_grpc.RelayServiceServicer):
+    def __init__(
+        self, role: Role, engine: Engine, tokenizer: str, security: LinkSecurity, engine_timeout: float = 10
+    ) -> None:
+        self._role, self._engine, self._tokenizer, self._security = role, engine, tokenizer, security
+        self._health = EngineHealth(engine, engine_timeout, self._announce, self._abandon_hung_engine)
+        self._sessions: set[Session] = set()
+        self._adopted: deque[int] = deque(maxlen=REMEMBERED_CONVERSATIONS)
+        self._releases: set[asyncio.Task[None]] = set()
+        self._draining = False
+        self._probes = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._server = grpc.aio.server(options=SERVER_OPTIONS)
+        relay_pb2_grpc.add_RelayServiceServicer_to_server(self, self._server)  # type: ignore[no-untyped-call]
+        health_pb2_grpc.add_HealthServicer_to_server(self._probes, self._server)
+
+    def listen(self, address: str) -> int:
+        return self._security.listen(self._server, address)
+
+    async def run(self, stop: asyncio.Event, drain_timeout: float) -> None:
+        """Serve until `stop`, then drain. Raises `EngineError` if the engine is misconfigured."""
+        await self._server.start()
+        duties = [asyncio.create_task(duty) for duty in (self._health.watch(), self._beat())]
+        drained = asyncio.create_task(self._drain(stop, drain_timeout))
+        try:
+            done, _ = await asyncio.wait([*duties, drained], return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+        finally:
+            for task in (*duties, drained):
+                task.cancel()
+            await self._server.stop(0.1)
+            await self._engine.close()
+
+    async def Link(
+        self,
+        frames: AsyncIterator[wire.LinkRequest],
+        context: grpc.aio.ServicerContext[wire.LinkRequest, wire.LinkResponse],
+    ) -> None:
+        if not self._security.admits(dict(iter(context.invocation_metadata() or ()))):
+            await context.abort(
+                grpc.StatusCode.UNAUTHENTICATED, "the router's --link-secret is not this shim's"
+            )
+        session = Session(self._role, self._engine, self._health, self._tokenizer)
+        session.outbox.status(self._status(session))
+        session.outbox.adopted(self._adopted)
+        sender = asyncio.create_task(session.outbox.send_frames(context.write))
+        self._sessions.add(session)
+        try:
+            async for frame in frames:
+                self._receive(session, frame)
+        finally:
+            self._sessions.remove(session)
+            session.abort_all(wire.OUTCOME_REFUSED, "the link ended")
+            if not sender.cancel() and not sender.cancelled():
+                sender.exception()  # a write to a router that has gone; there is no one to tell
+
+    def _receive(self, session: Session, frame: wire.LinkRequest) -> None:
+        for start in frame.starts:
+            session.start(start)
+            if start.HasField("adopt"):
+                self._adopted.append(start.adopt)
+                for other in self._sessions - {session}:
+                    other.outbox.adopted([start.adopt])
+        for leg in frame.cancels:
+            session.cancel(leg)
+        for hand_off in frame.releases:
+            task = asyncio.create_task(self._release(hand_off))
+            self._releases.add(task)
+            task.add_done_callback(self._releases.discard)
+
+    async def _release(self, hand_off: wire.HandOff) -> None:
+        capabilities = self._health.capabilities
+        if capabilities is None or capabilities.kv_protocol != hand_off.kv_protocol:
+            return
+        try:
+            await self._engine.release(prefilled(hand_off))
+        except EngineError as error:
+            log.info("an unused hand-off is left to its lease: %s", error)
+
+    def _status(self, session: Session) -> wire.Status:
+        return wire.Status(
+            version=VERSION,
+            role=self._role.kind,
+            tokenizer=self._tokenizer,
+            capabilities=self._health.capabilities,
+            problem=self._health.problem,
+            draining=self._draining,
+            load=max(self._health.load, self._legs()),
+            own_load=len(session.legs),
+        )
+
+    def _legs(self) -> int:
+        return sum(len(session.legs) for session in self._sessions)
+
+    def _announce(self) -> None:
+        for session in self._sessions:
+            session.outbox.status(self._status(session))
+
+    def _abandon_hung_engine(self) -> None:
+        for session in self._sessions:
+            session.abort_all(wire.OUTCOME_CRASHED, self._health.problem)
+
+    async def _beat(self) -> None:
+        answers = health_pb2.HealthCheckResponse
+        while True:
+            self._announce()
+            ready = not (self._health.problem or self._draining)
+            await self._probes.set("", answers.SERVING if ready else answers.NOT_SERVING)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+
+    async def _drain(self, stop: asyncio.Event, timeout: float) -> None:
+        await stop.wait()
+        log.info("draining %d requests", self._legs())
+        self._draining = True
+        self._announce()
+        began = busy_at = time.monotonic()
+        while self._sessions and (now := time.monotonic()) < min(began + timeout, busy_at + QUIET_SECONDS):
+            busy_at = now if self._legs() else busy_at
+            await asyncio.sleep(0.02)
+        for session in self._sessions:  # routers move these to other workers
+            session.abort_all(wire.OUTCOME_REFUSED, "the worker is shutting down")
+        await asyncio.sleep(0.05)
