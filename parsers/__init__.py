@@ -1,1 +1,58 @@
-"""Turn a model's tokens into reasoning, content and tool calls."""
+"""Turns a model's tokens into reasoning, content and tool calls. See docs/parsers.md."""
+
+from thinkrelay.parsers.bodies import NativeGrammarState
+from thinkrelay.parsers.choice import ChoiceState
+from thinkrelay.parsers.decisions import RULES, SUSPICIOUS, Decision
+from thinkrelay.parsers.events import (
+    Arguments,
+    CallEnd,
+    CallStart,
+    Content,
+    Event,
+    Finish,
+    FinishReason,
+    Reasoning,
+)
+from thinkrelay.parsers.format import Format, FormatError
+from thinkrelay.parsers.formats import FORMATS, PLAIN, load_format
+from thinkrelay.parsers.grammar import Constraint, ConstraintError, build_constraint
+from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking, reasoning_prefill
+from thinkrelay.parsers.spec import OutputSpec, Schema, Tool, ToolChoice
+from thinkrelay.parsers.vocabulary import Vocabulary
+from thinkrelay.parsers.whole import Call, Collected, collect, parse
+
+__all__ = [
+    "FORMATS",
+    "PLAIN",
+    "RULES",
+    "SUSPICIOUS",
+    "Arguments",
+    "Call",
+    "CallEnd",
+    "CallStart",
+    "ChoiceState",
+    "Collected",
+    "Constraint",
+    "ConstraintError",
+    "Content",
+    "Decision",
+    "Event",
+    "Finish",
+    "FinishReason",
+    "Format",
+    "FormatError",
+    "NativeGrammarState",
+    "OutputSpec",
+    "Reasoning",
+    "ReasoningPrefill",
+    "Schema",
+    "Thinking",
+    "Tool",
+    "ToolChoice",
+    "Vocabulary",
+    "build_constraint",
+    "collect",
+    "load_format",
+    "parse",
+    "reasoning_prefill",
+]

@@ -24,3 +24,18 @@ class OutputSpec:
     response_schema: Schema | None = None  # {"type": "object"} asks for any JSON object
     stop: tuple[str, ...] = ()
     earlier_calls: int = 0  # in the conversation; some formats number their call ids
+
+    @property
+    def callable_tools(self) -> tuple[Tool, ...]:
+        """The tools that `tool_choice` allows."""
+        if self.tool_choice == "none":
+            return ()
+        return tuple(tool for tool in self.tools if self.named_tool in (None, tool.name))
+
+    @property
+    def constrained(self) -> bool:
+        """Whether a grammar holds the model to this."""
+        if self.tool_choice == "required" or self.response_schema is not None:
+            return True
+        tools = self.callable_tools
+        return bool(tools) and (not self.parallel_calls or any(tool.strict for tool in tools))

@@ -1,0 +1,239 @@
+"""What follows the thought: text, and the calls in and around it."""
+
+from functools import cache
+
+from thinkrelay.parsers.bodies import BODIES, NativeGrammarState
+from thinkrelay.parsers.bodies.json_text import json_value
+from thinkrelay.parsers.bodies.values import is_json
+from thinkrelay.parsers.events import Arguments
+from thinkrelay.parsers.format import Format
+from thinkrelay.parsers.output import Output
+from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, NOTHING, PEEK, Hit, Patterns, exact, shape
+from thinkrelay.parsers.reader import Lane, Program, Reader, Until
+from thinkrelay.parsers.spec import OutputSpec, Tool
+
+
+@cache
+def _markup(format: Format, calls_possible: bool) -> Patterns:
+    calls, thought = format.calls, format.thought
+    think = ("think", [exact(thought.open), exact(thought.close)] if thought else [])
+    opener = ("opener", [exact(opener) for opener in calls.openers] if calls else [])
+    if not (calls and calls_possible):
+        return Patterns(opener, think)
+    gaps = [calls.before[start:] for start in range(len(calls.before))]
+    return Patterns(
+        ("gap", [(*gap, PEEK, *opener) for gap in gaps for opener in calls.openers]),
+        ("head", BODIES[calls.body].heads(format, calls)),
+        ("section_open", [shape(calls.section_open)] if calls.section_open else []),
+        ("section_close", [shape(calls.section_close)] if calls.section_close else []),
+        ("close", map(shape, calls.close)),
+        ("filler", map(exact, calls.filler)),
+        opener,
+        think,
+    )
+
+
+class Answer(Reader):
+    """Reads a flat turn's answer, or one message after another."""
+
+    tentative = False
+
+    def __init__(self, format: Format, spec: OutputSpec, out: Output) -> None:
+        super().__init__()
+        self.out, self._format, self._spec = out, format, spec
+        self.free = not spec.constrained
+        self.recipient = ""
+        self.answered = False  # with JSON, where a response schema asks for that
+        self.native: NativeGrammarState | None = None
+        self._holds_calls = False
+        if (calls := format.calls) and spec.callable_tools:
+            self.native = BODIES[calls.body](format, calls, self)
+            self._tools = {tool.name: tool for tool in spec.tools}
+            self._holds_calls = calls.held
+        self._raw: list[str] = []  # the text from `_raw_start` on, where it may have to be given back
+        self._raw_start = 0
+
+    def open(self, *, calls: bool = True, recipient: str = "") -> None:
+        """Start on an answer or a message. Call markup in it counts only if `calls`."""
+        self.recipient = recipient
+        self._body = self.native if calls else None
+        # Whitespace and a section's opener wait in `_pending`: beside a call they are framing.
+        self._pending: list[str] = []
+        self._between_texts = ""  # newlines before a call, which come back if more text follows it
+        self._in_text = self._body is None
+        self._follows_call = self._follows_text = self._closer_owed = False
+        # "none", "opened" (and still pending), "used" (calls may come) or "called" (one has).
+        self._section = self._outside = "used" if self._format.messages else "none"
+        self.start(self._read())
+
+    def feed(self, text: str) -> None:
+        if self._holds_calls or self.tentative:
+            self._raw.append(text)
+        super().feed(text)
+
+    def _read(self) -> Program[None]:
+        body, out = self._body, self.out
+        if body and not body.calls.open:
+            yield from body.read(Hit("head", "", {"name": self.recipient}, ""))
+        if self._spec.response_schema is not None and not self.tentative:
+            yield from self._read_json_answer()
+        step = Until(_markup(self._format, body is not None), self.text, self._text_lane)
+        while (hit := (yield step)) is not END:
+            if body and hit.name == "head":
+                yield from self._read_call(body, hit)
+            elif not (body and self._is_framing(hit)):
+                if hit.name == "think":
+                    out.decide("late_think_marker", detail=hit.text)
+                elif hit.name == "opener":
+                    out.decide("not_a_call" if body else "calls_not_allowed", detail=hit.text)
+                self.text(hit.text)
+        if self._closer_owed and not self.cut:
+            out.decide("closer_recovered", detail="at the end")
+        if self._section == "opened" or not (self._follows_call or self._format.messages):
+            self._release_pending()
+
+    def _read_json_answer(self) -> Program[None]:
+        """Under a response schema the turn is calls or one JSON value, in which all markup is text."""
+        first = yield Until(FIRST_NONBLANK, self.text)
+        calls = self._body.calls if self._body else None
+        if first is END or (calls and (self._format.messages or "" in calls.open)):
+            self.answered = self.answered or first.following in ("{", "[", '"')  # bare JSON may be either
+            return
+        if calls and (yield Until(_opener(calls.openers))).name == "opener":
+            return
+        if first.following in '{["':
+            self.answered = yield from json_value(self, None, self.text, self._text_lane)
+        else:
+            scalar: list[str] = []
+            yield Until(NOTHING, lambda text: (scalar.append(text), self.text(text)))
+            self.answered = is_json("".join(scalar))
+
+    def _read_call(self, body: NativeGrammarState, head: Hit) -> Program[None]:
+        if body.calls.section_open and self._section == "none":
+            self.out.decide("not_a_call", detail=head.text)
+            self.text(head.text)
+        elif head.holes.keys() & {"name", "id"} and not self._resolve(body.name_in(head)):
+            self.out.decide("not_a_call", detail=head.text)
+            self._section = "used"
+            self.text(head.text)
+        else:
+            if self._holds_calls:
+                self.take_raw(self.position - len(head.text))
+            yield from body.read(head)
+
+    def _is_framing(self, hit: Hit) -> bool:
+        if hit.name in ("gap", "section_open"):
+            if hit.name == "section_open":
+                if self._section == "opened":
+                    self._release_pending()
+                self._section = "opened"
+            self._pending.append(hit.text)
+            self._in_text = False
+        elif hit.name == "filler" and self._follows_call:
+            self._pending.append(hit.text)
+        elif hit.name == "close" and self._closer_owed:
+            self._closer_owed = False
+            self._pending.clear()
+        elif hit.name == "section_close" and self._section == "called":
+            self._section = self._outside
+            self._pending.clear()
+        else:
+            return False
+        return True
+
+    def text(self, text: str) -> None:
+        if self._in_text:
+            self._content(text)
+        else:
+            self._pending.append(text)
+            if text and not text.isspace():
+                self._release_pending()
+
+    def _release_pending(self) -> None:
+        if self._section == "opened":
+            self.out.decide("not_a_call", detail="".join(self._pending[:4]).strip())
+            self._section = self._outside
+        self._content(self._between_texts + "".join(self._pending))
+        self._pending.clear()
+        self._between_texts = ""
+        self._in_text = self._follows_text = True
+        self._follows_call = False
+
+    def _content(self, text: str) -> None:
+        self.out.content(text)
+
+    def _text_lane(self) -> Lane | None:
+        return self.out.content_lane() if self._in_text else None
+
+    def take_raw(self, position: int) -> str:
+        """The raw text up to `position` that has not been taken yet."""
+        raw, size = "".join(self._raw), position - self._raw_start
+        self._raw, self._raw_start = [raw[size:]], position
+        return raw[:size]
+
+    # What the call body reports to.
+
+    def offers(self, name: str) -> bool:
+        return self._resolve(name) in self._tools
+
+    def _resolve(self, name: str) -> str:
+        assert self.native
+        prefix = self.native.calls.name_prefix
+        bare = name.removeprefix(prefix)
+        half = bare[: len(bare) // 2]
+        doubled = self._format.messages and bare == f"{half}.{half}"
+        return next(
+            (known for known in (bare, name, doubled and half) if known and known in self._tools), bare
+        )
+
+    def begin_call(self, name: str, id: str = "") -> Tool | None:
+        resolved = self._resolve(name)
+        if self._follows_text:
+            pending = "".join(self._pending)
+            self._between_texts = pending[: len(pending) - len(pending.lstrip())]
+        if self._closer_owed:
+            self.out.decide("closer_recovered", detail="before the next call")
+        self._pending.clear()
+        self._in_text = self._follows_text = self._closer_owed = False
+        self._follows_call, self._section = True, "called"
+        self.out.decide("call_started", "call", resolved)
+        if resolved not in self._tools:
+            self.out.decide("unknown_tool", detail=resolved)
+        elif name.endswith(f"{resolved}.{resolved}"):
+            self.out.decide("name_collapsed", detail=name)
+        self._call = resolved, id
+        self._held_arguments: list[str] = []
+        if not self._holds_calls:
+            self.out.start_call(resolved, id)
+        return self._tools.get(resolved)
+
+    def arguments(self, text: str) -> None:
+        if self._holds_calls:
+            self._held_arguments.append(text)
+        else:
+            self.out.arguments(text)
+
+    def arguments_lane(self) -> Lane | None:
+        return None if self._holds_calls else (Arguments, "")
+
+    def end_call(self, *, complete: bool = True, closer_owed: bool = False) -> None:
+        assert self.native
+        if self._holds_calls:
+            self.out.start_call(*self._call)
+            self.out.arguments("".join(self._held_arguments))
+        self._closer_owed = closer_owed and bool(self.native.calls.close)
+        self.out.end_call(complete)
+        self.out.decide("call_ended", "content", self._call[0])
+
+    def abandon_call(self) -> None:
+        """The output has ended inside the call."""
+        self.out.decide("call_cut", detail=self._call[0])
+        if self._holds_calls:
+            self.text(self.take_raw(self.position))
+        elif not self.cut:
+            self.out.end_call(complete=False)
+
+
+@cache
+def _opener(openers: tuple[str, ...]) -> Patterns:
+    return Patterns(("opener", [(PEEK, *opener) for opener in openers]), anchored=True)

@@ -1,0 +1,98 @@
+"""Gemma's JSON dialect: bare keys, and raw strings between two quote markers."""
+
+from functools import cache
+from json.encoder import encode_basestring
+
+from thinkrelay.parsers.bodies.base import NativeGrammarState, outer_markup
+from thinkrelay.parsers.bodies.values import decoded, escaped, is_json, string_lane
+from thinkrelay.parsers.format import Calls, Format
+from thinkrelay.parsers.patterns import END, PEEK, Hit, Pattern, Patterns, exact, shape
+from thinkrelay.parsers.reader import Program, Until
+
+_CLOSERS = {"{": "}", "[": "]"}
+
+
+@cache
+def _patterns(calls: Calls) -> tuple[Patterns, Patterns, Patterns, Patterns]:
+    """Outside strings, then inside one: under a grammar, when free, and after the call's closer."""
+    quote = ("quote", [exact(calls.quote)])
+    closers = [(*brace, *shape(closer)) for closer in calls.close for brace in ("}", "")]
+    return (
+        Patterns(quote, ("outer", outer_markup(calls)), ("mark", map(exact, "{}[],:"))),
+        Patterns(quote),
+        Patterns(quote, ("outer", closers)),
+        Patterns(quote, ("call", [(*shape(head), "{") for head in calls.open])),
+    )
+
+
+class DialectState(NativeGrammarState):
+    @classmethod
+    def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
+        return [(*shape(head), PEEK, "{") for head in calls.open]
+
+    def read(self, head: Hit) -> Program[None]:
+        reader = self.reader
+        reader.begin_call(self.name_in(head))
+        owed: list[str] = []  # the closing brackets
+        bare: list[str] = []
+        step = Until(_patterns(self.calls)[0], bare.append)
+        at_key = False
+        while True:
+            hit = yield step
+            if hit.text == ":" and not at_key:
+                bare.append(":")
+                continue
+            word = "".join(bare).strip()
+            bare.clear()
+            if hit is END and (reader.cut or not reader.free):
+                reader.arguments(word)
+                return reader.abandon_call()
+            if word:
+                reader.arguments(_as_json(word, at_key))
+            if hit.name == "quote":
+                if not (yield from self._string()):
+                    return reader.abandon_call()
+            elif hit.name == "mark":
+                reader.arguments(hit.text + " " * (hit.text in ",:"))
+                if hit.text in _CLOSERS:
+                    owed.append(_CLOSERS[hit.text])
+                elif hit.text in "}]":
+                    owed.pop()
+                if not owed:
+                    return reader.end_call(closer_owed=True)
+                at_key = hit.text in "{," and owed[-1] == "}"
+            else:
+                self.recovered(owed[-1])
+                reader.unread(hit.text)
+                reader.arguments("".join(reversed(owed)))
+                return reader.end_call(complete=not reader.tentative, closer_owed=True)
+
+    def _string(self) -> Program[bool]:
+        reader = self.reader
+        _, bound, free, doubted = _patterns(self.calls)
+
+        def write(text: str) -> None:
+            reader.arguments(escaped(text))
+
+        reader.arguments('"')
+        hit = yield Until(free if reader.free else bound, write, lambda: string_lane(reader), in_value=True)
+        if hit is END and (reader.cut or not reader.free):
+            return False
+        if hit.name == "outer":
+            held = [hit.text]
+            hit = yield Until(doubted, held.append, in_value=True)
+            if hit.name == "quote":
+                reader.out.decide("markup_in_value", detail=held[0])
+                write("".join(held))
+            else:
+                reader.unread("".join(held) + hit.text)
+        if hit.name != "quote":
+            self.recovered(self.calls.quote)
+        reader.arguments('"')
+        return True
+
+
+def _as_json(word: str, is_key: bool) -> str:
+    if word.startswith('"') and is_json(word):
+        return word
+    return encode_basestring(word) if is_key else decoded(word)[1]

@@ -1,0 +1,132 @@
+"""Turning an argument's raw text into JSON, as early as its type is certain."""
+
+import json
+import re
+from json.encoder import encode_basestring
+
+from thinkrelay.parsers.bodies.base import CallReader
+from thinkrelay.parsers.reader import Lane
+from thinkrelay.parsers.schema import JSON_TYPES, Admitted
+
+_LITERALS = {
+    "true": ("boolean", "true"),
+    "True": ("boolean", "true"),
+    "false": ("boolean", "false"),
+    "False": ("boolean", "false"),
+    "null": ("null", "null"),
+    "None": ("null", "null"),
+}
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_NUMBER_START = re.compile(r"[-0-9][-+.0-9eE]*\s*")
+_STRING_BODY = r'"(?:[^"\\\x00-\x1f]|\\.)*+'
+_JSON_START = re.compile(
+    rf'(?:true|false|null|[-+.0-9eE\s\[\]{{}},:]|{_STRING_BODY}")*+(?:{_STRING_BODY}\\?|[a-z]{{1,4}})?'
+)
+_CONTAINERS = {"[": "array", "{": "object"}
+_NEED_ESCAPING = '"\\' + "".join(map(chr, range(0x20)))
+_EVIDENCE = 120  # this much JSON shows that a container is meant, and it starts to stream
+
+
+def escaped(text: str) -> str:
+    return encode_basestring(text)[1:-1]
+
+
+def string_lane(reader: CallReader) -> Lane | None:
+    lane = reader.arguments_lane()
+    return lane and (lane[0], _NEED_ESCAPING)
+
+
+def decoded(text: str) -> tuple[str, str]:
+    """The type that bare `text` reads as, and its JSON. Digits stay as they are written."""
+    bare = text.strip()
+    if bare in _LITERALS:
+        return _LITERALS[bare]
+    if number := _NUMBER.fullmatch(bare):
+        return "number" if number.lastindex else "integer", bare
+    if bare[:1] in _CONTAINERS and is_json(bare):
+        return _CONTAINERS[bare[0]], bare
+    return "string", encode_basestring(text)
+
+
+def is_json(text: str) -> bool:
+    try:
+        json.loads(text, parse_int=len, parse_float=len, parse_constant=int)  # int refuses NaN
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+class Value:
+    """One argument of a tagged body. `marked_json`: its element says that it is no raw string."""
+
+    def __init__(self, reader: CallReader, key: str, admitted: Admitted, marked_json: bool = False) -> None:
+        self._reader, self._key, self._admitted, self._marked_json = reader, key, admitted, marked_json
+        types = admitted.types | {"integer"} if "number" in admitted.types else admitted.types
+        self._types = types
+        self._may_be_string = not marked_json and (not types or "string" in types)
+        # Where a string is not admitted anyway, whatever the text reads as is the better guess.
+        self._decodable = types if types and self._may_be_string else frozenset(JSON_TYPES)
+        self._mode = "undecided"
+        self._held: list[str] = []
+        self._start = ""  # the first characters after any whitespace
+        if self._decodable == {"string"}:
+            self._stream("string")
+
+    def write(self, text: str) -> None:
+        if self._mode == "undecided":
+            self._held.append(text)
+        else:
+            self._reader.arguments(escaped(text) if self._mode == "string" else text)
+        if len(self._start) < _EVIDENCE:
+            self._start = (self._start + text).lstrip()[:_EVIDENCE]
+            if self._mode == "undecided" and self._start:
+                self._decide_early()
+
+    def lane(self) -> Lane | None:
+        if self._mode == "undecided" or len(self._start) < _EVIDENCE:
+            return None
+        return string_lane(self._reader) if self._mode == "string" else self._reader.arguments_lane()
+
+    def close(self) -> None:
+        reader, text = self._reader, "".join(self._held)
+        if self._mode == "json":
+            return
+        kind = "string"
+        if self._mode == "string":
+            reader.arguments('"')
+        elif self._marked_json and self._start.startswith('"') and is_json(text):
+            reader.arguments(text.strip())
+        else:
+            kind, json_text = decoded(text)
+            if kind not in self._decodable or text in self._admitted.strings:
+                kind, json_text = "string", encode_basestring(text)
+            reader.arguments(json_text)
+        if self._types and kind not in self._types:
+            reader.out.decide("value_mismatch", detail=self._key)
+        elif kind != "string" and self._may_be_string:
+            reader.out.decide("value_decoded", detail=f"{self._key}: {kind}")
+        elif kind == "string" and self._types and decoded(self._start)[0] != "string":
+            reader.out.decide("value_kept_as_string", detail=self._key)
+
+    def cut(self) -> None:
+        if self._mode == "undecided":
+            self._reader.arguments("".join(self._held))
+
+    def _decide_early(self) -> None:
+        start, decodable = self._start, self._decodable
+        if _CONTAINERS.get(start[0]) in decodable:
+            if len(start) == _EVIDENCE:
+                if not _JSON_START.fullmatch(start):
+                    self._stream("string")
+                elif not self._may_be_string:
+                    self._stream("json")
+        elif not (
+            (start[0] == '"' and self._marked_json)
+            or (_NUMBER_START.fullmatch(start) and "integer" in decodable)
+            or any(word.startswith(start.rstrip()) for word in _LITERALS if _LITERALS[word][0] in decodable)
+        ):
+            self._stream("string")
+
+    def _stream(self, mode: str) -> None:
+        self._mode, text = mode, "".join(self._held)
+        self._reader.arguments('"' + escaped(text) if mode == "string" else text.lstrip())

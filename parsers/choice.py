@@ -1,0 +1,170 @@
+"""One choice's parser: token ids in, events out."""
+
+import codecs
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+
+from thinkrelay.parsers.bodies import NativeGrammarState
+from thinkrelay.parsers.decisions import Decision
+from thinkrelay.parsers.events import Arguments, Content, Event, Finish, FinishReason
+from thinkrelay.parsers.format import Format
+from thinkrelay.parsers.framing import FlatTurn, MessageRun
+from thinkrelay.parsers.output import Output
+from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
+from thinkrelay.parsers.reader import TextKind
+from thinkrelay.parsers.spec import OutputSpec
+from thinkrelay.parsers.vocabulary import Vocabulary
+
+_PIECE = 256  # characters of a string read at a time, so that nothing copies a long one over and over
+
+
+@lru_cache(maxsize=512)
+def _any_of(characters: str) -> Callable[[str], object]:
+    return re.compile(f"[{re.escape(characters)}]" if characters else "(?!)").search
+
+
+class ChoiceState:
+    """Made for one choice of one request.
+
+    Most tokens cannot change the parser's state. After each one that may have, the parser names a
+    lane: the event that such text becomes and the characters that could matter. A token without
+    them costs a look-up and an event.
+    """
+
+    def __init__(self, format: Format, vocabulary: Vocabulary, prefill: ReasoningPrefill, spec: OutputSpec):
+        self.tokens = 0
+        self.finished = False
+        self._vocabulary, self._texts, self._spec = vocabulary, vocabulary.texts, spec
+        self._out = Output(format, spec)
+        framing = MessageRun if format.messages else FlatTurn
+        self._framing = framing(format, vocabulary, prefill, spec, self._out)
+        self._unfinished_character = b""
+        self._matters: Callable[[str], object] = bool  # with no lane, all text does
+        self._kind: TextKind = Content
+        self._event: Callable[[str], Event] = Content
+
+    @property
+    def native(self) -> NativeGrammarState | None:
+        """The call body, or None where no call is possible."""
+        return self._framing.answer.native
+
+    @property
+    def thinking(self) -> Thinking:
+        """Where the first thought stands; closed also once it is clear that there is none."""
+        return self._framing.thinking
+
+    @property
+    def thought_end(self) -> int | None:
+        """How many tokens had been read when the first thought's closer was complete."""
+        return self._framing.thought_end
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return self._framing.reasoning_tokens(self.tokens)
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return self._out.decisions
+
+    @property
+    def engine_defers(self) -> bool:
+        """Set it when the engine holds the grammar back: then only the closer's own id ends the thought."""
+        return self._framing.engine_defers
+
+    @engine_defers.setter
+    def engine_defers(self, defers: bool) -> None:
+        self._framing.engine_defers = defers
+
+    def feed(self, ids: Sequence[int]) -> list[Event]:
+        texts = self._texts
+        if len(ids) == 1 and (text := texts.get(ids[0])) and not self._matters(text):
+            self.tokens += 1
+            return [self._event(text)]
+        if self.finished:
+            return []
+        out = self._out
+        for id in ids:
+            self.tokens += 1
+            if (text := texts.get(id)) and not self._matters(text):
+                out.write(self._kind, text)
+                continue
+            out.position = self.tokens - 1
+            if text and not self._unfinished_character:
+                self._framing.feed(text)
+            else:
+                self._read_bytes(id)
+            if out.stop_string is not None:
+                return self._end(cut=False)
+            self._choose_lane()
+        return out.take()
+
+    def feed_text(self, text: str) -> list[Event]:
+        """For output that has no tokens. Use a vocabulary without added tokens, so that the bytes count."""
+        if self.finished:
+            return []
+        for start in range(0, len(text), _PIECE):
+            self._framing.feed(text[start : start + _PIECE])
+            if self._out.stop_string is not None:
+                return self._end(cut=False)
+        self._matters = bool
+        return self._out.take()
+
+    def finish(self, cut: bool) -> list[Event]:
+        """Release what is held. `cut` says that the token limit ended the output, not the model."""
+        if self.finished:
+            return []
+        self._out.position = max(self.tokens - 1, 0)
+        if self._unfinished_character and cut:
+            self._out.decide("broken_character")
+        elif self._unfinished_character:
+            self._framing.feed(self._unfinished_character.decode(errors="replace"))
+        self._framing.finish(cut)
+        self._out.release()
+        return self._end(cut)
+
+    def _read_bytes(self, id: int) -> None:
+        vocabulary = self._vocabulary
+        if id in vocabulary.end_ids:
+            return
+        piece = vocabulary.token_bytes(id)
+        if id in vocabulary.added_ids:
+            if self._unfinished_character:
+                self._framing.feed(self._unfinished_character.decode(errors="replace"))
+                self._unfinished_character = b""
+            self._framing.feed_added_token(piece.decode(errors="replace"))
+            return
+        data = self._unfinished_character + piece
+        text, used = codecs.utf_8_decode(data, "replace", False)
+        if piece and used == len(data) == len(piece):
+            self._texts[id] = text
+        self._unfinished_character = data[used:]
+        self._framing.feed(text)
+
+    def _choose_lane(self) -> None:
+        if self._unfinished_character or not (lane := self._framing.lane()):
+            self._matters = bool
+            return
+        self._kind = kind = lane[0]
+        self._matters = _any_of(lane[1])
+        self._event = partial(Arguments, len(self._out.calls) - 1) if kind is Arguments else kind  # type: ignore[assignment]
+
+    def _end(self, cut: bool) -> list[Event]:
+        out = self._out
+        self.finished, self._matters = True, bool
+        reason: FinishReason = "tool_calls" if out.calls else "stop"
+        if out.stop_string is None:
+            if cut:
+                reason = "length"
+            elif not self._demand_met():
+                reason = "unmet"
+            out.decide(
+                {"length": "token_limit", "unmet": "constraint_unmet"}.get(reason, "turn_ended"), "end"
+            )
+        return [*out.take(), Finish(reason, out.stop_string)]
+
+    def _demand_met(self) -> bool:
+        spec, out = self._spec, self._out
+        if spec.tool_choice == "required":
+            return out.complete_calls > 0 and any(tool.name in out.calls for tool in spec.callable_tools)
+        return spec.response_schema is None or self._framing.answer.answered or out.complete_calls > 0

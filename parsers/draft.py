@@ -1,0 +1,72 @@
+"""Call markup inside a thought: reasoning, unless the turn ends on it with the thought still open."""
+
+import dataclasses
+
+from thinkrelay.parsers.answer import Answer
+from thinkrelay.parsers.events import Arguments, CallStart, Reasoning
+from thinkrelay.parsers.format import Format
+from thinkrelay.parsers.output import Output
+from thinkrelay.parsers.reader import Lane
+from thinkrelay.parsers.spec import OutputSpec
+
+
+class Draft(Answer):
+    """Reads a thought as if it were an answer, and keeps back only the calls at its very end."""
+
+    tentative = True
+
+    def __init__(self, format: Format, spec: OutputSpec, thought: Output) -> None:
+        super().__init__(format, spec, Output(format, dataclasses.replace(spec, stop=())))
+        self.free = True
+        self._thought = thought
+        self._first_call = 0  # of those that only whitespace has followed
+        self.open()
+
+    def close(self) -> None:
+        """The thought has closed, or was cut: all of it was reasoning."""
+        self._give_back(self.position + len(self.held))
+
+    def end_turn(self) -> bool:
+        """The turn has ended inside the thought. True if it ended on calls, which are then made."""
+        self.finish(cut=False)
+        names = self.out.calls[self._first_call :]
+        allowed = {tool.name for tool in self._spec.callable_tools}
+        only_one = self._spec.named_tool is not None or not self._spec.parallel_calls
+        if not names or not allowed.issuperset(names) or (only_one and len(names) > 1):
+            self.close()
+            return False
+        self._thought.decide("calls_in_open_thought", "content")
+        for event in self.out.take():
+            if isinstance(event, CallStart):
+                self._thought.decide("call_started", "call", event.name)
+                self._thought.start_call(event.name)
+            elif isinstance(event, Arguments):
+                self._thought.arguments(event.text)
+            else:
+                self._thought.end_call(complete=True)
+                self._thought.decide("call_ended", "content")
+        return True
+
+    def end_call(self, *, complete: bool = True, closer_owed: bool = False) -> None:
+        super().end_call(complete=complete, closer_owed=closer_owed)
+        if not complete:
+            self._give_back(self.position)
+
+    def abandon_call(self) -> None:
+        self._give_back(self.position)
+
+    def arguments_lane(self) -> Lane | None:
+        return None
+
+    def _content(self, text: str) -> None:
+        self._give_back(self.position)
+
+    def _text_lane(self) -> Lane | None:
+        return (Reasoning, "") if self._in_text else None
+
+    def _give_back(self, position: int) -> None:
+        if len(self.out.calls) > self._first_call:
+            self._thought.decide("markup_in_thought", detail=self.out.calls[-1])
+            self._first_call = len(self.out.calls)
+            self.out.take()
+        self._thought.reasoning(self.take_raw(position))

@@ -1,0 +1,275 @@
+"""A family's output syntax as a frozen table. docs/formats.md explains every key."""
+
+import dataclasses
+import json
+import re
+import secrets
+import string
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, get_args, get_origin
+
+from thinkrelay.parsers.patterns import HOLE, literals
+from thinkrelay.parsers.spec import Tool
+
+TABLE_VERSION = 1
+TAGGED_BODIES = ("tagged", "qwen-xml", "glm")
+_ANY_ID = "call_{random}"
+_ID_CHARACTERS = string.ascii_letters + string.digits
+
+
+class FormatError(ValueError):
+    """A format table that cannot be used. The message names the key."""
+
+
+@dataclass(frozen=True)
+class Thought:
+    """The reasoning block of a flat turn."""
+
+    open: str
+    close: str
+    padding: str = ""
+    after: str = ""
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """Markers around a flat turn's text, and after its calls."""
+
+    open: str
+    close: str
+    end: str
+
+
+@dataclass(frozen=True)
+class Messages:
+    """A turn that is a run of messages, each with a header that says what its body is."""
+
+    start: str
+    ends: tuple[str, ...]
+    content: tuple[str, ...]
+    reasoning: tuple[str, ...] = ()
+    call: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Calls:
+    body: Literal["object", "json", "tagged", "qwen-xml", "glm", "dialect"]
+    open: tuple[str, ...] = ()
+    close: tuple[str, ...] = ()
+    before: str = ""
+    section_open: str = ""
+    section_close: str = ""
+    section_per_call: bool = False
+    filler: tuple[str, ...] = ()
+    parallel: bool = True
+    held: bool = False
+    offered_only: bool = False
+    name_prefix: str = ""
+    id: str = _ANY_ID
+    id_length: int = 24
+    arguments_key: str = "arguments"
+    key_order: Literal["schema", "sorted", "sorted-caseless"] = "schema"
+    quote: str = ""
+
+    @cached_property
+    def openers(self) -> tuple[str, ...]:
+        """The markers with which call markup begins."""
+        heads = (self.section_open,) if self.section_open else self.open
+        return tuple(dict.fromkeys(parts[0] for parts in map(literals, heads) if parts))
+
+
+@dataclass(frozen=True)
+class Elements:
+    """One tagged element an argument."""
+
+    open: tuple[str, ...]
+    close: str
+    padding: str = ""
+    after: str = ""
+    types: dict[str, str] = field(default_factory=dict)
+    python_literals: bool = False
+    entities: dict[str, str] = field(default_factory=dict)
+    json_open: str = ""
+    json_close: str = ""
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    aliases: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()
+    verified: bool = True
+    effort_none_is_off: bool = False
+    tools_text: str = ""
+    thought: Thought | None = None
+    wrapper: Wrapper | None = None
+    messages: Messages | None = None
+    calls: Calls | None = None
+    arguments: Elements | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def thought_opener(self) -> str:
+        if self.messages and self.messages.reasoning:
+            return self.messages.reasoning[0]
+        return self.thought.open if self.thought else ""
+
+    @property
+    def thought_closer(self) -> str:
+        if self.messages and self.messages.reasoning:
+            return self.messages.ends[0]
+        return self.thought.close if self.thought else ""
+
+    @cached_property
+    def framing_markers(self) -> tuple[str, ...]:
+        """The markers that count only as their own tokens, where the vocabulary has those."""
+        texts = [self.thought.close] if self.thought else []
+        if self.wrapper:
+            texts += dataclasses.astuple(self.wrapper)
+        if run := self.messages:
+            texts += [run.start, *run.ends, *run.reasoning, *run.content, *run.call]
+        return _literals_of(texts)
+
+    @cached_property
+    def markers(self) -> tuple[str, ...]:
+        """Every literal piece of markup."""
+        texts = [self.thought_opener, *self.framing_markers]
+        if calls := self.calls:
+            texts += [calls.section_open, *calls.open, *calls.close, calls.section_close, calls.quote]
+        if elements := self.arguments:
+            texts += [*elements.open, elements.close, elements.json_open, elements.json_close]
+        return _literals_of(texts)
+
+    @property
+    def describe_tools(self) -> Callable[[Sequence[Tool]], str] | None:
+        """Writes the system text for a template that ignores `tools`; None if the template does that."""
+        return self._describe_tools if self.tools_text else None
+
+    def _describe_tools(self, tools: Sequence[Tool]) -> str:
+        described = (
+            {"name": tool.name, "description": tool.description or "", "parameters": tool.parameters or {}}
+            for tool in tools
+        )
+        lines = (json.dumps(tool, ensure_ascii=False) for tool in described)
+        return self.tools_text.replace("{tools}", "\n".join(lines))
+
+    def call_id(self, name: str, index: int) -> str:
+        """An id for the conversation's call number `index`, in the shape that the template needs."""
+        shape, length = (self.calls.id, self.calls.id_length) if self.calls else (_ANY_ID, 24)
+        random = "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in secrets.token_bytes(length))
+        return shape.replace("{random}", random).replace("{index}", str(index)).replace("{name}", name)
+
+    def accepts_call_id(self, id: str, name: str) -> bool:
+        if not self.calls or self.calls.id == _ANY_ID:
+            return bool(id)
+        holes = {
+            "{random}": f"[a-zA-Z0-9]{{{self.calls.id_length}}}",
+            "{index}": "[0-9]+",
+            "{name}": re.escape(name),
+        }
+        pattern = "".join(holes.get(part, re.escape(part)) for part in re.split(r"(\{\w+\})", self.calls.id))
+        return re.fullmatch(pattern, id) is not None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The table as JSON values, in the form of a table file."""
+        table = json.loads(json.dumps(dataclasses.asdict(self)))
+        return {"version": TABLE_VERSION} | {key: value for key, value in table.items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, table: Mapping[str, Any]) -> "Format":
+        table = dict(table)
+        if (version := table.pop("version", TABLE_VERSION)) != TABLE_VERSION:
+            raise FormatError(f"version: {version!r} is not supported; this release reads {TABLE_VERSION}")
+        format: Format = _convert(cls, table, "")
+        _check(format)
+        return format
+
+
+def _literals_of(templates: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(part for template in templates for part in literals(template)))
+
+
+def _convert(kind: Any, value: Any, key: str) -> Any:
+    """`value` as the annotation `kind` wants it."""
+    origin, options = get_origin(kind), get_args(kind)
+    if type(None) in options:
+        return _convert(options[0], value, key)
+    if origin is Literal:
+        _require(value in options, key, f"must be one of {', '.join(options)}")
+    elif origin is tuple:
+        value = [value] if isinstance(value, str) else value
+        _require(isinstance(value, list | tuple), key, "must be a string or a list of strings")
+        return tuple(_convert(str, item, key) for item in value)
+    elif origin is dict:
+        _require(isinstance(value, dict), key, "must be a table of strings")
+        return {name: _convert(str, item, f"{key}.{name}") for name, item in value.items()}
+    elif dataclasses.is_dataclass(kind):
+        return _convert_table(kind, value, key)
+    else:
+        wanted = {str: "a string", bool: "true or false", int: "a whole number"}[kind]
+        _require(type(value) is kind, key, f"must be {wanted}")
+    return value
+
+
+def _convert_table(kind: Any, table: Any, key: str) -> Any:
+    _require(isinstance(table, dict), key, "must be a table")
+    prefix = f"{key}." if key else ""
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    for name in table:
+        _require(name in fields, prefix + name, f"is not a key; the keys are {', '.join(fields)}")
+    for name, wanted in fields.items():
+        optional = dataclasses.MISSING is not wanted.default or wanted.default_factory is dict
+        _require(optional or bool(table.get(name)), prefix + name, "is required")
+    return kind(**{name: _convert(fields[name].type, value, prefix + name) for name, value in table.items()})
+
+
+def _check(format: Format) -> None:
+    """What the types alone do not rule out."""
+    calls, elements, run = format.calls, format.arguments, format.messages
+    _require(not (run and (format.thought or format.wrapper)), "messages", "excludes thought and wrapper")
+    _require(not format.tools_text or "{tools}" in format.tools_text, "tools_text", "must hold {tools}")
+    for name, table in format.to_dict().items():
+        for key, value in table.items() if isinstance(table, dict) else ():
+            _check_text(f"{name}.{key}", value)
+    if run:
+        _require(bool(run.call) == bool(calls), "messages.call", "and the calls table need each other")
+        for key in ("content", "reasoning", "call"):
+            first = "".join(getattr(run, key)[:1])
+            _require("{any}" not in first and "{word}" not in first, f"messages.{key}", "must begin exact")
+    tagged = calls is not None and calls.body in TAGGED_BODIES
+    _require(tagged == bool(elements), "arguments", f"goes with calls.body {', '.join(TAGGED_BODIES)}")
+    if elements:
+        _require(all("{key}" in head for head in elements.open), "arguments.open", "must hold {key}")
+        typed = "{type}" in elements.open[0]
+        _require(typed == ("string" in elements.types), "arguments.types", "with `string` goes with {type}")
+        _require(bool(elements.json_open) == bool(elements.json_close), "arguments.json_close", "is unpaired")
+    if calls:
+        named = all("{name}" in head or "{id}" in head for head in calls.open)
+        _require(bool(calls.open) or bool(run and calls.body == "json"), "calls.open", "is required")
+        _require(named or calls.body == "object", "calls.open", "must hold {name} or {id}")
+        _require(bool(calls.close) or not tagged, "calls.close", "is required")
+        _require(bool(calls.section_open) == bool(calls.section_close), "calls.section_close", "is unpaired")
+        _require(bool(calls.quote) == (calls.body == "dialect"), "calls.quote", "goes with the dialect body")
+        _require(0 < calls.id_length <= 64, "calls.id_length", "must be from 1 to 64")
+
+
+def _check_text(key: str, value: object) -> None:
+    for text in value if isinstance(value, list) else [value]:
+        if not isinstance(text, str) or key == "calls.id":
+            continue
+        if key.endswith((".padding", ".after", ".before")):
+            _require(not text.strip("\n"), key, "may hold only newlines")
+        elif text or (isinstance(value, list) and key != "calls.open"):
+            _require(bool(literals(text)), key, "must hold some markup")
+        for hole in re.findall(r"\{\w+\}", text):
+            _require(bool(HOLE.fullmatch(hole)), key, f"holds {hole}, which is no placeholder")
+        _require(not re.search("[\0\1]", text), key, "holds a control character")
+
+
+def _require(holds: bool, key: str, complaint: str) -> None:
+    if not holds:
+        raise FormatError(f"{key} {complaint}")

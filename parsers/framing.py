@@ -1,0 +1,242 @@
+"""The two framings, which cut a turn into thought and answer: the flat turn and the run of messages."""
+
+from functools import cache
+
+from thinkrelay.parsers.answer import Answer
+from thinkrelay.parsers.draft import Draft
+from thinkrelay.parsers.format import Format, Messages, Thought
+from thinkrelay.parsers.output import Output
+from thinkrelay.parsers.patterns import (
+    END,
+    FIRST_NONBLANK,
+    HOLE,
+    NOTHING,
+    Hit,
+    Pattern,
+    Patterns,
+    exact,
+    shape,
+)
+from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
+from thinkrelay.parsers.reader import Program, Reader, Until, skip_newlines
+from thinkrelay.parsers.spec import OutputSpec
+from thinkrelay.parsers.vocabulary import Vocabulary
+
+
+class Framing(Reader):
+    """What both share: where the first thought stands, and which markers must be real tokens."""
+
+    def __init__(
+        self, format: Format, vocabulary: Vocabulary, prefill: ReasoningPrefill, spec: OutputSpec, out: Output
+    ) -> None:
+        super().__init__()
+        self._format, self._prefill, self._spec, self._out = format, prefill, spec, out
+        self.answer = Answer(format, spec, out)
+        self.thinking = Thinking(prefill.tail) if format.thought_closer else Thinking.CLOSED
+        self.thought_end: int | None = None
+        self.engine_defers = False
+        self._thought_tokens = 0
+        self._thought_start: int | None = None
+        self._framing_tokens = vocabulary.added_tokens_in(format.framing_markers)
+        self._real_tokens: dict[int, str] = {}  # by position, those in the text still held
+        self.start(self._read())
+
+    def _read(self) -> Program[None]:
+        raise NotImplementedError
+
+    def feed_added_token(self, text: str) -> None:
+        if not self.held:
+            self._real_tokens.clear()
+        self._real_tokens[self.position + len(self.held)] = text
+        self.feed(text)
+
+    def finish(self, cut: bool) -> None:
+        held_tokens = [text for position, text in self._real_tokens.items() if position >= self.position]
+        if cut and self._framing_tokens and any(map(self._framing_tokens.fullmatch, held_tokens)):
+            self.held = ""  # half a header is framing
+        super().finish(cut)
+
+    def reasoning_tokens(self, tokens: int) -> int:
+        return self._thought_tokens + (0 if self._thought_start is None else tokens - self._thought_start)
+
+    def _open_thought(self, rule: str, first_token: int) -> None:
+        self._out.decide(rule, "reasoning")
+        self._thought_start = first_token
+        if self.thinking is Thinking.UNDECIDED:
+            self.thinking = Thinking.OPEN
+
+    def _close_thought(self, after: str) -> None:
+        end = self._out.position + 1
+        self._out.decide("thought_closed", after)
+        self._thought_tokens, self._thought_start = self.reasoning_tokens(end), None
+        if self.thinking is Thinking.OPEN:
+            self.thinking, self.thought_end = Thinking.CLOSED, end
+
+    def _counts(self, hit: Hit) -> bool:
+        waiting = self.engine_defers and self.thinking is not Thinking.CLOSED
+        if not self._framing_tokens or not (self.answer.free or waiting):
+            return True
+        for token in self._framing_tokens.finditer(hit.text):
+            if self._real_tokens.get(self.position + token.start()) != token[0]:
+                self._out.decide("spelled_marker", detail=token[0])
+                return False
+        return True
+
+
+@cache
+def _thought_patterns(thought: Thought) -> tuple[Patterns, Patterns]:
+    closers = [exact(thought.padding + thought.close), exact(thought.close)]
+    return Patterns(("opener", [exact(thought.open)]), anchored=True), Patterns(("closer", closers))
+
+
+@cache
+def _wrapper_patterns(format: Format) -> Patterns:
+    wrapper = format.wrapper
+    return (
+        Patterns(("wrapper", map(exact, (wrapper.open, wrapper.close, wrapper.end)))) if wrapper else NOTHING
+    )
+
+
+class FlatTurn(Framing):
+    """An optional thought, then the answer."""
+
+    def _read(self) -> Program[None]:
+        out, answer, thought = self._out, self.answer, self._format.thought
+        answer.open()
+        newlines = self._prefill.newlines
+        if thought and self.thinking is Thinking.UNDECIDED:
+            blank: list[str] = []
+            yield Until(FIRST_NONBLANK, blank.append)
+            if (yield Until(_thought_patterns(thought)[0])).name == "opener":
+                self._open_thought("thought_opened", 0)
+                newlines = len(thought.padding)
+            else:
+                self.thinking = Thinking.CLOSED
+                out.decide("no_thought", "content")
+                answer.feed("".join(blank))
+        elif self.thinking is Thinking.OPEN:
+            self._open_thought("starts_in_thought", 0)
+        else:
+            out.decide("starts_in_answer", "content")
+        if thought and self.thinking is Thinking.OPEN:
+            yield from skip_newlines(newlines)
+            yield from self._read_thought(thought)
+            newlines = len(thought.after)
+        yield from skip_newlines(newlines)
+        step = Until(_wrapper_patterns(self._format), answer.feed, answer.lane)
+        while (hit := (yield step)) is not END:
+            if answer.step.in_value:
+                answer.feed(hit.text)
+        answer.finish(self.cut)
+
+    def _read_thought(self, thought: Thought) -> Program[None]:
+        out, closer = self._out, _thought_patterns(thought)[1]
+        draft = Draft(self._format, self._spec, out) if self.answer.native else None
+        step = (
+            Until(closer, draft.feed, draft.lane)
+            if draft
+            else Until(closer, out.reasoning, out.reasoning_lane)
+        )
+        ended = (yield step) is END
+        if ended and not self.cut:
+            if not (draft and draft.end_turn()):
+                out.decide("thought_never_closed")
+            return
+        if draft:
+            draft.close()
+        if not ended:
+            self._close_thought("content")
+
+
+@cache
+def _message_patterns(run: Messages) -> tuple[Patterns, Patterns]:
+    """What may stand where a header is due, and what ends a body."""
+    kinds = [("call", run.call), ("reasoning", run.reasoning), ("content", run.content)]
+    # Fixed headers go first, so that `to=self` is no tool's; then the recipient decides before the channel.
+    headers = sorted(
+        ((kind, text) for kind, row in kinds for text in row), key=lambda h: bool(HOLE.search(h[1]))
+    )
+    bounds: list[tuple[str, list[Pattern]]] = [
+        ("start", [shape(run.start)]),
+        ("terminator", [shape(end) for end in run.ends]),
+    ]
+    rows = [(kind, [shape(text)]) for kind, text in headers]
+    marked = [(kind, [shape(text)]) for kind, text in headers if text[0] == run.start[0]]
+    return Patterns(*bounds, *rows, anchored=True), Patterns(*bounds, *marked)
+
+
+class MessageRun(Framing):
+    """Messages of any kind in any order. The output starts in the middle of the first header."""
+
+    def _read(self) -> Program[None]:
+        assert self._format.messages
+        out = self._out
+        self._header, self._boundary = _message_patterns(self._format.messages)
+        if self.thinking is Thinking.OPEN:
+            self._open_thought("starts_in_thought", 0)
+            hit = yield from self._read_thought()
+        elif self._prefill.tail == Thinking.CLOSED:
+            out.decide("starts_in_answer", "content")
+            hit = yield from self._read_body(calls=False)
+        else:
+            hit = Hit("prompt", "", {}, "")
+        while hit is not END:
+            first_token = 0 if hit.name == "prompt" else out.position
+            blank: list[str] = []
+            while hit.name in ("prompt", "start", "terminator"):
+                blank.clear()
+                yield Until(FIRST_NONBLANK, blank.append)
+                hit = yield Until(self._header, in_markup=hit.name == "start")
+            if hit.name == "reasoning":
+                self._open_thought("thought_opened", first_token + (first_token > 0))
+                hit = yield from self._read_thought()
+            elif hit is not END:
+                self.thinking = Thinking.CLOSED
+                hit = yield from self._read_message(hit, "".join(blank))
+
+    def _read_thought(self) -> Program[Hit]:
+        out = self._out
+        hit = yield Until(self._boundary, out.reasoning, out.reasoning_lane)
+        if hit is not END:
+            self._close_thought("header")
+            if hit.name != "terminator":
+                out.decide("closer_recovered", detail=self._format.thought_closer)
+        elif not self.cut:
+            out.decide("thought_never_closed")
+        return hit
+
+    def _read_message(self, header: Hit, blank: str) -> Program[Hit]:
+        out, native = self._out, self.answer.native
+        recipient = header.holes.get("name", "")
+        if header.name == "miss":
+            out.decide("not_a_header", "content")
+            return (yield from self._read_body(calls=False, text=blank))
+        out.decide("message_opened", "content", header.text)
+        is_call = header.name == "call"
+        if is_call and not native:
+            out.decide("calls_not_allowed", detail=recipient)
+        elif is_call and native and not native.calls.open and recipient in ("", native.calls.name_prefix):
+            out.decide("not_a_call", detail=header.text)
+            is_call = False
+        return (yield from self._read_body(calls=is_call, recipient=recipient))
+
+    def _read_body(self, calls: bool, recipient: str = "", text: str = "") -> Program[Hit]:
+        answer = self.answer
+        answer.open(calls=calls, recipient=recipient)
+        answer.feed(text)
+        while (hit := (yield Until(self._boundary, answer.feed, answer.lane))) is not END:
+            if not answer.step.in_value or (answer.free and hit.name == "start"):
+                break
+            markup = [hit.text]
+            if answer.free and hit.name == "terminator":
+                # Inside a value it ends the message only if a new one, or the turn's end, comes next.
+                yield Until(FIRST_NONBLANK, markup.append)
+                if (following := (yield Until(self._header))).name != "miss":
+                    hit = following
+                    break
+            self._out.decide("markup_in_value", detail=hit.text)
+            answer.feed("".join(markup))
+        answer.finish(self.cut and hit is END)
+        if hit is not END:
+            self._out.decide("message_closed" if hit.name == "terminator" else "closer_recovered", "header")
+        return hit

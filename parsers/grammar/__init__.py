@@ -1,0 +1,147 @@
+"""Constraints: what a request demands, as xgrammar structural tags in the model's own syntax."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+
+from thinkrelay.parsers.format import Format, Messages
+from thinkrelay.parsers.grammar.arguments import for_xgrammar
+from thinkrelay.parsers.grammar.calls import CallGrammar
+from thinkrelay.parsers.grammar.tags import (
+    EMPTY,
+    Tag,
+    any_text,
+    either,
+    forceable,
+    json_of,
+    layout,
+    newlines,
+    optional,
+    regex,
+    sequence,
+    star,
+    to_json,
+)
+from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
+from thinkrelay.parsers.schema import SchemaError
+from thinkrelay.parsers.spec import OutputSpec, Tool
+
+_BLANK = regex(r"[ \n]{0,4}")
+_LARGEST_CACHED = 64_000  # characters of tools and schema
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    whole: str  # holds from the first generated token
+    after_thought: str  # holds after the thought's closer; empty when no reasoning is expected
+
+
+class ConstraintError(ValueError):
+    def __init__(self, message: str, field: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+def build_constraint(format: Format, prefill: ReasoningPrefill, spec: OutputSpec) -> Constraint | None:
+    if not spec.constrained:
+        return None
+    tools = [(tool.name, tool.parameters, None, tool.strict) for tool in spec.callable_tools]
+    try:
+        demand = json.dumps(
+            [tools, spec.tool_choice, spec.named_tool, spec.parallel_calls, spec.response_schema]
+        )
+        build = _build if len(demand) <= _LARGEST_CACHED else _build.__wrapped__
+        return build(format, Thinking(prefill.tail), prefill.expects_reasoning, prefill.newlines, demand)
+    except RecursionError:
+        field = "response_format" if spec.response_schema is not None else "tools"
+        raise ConstraintError("the schema nests too deeply", field) from None
+
+
+@lru_cache(maxsize=64)
+def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, demand: str) -> Constraint:
+    tools, *rest = json.loads(demand)
+    spec = OutputSpec(tuple(Tool(*tool) for tool in tools), *rest)
+    if (spec.tools and not format.calls) or (spec.tool_choice == "required" and not spec.tools):
+        why = "this model has no known call syntax" if spec.tools else "no offered tool can be called"
+        raise ConstraintError(why, "tools")
+    calls = CallGrammar(format, format.calls, spec) if format.calls and spec.tools else None
+    expects = expects and bool(format.thought_closer)
+    try:
+        if format.messages:
+            whole, after = _message_run(format, format.messages, tail, expects, spec, calls)
+        else:
+            whole, after = _flat_turn(format, tail, expects, newlines_due, spec, calls)
+    except SchemaError as error:
+        raise ConstraintError(str(error), "tools") from None
+    return Constraint(to_json(whole), to_json(after) if expects else "")
+
+
+def _json_answer(spec: OutputSpec) -> Tag:
+    if spec.response_schema is None or spec.tool_choice == "required":
+        return EMPTY
+    try:
+        return json_of(for_xgrammar(spec.response_schema))
+    except (SchemaError, TypeError) as error:
+        raise ConstraintError(f"the schema cannot be enforced: {error}", "response_format") from None
+
+
+def _flat_turn(
+    format: Format,
+    tail: Thinking,
+    expects: bool,
+    newlines_due: int,
+    spec: OutputSpec,
+    calls: CallGrammar | None,
+) -> tuple[Tag, Tag]:
+    wrapper, thought = format.wrapper, format.thought
+    close_text, end = (wrapper.close, optional(wrapper.end)) if wrapper else ("", EMPTY)
+    options = [sequence(answer, close_text)] if (answer := _json_answer(spec)) else []
+    if calls and format.calls:
+        block = calls.block()
+        if spec.tool_choice == "required" or answer:
+            options.append(sequence(close_text, newlines(len(format.calls.before)), block, newlines(1)))
+        else:
+            prose = any_text([*calls.triggers(), *([wrapper.close, wrapper.end] if wrapper else [])])
+            more = star if calls.parallel else optional
+            options.append(sequence(prose, close_text, more(block, EMPTY if wrapper else prose)))
+    body = sequence(either(options), end)
+    open_text = wrapper.open if wrapper else ""
+    if not (thought and expects):
+        return sequence(EMPTY if tail is Thinking.CLOSED else open_text, newlines(newlines_due), body), EMPTY
+    after = sequence(_BLANK, open_text, body)
+    rest = sequence(any_text([thought.close]), thought.close)
+    return sequence(rest if tail is Thinking.OPEN else optional(_BLANK, thought.open, rest), after), after
+
+
+def _message_run(
+    format: Format, run: Messages, tail: Thinking, expects: bool, spec: OutputSpec, calls: CallGrammar | None
+) -> tuple[Tag, Tag]:
+    end, then = run.ends[0], run.ends[0] + run.start
+    headers = forceable((*run.reasoning, *run.content, *run.call))
+    marked = (header.partition("{")[0].strip() for header in headers if header[0] == run.start[0])
+    prose = any_text(dict.fromkeys((run.start, *run.ends, *marked)))
+    content_header = either(map(layout, forceable(run.content)))
+    answer = _json_answer(spec)
+    options = [sequence(content_header, answer)] if answer else []
+    called = EMPTY
+    if calls:
+        call = calls.message()
+        if spec.tool_choice == "required" or answer:
+            called = sequence(call, star(then, call)) if calls.parallel else call
+            options.append(called)
+        else:
+            other = sequence(content_header, prose)
+            later = either([other, call]) if calls.parallel else other
+            called = sequence(star(other, then), either([other, sequence(call, star(then, later))]))
+            options.append(called)
+    messages = sequence(either(options), optional(end))
+    if tail is Thinking.CLOSED:  # the prompt ends inside a content message
+        free = not answer and spec.tool_choice != "required"
+        going_on = sequence(prose, optional(then, called)) if free else sequence(then, called)
+        return sequence(either(filter(None, [answer, called and going_on])), optional(end)), EMPTY
+    if not expects:
+        return messages, EMPTY
+    after = sequence(run.start, messages)
+    if tail is Thinking.OPEN:
+        return sequence(prose, end, after), after
+    return sequence(optional(layout(format.thought_opener), prose, then), messages), after

@@ -1,0 +1,89 @@
+"""The pieces of an xgrammar structural tag, as plain JSON. An empty dict is the empty string."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from thinkrelay.parsers.patterns import HOLE
+from thinkrelay.parsers.spec import Schema
+
+Tag = dict[str, Any]
+EMPTY: Tag = {}
+_MOST_WHITESPACE = 32  # in a row in JSON: enough for indentation, and no model can stall on it
+
+
+def to_json(tag: Tag) -> str:
+    return json.dumps({"type": "structural_tag", "format": tag or text("")}, ensure_ascii=False)
+
+
+def text(value: str) -> Tag:
+    return {"type": "const_string", "value": value}
+
+
+def regex(pattern: str) -> Tag:
+    return {"type": "regex", "pattern": pattern}
+
+
+def newlines(most: int) -> Tag:
+    return regex(rf"\n{{0,{most}}}") if most else EMPTY
+
+
+def any_text(excludes: Iterable[str], most: int | None = None) -> Tag:
+    return {"type": "any_text", "excludes": list(excludes)} | ({} if most is None else {"max_chars": most})
+
+
+def json_of(schema: Schema, **options: Any) -> Tag:
+    return {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": _MOST_WHITESPACE} | options
+
+
+def sequence(*parts: Tag | str) -> Tag:
+    elements: list[Tag] = []
+    for part in filter(None, parts):
+        tag = text(part) if isinstance(part, str) else part
+        for element in tag["elements"] if tag["type"] == "sequence" else [tag]:
+            if elements and element["type"] == elements[-1]["type"] == "const_string":
+                elements[-1] = text(elements[-1]["value"] + element["value"])
+            else:
+                elements.append(element)
+    if len(elements) > 1:
+        return {"type": "sequence", "elements": elements}
+    return elements[0] if elements else EMPTY
+
+
+def either(options: Iterable[Tag]) -> Tag:
+    elements = [option or text("") for option in options]
+    return elements[0] if len(elements) == 1 else {"type": "or", "elements": elements}
+
+
+def _repeated(kind: str, parts: tuple[Tag | str, ...]) -> Tag:
+    content = sequence(*parts)
+    return content and {"type": kind, "content": content}
+
+
+def optional(*parts: Tag | str) -> Tag:
+    return _repeated("optional", parts)
+
+
+def star(*parts: Tag | str) -> Tag:
+    return _repeated("star", parts)
+
+
+def layout(template: str, **holes: Tag | str) -> Tag:
+    """A table's markup. Its newlines, and a space that is not between words, may be left out."""
+    parts: list[Tag | str] = []
+    for part in re.split(rf"{HOLE.pattern}|(\n+)|(^ | (?=<))", template):
+        if not part:
+            continue
+        if HOLE.fullmatch(part):
+            parts.append(holes[part.strip("{}")])
+        elif part.isspace():
+            parts.append(optional(" ") if part == " " else newlines(len(part) + 1))
+        else:
+            parts.append(part)
+    return sequence(*parts)
+
+
+def forceable(templates: Iterable[str]) -> list[str]:
+    """Markup with a wildcard is only ever read."""
+    return [template for template in templates if "{any}" not in template and "{word}" not in template]

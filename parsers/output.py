@@ -1,0 +1,121 @@
+"""Where a choice's events and decisions gather, and where stop strings are matched."""
+
+from thinkrelay.parsers.decisions import SUSPICIOUS, Decision
+from thinkrelay.parsers.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
+from thinkrelay.parsers.format import Format
+from thinkrelay.parsers.reader import Lane, TextKind
+from thinkrelay.parsers.spec import OutputSpec
+
+_MOST_DECISIONS = 256
+_LONGEST_DETAIL = 80
+
+
+class Output:
+    def __init__(self, format: Format, spec: OutputSpec) -> None:
+        self._format, self._spec = format, spec
+        self._stops = tuple(filter(None, spec.stop))
+        self._stop_starts = "".join(stop[0] for stop in self._stops)
+        self._maybe_stop = ""
+        self._events: list[Event] = []
+        self._kind: TextKind = Content
+        self._run: list[str] = []
+        self._ids: set[str] = set()
+        self._rules: set[str] = set()
+        self.position = 0  # the index of the token being read
+        self.state = "start"
+        self.decisions: list[Decision] = []
+        self.calls: list[str] = []
+        self.complete_calls = 0
+        self.stop_string: str | None = None
+
+    def decide(self, rule: str, after: str | None = None, detail: str = "") -> None:
+        """Past the cap, only a rule's first use is kept, so that the ending always is."""
+        if self.stop_string is not None:
+            return
+        before, self.state = self.state, after or self.state
+        room = _MOST_DECISIONS + 32 * (rule in SUSPICIOUS)
+        if len(self.decisions) < room or rule not in self._rules:
+            self._rules.add(rule)
+            self.decisions.append(Decision(rule, self.position, before, self.state, detail[:_LONGEST_DETAIL]))
+
+    def reasoning(self, text: str) -> None:
+        self.release()
+        self.write(Reasoning, text)
+
+    def content(self, text: str) -> None:
+        self.write(Content, self._before_stop(text) if self._stops else text)
+
+    def arguments(self, text: str) -> None:
+        self.write(Arguments, text)
+
+    def start_call(self, name: str, written_id: str = "") -> None:
+        if self.stop_string is not None:
+            return
+        self.release()
+        self._close_run()
+        id = written_id
+        if id in self._ids or not self._format.accepts_call_id(id, name):
+            id = self._format.call_id(name, self._spec.earlier_calls + len(self.calls))
+        self._ids.add(id)
+        self._events.append(CallStart(len(self.calls), id, name))
+        self.calls.append(name)
+
+    def end_call(self, complete: bool) -> None:
+        if self.stop_string is None:
+            self._close_run()
+            self._events.append(CallEnd(len(self.calls) - 1))
+            self.complete_calls += complete
+
+    def write(self, kind: TextKind, text: str) -> None:
+        if text and self.stop_string is None:
+            if kind is not self._kind:
+                self._close_run()
+                self._kind = kind
+            self._run.append(text)
+
+    def release(self) -> None:
+        """What was held as the possible start of a stop string is content after all."""
+        if self._maybe_stop:
+            self.write(Content, self._maybe_stop)
+            self._maybe_stop = ""
+
+    def take(self) -> list[Event]:
+        self._close_run()
+        events, self._events = self._events, []
+        return events
+
+    def content_lane(self) -> Lane | None:
+        return None if self._maybe_stop else (Content, self._stop_starts)
+
+    def reasoning_lane(self) -> Lane | None:
+        return None if self._maybe_stop else (Reasoning, "")
+
+    def _close_run(self) -> None:
+        if self._run:
+            kind, text = self._kind, "".join(self._run)
+            self._run.clear()
+            self._events.append(
+                kind(len(self.calls) - 1, text) if issubclass(kind, Arguments) else kind(text)
+            )
+
+    def _before_stop(self, text: str) -> str:
+        text, self._maybe_stop = self._maybe_stop + text, ""
+        # The string that is complete first wins, as it would if the text came a character at a time.
+        found = [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]
+        if found:
+            _, at, stop = min(found)
+            self.write(Content, text[:at])
+            self.decide("stop_string", "end", stop)
+            self.stop_string = self.stop_string or stop
+            return ""
+        keep = min(_start_of_prefix(text, stop) for stop in self._stops)
+        self._maybe_stop = text[keep:]
+        return text[:keep]
+
+
+def _start_of_prefix(text: str, stop: str) -> int:
+    """Where the longest end of `text` that begins `stop` starts."""
+    at = text.find(stop[0], max(len(text) - len(stop) + 1, 0))
+    while at >= 0 and not stop.startswith(text[at:]):
+        at = text.find(stop[0], at + 1)
+    return at if at >= 0 else len(text)

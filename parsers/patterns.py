@@ -1,0 +1,120 @@
+"""Finding markup in text that arrives in pieces.
+
+A pattern is a row of atoms. Text is searched with one extra character on its end: MORE while the
+stream goes on, OVER once it has ended. Any atom can match MORE, so a match that reaches past the
+real text means "this may still become markup": the reader holds it and searches it again with the
+next piece. Every atom is bounded, so what is held is too.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+Pattern = tuple[str, ...]  # an atom is one literal character, a placeholder, or one of the names below
+
+MORE, OVER = "\0", "\1"
+SPACE = "<space>"  # any whitespace, or none
+PEEK = "<peek>"  # what follows must be there, but is left unread
+NONBLANK = "<nonblank>"
+AT_END = "<end>"
+HOLE = re.compile(r"(\{(?:name|id|index|key|type|word|any)\})")
+
+_SPECIAL = {
+    SPACE: r"\s{0,64}+",
+    PEEK: "()",
+    NONBLANK: r"(?=\S.)",
+    AT_END: r"(?:(?=\x01\Z)|\x00\Z)",
+}
+_LONGEST_HOLE = 256
+
+
+def exact(text: str) -> Pattern:
+    return tuple(text)
+
+
+def shape(template: str) -> Pattern:
+    """A table's markup as a model may write it: the whitespace inside may vary."""
+    atoms: list[str] = []
+    for part in HOLE.split(template.strip()):
+        if part in ("{name}", "{id}") and atoms:
+            atoms += [SPACE, part, SPACE]
+        elif HOLE.fullmatch(part):
+            atoms.append(part)
+        else:
+            atoms += [SPACE if character.isspace() else character for character in part]
+    return tuple(atoms)
+
+
+def literals(template: str) -> list[str]:
+    """The fixed pieces of a table's markup."""
+    return [part.strip() for part in HOLE.split(template)[::2] if part.strip()]
+
+
+class Hit(NamedTuple):
+    name: str
+    text: str
+    holes: dict[str, str]
+    following: str  # the next character, if it has come
+
+
+END = Hit("end", "", {}, "")
+MISS = Hit("miss", "", {}, "")
+
+
+class Patterns:
+    """Named patterns, searched together. The earliest wins, then the first given.
+
+    If `anchored`, they are tried only at the reader's position, and the hit is MISS when none fits.
+    """
+
+    def __init__(self, *rows: tuple[str, Iterable[Pattern]], anchored: bool = False) -> None:
+        self.anchored = anchored
+        self._rows: dict[int, tuple[str, dict[str, int]]] = {}  # by the number of their last group
+        sources, firsts, group = [], set(), 0
+        for name, pattern in dict.fromkeys((name, pattern) for name, row in rows for pattern in row):
+            groups = [atom for atom in pattern if atom == PEEK or HOLE.fullmatch(atom)]
+            numbers = {atom.strip("{}"): group + place for place, atom in enumerate(groups, 1)}
+            group += len(groups) + 1
+            self._rows[group] = name, numbers
+            sources.append(_source(pattern) + "()")
+            firsts.add(next(atom for atom in pattern if atom != PEEK))
+        regex = re.compile("|".join(sources) or "(?!)", re.DOTALL)
+        self.find = regex.match if anchored else regex.search
+        self.first_characters = "".join(sorted(atom for atom in firsts if len(atom) == 1))
+
+    def hit(self, match: re.Match[str]) -> Hit:
+        name, numbers = self._rows[match.lastindex or 0]
+        end = match.start(numbers[PEEK]) if PEEK in numbers else match.end()
+        holes = {hole: match[number] for hole, number in numbers.items()}
+        return Hit(name, match.string[match.start() : end], holes, match.string[end])
+
+
+def _source(pattern: Pattern) -> str:
+    parts, begun = [], False
+    for place, atom in enumerate(pattern):
+        if atom in _SPECIAL:
+            parts.append(_SPECIAL[atom])
+        elif len(atom) > 1:
+            parts.append(_hole(atom, next((a for a in pattern[place + 1 :] if len(a) == 1), "<")))
+        else:
+            parts.append(rf"(?:{re.escape(atom)}|\x00?\Z)" if begun else re.escape(atom))
+        begun = begun or atom != PEEK
+    return "".join(parts)
+
+
+def _hole(atom: str, following: str) -> str:
+    """A placeholder runs up to the markup that follows it."""
+    if atom == "{any}":
+        excluded = "<"
+    elif atom == "{word}":
+        excluded = r"<\s"
+    elif atom == "{key}" or following in '">':
+        excluded = re.escape(following)
+    else:
+        excluded = r"<\s" + re.escape(following)
+    return rf"([^\x00-\x1f{excluded}]{{0,{_LONGEST_HOLE}}}+)"
+
+
+NOTHING = Patterns()
+FIRST_NONBLANK = Patterns(("nonblank", [(NONBLANK,)]))
+NEWLINE = Patterns(("newline", [exact("\n")]), anchored=True)

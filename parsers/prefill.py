@@ -1,0 +1,87 @@
+"""Whether the model starts inside a thought, read once from the end of the rendered prompt."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+from thinkrelay.parsers.format import Format, Messages, Thought
+from thinkrelay.parsers.patterns import HOLE
+
+
+class Thinking(StrEnum):
+    OPEN = "open"
+    CLOSED = "closed"
+    UNDECIDED = "undecided"
+
+
+@dataclass(frozen=True, slots=True)
+class ReasoningPrefill:
+    tail: Thinking
+    expects_reasoning: bool
+    marker: str = ""  # the evidence: the marker that decided,
+    offset: int = -1  # where in the tail it stands,
+    rule: str = ""  # and the rule that applied
+    newlines: int = 0  # how many of the format's own newlines after the marker are still to come
+
+    @property
+    def starts_in_reasoning(self) -> bool:
+        return self.tail == Thinking.OPEN
+
+
+def reasoning_prefill(
+    format: Format, tail: str, *, thinks: bool, continued: bool = False
+) -> ReasoningPrefill:
+    """`tail` is what the template wrote after the last user or tool text, or the `continued` turn.
+
+    `thinks` is what the request's switch and the template's default say; it counts only where the
+    tail decides nothing.
+    """
+    decided = None
+    if format.messages:
+        decided = _from_header(format.messages, tail)
+    elif format.thought:
+        decided = _from_markers(format, format.thought, tail, continued)
+    if decided:
+        return decided
+    if continued:
+        return ReasoningPrefill(Thinking.CLOSED, False, rule="continued_text")
+    expects = thinks and bool(format.thought_closer)
+    return ReasoningPrefill(Thinking.UNDECIDED, expects, rule="may_think" if expects else "does_not_think")
+
+
+# What a turn's own opener can follow: nothing, or a role header and its newlines.
+_ROLE_HEADER = re.compile(r"(?:\A\s*|[>\]][a-z]*\n*)\Z")
+
+
+def _from_markers(format: Format, thought: Thought, tail: str, continued: bool) -> ReasoningPrefill | None:
+    closers = [thought.close, format.wrapper.open] if format.wrapper else [thought.close]
+    closed_at, closer = max((tail.rfind(closer), closer) for closer in closers)
+    opened_at = tail.find(thought.open) if continued else tail.rfind(thought.open)
+    # In a continued turn only a leading opener begins a thought, and only the first thought counts.
+    if continued and (closed_at >= 0 or not _ROLE_HEADER.search(tail[: max(opened_at, 0)][-200:])):
+        opened_at = -1
+    if opened_at > closed_at:
+        newlines = _still_to_come(thought.padding, tail[opened_at + len(thought.open) :])
+        return ReasoningPrefill(Thinking.OPEN, True, thought.open, opened_at, "ends_in_thought", newlines)
+    if closed_at >= 0:
+        newlines = _still_to_come(thought.after, tail[closed_at + len(closer) :])
+        return ReasoningPrefill(Thinking.CLOSED, False, closer, closed_at, "ends_after_thought", newlines)
+    return None
+
+
+def _still_to_come(layout: str, written: str) -> int:
+    return len(layout) - len(written) if layout.startswith(written) else 0
+
+
+def _from_header(run: Messages, tail: str) -> ReasoningPrefill | None:
+    """Only a prompt that ends inside a message's body has decided anything."""
+    last = max(tail.rfind(marker) + len(marker) if marker in tail else 0 for marker in (run.start, *run.ends))
+    for headers, state, rule in (
+        (run.reasoning, Thinking.OPEN, "ends_in_thought"),
+        (run.content, Thinking.CLOSED, "ends_in_answer"),
+    ):
+        for header in headers:
+            if not HOLE.search(header) and tail[last:].lstrip().startswith(header.strip()):
+                offset = tail.index(header.strip(), last)
+                return ReasoningPrefill(state, state is Thinking.OPEN, header.strip(), offset, rule)
+    return None

@@ -1,0 +1,120 @@
+"""Runs a parser that is written as a generator over text that arrives in pieces.
+
+The generator yields `Until(patterns, sink)` and is resumed with the `Hit`; the text before the hit
+has gone to the sink by then. Once the stream has ended and all text is read, every hit is END.
+So the parser never sees where the pieces were cut, and chunking cannot matter.
+"""
+
+from collections.abc import Callable, Generator
+from typing import NamedTuple, TypeVar
+
+from thinkrelay.parsers.events import Arguments, Content, Reasoning
+from thinkrelay.parsers.patterns import END, MISS, MORE, NEWLINE, NOTHING, OVER, Hit, Patterns
+
+Sink = Callable[[str], object]
+TextKind = type[Reasoning] | type[Content] | type[Arguments]
+# A promise that text with none of these characters would become just this event and change no state.
+Lane = tuple[TextKind, str]
+LaneSource = Callable[[], Lane | None]
+
+
+def discard(text: str) -> None:
+    """The sink for framing."""
+
+
+def no_lane() -> Lane | None:
+    return None
+
+
+class Until(NamedTuple):
+    patterns: Patterns
+    sink: Sink = discard
+    lane: LaneSource = no_lane
+    in_value: bool = False  # inside a string or an argument, where outer markup may be only text
+    in_markup: bool = False  # a marker that the token limit cuts here is framing, not text
+
+
+_T = TypeVar("_T")
+Program = Generator[Until, Hit, _T]
+_DONE = Until(NOTHING)
+
+
+class Reader:
+    def __init__(self) -> None:
+        self.position = 0  # characters read
+        self.held = ""
+        self.ended = self.cut = self.exhausted = False
+        self.step = _DONE
+        self._unread = ""
+
+    def start(self, program: Program[None]) -> None:
+        self.ended = self.cut = self.exhausted = False
+        self._program = program
+        self.step = next(program)
+
+    def feed(self, text: str) -> None:
+        text = self.held + text + (OVER if self.ended else MORE)
+        at, self.held = 0, ""
+        while (step := self.step) is not _DONE:
+            size = len(text) - 1
+            if at == size:
+                if not self.ended:
+                    return
+                hit, self.exhausted = END, True
+            elif match := step.patterns.find(text, at):
+                start, end = match.span()
+                if start > at:
+                    self.position += start - at
+                    step.sink(text[at:start])
+                if end > size:
+                    self.held = text[start:size]
+                    return
+                at, hit = start, step.patterns.hit(match)
+                counts = self._counts(hit)
+                if not counts and step.patterns.anchored:
+                    hit = MISS
+                at += len(hit.text)
+                self.position += len(hit.text)
+                if not counts and hit is not MISS:
+                    step.sink(hit.text)
+                    continue
+            elif step.patterns.anchored:
+                hit = MISS
+            else:
+                self.position += size - at
+                step.sink(text[at:size])
+                at = size
+                continue
+            try:
+                self.step = self._program.send(hit)
+            except StopIteration:
+                self.step = _DONE
+            if self._unread:
+                text, at, self._unread = self._unread + text[at:], 0, ""
+
+    def finish(self, cut: bool) -> None:
+        self.ended, self.cut = True, cut
+        if cut and self.step.in_markup:
+            self.position += len(self.held)
+            self.held = ""
+        self.feed("")
+
+    def unread(self, text: str) -> None:
+        """Give back the text read last, for the next step to see."""
+        self._unread = text + self._unread
+        self.position -= len(text)
+        self.exhausted = self.exhausted and not text
+
+    def lane(self) -> Lane | None:
+        if self.held or not (lane := self.step.lane()):
+            return None
+        return lane[0], lane[1] + self.step.patterns.first_characters
+
+    def _counts(self, hit: Hit) -> bool:
+        return True
+
+
+def skip_newlines(most: int, in_value: bool = False) -> Program[None]:
+    for _ in range(most):
+        if (yield Until(NEWLINE, in_value=in_value)).name != "newline":
+            return

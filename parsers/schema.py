@@ -1,0 +1,164 @@
+"""Reading JSON Schema: which types a value may have, for the parser and the grammar alike."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from thinkrelay.parsers.spec import Schema
+
+JSON_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
+_PYTHON_TYPES = dict(zip((str, int, float, bool, type(None), list, dict), JSON_TYPES, strict=True))
+_MOST_STEPS = 2000
+_COMBINERS = ("$ref", "allOf", "anyOf", "oneOf", "if", "then", "else", "nullable")
+
+
+class SchemaError(ValueError):
+    pass
+
+
+class Admitted(NamedTuple):
+    types: frozenset[str]  # empty where the schema says nothing
+    strings: frozenset[str] = frozenset()  # those that it lists
+
+
+def branches(schema: Any, root: Schema) -> list[Schema]:
+    """`schema` as alternatives that each have one type at most and no reference or combinator on top."""
+    steps = iter(range(_MOST_STEPS))
+
+    def expand(node: Any, seen: tuple[str, ...]) -> list[Schema]:
+        if len(seen) > 50:
+            raise SchemaError("its references nest too deeply")
+        if not isinstance(node, dict):
+            return [] if node is False else [{}]
+        own = {key: value for key, value in node.items() if key not in _COMBINERS}
+        factors = [expand(part, seen) for part in _list(node.get("allOf"))]
+        if isinstance(ref := node.get("$ref"), str):
+            factors.append([] if ref in seen else expand(resolve(ref, root), (*seen, ref)))
+        conditional = [node.get("then"), node.get("else")] if "if" in node else None
+        for options in filter(None, (node.get("anyOf"), node.get("oneOf"), conditional)):
+            factors.append([branch for option in _list(options) for branch in expand(option, seen)])
+        found = list(_by_type(own))
+        for factor in factors:
+            merged = []
+            for one, other in ((one, other) for one in found for other in factor):
+                if next(steps, None) is None:
+                    raise SchemaError("it has too many alternatives")
+                merged.append(_merge(one, other))
+            found = [branch for branch in merged if branch is not None]
+        if next(steps, None) is None:
+            raise SchemaError("it has too many alternatives")
+        return [*found, {"type": "null"}] if node.get("nullable") is True else found
+
+    return expand(schema, ())
+
+
+def properties_of(branch: Schema) -> Schema:
+    properties = branch.get("properties")
+    return properties if isinstance(properties, dict) else {}
+
+
+def required_of(branch: Schema) -> list[str]:
+    return [key for key in _list(branch.get("required")) if isinstance(key, str)]
+
+
+class Parameters:
+    """One tool's parameters, as far as they can be understood: a bad schema only types nothing."""
+
+    def __init__(self, schema: Schema | None) -> None:
+        self._root = schema or {}
+        self._branches = self._expand(self._root)
+        self.keys = {key for branch in self._branches for key in properties_of(branch)}
+
+    def admitted(self, key: str) -> Admitted:
+        schemas = [schema for branch in self._branches if (schema := _schema_of(key, branch)) is not None]
+        options = [branch for schema in schemas for branch in self._expand(schema)]
+        if not all("type" in branch for branch in options):
+            return Admitted(frozenset())
+        listed = (value for branch in options for value in branch.get("enum", ()) if isinstance(value, str))
+        return Admitted(frozenset(branch["type"] for branch in options), frozenset(listed))
+
+    def _expand(self, schema: Any) -> list[Schema]:
+        try:
+            return branches(schema, self._root)
+        except (SchemaError, RecursionError):
+            return [{}]
+
+
+def _schema_of(key: str, branch: Schema) -> Any:
+    if key in (properties := properties_of(branch)):
+        return properties[key]
+    if isinstance(patterns := branch.get("patternProperties"), dict):
+        for pattern, schema in patterns.items():
+            if _matches_safely(pattern, key):
+                return schema
+    other = branch.get("additionalProperties", branch.get("unevaluatedProperties"))
+    return other if isinstance(other, dict) else None
+
+
+def _matches_safely(pattern: str, key: str) -> bool:
+    """A request's regular expression runs here only if it cannot backtrack for long."""
+    repeats, choices = len(re.findall(r"[*+{]", pattern)), len(re.findall(r"[?|]", pattern))
+    if repeats > 2 or choices > 4 or len(key) > 64 or re.search(r"\)[*+{]", pattern):
+        return False
+    try:
+        return re.search(pattern, key) is not None
+    except (re.error, OverflowError):
+        return False
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def resolve(ref: str, root: Schema) -> Any:
+    node: Any = root
+    try:
+        origin, *path = unquote(ref).split("/")
+        if origin != "#":
+            raise KeyError(origin)
+        for part in path:
+            node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, TypeError, ValueError):
+        raise SchemaError(f"the reference {ref!r} leads nowhere in it") from None
+    return node
+
+
+def _by_type(node: Schema) -> Iterator[Schema]:
+    stated = node.pop("type", [])
+    types = stated if isinstance(stated, list) else [stated]
+    if unknown := [kind for kind in types if kind not in JSON_TYPES]:
+        raise SchemaError(f"{unknown[0]!r} is no JSON type")
+    listed = node.pop("enum", None)
+    values = [node.pop("const")] if "const" in node else listed
+    if not isinstance(values, list):
+        yield from [node | {"type": kind} for kind in types] or [node]
+        return
+    for python_type, kind in _PYTHON_TYPES.items():
+        fits = not types or kind in types or (kind == "integer" and "number" in types)
+        if fits and (of_kind := [value for value in values if type(value) is python_type]):
+            yield node | {"type": kind, "enum": of_kind}
+
+
+def _merge(one: Schema, other: Schema) -> Schema | None:
+    """What satisfies both; None if nothing can."""
+    merged = one | other
+    for key in one.keys() & other.keys():
+        first, second = one[key], other[key]
+        if key == "type" and first != second:
+            if {first, second} != {"integer", "number"}:
+                return None
+            merged[key] = "integer"
+        elif key == "enum":
+            merged[key] = [value for value in first if value in second]
+            if not merged[key]:
+                return None
+        elif key == "required":
+            merged[key] = list(dict.fromkeys(required_of(one) + required_of(other)))
+        elif key == "properties":
+            first, second = properties_of(one), properties_of(other)
+            both = {name: {"allOf": [first[name], second[name]]} for name in first if name in second}
+            merged[key] = first | second | both
+        elif isinstance(first, int | float) and isinstance(second, int | float):
+            merged[key] = max(first, second) if "min" in key.lower() else min(first, second)
+    return merged
