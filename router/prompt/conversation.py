@@ -16,6 +16,14 @@ class PromptError(ValueError):
         self.field = field
 
 
+class PromptTooLong(PromptError):
+    """The prompt was refused before it was tokenized whole. `tokens` is a lower bound."""
+
+    def __init__(self, tokens: int, limit: int) -> None:
+        super().__init__(f"the prompt has at least {tokens} tokens, and the limit is {limit}", "messages")
+        self.tokens = tokens
+
+
 @dataclass(slots=True)
 class PastCall:
     id: str

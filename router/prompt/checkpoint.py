@@ -1,0 +1,114 @@
+"""What a model's folder says about its tokenizer, template and limits. No code in it is ever run."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "seq_length", "n_positions")
+NO_LIMIT = 10**12  # transformers writes a larger number as model_max_length when there is none
+DEFAULT_CONTEXT = 32768
+
+
+class ModelError(ValueError):
+    """The model cannot be served as it is. The message is one line, and names the remedy."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    tokenizer: Tokenizer
+    template: str
+    special_tokens: dict[str, str]  # bos_token and its like, which templates read
+    model_type: str
+    context_length: int
+    end_ids: frozenset[int]
+    sampling_defaults: dict[str, float]
+
+
+def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) -> Checkpoint:
+    tokenizer = _read_tokenizer(folder, name)
+    config = _read_json(folder / "config.json")
+    model_type = str(config.get("model_type", ""))
+    config = (config.get("text_config") or {}) | {k: v for k, v in config.items() if v is not None}
+    generation = _read_json(folder / "generation_config.json")
+    settings = _read_json(folder / "tokenizer_config.json")
+    special_tokens = _special_tokens(_read_json(folder / "special_tokens_map.json")) | _special_tokens(
+        settings
+    )
+
+    ends = [tokenizer.token_to_id(special_tokens.get("eos_token", ""))]
+    for stated in (generation.get("eos_token_id"), config.get("eos_token_id")):
+        ends += stated if isinstance(stated, list) else [stated]
+    return Checkpoint(
+        tokenizer=tokenizer,
+        template=_read_text(chat_template) if chat_template else _own_template(folder, settings, name),
+        special_tokens=special_tokens,
+        model_type=model_type,
+        context_length=_context_length(config, settings),
+        end_ids=frozenset(end for end in ends if isinstance(end, int)),
+        sampling_defaults={key: generation[key] for key in SAMPLING_KEYS if generation.get(key) is not None},
+    )
+
+
+def _read_tokenizer(folder: Path, name: str) -> Tokenizer:
+    file = folder / "tokenizer.json"
+    if not file.is_file():
+        raise ModelError(f"{name} has no tokenizer.json; docs/models.md shows how to make a folder with one")
+    try:
+        tokenizer = Tokenizer.from_file(str(file))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise ModelError(f"cannot read {file}: {error}") from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _own_template(folder: Path, settings: dict[str, Any], name: str) -> str:
+    if (file := folder / "chat_template.jinja").is_file():
+        return _read_text(file)
+    template = settings.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template")
+    if isinstance(template, list):
+        named = {entry.get("name"): entry.get("template") for entry in template}
+        template = named.get("tool_use") or named.get("default")
+    if not isinstance(template, str):
+        raise ModelError(f"{name} ships no Jinja chat template; give one with --chat-template FILE")
+    return template
+
+
+def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
+    extra = settings.get("extra_special_tokens")
+    stated = settings | (extra if isinstance(extra, dict) else {})
+    texts = {key: value.get("content") if isinstance(value, dict) else value for key, value in stated.items()}
+    return {key: text for key, text in texts.items() if key.endswith("_token") and isinstance(text, str)}
+
+
+def _context_length(config: dict[str, Any], settings: dict[str, Any]) -> int:
+    stated = [*(config.get(key) for key in CONTEXT_KEYS), settings.get("model_max_length")]
+    length = next((n for n in stated if isinstance(n, int) and 0 < n < NO_LIMIT), DEFAULT_CONTEXT)
+    # Users stretch a model by adding YaRN to its config, and leave max_position_embeddings as it was.
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    if rope.get("rope_type", rope.get("type")) == "yarn":
+        return max(length, int(rope.get("original_max_position_embeddings", 0) * rope.get("factor", 1)))
+    return length
+
+
+def _read_text(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise ModelError(f"cannot read {file}: {getattr(error, 'strerror', error)}") from None
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    if not file.is_file():
+        return {}
+    try:
+        content = json.loads(_read_text(file))
+    except json.JSONDecodeError as error:
+        raise ModelError(f"{file} is not valid JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise ModelError(f"{file} must hold a JSON object")
+    return content

@@ -1,0 +1,45 @@
+"""The grammar checker's child: reads a structural tag a line, and writes why it does not compile, or ""."""
+
+import json
+import os
+import queue
+import re
+import sys
+import threading
+
+LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+:\d+: ")  # xgrammar's time, source file and line
+
+
+def read_until_the_router_is_gone(tags: "queue.SimpleQueue[str]") -> None:
+    for line in sys.stdin.buffer:
+        tags.put(json.loads(line))
+    os._exit(0)  # even in the middle of a compilation
+
+
+def main() -> None:
+    tags: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=read_until_the_router_is_gone, args=[tags], daemon=True).start()
+    answers = os.fdopen(os.dup(1), "w")
+    # xgrammar prints warnings that quote the client's schema.
+    for descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    os.nice(5)  # streams come first
+
+    import xgrammar
+
+    vocabulary = xgrammar.TokenizerInfo(
+        [bytes([byte]) for byte in range(256)] + [b"<end>"], stop_token_ids=[256]
+    )
+    compiler = xgrammar.GrammarCompiler(vocabulary, max_threads=1, cache_enabled=False)
+    fault = ""
+    while True:
+        print(json.dumps(fault), file=answers, flush=True)  # the first line says that it is ready
+        try:
+            compiler.compile_structural_tag(tags.get())
+            fault = ""
+        except Exception as error:
+            fault = " ".join(LOG_PREFIX.sub("", str(error)).split())[:300] or type(error).__name__
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,194 @@
+"""A conversation's messages in the shape that one template needs, with users' text guarded."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from thinkrelay.parsers import Format
+from thinkrelay.router.prompt.cache import OBJECT_BYTES, Cache
+from thinkrelay.router.prompt.conversation import Message, PromptError
+from thinkrelay.router.prompt.guard import Guard, any_of
+from thinkrelay.router.prompt.habits import Habits
+from thinkrelay.router.prompt.probes import call_json, say
+from thinkrelay.router.prompt.template import Json
+
+FIELD = "messages"
+CACHE_BYTES = 4 * 2**20
+RAW_ARGUMENTS = "raw_arguments"  # holds arguments that are no JSON object, where a template needs one
+
+
+class History:
+    def __init__(self, habits: Habits, format: Format, guard: Guard) -> None:
+        self._habits = habits
+        self._format = format
+        self._guard = guard
+        # In an assistant's content these keep their meaning: clients send them back, and templates split on
+        # them. In a run of messages a thought has no markers of its own.
+        markers = [format.thought.open, format.thought.close] if format.thought else []
+        self._thought_markers = re.compile(f"({any_of(markers)})")
+        self._known_arguments: Cache[str, object] = Cache(CACHE_BYTES)
+
+    def shape(self, messages: list[Message], tools_text: str = "") -> list[Json]:
+        """`tools_text` is added to the system text, for a template that does not show tools itself."""
+        shaped = self._convert(messages)
+        if tools_text:
+            leading = next((n for n, m in enumerate(shaped) if m["role"] != "system"), len(shaped))
+            shaped[:leading] = [say("system", _joined(*(m["content"] for m in shaped[:leading]), tools_text))]
+        habits = self._habits
+        if not (habits.first_system and habits.second_system and habits.late_system):
+            shaped = self._place_system_text(shaped)
+        if not habits.parallel_calls:
+            shaped = _one_call_a_turn(shaped)
+        if not (habits.content_with_calls and habits.content_with_reasoning_and_calls):
+            shaped = [part for message in shaped for part in self._keep_content_beside_calls(message)]
+        return _alternating(shaped) if habits.alternates else shaped
+
+    def _convert(self, messages: list[Message]) -> list[Json]:
+        text = self._guard.text
+        converted: list[Json] = []
+        ids: dict[str, str] = {}  # as the client wrote them -> as the template gets them
+        calls = 0
+        for message in messages:
+            role: str = message.role
+            if role == "assistant":
+                entry = say(role, self._assistant_text(message.content))
+                if message.reasoning:
+                    entry |= dict.fromkeys(self._habits.reasoning_keys, text(message.reasoning, FIELD))
+                if message.calls:
+                    entry["tool_calls"] = []
+                for call in message.calls:
+                    ids[call.id] = id = self._call_id(call.id, call.name, calls)
+                    entry["tool_calls"].append(
+                        call_json(id, text(call.name, FIELD), self._arguments(call.arguments))
+                    )
+                    calls += 1
+            else:
+                if role == "developer" and not self._habits.developer_role:
+                    role = "system"
+                entry = say(role, text(message.content, FIELD))
+                if role == "tool":
+                    if not self._habits.results:
+                        raise PromptError("this model's chat template cannot show tool results", FIELD)
+                    known = ids.get(message.call_id)
+                    entry["tool_call_id"] = known or self._call_id(message.call_id, message.name, calls)
+            if message.name:
+                entry["name"] = text(message.name, FIELD)
+            converted.append(entry)
+        return converted
+
+    def _assistant_text(self, content: str) -> str:
+        if not content:
+            return content
+        parts = self._thought_markers.split(content)
+        parts[::2] = [self._guard.text(part, FIELD) for part in parts[::2]]
+        return "".join(parts)
+
+    def _call_id(self, id: str, name: str, index: int) -> str:
+        if not self._format.accepts_call_id(id, name):
+            id = self._format.call_id(name, index)
+            if name not in id:
+                # A drawn id would change from turn to turn, and the engines' prefix caches would miss.
+                id = hashlib.sha256(str(index).encode()).hexdigest()[: len(id)]
+        return self._guard.text(id, FIELD)
+
+    def _arguments(self, written: str) -> object:
+        shaped = self._known_arguments.get(written) or self._shape_arguments(written.strip() and written)
+        self._known_arguments.put(written, shaped, OBJECT_BYTES * len(written))
+        return shaped
+
+    def _shape_arguments(self, written: str) -> object:
+        habits, written = self._habits, written or "{}"
+        if not habits.calls:
+            raise PromptError(
+                "this model's chat template cannot show past tool calls; --chat-template replaces it", FIELD
+            )
+        if habits.object_arguments:
+            try:
+                if isinstance(parsed := json.loads(written), dict):
+                    return self._guard.value(parsed, FIELD)
+            except (ValueError, RecursionError):
+                pass  # a call that was cut, or that the model got wrong, is still part of the history
+        written = self._guard.text(written, FIELD)
+        return written if habits.text_arguments else {RAW_ARGUMENTS: written}
+
+    def _place_system_text(self, messages: list[Json]) -> list[Json]:
+        """Leading ones are joined. A later one keeps its place as a user's, after any results due."""
+        habits = self._habits
+        roles = ("system", "developer")
+        leading = next((n for n, m in enumerate(messages) if m["role"] not in roles), len(messages))
+        placed, rest = messages[:leading], messages[leading:]
+        if placed and not (habits.first_system and (habits.second_system or leading == 1)):
+            role = placed[0]["role"] if habits.first_system else "user"
+            placed = [say(role, _joined(*(message["content"] for message in placed)))]
+        if habits.late_system:
+            return placed + rest
+        waiting: list[Json] = []
+        for message in rest:
+            if message["role"] in roles:
+                waiting.append(say("user", message["content"]))
+            elif message["role"] == "tool":
+                placed.append(message)
+            else:
+                placed += [*waiting, message]
+                waiting = []
+        return placed + waiting
+
+    def _keep_content_beside_calls(self, message: Json) -> Iterator[Json]:
+        habits = self._habits
+        if "tool_calls" not in message or not message["content"].strip():
+            yield message
+            return
+        thought = {key: message[key] for key in habits.reasoning_keys if key in message}
+        if habits.content_with_calls:
+            # It takes one of the two, and shows either as a thought.
+            joined = {key: _joined(text, message["content"]) for key, text in thought.items()}
+            yield (message | joined | {"content": ""}) if thought else message
+        elif habits.alternates:
+            yield message  # there is no place for it
+        else:
+            yield say("assistant", message["content"]) | thought
+            yield {key: value for key, value in message.items() if key not in thought} | {"content": ""}
+
+
+def _one_call_a_turn(messages: list[Json]) -> list[Json]:
+    """Each call of a turn becomes a turn of its own, followed by its result."""
+    starts = [n for n, message in enumerate(messages) if n == 0 or message["role"] != "tool"]
+    split: list[Json] = []
+    for start, end in pairwise([*starts, len(messages)]):
+        turn, *results = messages[start:end]
+        if len(turn.get("tool_calls", ())) < 2:
+            split += messages[start:end]
+            continue
+        waiting: dict[str, list[Json]] = {}
+        for result in reversed(results):
+            waiting.setdefault(result["tool_call_id"], []).append(result)
+        for call in turn["tool_calls"]:
+            split.append(turn | {"tool_calls": [call]})
+            if answers := waiting.get(call["id"]):
+                split.append(answers.pop())
+            turn = say("assistant", "")
+        split += [result for answers in waiting.values() for result in reversed(answers)]
+    return split
+
+
+def _alternating(messages: list[Json]) -> list[Json]:
+    """Neighbours of one role are joined, and a turn that is missing is left empty."""
+    turns: list[tuple[Json, list[str]]] = []
+    due = "user"
+    for message in messages:
+        role = message["role"]
+        if role in ("user", "assistant") and "tool_calls" not in message:
+            if role != due and turns and turns[-1][0]["role"] == role and "tool_calls" not in turns[-1][0]:
+                turns[-1][1].append(message["content"])
+                continue
+            if role != due:
+                turns.append((say(due, ""), []))
+            due = "assistant" if role == "user" else "user"
+        turns.append((message, [message["content"]]))
+    return [message | {"content": _joined(*texts)} for message, texts in turns]
+
+
+def _joined(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))

@@ -1,0 +1,170 @@
+"""A served model: everything between a conversation and the ids that an engine is sent."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from thinkrelay.parsers import (
+    PLAIN,
+    Constraint,
+    ConstraintError,
+    FormatError,
+    OutputSpec,
+    ReasoningPrefill,
+    Vocabulary,
+    build_constraint,
+    load_format,
+    reasoning_prefill,
+)
+from thinkrelay.router.prompt.checkpoint import Checkpoint, ModelError, read_checkpoint
+from thinkrelay.router.prompt.conversation import Conversation, PromptError
+from thinkrelay.router.prompt.detection import detect_format
+from thinkrelay.router.prompt.encoder import Encoder, control_tokens
+from thinkrelay.router.prompt.guard import SENTINEL, Guard, check_unicode
+from thinkrelay.router.prompt.habits import learn_habits
+from thinkrelay.router.prompt.history import History
+from thinkrelay.router.prompt.memory import release_freed_memory
+from thinkrelay.router.prompt.probes import ASK, REMARK, TOOLS, say, tool_loop
+from thinkrelay.router.prompt.required_first import with_required_first
+from thinkrelay.router.prompt.switch import Switch
+from thinkrelay.router.prompt.tail import render_with_tail
+from thinkrelay.router.prompt.template import Json, Template
+from thinkrelay.router.prompt.tools import ToolShelf
+from thinkrelay.router.prompt.turns import TurnWriter
+
+SHOWN_TAIL = 300  # characters
+NO_FORMAT = (
+    "has no known output format, so it cannot {}; start the router with --format NAME or --format FILE.toml"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    ids: "array[int]"
+    tail: str  # the end of the rendered text, for display
+    prefill: ReasoningPrefill
+    spec: OutputSpec  # as the parser must use it
+    constraint: Constraint | None
+
+
+class Model:
+    @classmethod
+    def load(
+        cls,
+        folder: Path,
+        *,
+        name: str,
+        chat_template: Path | None = None,
+        format: str | None = None,
+        required_first: bool = False,
+    ) -> "Model":
+        """`name` is what the user calls the model; `format` is a format's name or file. Raises ModelError."""
+        model = cls(read_checkpoint(folder, name, chat_template), name, format, required_first)
+        release_freed_memory()
+        return model
+
+    def __init__(self, checkpoint: Checkpoint, name: str, format: str | None, required_first: bool) -> None:
+        self.name = name
+        self.tokenizer = checkpoint.tokenizer
+        self.context_length = checkpoint.context_length
+        self.end_ids = checkpoint.end_ids
+        self.sampling_defaults = checkpoint.sampling_defaults
+        self.vocabulary = Vocabulary.from_tokenizer(self.tokenizer, self.end_ids)
+        self._required_first = required_first
+
+        self._template = template = Template(checkpoint.template, checkpoint.special_tokens)
+        try:
+            template.render([ASK], None, {})
+        except PromptError as error:
+            raise ModelError(f"{name} cannot render one user message: {error}") from None
+        self.switch = Switch(template)
+        self.habits = learn_habits(template, self.switch.on)
+        self.turns = TurnWriter(checkpoint, template, self.habits, self.vocabulary)
+        if format is None:
+            names = [checkpoint.model_type, Path(name).name, name]
+            self.format, self.format_reason = detect_format(self.turns, self.habits, self.switch, names)
+        else:
+            try:
+                self.format, self.format_reason = load_format(format), "it was given with --format"
+            except FormatError as error:
+                raise ModelError(str(error)) from None
+
+        opener, closer = self.format.thought_opener, self.format.thought_closer
+        self.thought_opener_ids = self._marker_ids(opener)
+        self.thought_closer_ids = self._marker_ids(closer)
+        _, tail = render_with_tail(template, [ASK], None, self.switch.on)
+        opens = reasoning_prefill(self.format, tail, thinks=False).starts_in_reasoning
+        self.thinks = bool(closer and (opens or self.habits.reasoning_keys or self.switch.on))
+
+        loop = tool_loop(as_text=not self.habits.object_arguments)
+        sample = template.attempt([say("system", REMARK), *loop], TOOLS, self.switch.on)
+        ends = filter(None, map(self.tokenizer.id_to_token, self.end_ids))
+        used = [template.source, sample, *self.format.markers, *checkpoint.special_tokens.values(), *ends]
+        control = control_tokens(self.tokenizer, used)
+        self._guard = Guard([token.content for token in control.values()])
+        self._encoder = Encoder(self.tokenizer, control)
+        self._history = History(self.habits, self.format, self._guard)
+        self._tools = ToolShelf(self.habits, self.format, self._guard)
+
+    def render(self, conversation: Conversation, *, max_tokens: int | None = None) -> Prompt:
+        """Thread-safe. Raises PromptError; PromptTooLong if the prompt is plainly past `max_tokens`."""
+        spec = self._spec(conversation)
+        try:
+            variables = self._variables(conversation)
+            tools, tools_text = self._tools.present(spec.tools)
+            messages = self._history.shape(conversation.messages, tools_text)
+        except RecursionError:
+            raise PromptError("the request is nested too deeply") from None
+        continued = conversation.continue_final_message
+        text, tail = render_with_tail(self._template, messages, tools, variables, continued=continued)
+
+        thinks = self.thinks and self.switch.is_on(
+            variables, effort_none_is_off=self.format.effort_none_is_off
+        )
+        prefill = reasoning_prefill(self.format, tail, thinks=thinks, continued=continued)
+        try:
+            constraint = build_constraint(self.format, prefill, spec)
+        except ConstraintError as error:
+            raise PromptError(str(error), error.field) from None
+        # Sentinels go before the cut, so that no part of one is shown.
+        shown = text[-SHOWN_TAIL * (len(SENTINEL) + 2) :].replace(SENTINEL, "")[-SHOWN_TAIL:]
+        return Prompt(self._encoder.encode(text, max_tokens), shown, prefill, spec, constraint)
+
+    def encode(self, text: str) -> "array[int]":
+        """A raw prompt: control tokens count, and the tokenizer adds what it adds at the start."""
+        check_unicode(text, "prompt")
+        return array("I", self.tokenizer.encode_batch_fast([text])[0].ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(ids), skip_special_tokens=False))
+
+    def _marker_ids(self, marker: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer.encode(marker, add_special_tokens=False).ids)
+
+    def _spec(self, conversation: Conversation) -> OutputSpec:
+        if not conversation.messages:
+            raise PromptError("there must be at least one message", "messages")
+        spec = conversation.output
+        if spec.tool_choice == "required" and not spec.tools:
+            raise PromptError("a call is required, but no tool is offered", "tool_choice")
+        if spec.named_tool is not None and all(tool.name != spec.named_tool for tool in spec.tools):
+            raise PromptError(f"the tool {spec.named_tool!r} is not among those offered", "tool_choice")
+        if self.format is PLAIN:
+            if spec.tools and spec.tool_choice != "none":
+                raise PromptError(f"{self.name} {NO_FORMAT.format('call tools')}", "tools")
+            if conversation.thinking:
+                raise PromptError(f"{self.name} {NO_FORMAT.format('be made to think')}", "thinking")
+        if self._required_first:
+            spec = with_required_first(spec)
+        return replace(spec, earlier_calls=sum([len(message.calls) for message in conversation.messages]))
+
+    def _variables(self, conversation: Conversation) -> Json:
+        field = "chat_template_kwargs"
+        if reserved := self._template.reserved.intersection(conversation.template_kwargs):
+            raise PromptError(f"{field} cannot set {', '.join(sorted(reserved))}", field)
+        own = self.switch.variables(conversation, effort_none_is_off=self.format.effort_none_is_off)
+        own = {name: self._guard.value(value, "reasoning_effort") for name, value in own.items()}
+        return own | {
+            name: self._guard.value(value, field) for name, value in conversation.template_kwargs.items()
+        }

@@ -1,0 +1,44 @@
+"""Lists a schema's required properties first. Models tend to skip one that comes after an optional one."""
+
+from dataclasses import replace
+from typing import Any
+
+from thinkrelay.parsers import OutputSpec
+
+# Only these hold schemas. Under any other keyword, such as `const` or `default`, an object is data.
+NAMED_SCHEMAS = {
+    "properties",
+    "patternProperties",
+    "dependentSchemas",
+    "dependencies",
+    "$defs",
+    "definitions",
+}
+SCHEMAS = {
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+}
+
+
+def with_required_first(spec: OutputSpec) -> OutputSpec:
+    tools = tuple(replace(tool, parameters=_reordered(tool.parameters)) for tool in spec.tools)
+    return replace(spec, tools=tools, response_schema=_reordered(spec.response_schema))
+
+
+def _reordered(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_reordered(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in SCHEMAS:
+            copy[keyword] = _reordered(value)
+        elif keyword in NAMED_SCHEMAS and isinstance(value, dict):
+            copy[keyword] = {name: _reordered(item) for name, item in value.items()}
+    properties, required = copy.get("properties"), copy.get("required")
+    if isinstance(properties, dict) and isinstance(required, list):
+        names = {name for name in required if isinstance(name, str)}
+        copy["properties"] = dict(sorted(properties.items(), key=lambda item: item[0] not in names))
+    return copy
