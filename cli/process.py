@@ -1,10 +1,12 @@
 """What a long-running command does before and around its server."""
 
 import asyncio
+import gc
 import logging
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Callable, Coroutine
 
 import click
@@ -38,12 +40,20 @@ def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, N
             )
         await serve(stop)
 
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each stream is a socket
-    if most_files != resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _tune_for_many_streams()
     try:
         uvloop.run(run())
     except asyncio.CancelledError:
         raise click.Abort from None
     except OSError as error:
         raise click.ClickException(str(error)) from None
+
+
+def _tune_for_many_streams() -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if most_files != resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    sys.setswitchinterval(0.001)  # how long a busy thread may keep a token waiting
+    gc.collect()
+    gc.freeze()  # what start-up built lives for good, and walking it would pause every stream
+    gc.set_threshold(20_000, 20, 20)

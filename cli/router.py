@@ -1,5 +1,6 @@
 """`thinkrelay router`."""
 
+import asyncio
 import dataclasses
 import logging
 from typing import Any
@@ -101,7 +102,7 @@ def router(**flags: Any) -> None:
 
     from thinkrelay.proto import relay_pb2 as wire
     from thinkrelay.router.api.endpoint import ApiOptions
-    from thinkrelay.router.server import RouterConfig, serve
+    from thinkrelay.router.server import RouterConfig, running_router
 
     roles = {"prefill": wire.ROLE_PREFILL, "decode": wire.ROLE_DECODE, "worker": wire.ROLE_PLAIN}
     config = RouterConfig(
@@ -121,7 +122,12 @@ def router(**flags: Any) -> None:
         limits=Limits(**{field.name: flags[field.name] for field in dataclasses.fields(Limits)}),
         api=ApiOptions(flags["reasoning_field"]),
     )
-    process.run_until_signalled(lambda stop: serve(model, config, stop))
+
+    async def serve(stop: asyncio.Event) -> None:
+        async with running_router(model, config):
+            await stop.wait()
+
+    process.run_until_signalled(serve)
 
 
 def _check(flags: dict[str, Any]) -> None:

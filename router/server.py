@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import ssl
-import sys
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,8 +45,9 @@ class RouterConfig:
     api: ApiOptions = field(default_factory=ApiOptions)
 
 
-async def serve(model: Model, config: RouterConfig, stop: asyncio.Event) -> None:
-    """Serve until `stop`, then drain. Raises `OSError` if a port cannot be had."""
+@contextlib.asynccontextmanager
+async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Pipeline]:
+    """Serves inside the block, and drains on leaving it. Raises `OSError` if a port cannot be had."""
     fleet = Fleet(config.tokenizer, config.link, ROUTINGS[config.routing]())
     pipeline = Pipeline(model, config.served_name, fleet, config.limits)
     keys = Keys(config.api_keys)
@@ -56,11 +56,11 @@ async def serve(model: Model, config: RouterConfig, stop: asyncio.Event) -> None
         site = await _serve_http(stack, pipeline, keys, config)
         for target, role in config.workers:
             stack.callback(asyncio.create_task(discover(fleet, target, role, config.dns_interval)).cancel)
-        _tune_interpreter()
         scheme = "https" if config.tls else "http"
         log.info("serving %s at %s://%s", config.served_name, scheme, join_address(config.host, config.port))
 
-        await stop.wait()
+        yield pipeline
+
         log.info("draining %d requests", pipeline.open_requests)
         pipeline.draining = True
         await site.stop()
@@ -82,10 +82,3 @@ async def _serve_http(
     site = web.TCPSite(runner, config.host, config.port, ssl_context=context, backlog=4096)
     await site.start()
     return site
-
-
-def _tune_interpreter() -> None:
-    sys.setswitchinterval(0.001)  # how long a rendering thread may keep a token waiting
-    gc.collect()
-    gc.freeze()  # what start-up built lives for good, and walking it would pause every stream
-    gc.set_threshold(20_000, 20, 20)

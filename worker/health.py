@@ -46,7 +46,7 @@ class EngineHealth:
                 await asyncio.wait_for(self._suspect.wait(), RETRY_SECONDS if self.problem else CHECK_SECONDS)
 
     async def _check(self) -> None:
-        # What comes back after an outage may be another engine. Describing has no limit: weights may be loading.
+        # What returns after an outage may be another engine. No time limit: weights may be loading.
         described = await self._engine.describe() if self.problem else None
         async with asyncio.timeout(self._timeout):
             self.load = await self._engine.load()

@@ -14,9 +14,8 @@ Body = TypeVar("Body", bound=BaseModel)
 
 
 async def parse_body(data: bytes, shape: type[Body]) -> Body:
-    if len(data) > limits.JSON_VALUES:  # or it cannot hold too many
-        if await asyncio.to_thread(_count_values, data) > limits.JSON_VALUES:
-            raise ApiError(413, "request_too_large", f"The body has over {limits.JSON_VALUES} JSON values.")
+    if len(data) > limits.JSON_VALUES and await asyncio.to_thread(_count_values, data) > limits.JSON_VALUES:
+        raise ApiError(413, "request_too_large", f"The body has over {limits.JSON_VALUES} JSON values.")
     try:
         return shape.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:

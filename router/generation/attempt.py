@@ -23,7 +23,7 @@ Interruption = Literal["stop_string", "budget", "slow_reader"]
 
 @dataclass(slots=True)
 class AttemptRecord:
-    """What happened, for the next attempt and for telemetry. Times are `time.time()`, zero if never reached."""
+    """What happened, for the next attempt and telemetry. Times are `time.time()`, or zero for never."""
 
     pair: Pair
     first_position: int  # tokens of the choice that came before
@@ -183,7 +183,7 @@ class Attempt:
         if record.hand_off is not None and not record.first_token:
             for worker in record.pair.workers:
                 worker.link.release(record.hand_off)
-        # The legs point back at this attempt. Without them it goes at once, not at the next garbage collection.
+        # The legs point back at this attempt. Without them it is freed at once, with no collection.
         self._prefill = self._decode = _NO_LEG
 
 

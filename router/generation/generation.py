@@ -39,7 +39,7 @@ class Generation:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def run(self, sink: Sink) -> None:
-        """Either every choice ends in one `Finish`, or this raises `ApiError`. Cancelling frees the workers."""
+        """Every choice ends in one `Finish`, or this raises `ApiError`. Cancelling frees the workers."""
         shared = (self.plan, sink, self._fleet, self._placement, self._retries, self._limits)
         self.choices = [Choice(index, *shared) for index in range(self.request.n)]
         self._tasks = [asyncio.create_task(self._run_choice(choice)) for choice in self.choices]

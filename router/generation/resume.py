@@ -39,5 +39,5 @@ def standing(plan: Plan, transcript: Transcript, advances_grammar: bool) -> Stan
     raise ApiError(
         502,
         "constrained_answer_lost",
-        "A worker failed in the middle of a constrained answer, which this engine cannot resume. Send it again.",
+        "A worker failed inside a constrained answer, which this engine cannot resume. Send it again.",
     )

@@ -1,0 +1,139 @@
+"""However a request ends, nothing is left running, and a restart fails no one."""
+
+import asyncio
+import socket
+
+import aiohttp
+import pytest
+
+from support.deployment import MODEL, Reply, deploy, until
+from support.processes import free_port
+from support.scripted import fail_at
+from support.turns import END, TOOLS, expected, turn
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.router.limits import Limits
+from thinkrelay.router.server import RouterConfig, running_router
+
+
+async def for_ever(engine, position):
+    await asyncio.Event().wait()
+
+
+def idle(d):
+    reserved = sum(worker.active for worker in d.pipeline.fleet.workers.values())
+    return not (reserved or d.pipeline.open_requests or any(shim.engine.running for shim in d.shims))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("role", ["prefill", "decode"])
+async def test_a_client_that_leaves_frees_both_engines(stream, role):
+    async with deploy() as d:
+        d.write(turn(), pause=60, before_prefill=for_ever if role == "prefill" else None)
+        answer = asyncio.create_task(d.chat(n=2, stream=stream))
+        await until(lambda: d.busy(role))
+        answer.cancel()
+        await until(lambda: idle(d))
+
+
+async def test_a_router_that_goes_frees_the_engines():
+    async with deploy() as d:
+        d.write(turn(), pause=60)
+        answer = asyncio.create_task(d.chat(stream=True))
+        await until(d.busy)
+        await d.pipeline.fleet.close()
+        await until(lambda: not d.busy())
+        answer.cancel()
+
+
+async def test_one_choices_error_ends_the_others():
+    async with deploy() as d:
+        d.write(turn(), pause=0.005, before_step=fail_at(10, wire.OUTCOME_REJECTED))
+        reply = await d.chat(n=3, stream=True)
+        assert reply.error and reply.text.count('"error"') == 1
+        await until(lambda: idle(d))
+
+
+async def test_a_rolling_restart_of_the_shims_fails_no_request():
+    async with deploy(prefill=2, decode=2) as d:
+        d.write(turn(), pause=0.002)
+        restarting, answers = True, []
+
+        async def client():
+            while restarting:
+                answers.append((await d.chat(tools=TOOLS, tool_choice="required", stream=True)).summary)
+
+        clients = asyncio.gather(*(client() for _ in range(6)))
+        await until(d.busy)
+        for shim in d.shims:
+            await shim.drain()
+            shim.start()
+            await until(lambda shim=shim: d.pipeline.fleet.workers[shim.address].usable)
+        restarting = False
+        await clients
+        assert answers == [expected()] * len(answers) and len(answers) >= 6
+
+
+async def test_streams_that_outlast_a_shims_drain_move():
+    async with deploy(prefill=0, decode=0) as d:
+        d.add_shim("prefill")
+        for _ in range(2):
+            d.add_shim("decode", drain_timeout=0.1)
+        await d.add_router()
+        script = d.write(turn(), pause=0.01)
+        answer = asyncio.create_task(d.chat(tools=TOOLS, stream=True))
+        await until(d.busy)
+        await d.busy()[0].drain()
+        assert ((await answer).summary, len(script.decodes)) == (expected(), 2)
+
+
+@pytest.mark.parametrize(("drain_timeout", "error"), [(60, None), (0.1, "shutting_down")])
+async def test_a_draining_router_finishes_its_streams_or_says_why_not(drain_timeout, error):
+    async with deploy() as d:
+        workers = [(shim.address, shim.role.kind) for shim in d.shims]
+        config = RouterConfig(MODEL, d.tokenizer, workers, port=free_port(), drain_timeout=drain_timeout)
+        d.write(turn(), pause=0.01)
+        async with running_router(d.model, config):
+            answer = asyncio.create_task(
+                d.chat(url=f"http://127.0.0.1:{config.port}", tools=TOOLS, stream=True)
+            )
+            await until(d.busy)
+        reply = await answer
+        assert reply.error["code"] == error if error else reply.summary == expected()
+
+
+def small_window(info):
+    connection = socket.socket(*info[:3])
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    return connection
+
+
+@pytest.fixture
+async def slow_client():
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(socket_factory=small_window)) as session:
+        yield session
+
+
+async def test_a_slow_reader_holds_up_no_one_and_loses_nothing(slow_client):
+    async with deploy() as d:
+        d.write(" word" * 30_000 + END, step_tokens=50)
+        other_client, d.http = d.http, slow_client
+        async with d.post(stream=True, logprobs=True) as stalled:
+            await until(lambda: not d.busy())
+            d.http = other_client
+            d.write(turn())
+            assert (await d.chat(tools=TOOLS, stream=True)).summary == expected()
+            assert d.pipeline.open_requests == 1
+            reply = Reply(200, stalled.headers, await stalled.read())
+        assert reply.summary == ("", (" word" * 30_000).strip(), [], ["stop"])
+
+
+async def test_a_reader_that_stays_stalled_is_cancelled(slow_client):
+    async def then_think_for_ever(engine, position):
+        if position >= 40_000:
+            await for_ever(engine, position)
+
+    async with deploy(limits=Limits(reader_timeout=0.3)) as d:
+        d.write(" word" * 50_000, step_tokens=50, before_step=then_think_for_ever)
+        d.http = slow_client
+        async with d.post(stream=True, logprobs=True):
+            await until(lambda: idle(d))

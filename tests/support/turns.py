@@ -1,0 +1,21 @@
+"""A Qwen3 turn that thinks and then calls a tool, and the request that it answers."""
+
+import json
+
+THOUGHT = " ".join(f"Step {n} holds." for n in range(12))
+NOTE = " ".join(f"line {n} é" for n in range(15))
+SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+TOOLS = [{"type": "function", "function": {"name": "note", "parameters": SCHEMA}}]
+END = "<|im_end|>"
+
+
+def call(note=NOTE):
+    return f"<tool_call>\n{json.dumps({'name': 'note', 'arguments': {'text': note}}, ensure_ascii=False)}\n</tool_call>"
+
+
+def turn(thought=THOUGHT, note=NOTE):
+    return f"<think>\n{thought}\n</think>\n\n{call(note)}{END}"
+
+
+def expected(thought=THOUGHT, note=NOTE):
+    return thought, "", [("note", {"text": note})], ["tool_calls"]
