@@ -92,7 +92,7 @@ async def test_hidden_reasoning_is_counted_but_leaks_through_no_field(d, stream)
 async def test_each_token_has_its_own_logprobs(d, stream):
     script = d.write(f"Café au lait{END}", step_tokens=2)
     entries = (await d.chat(logprobs=True, top_logprobs=2, stream=stream)).choices[0].logprobs
-    assert [entry["logprob"] for entry in entries] == [-token for token in script.outputs[0]]
+    assert [entry["logprob"] for entry in entries] == [-token / 64 for token in script.outputs[0]]
     assert bytes(byte for entry in entries[:-1] for byte in entry["bytes"]).decode() == "Café au lait"
     assert {len(entry["top_logprobs"]) for entry in entries} == {2}
 

@@ -100,4 +100,6 @@ class ScriptedEngine:
 def logprob(token, task):
     """Made from the token's id, so that a test can tell whose it is."""
     tokens = range(token, token + task.sampling.top_logprobs)
-    return wire.TokenLogprob(logprob=-token, top_tokens=tokens, top_logprobs=[-other for other in tokens])
+    return wire.TokenLogprob(
+        logprob=-token / 64, top_tokens=tokens, top_logprobs=[-other / 64 for other in tokens]
+    )

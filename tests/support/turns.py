@@ -10,7 +10,8 @@ END = "<|im_end|>"
 
 
 def call(note=NOTE):
-    return f"<tool_call>\n{json.dumps({'name': 'note', 'arguments': {'text': note}}, ensure_ascii=False)}\n</tool_call>"
+    body = json.dumps({"name": "note", "arguments": {"text": note}}, ensure_ascii=False)
+    return f"<tool_call>\n{body}\n</tool_call>"
 
 
 def turn(thought=THOUGHT, note=NOTE):
