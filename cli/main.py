@@ -6,6 +6,8 @@ import os
 import click
 
 COMMANDS = {
+    "demo": "demo:demo",
+    "serve": "serve:serve",
     "router": "router:router",
     "prefill": "shims:prefill",
     "decode": "shims:decode",

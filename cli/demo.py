@@ -1,0 +1,108 @@
+"""`thinkrelay demo`: one request's way through a deployment, seen from the public HTTP API."""
+
+import contextlib
+import http.client
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from thinkrelay.cli.options import option
+from thinkrelay.cli.serve import ENGINE_FLAGS, SMALL_MODEL, given, optional_model, template_flags
+
+if TYPE_CHECKING:
+    from thinkrelay.cli.serve_fleet import LocalFleet
+
+QUESTION = "I am flying to Lisbon tomorrow. Should I pack an umbrella?"
+TOOL = {
+    "name": "get_weather",
+    "description": "Get the weather forecast for a city.",
+    "parameters": {
+        "type": "object",
+        "properties": {
+            "city": {"type": "string", "maxLength": 30},
+            "unit": {"enum": ["celsius", "fahrenheit"]},
+        },
+        "required": ["city", "unit"],
+        "additionalProperties": False,
+    },
+}
+# The small model was never trained to think, but it can imitate one earlier turn.
+EARLIER_TURN: list[dict[str, Any]] = [
+    {"role": "user", "content": "I am going to Oslo tomorrow. Do I need a coat?"},
+    {
+        "role": "assistant",
+        "reasoning_content": "The user is going to Oslo and wants to know if they need a coat. "
+        "That depends on the weather, so I should get the forecast for Oslo.",
+        "tool_calls": [
+            {
+                "id": "call_1",
+                "type": "function",
+                "function": {"name": "get_weather", "arguments": '{"city": "Oslo", "unit": "celsius"}'},
+            }
+        ],
+    },
+    {"role": "tool", "tool_call_id": "call_1", "content": "2 degrees, snow"},
+    {"role": "assistant", "content": "Yes, it will be 2 degrees with snow."},
+]
+_CALL_TOKENS = 128
+
+
+@click.command()
+@optional_model
+@option("--question", default=QUESTION, help="What to ask. The model has to answer by calling get_weather.")
+@option(
+    "--thinking-budget", type=click.IntRange(0), default=96, help="Tokens after which the thought is closed."
+)
+def demo(model: str | None, question: str, thinking_budget: int, **_: Any) -> None:
+    """Start a deployment, show one request's way through it, and exit."""
+    from rich.live import Live
+
+    from thinkrelay.cli.demo_screen import Screen
+    from thinkrelay.cli.serve_fleet import free_ports, local_fleet
+
+    request = {
+        "model": model or SMALL_MODEL,
+        "messages": [*([] if model else EARLIER_TURN), {"role": "user", "content": question}],
+        "tools": [{"type": "function", "function": TOOL}],
+        "tool_choice": "required",
+        "parallel_tool_calls": False,
+        "thinking_token_budget": thinking_budget,
+        "max_tokens": thinking_budget + _CALL_TOKENS,
+        "temperature": 0,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "explain": True,
+    }
+    screen = Screen(question, thinking_budget)
+    [port] = free_ports(1)
+    with (
+        local_fleet(
+            model or SMALL_MODEL, "127.0.0.1", port, template_flags(model), given(ENGINE_FLAGS)
+        ) as fleet,
+        Live(screen, refresh_per_second=10),
+    ):
+        try:
+            for chunk in _ask(fleet, request):
+                screen.take(chunk)
+        except (OSError, http.client.HTTPException) as error:
+            fleet.check()
+            raise click.ClickException(f"the router stopped answering: {error}") from None
+
+
+demo.params += ENGINE_FLAGS
+
+
+def _ask(fleet: "LocalFleet", request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    with contextlib.closing(fleet.connect()) as connection:
+        connection.request(
+            "POST", "/v1/chat/completions", json.dumps(request), {"Content-Type": "application/json"}
+        )
+        response = connection.getresponse()
+        events = (line.removeprefix(b"data: ") for line in response if line.startswith(b"data: {"))
+        for chunk in map(json.loads, events if response.status == 200 else [response.read()]):
+            if "error" in chunk:
+                fleet.check()
+                raise click.ClickException(chunk["error"]["message"])
+            yield chunk

@@ -1,0 +1,67 @@
+"""`thinkrelay serve`. It takes the router's own flags, so a flag added there works here too."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from thinkrelay.cli.options import option, require_authentication
+from thinkrelay.cli.router import router
+from thinkrelay.cli.shims import decode
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL_MODEL_TEMPLATE = Path(__file__).with_name("demo.jinja")
+
+_SET_BY_SERVE = ("--model", "--prefill", "--decode", "--worker", "--routing", "--dns-interval", "--link-")
+_ROUTER_FLAGS = [flag for flag in router.params if not flag.opts[0].startswith(_SET_BY_SERVE)]
+ENGINE_FLAGS = [flag for flag in decode.params if flag.name in ("dtype", "device")]
+_LOG_FLAGS = [flag for flag in router.params if flag.name == "log_level"]
+
+optional_model = option(
+    "--model",
+    metavar="NAME|FOLDER",
+    help=f"A Hugging Face Hub name or a folder.  [default: {SMALL_MODEL}, made to think]",
+)
+
+
+@click.command()
+@optional_model
+def serve(**flags: Any) -> None:
+    """Serve a model on this machine: a router and both shims, with the embedded engine."""
+    from thinkrelay.cli.serve_fleet import local_fleet
+
+    require_authentication(flags, bool(flags["api_key"]), "--api-key")
+    router_flags = [*template_flags(flags["model"]), *given(_ROUTER_FLAGS)]
+    shim_flags = given(ENGINE_FLAGS + _LOG_FLAGS)
+    model, tls = flags["model"] or SMALL_MODEL, bool(flags["tls_cert"])
+    with local_fleet(model, flags["host"], flags["port"], router_flags, shim_flags, tls) as fleet:
+        try:
+            click.echo(f"Serving {flags['served_model_name'] or model} at {fleet.url}/v1")
+            fleet.show_logs()
+        except KeyboardInterrupt:
+            click.echo("Stopping once open requests have finished. Ctrl-C again stops at once.", err=True)
+            fleet.drain()
+
+
+serve.params += _ROUTER_FLAGS + ENGINE_FLAGS
+
+
+def template_flags(model: str | None) -> list[str]:
+    return [] if model else [f"--chat-template={SMALL_MODEL_TEMPLATE}"]
+
+
+def given(flags: Iterable[click.Parameter]) -> list[str]:
+    """Those of the running command's flags that the user has set, as arguments for a child."""
+    context = click.get_current_context()
+    arguments = []
+    for flag in flags:
+        assert flag.name is not None
+        if context.get_parameter_source(flag.name) is click.core.ParameterSource.DEFAULT:
+            continue
+        value = context.params[flag.name]
+        if isinstance(flag, click.Option) and flag.is_flag:
+            arguments += (flag.opts if value else flag.secondary_opts)[:1]
+        else:
+            arguments += [f"{flag.opts[0]}={one}" for one in (value if flag.multiple else [value])]
+    return arguments
