@@ -46,6 +46,7 @@ EARLIER_TURN: list[dict[str, Any]] = [
     {"role": "tool", "tool_call_id": "call_1", "content": "2 degrees, snow"},
     {"role": "assistant", "content": "Yes, it will be 2 degrees with snow."},
 ]
+_SMALL_BUDGET, _BUDGET = 32, 192
 _CALL_TOKENS = 128
 
 
@@ -53,15 +54,19 @@ _CALL_TOKENS = 128
 @optional_model
 @option("--question", default=QUESTION, help="What to ask. The model has to answer by calling get_weather.")
 @option(
-    "--thinking-budget", type=click.IntRange(0), default=96, help="Tokens after which the thought is closed."
+    "--thinking-budget",
+    type=click.IntRange(0),
+    help=f"Tokens after which the thought is closed.  [default: {_SMALL_BUDGET}, or {_BUDGET} with --model]",
 )
-def demo(model: str | None, question: str, thinking_budget: int, **_: Any) -> None:
+def demo(model: str | None, question: str, thinking_budget: int | None, **_: Any) -> None:
     """Start a deployment, show one request's way through it, and exit."""
     from rich.live import Live
 
     from thinkrelay.cli.demo_screen import Screen
     from thinkrelay.cli.serve_fleet import free_ports, local_fleet
 
+    if thinking_budget is None:
+        thinking_budget = _BUDGET if model else _SMALL_BUDGET
     request = {
         "model": model or SMALL_MODEL,
         "messages": [*([] if model else EARLIER_TURN), {"role": "user", "content": question}],
@@ -89,6 +94,7 @@ def demo(model: str | None, question: str, thinking_budget: int, **_: Any) -> No
         except (OSError, http.client.HTTPException) as error:
             fleet.check()
             raise click.ClickException(f"the router stopped answering: {error}") from None
+    click.echo()
 
 
 demo.params += ENGINE_FLAGS
