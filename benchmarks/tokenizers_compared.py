@@ -15,6 +15,7 @@ import random
 import subprocess
 import sys
 import time
+from array import array
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def use_tokenizers(file, reference):
 
 def use_thinkrelay(file, reference):
     tokenizer = TextTokenizer(reference, reference.get_added_tokens_decoder())
-    return lambda text: tokenizer.encode([text], first=True)
+    return lambda text: array("I", tokenizer.encode([text], first=True))
 
 
 def use_tiktoken(file, reference):

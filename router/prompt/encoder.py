@@ -62,7 +62,7 @@ class Encoder:
             text = part.removeprefix(BEGINNING)
             if max_tokens is not None:
                 self._refuse_if_too_long(text, tokens_before, max_tokens)
-            packed = self._text.encode(text.split(SENTINEL), first=len(text) < len(part)).tobytes()
+            packed = self._text.encode(text.split(SENTINEL), first=len(text) < len(part))
         self._cache.put(part, packed, sys.getsizeof(part) + len(packed))
         return packed
 
@@ -81,6 +81,6 @@ class Encoder:
                 return
             piece = text[start : start + SLICE].split(SENTINEL)
             # A cut may add tokens: those of a word in two halves, and the digits of a sentinel.
-            tokens += max(0, len(self._text.encode(piece, first=False)) - 2 * len(SENTINEL))
+            tokens += max(0, len(self._text.encode(piece, first=False)) // 4 - 2 * len(SENTINEL))
             start += SLICE
         raise PromptTooLong(tokens, max_tokens)

@@ -6,23 +6,33 @@ can be cut there, and most of the words between the cuts have been seen before.
 """
 
 import re
-from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import chain, product
 
 from tokenizers import Tokenizer, models, normalizers
 
-AFTER_LETTER = r"(?=[\x00-&(-@\[-`{-\x7f])"  # any ASCII but a letter, or the apostrophe of "it's"
-LAST_OF_WORD = rf"[A-Za-z]{AFTER_LETTER}|[^\s\u180e](?= )"
+from thinkrelay.router.prompt.cache import ENTRY_BYTES
+
+PUNCTUATION = r"[!-/:-@\[-`{-~]"
+NO_LETTER = r"(?=[\x00-&(-@\[-`{-\x7f])"  # comes next, but other ASCII; not the apostrophe of "it's" either
+LAST_OF_WORD = "|".join(
+    [
+        f"[A-Za-z]{NO_LETTER}",
+        r"[^\s\u180e](?= )",
+        r"[0-9](?=[\x00-/:-\x7f])",
+        r"[ \n](?= [!-/:-~])",  # indentation, whose last space belongs to the next word
+        f"(?<= ){PUNCTUATION}(?=[A-Za-z])",
+    ]
+)
 CUT = re.compile(LAST_OF_WORD)
 # The first branch is only a quicker way through the commonest case of the second.
-WORD = re.compile(rf"[^A-Za-z]?[A-Za-z]++{AFTER_LETTER}|.*?(?:{LAST_OF_WORD})|.+", re.DOTALL)
+WORD = re.compile(rf" ?[A-Za-z]++{NO_LETTER}|.*?(?:{LAST_OF_WORD})|.+", re.DOTALL)
 
 BLOCK = 2**14  # characters between two chances for another thread to run
-WORDS_KEPT = 50_000
-LONGEST_KEPT = 32
+CACHE_BYTES = 12 * 2**20
+LONG_WORD = 16  # characters; where words average more, as in Chinese, they do not come again
 
-EncodeAll = Callable[[list[str]], list[list[int]]]
+EncodeAll = Callable[[list[str]], list[bytes]]
 
 
 def can_cut_into_words(tokenizer: Tokenizer) -> bool:
@@ -39,7 +49,7 @@ def can_cut_into_words(tokenizer: Tokenizer) -> bool:
 
     # Every run of four kinds of character, and every ASCII character on each side of a cut.
     runs = ("".join(run) for run in product("sA7 \n'.é中", repeat=4))
-    neighbours = (f"a{c}b{c} B{c}{c}" for c in map(chr, range(128)))
+    neighbours = (f"a{c}b{c} {c}s7{c}\n  {c}{c}" for c in map(chr, range(128)))
     text = "".join(chain(runs, neighbours))
     words = WORD.findall(text)
     pieces = {word: split(word) for word in set(words)}
@@ -49,35 +59,27 @@ def can_cut_into_words(tokenizer: Tokenizer) -> bool:
 class WordCache:
     def __init__(self, encode_all: EncodeAll) -> None:
         self._encode_all = encode_all
-        self._known: dict[str, bytes] = {}
+        self._known: dict[str, bytes] = {}  # only ever grows or is replaced, so threads need no lock
+        self._used = 0
 
-    def encode(self, text: str) -> "array[int]":
-        ids = array("I")
-        for words in _blocks(text):
-            try:
-                ids.frombytes(b"".join(map(self._known.__getitem__, words)))
-            except KeyError:
-                ids.frombytes(b"".join(map(self._learn(words).__getitem__, words)))
-        return ids
+    def encode(self, text: str) -> bytes:
+        blocks, start = [], 0
+        while start < len(text):
+            cut = CUT.search(text, start + BLOCK, start + 2 * BLOCK)
+            end = cut.end() if cut else len(text)
+            blocks.append(self._encode_block(text[start:end]))
+            start = end
+        return b"".join(blocks)
 
-    def _learn(self, words: list[str]) -> dict[str, bytes]:
-        """Ids for all of `words`, in a table that no other thread changes."""
+    def _encode_block(self, text: str) -> bytes:
+        words = WORD.findall(text) if len(text) <= 2 * BLOCK else []
+        if len(words) * LONG_WORD < len(text):
+            return self._encode_all([text])[0]
+        if self._used > CACHE_BYTES:
+            self._known, self._used = {}, 0
         known = self._known
-        table = dict(zip(words, map(known.get, words, [b""] * len(words)), strict=True))
-        new = [word for word, ids in table.items() if not ids]
-        if len(known) > WORDS_KEPT:
-            known = self._known = {}
-        for word, ids in zip(new, self._encode_all(new), strict=True):
-            table[word] = packed = array("I", ids).tobytes()
-            if len(word) <= LONGEST_KEPT:
-                known[word] = packed
-        return table
-
-
-def _blocks(text: str) -> Iterator[list[str]]:
-    start = 0
-    while start < len(text):
-        cut = CUT.search(text, start + BLOCK)
-        end = cut.end() if cut else len(text)
-        yield WORD.findall(text, start, end)
-        start = end
+        if new := list(set(words).difference(known)):
+            encoded = self._encode_all(new)
+            known.update(zip(new, encoded, strict=True))
+            self._used += len(new) * ENTRY_BYTES + 2 * sum(map(len, encoded))
+        return b"".join(map(known.__getitem__, words))

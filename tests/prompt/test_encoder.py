@@ -69,8 +69,8 @@ def texts(count, seed=0):
 
 @pytest.mark.parametrize("kind", ["smollm2", *PATTERNS, "first", "always"])
 def test_ids_are_the_tokenizers_own_cached_or_not(kind, monkeypatch):
-    monkeypatch.setattr(words, "BLOCK", 20)
-    monkeypatch.setattr(words, "WORDS_KEPT", 300)
+    monkeypatch.setattr(words, "BLOCK", 40)
+    monkeypatch.setattr(words, "CACHE_BYTES", 50_000)
     tokenizer = make(kind)
     encoders = [encoder_for(tokenizer, cache_bytes=size) for size in (0, 2**22)]
     for text in texts(600) * 2:
@@ -82,7 +82,7 @@ def test_ids_are_the_tokenizers_own_cached_or_not(kind, monkeypatch):
 
 
 def test_threads_share_the_caches(monkeypatch):
-    monkeypatch.setattr(words, "WORDS_KEPT", 50)
+    monkeypatch.setattr(words, "CACHE_BYTES", 5000)
     tokenizer = make("smollm2")
     encoder, work = encoder_for(tokenizer, cache_bytes=5000), texts(500) * 4
     with ThreadPoolExecutor(4) as pool:

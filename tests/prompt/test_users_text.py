@@ -36,7 +36,7 @@ def control_ids(model, conversation):
 def test_no_spelling_becomes_a_control_token(family, model_of):
     model, facts = model_of(family), FAMILIES[family]
     used = [*facts.ends.split(), *facts.special.split(), *facts.added.split()]
-    unused = {"<tool_response>", "</tool_response>", "<tool_call>"} if "instruct" in family else set()
+    unused = {"<｜tool▁outputs▁begin｜>", "<｜tool▁outputs▁end｜>"} if family == "deepseek-v3.1" else set()
     expected = control_ids(model, everywhere("harmless"))
     for token in set(used) - unused:
         is_thought_marker = token in ("<think>", "</think>", "<channel|>")
