@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from thinkrelay.parsers import PLAIN, OutputSpec, reasoning_prefill
@@ -19,6 +20,8 @@ from thinkrelay.router.prompt import GrammarChecker, Model, Prompt, PromptError,
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.validation import validate
 
+log = logging.getLogger(__name__)
+
 INLINE_BYTES = 16 * 1024  # a smaller request renders in less time than a token may wait
 LARGE_BYTES = 512 * 1024
 
@@ -29,6 +32,8 @@ class Pipeline:
         self.checker = GrammarChecker(limits.compile_timeout)
         self.open_requests = 0
         self.draining = False
+        # Each is called once for every generation that ran, however it ended.
+        self.observers: list[Callable[[Generation], None]] = []
         self._running: set[Generation] = set()
         self._budget = RetryBudget()
         # Large requests queue apart, so that they hold up neither streams nor ordinary prompts.
@@ -115,7 +120,11 @@ class Pipeline:
         return Prompt(ids=ids, tail=tail, prefill=prefill, spec=OutputSpec(stop=raw.stop), constraint=None)
 
     def _ended(self, generation: Generation) -> None:
-        """Called once for each generation that ran, however it ended."""
+        for observer in self.observers:
+            try:
+                observer(generation)
+            except Exception:
+                log.exception("an observer failed on request %s", generation.request.caller.id)
 
 
 _SPENT = RawPrompt("")
