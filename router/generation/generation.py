@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import logging
 from collections.abc import Callable
+from functools import cached_property
 
 from thinkrelay.parsers import RULES
 from thinkrelay.relay import handoff
@@ -14,6 +15,7 @@ from thinkrelay.router.fleet.routing import Affinity
 from thinkrelay.router.generation.choice import Choice
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.retries import Retries, RetryBudget
+from thinkrelay.router.generation.review import Review, review
 from thinkrelay.router.limits import Limits
 
 log = logging.getLogger(__name__)
@@ -87,6 +89,11 @@ class Generation:
             completion_tokens=sum(state.tokens for state in states),
             reasoning_tokens=sum(state.reasoning_tokens for state in states),
         )
+
+    @cached_property
+    def review(self) -> Review:
+        """For observers: ask only once the generation has ended."""
+        return review(self.plan, [choice.transcript for choice in self.choices])
 
     def explanation(self) -> dict[str, object]:
         """Why the answer was parsed as it was, as JSON. Clients see this, so it names no worker."""
