@@ -12,6 +12,7 @@ COMMANDS = {
     "prefill": "shims:prefill",
     "decode": "shims:decode",
     "worker": "shims:worker",
+    "check": "check:check",
     "status": "status:status",
 }
 

@@ -27,6 +27,10 @@ class Checkpoint:
     end_ids: frozenset[int]
     sampling_defaults: dict[str, float]
 
+    @property
+    def end_tokens(self) -> list[str]:
+        return [token for id in self.end_ids if (token := self.tokenizer.id_to_token(id))]
+
 
 def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) -> Checkpoint:
     tokenizer = _read_tokenizer(folder, name)
@@ -48,7 +52,7 @@ def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) 
         special_tokens=special_tokens,
         model_type=model_type,
         context_length=_context_length(config, settings),
-        end_ids=frozenset(end for end in ends if isinstance(end, int)),
+        end_ids=frozenset(end for end in ends if isinstance(end, int) and end >= 0),
         sampling_defaults={key: generation[key] for key in SAMPLING_KEYS if generation.get(key) is not None},
     )
 

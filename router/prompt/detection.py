@@ -15,22 +15,21 @@ def detect_format(writer: TurnWriter, habits: Habits, switch: Switch, names: lis
 
     def reads_back(format: Format) -> bool:
         calls = 2 if habits.parallel_calls else 1
-        turns = (writer.write(format, mode, calls=calls, thought=True) for mode in (switch.on, switch.off))
-        return any(turn.is_read_back(writer.read(format, turn)) for turn in turns)
+        return not writer.misreading(format, writer.write(format, switch.on, calls=calls, thinks=True))
 
     fitting = [format for format in FORMATS.values() if reads_back(format)]
-    evidence = "reads back the tool calls that the chat template writes"
+    evidence = "reads back the chat template's tool calls"
     if not fitting:
         return PLAIN, f"no format {evidence}"
     if len(fitting) == 1:
         return fitting[0], f"it alone {evidence}"
-    rivals = ", ".join(format.name for format in fitting)
+    tie = f"{' and '.join(format.name for format in fitting)} read back the chat template's tool calls"
     for name in names:
         hinted = [(hint, format) for format in fitting for hint in format.hints if _bare(hint) in _bare(name)]
         if hinted:
-            hint, format = max(hinted, key=lambda pair: len(pair[0]))
-            return format, f"each of {rivals} {evidence}, and {name!r} holds {hint!r}"
-    return fitting[0], f"each of {rivals} {evidence}, and it is the first"
+            _, format = max(hinted, key=lambda pair: len(pair[0]))
+            return format, f"{tie}, and {name!r} decides"
+    return fitting[0], f"{tie}, and no name decides"
 
 
 def _bare(name: str) -> str:

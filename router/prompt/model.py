@@ -99,8 +99,8 @@ class Model:
 
         loop = tool_loop(as_text=not self.habits.object_arguments)
         sample = template.attempt([say("system", REMARK), *loop], TOOLS, self.switch.on)
-        ends = filter(None, map(self.tokenizer.id_to_token, self.end_ids))
-        used = [template.source, sample, *self.format.markers, *checkpoint.special_tokens.values(), *ends]
+        used = [template.source, sample, *self.format.markers, *checkpoint.special_tokens.values()]
+        used += checkpoint.end_tokens
         control = control_tokens(self.tokenizer, used)
         self._guard = Guard([token.content for token in control.values()])
         self._encoder = Encoder(self.tokenizer, control)

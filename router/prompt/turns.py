@@ -7,9 +7,9 @@ from itertools import takewhile
 
 from thinkrelay.parsers import (
     ChoiceState,
-    Collected,
     Format,
     OutputSpec,
+    ReasoningPrefill,
     Vocabulary,
     collect,
     reasoning_prefill,
@@ -30,25 +30,14 @@ from thinkrelay.router.prompt.probes import (
 )
 from thinkrelay.router.prompt.template import Json, Template
 
-WORD_OR_SYMBOL = re.compile(r"<[^<>\s]*>|\w+|.", re.DOTALL)
+TAG_WORD_OR_SYMBOL = re.compile(r"<[^<>\s]*>|\w+|.", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Turn:
-    tail: str  # of the prompt before it
+    prefill: ReasoningPrefill  # of the prompt before it
     text: str  # without the end token
     calls: int
-
-    def is_read_back(self, parsed: Collected) -> bool:
-        try:
-            calls = [(call.name, json.loads(call.arguments)) for call in parsed.calls]
-        except ValueError:
-            return False
-        return (
-            calls == [(TOOL.name, arguments) for arguments in ARGUMENTS[: self.calls]]
-            and parsed.reasoning.strip() == (THOUGHT if THOUGHT in self.text else "")
-            and parsed.content.strip() == (REMARK if REMARK in self.text else "")
-        )
 
 
 class TurnWriter:
@@ -59,29 +48,59 @@ class TurnWriter:
         self._template = template
         self._habits = habits
         self._vocabulary = vocabulary
-        self._end = re.compile(any_of(filter(None, map(self._tokenizer.id_to_token, checkpoint.end_ids))))
+        self._end = re.compile(any_of(checkpoint.end_tokens))
 
-    def write(self, format: Format, variables: Json, *, calls: int, thought: bool) -> Turn:
+    def write(self, format: Format, variables: Json, *, calls: int, thinks: bool) -> Turn:
         """An answer, or that many calls with ids in this format's shape."""
+        prompt = self._template.attempt([ASK], TOOLS, variables).rpartition(QUESTION)[2]
+        prefill = reasoning_prefill(format, prompt, thinks=thinks)
+        message = self._message(format, calls, prefill.expects_reasoning)
+        # Some templates write an empty message for empty content, and others cannot do without it.
+        variants = ({key: value for key, value in message.items() if value}, message)
+        written = (
+            self._template.attempt([ASK, m], TOOLS, variables, generation_prompt=False) for m in variants
+        )
+        history = next(filter(None, written), "")
+        # The two may part before the prompt's end, where that opens or closes a thought that history omits.
+        before, parts = (
+            TAG_WORD_OR_SYMBOL.findall(text) for text in (prompt, history.rpartition(QUESTION)[2])
+        )
+        shared = sum(takewhile(bool, map(str.__eq__, before, parts)))
+        text = self._end.split("".join(parts[shared:]))[0]
+        if THOUGHT not in text and prefill.marker:
+            text = text.removeprefix(format.thought_closer)
+            if prefill.starts_in_reasoning:
+                text = THOUGHT + format.thought_closer + text
+        return Turn(prefill, text, calls)
+
+    def misreading(self, format: Format, turn: Turn) -> str:
+        """How the format's parser gets the turn wrong; empty if it reads it back."""
+        state = ChoiceState(format, self._vocabulary, turn.prefill, OutputSpec(tools=(TOOL,)))
+        ids = self._tokenizer.encode(turn.text, add_special_tokens=False).ids
+        parsed = collect([*state.feed(ids), *state.finish(cut=False)])
+        calls = [(call.name, _decoded(call.arguments)) for call in parsed.calls]
+        for part, found, written in (
+            ("calls", calls, [(TOOL.name, arguments) for arguments in ARGUMENTS[: turn.calls]]),
+            ("reasoning", parsed.reasoning.strip(), THOUGHT if THOUGHT in turn.text else ""),
+            ("content", parsed.content.strip(), "" if turn.calls else REMARK),
+        ):
+            if found != written:
+                return f"its {part} came out as {found!r}, not {written!r}"
+        return ""
+
+    def _message(self, format: Format, calls: int, thought: bool) -> Json:
         message = say("assistant", "" if calls else REMARK)
         if thought:
             message |= dict.fromkeys(self._habits.reasoning_keys, THOUGHT)
         for index, arguments in enumerate(ARGUMENTS[:calls]):
             written = arguments if self._habits.object_arguments else json.dumps(arguments)
-            message.setdefault("tool_calls", []).append(
-                call_json(format.call_id(TOOL.name, index), TOOL.name, written)
-            )
-        prompt = self._template.attempt([ASK], TOOLS, variables)
-        history = self._template.attempt([ASK, message], TOOLS, variables, generation_prompt=False)
-        # The two may part before the prompt's end: some templates open a thought that history leaves out.
-        prompt_parts, parts = (
-            WORD_OR_SYMBOL.findall(text.rpartition(QUESTION)[2]) for text in (prompt, history)
-        )
-        shared = sum(takewhile(bool, map(str.__eq__, prompt_parts, parts)))
-        return Turn("".join(parts[:shared]), self._end.split("".join(parts[shared:]))[0], calls)
+            call = call_json(format.call_id(TOOL.name, index), TOOL.name, written)
+            message.setdefault("tool_calls", []).append(call)
+        return message
 
-    def read(self, format: Format, turn: Turn) -> Collected:
-        prefill = reasoning_prefill(format, turn.tail, thinks=True)
-        state = ChoiceState(format, self._vocabulary, prefill, OutputSpec(tools=(TOOL,)))
-        ids = self._tokenizer.encode(turn.text, add_special_tokens=False).ids
-        return collect([*state.feed(ids), *state.finish(cut=False)])
+
+def _decoded(arguments: str) -> object:
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return arguments
