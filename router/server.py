@@ -16,6 +16,7 @@ from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.api.app import build_app
 from thinkrelay.router.api.endpoint import ApiOptions
 from thinkrelay.router.api.keys import AdminKey, Keys
+from thinkrelay.router.api.rpc.server import RpcServer
 from thinkrelay.router.fleet.discovery import discover
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.routing import ROUTINGS
@@ -54,6 +55,7 @@ async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Pi
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(pipeline.close)
         site = await _serve_http(stack, pipeline, keys, config)
+        rpc = await _serve_grpc(stack, pipeline, keys, config)
         for target, role in config.workers:
             stack.callback(asyncio.create_task(discover(fleet, target, role, config.dns_interval)).cancel)
         scheme = "https" if config.tls else "http"
@@ -63,6 +65,8 @@ async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Pi
 
         log.info("draining %d requests", pipeline.open_requests)
         pipeline.draining = True
+        if rpc:
+            rpc.stop_accepting()
         await site.stop()
         await pipeline.drain(config.drain_timeout)
 
@@ -82,3 +86,15 @@ async def _serve_http(
     site = web.TCPSite(runner, config.host, config.port, ssl_context=context, backlog=4096)
     await site.start()
     return site
+
+
+async def _serve_grpc(
+    stack: contextlib.AsyncExitStack, pipeline: Pipeline, keys: Keys, config: RouterConfig
+) -> RpcServer | None:
+    if config.grpc_port is None:
+        return None
+    server, address = RpcServer(pipeline, keys, config.tokenizer), join_address(config.host, config.grpc_port)
+    stack.push_async_callback(server.close)
+    await server.start(address, config.tls)
+    log.info("serving gRPC at %s", address)
+    return server

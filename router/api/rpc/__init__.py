@@ -1,0 +1,1 @@
+"""The public gRPC API, thinkrelay.v1. See docs/api/grpc.md."""

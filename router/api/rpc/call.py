@@ -1,0 +1,137 @@
+"""What every gRPC method shares: the key, admission, reading and writing, the request id and errors."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+from google.rpc import status_pb2
+
+from thinkrelay.proto import api_pb2 as api
+from thinkrelay.router.api.keys import Keys
+from thinkrelay.router.errors import ApiError, internal, invalid
+from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.request import Caller
+
+log = logging.getLogger(__name__)
+
+Incoming = TypeVar("Incoming", bound=Message)
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_MESSAGE_BYTES = 1024  # a status travels in trailers, and clients take only 8 KiB of those
+_BY_STATUS = {
+    400: grpc.StatusCode.INVALID_ARGUMENT,
+    401: grpc.StatusCode.UNAUTHENTICATED,
+    403: grpc.StatusCode.PERMISSION_DENIED,
+    404: grpc.StatusCode.NOT_FOUND,
+    408: grpc.StatusCode.DEADLINE_EXCEEDED,
+    412: grpc.StatusCode.FAILED_PRECONDITION,
+    413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    502: grpc.StatusCode.UNAVAILABLE,
+    503: grpc.StatusCode.UNAVAILABLE,
+    504: grpc.StatusCode.UNAVAILABLE,
+}
+# UNAVAILABLE invites proxies and retry policies to send the request again, which these must not.
+_BY_CODE = {"request_crashes_workers": grpc.StatusCode.INTERNAL, "constraint_unmet": grpc.StatusCode.ABORTED}
+
+
+class Call:
+    """One RPC, as a method sees it."""
+
+    def __init__(self, context: Context, pipeline: Pipeline, caller: Caller) -> None:
+        self._context, self.pipeline, self.caller = context, pipeline, caller
+        self._answering = False
+
+    async def read(self, shape: type[Incoming], timeout: float | None = None) -> Incoming | None:
+        """None once the client has closed its side."""
+        timeout = timeout or self.pipeline.limits.reader_timeout
+        try:
+            async with asyncio.timeout(timeout):
+                data = await self._context.read()
+        except TimeoutError:
+            raise ApiError(408, "request_timeout", f"The client sent nothing for {timeout:g} s.") from None
+        if not isinstance(data, bytes):
+            return None
+        self.caller.size += len(data)
+        try:
+            return shape.FromString(data)
+        except DecodeError:
+            raise invalid(None, f"The message is not a valid {shape.DESCRIPTOR.full_name}.") from None
+
+    async def request(self, shape: type[Incoming]) -> Incoming:
+        message = await self.read(shape)
+        if message is None:
+            raise invalid(None, f"The call ended without a {shape.DESCRIPTOR.full_name}.")
+        return message
+
+    async def write(self, message: Message) -> None:
+        timeout = self.pipeline.limits.reader_timeout
+        try:
+            async with asyncio.timeout(timeout):
+                if not self._answering:  # no sooner: a client's retry policy ends where headers begin
+                    self._answering = True
+                    await self._context.send_initial_metadata((("x-request-id", self.caller.id),))
+                await self._context.write(message.SerializeToString())
+        except TimeoutError:
+            raise ApiError(408, "slow_reader", f"The client read nothing for {timeout:g} s.") from None
+        except grpc.aio.InternalError:  # the client left, and this heard of it before the cancellation did
+            raise ConnectionResetError from None
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    api: str  # its name in metrics and traces
+    serve: Callable[[Call], Awaitable[None]]
+    # The pipeline names fields as Chat Completions does. These are this method's names for them.
+    fields: Mapping[str, str]
+    within: str = ""  # the field that holds them
+
+    def handler(self, pipeline: Pipeline, keys: Keys) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        async def handle(_: object, context: Context) -> None:
+            headers = {
+                key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)
+            }
+            caller = Caller(
+                self.api, traceparent=headers.get("traceparent", ""), session=headers.get("x-session-id", "")
+            )
+            try:
+                keys.check(headers)
+                with pipeline.admit():
+                    await self.serve(Call(context, pipeline, caller))
+            except ApiError as error:
+                self._refuse(context, caller, error)
+            except ConnectionError:
+                pass
+            except Exception:
+                log.exception("request %s failed in the router", caller.id)
+                self._refuse(context, caller, internal())
+
+        # On the wire all methods are streams. As one, a request is not read until its key has passed.
+        streaming: Any = handle
+        return grpc.stream_stream_rpc_method_handler(streaming)
+
+    def _refuse(self, context: Context, caller: Caller, error: ApiError) -> None:
+        code = _BY_CODE.get(error.code) or _BY_STATUS.get(error.status, grpc.StatusCode.INTERNAL)
+        field, message = "", error.message
+        if error.field:
+            field = self.fields.get(error.field, error.field)
+            field = field if field.startswith(self.within) else self.within + field
+            if message.startswith(f"{error.field}: "):
+                message = field + message.removeprefix(error.field)
+        message = message.encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
+        status = status_pb2.Status(code=code.value[0], message=message)
+        status.details.add().Pack(
+            api.ErrorDetail(
+                code=error.code, field=field, retry_after_seconds=error.retry_after, request_id=caller.id
+            )
+        )
+        context.set_code(code)
+        context.set_details(message)
+        context.set_trailing_metadata(
+            (("x-request-id", caller.id), ("grpc-status-details-bin", status.SerializeToString()))
+        )

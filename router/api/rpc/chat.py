@@ -1,0 +1,111 @@
+"""`ChatService.Chat`."""
+
+import asyncio
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+
+import orjson
+
+from thinkrelay.parsers import Vocabulary
+from thinkrelay.proto import api_pb2 as api
+from thinkrelay.router.answer import AnswerEvent
+from thinkrelay.router.api.rpc.call import Call, Method
+from thinkrelay.router.api.rpc.events import add_events
+from thinkrelay.router.api.rpc.request import FIELDS, to_request
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.generation.generation import Generation
+
+MOST_EVENTS = 1024  # that wait for a client, and in one message, which clients limit to 4 MiB
+
+
+class _Outbox:
+    """The sink of a gRPC answer. grpcio's cost is by the message, so what waits goes out together."""
+
+    def __init__(self, vocabulary: Vocabulary, streams: bool) -> None:
+        self._vocabulary, self._streams = vocabulary, streams
+        self._events: defaultdict[int, list[AnswerEvent]] = defaultdict(list)
+        self._given: set[int] = set()  # the choices of which the client has something
+        self._room = asyncio.Event()
+        self.news = asyncio.Event()
+        self.waiting = 0
+
+    @property
+    def congested(self) -> bool:
+        return self._streams and self.waiting >= MOST_EVENTS
+
+    async def drained(self) -> None:
+        while self.congested:
+            self._room.clear()
+            await self._room.wait()
+
+    def begin(self) -> None:
+        pass
+
+    def write(self, choice: int, events: Sequence[AnswerEvent]) -> None:
+        self._events[choice] += events
+        self.waiting += len(events)
+        if self._streams:
+            self.news.set()
+
+    def retract(self, choice: int) -> bool:
+        if choice in self._given:
+            return False
+        self.waiting -= len(self._events.pop(choice, ()))
+        self._room.set()
+        return True
+
+    def take(self, response: api.ChatResponse) -> None:
+        room = MOST_EVENTS
+        for choice in list(self._events):
+            events = self._events.pop(choice)
+            add_events(response, choice, events[:room], self._vocabulary)
+            self._given.add(choice)
+            if len(events) > room:
+                self._events[choice] = events[room:]
+            room -= min(len(events), room)
+            if not room:
+                break
+        self.waiting -= MOST_EVENTS - room
+        self._room.set()
+
+
+async def _chat(call: Call) -> None:
+    pipeline = call.pipeline
+    generation = await pipeline.prepare(to_request(await call.request(api.ChatRequest), call.caller))
+    outbox = _Outbox(pipeline.model.vocabulary, generation.request.stream)
+    run = asyncio.create_task(generation.run(outbox))
+    run.add_done_callback(lambda _: outbox.news.set())
+    try:
+        await _send(call, generation, outbox, run)
+    except ApiError as error:
+        generation.fail(error)
+        raise
+    finally:
+        run.cancel()
+        await asyncio.gather(run, return_exceptions=True)
+
+
+async def _send(call: Call, generation: Generation, outbox: _Outbox, run: asyncio.Task[None]) -> None:
+    request = generation.request
+    response = api.ChatResponse(request_id=request.caller.id, model=call.pipeline.served_name)
+    while not run.done() or (outbox.waiting and (request.stream or not generation.error)):
+        if outbox.waiting and (request.stream or run.done()):
+            outbox.take(response)
+            if run.done() and not outbox.waiting:
+                break
+            await call.write(response)
+            response = api.ChatResponse()
+        else:
+            outbox.news.clear()
+            await outbox.news.wait()
+    if not generation.error:
+        response.usage.CopyFrom(api.Usage(**dataclasses.asdict(generation.usage)))
+    if request.explain:
+        response.explanation_json = orjson.dumps(generation.explanation()).decode()
+    if response.events or request.explain or not generation.error:
+        await call.write(response)
+    run.result()
+
+
+CHAT = Method("Chat", "grpc", _chat, FIELDS)

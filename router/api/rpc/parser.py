@@ -1,0 +1,125 @@
+"""`ParserService`: the way of a request without its middle, for programs that dial engines themselves."""
+
+import asyncio
+import dataclasses
+from array import array
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import orjson
+
+from thinkrelay.parsers import RULES, ChoiceState, Event, Finish, Reasoning
+from thinkrelay.proto import api_pb2 as api
+from thinkrelay.relay.handoff import fingerprint
+from thinkrelay.router.api.rpc.call import Call, Method
+from thinkrelay.router.api.rpc.events import add_events
+from thinkrelay.router.api.rpc.parser_state import describe_state, restore_state
+from thinkrelay.router.api.rpc.request import FIELDS, includes_reasoning, to_request
+from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.generation.plan import Plan
+from thinkrelay.router.pipeline import Pipeline
+
+_SLICE = 2048  # tokens parsed between two turns of the event loop
+
+
+def parser_methods(pipeline: Pipeline, tokenizer: str) -> list[Method]:
+    own = fingerprint(tokenizer, pipeline.model.format.name)
+    return [
+        Method("Prepare", "grpc_prepare", partial(_prepare, own), FIELDS, within="request."),
+        Method("Parse", "grpc_parse", partial(_parse, own), {}),
+    ]
+
+
+async def _prepare(own_fingerprint: str, call: Call) -> None:
+    request = to_request((await call.request(api.PrepareRequest)).request, call.caller)
+    plan = await call.pipeline.plan(request)
+    prompt, model = plan.prompt, plan.model
+    response = api.PrepareResponse(
+        prompt_ids=prompt.ids,
+        prompt_tail=prompt.tail,
+        parser_state=describe_state(plan, own_fingerprint),
+        require_reasoning=prompt.prefill.expects_reasoning,
+        sampling=_sampling(plan),
+        stop_token_ids=() if request.sampling.ignore_eos else sorted(model.end_ids),
+        thought_closer_ids=model.thought_closer_ids,
+    )
+    if prompt.constraint:
+        response.constraint.whole_json = prompt.constraint.whole
+        response.constraint.after_thought_json = prompt.constraint.after_thought
+    await call.write(response)
+
+
+def _sampling(plan: Plan) -> api.Sampling:
+    """What our own workers would be told for the first choice."""
+    told = plan.job(0, 0, array("I"), plan.max_tokens).sampling
+    # The link leaves zeros out, and a caller must not take a greedy request for one without a temperature.
+    zeros: dict[str, Any] = {"temperature": 0, "top_k": 0, "min_p": 0}
+    given = {field.name: value for field, value in told.ListFields() if field.name != "stop_token_ids"}
+    return api.Sampling(**zeros | given)
+
+
+async def _parse(own_fingerprint: str, call: Call) -> None:
+    pipeline = call.pipeline
+    step = await call.request(api.ParseRequest)
+    given = step.parser_state
+    state = restore_state(step, own_fingerprint, call)
+    shows_reasoning, received = includes_reasoning(given), 0
+    while True:
+        received += len(step.token_ids)
+        _check(step, received, pipeline)
+        events = await _feed(state, step.token_ids)
+        if step.ending:
+            events += state.finish(cut=step.ending == api.ENDING_LENGTH)
+        if unmet := events[-1:] == [Finish("unmet")]:
+            events.pop()
+        response = api.ParseResponse()
+        shown = (event for event in events if shows_reasoning or not isinstance(event, Reasoning))
+        add_events(response, 0, shown, pipeline.model.vocabulary)
+        if step.ending:
+            break
+        await call.write(response)
+        step = await _next_step(call)
+
+    if given.explain:
+        response.explanation_json = _explanation(state, pipeline)
+    if not unmet:
+        response.usage.prompt_tokens = given.prompt_tokens
+        response.usage.completion_tokens = state.tokens
+        response.usage.reasoning_tokens = state.reasoning_tokens
+    await call.write(response)
+    if unmet:
+        message = "The output ended before the forced call or response format that was asked for."
+        raise ApiError(502, "constraint_unmet", message)
+
+
+async def _next_step(call: Call) -> api.ParseRequest:
+    step = await call.read(api.ParseRequest, call.pipeline.limits.first_token_timeout)
+    if step is None:
+        raise invalid("ending", "the stream closed without one, so the output may have broken off")
+    if step.HasField("parser_state") or step.engine_defers_grammar:
+        raise invalid("parser_state", "belongs in the first request only: open one stream for each choice")
+    return step
+
+
+def _check(step: api.ParseRequest, received: int, pipeline: Pipeline) -> None:
+    if step.ending not in api.Ending.values():
+        raise invalid("ending", f"{step.ending} is not an Ending")
+    if received > pipeline.context_length:
+        raise invalid("token_ids", f"are more than the model's context of {pipeline.context_length} tokens")
+    if (highest := max(step.token_ids, default=0)) >= len(pipeline.model.vocabulary):
+        raise invalid("token_ids", f"{highest} is not a token id of this model")
+
+
+async def _feed(state: ChoiceState, ids: Sequence[int]) -> list[Event]:
+    events = state.feed(ids[:_SLICE])
+    for start in range(_SLICE, len(ids), _SLICE):
+        await asyncio.sleep(0)
+        events += state.feed(ids[start : start + _SLICE])
+    return events
+
+
+def _explanation(state: ChoiceState, pipeline: Pipeline) -> str:
+    decisions = [dataclasses.asdict(one) | {"why": RULES[one.rule]} for one in state.decisions]
+    choices = [{"index": 0, "decisions": decisions}]
+    return orjson.dumps({"format": pipeline.model.format.name, "choices": choices}).decode()

@@ -1,0 +1,88 @@
+"""What a parser starts from, on its way out through `Prepare` and back in through `Parse`."""
+
+import dataclasses
+
+from pydantic_core import to_json
+
+from thinkrelay.parsers import ChoiceState, ReasoningPrefill, Schema, Thinking
+from thinkrelay.proto import api_pb2 as api
+from thinkrelay.router.api.rpc.call import Call
+from thinkrelay.router.api.rpc.request import FIELDS, TOOL_MODES, to_output
+from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.generation.plan import Plan
+from thinkrelay.router.prompt import Conversation, Message
+from thinkrelay.router.request import Request
+from thinkrelay.router.validation import validate
+
+_TAILS = {
+    api.TAIL_OPEN: Thinking.OPEN,
+    api.TAIL_CLOSED: Thinking.CLOSED,
+    api.TAIL_UNDECIDED: Thinking.UNDECIDED,
+}
+_WIRE_TAILS = {thinking: tail for tail, thinking in _TAILS.items()}
+_WIRE_MODES = {choice: mode for mode, choice in TOOL_MODES.items()}
+_MOST_NEWLINES = 16
+_REMEDY = "Pass what Prepare returned, unchanged"
+
+
+def describe_state(plan: Plan, fingerprint: str) -> api.ParserState:
+    prefill, spec = plan.prompt.prefill, plan.prompt.spec
+    described = dataclasses.asdict(prefill) | {"tail": _WIRE_TAILS[prefill.tail]}
+    return api.ParserState(
+        fingerprint=fingerprint,
+        reasoning_prefill=api.ReasoningPrefill(**described, starts_in_reasoning=prefill.starts_in_reasoning),
+        tools=[
+            api.Tool(name=tool.name, parameters_json=_json(tool.parameters), strict=tool.strict)
+            for tool in spec.tools
+        ],
+        tool_choice=api.ToolChoice(mode=_WIRE_MODES[spec.tool_choice], name=spec.named_tool),
+        parallel_tool_calls=spec.parallel_calls,
+        response_schema_json=_json(spec.response_schema),
+        stop=spec.stop,
+        include_reasoning=plan.request.include_reasoning,
+        explain=plan.request.explain,
+        earlier_calls=spec.earlier_calls,
+        prompt_tokens=len(plan.prompt.ids),
+    )
+
+
+def restore_state(first: api.ParseRequest, fingerprint: str, call: Call) -> ChoiceState:
+    """The client has held the state, so it is checked like any request."""
+    if not first.HasField("parser_state"):
+        problem = f"is required, since tokens do not show whether the prompt left a thought open. {_REMEDY}"
+        raise invalid("parser_state", problem)
+    given, model = first.parser_state, call.pipeline.model
+    prefill = _prefill(given.reasoning_prefill)
+    if given.fingerprint != fingerprint:
+        message = (
+            f"The state was prepared for the tokenizer and format {given.fingerprint[:128]!r}, "
+            f"but this router has {fingerprint!r}."
+        )
+        raise ApiError(412, "parser_state_mismatch", message, "parser_state.fingerprint")
+    try:
+        spec = dataclasses.replace(to_output(given), earlier_calls=given.earlier_calls)
+        validate(Request(call.caller, "", Conversation([Message("user")], spec)), 1, len(model.vocabulary))
+    except ApiError as error:
+        field = error.field or ""
+        problem = error.message.removeprefix(f"{field}: ")
+        raise invalid(f"parser_state.{FIELDS.get(field, field)}", problem) from None
+    state = ChoiceState(model.format, model.vocabulary, prefill, spec)
+    state.engine_defers = first.engine_defers_grammar
+    return state
+
+
+def _prefill(given: api.ReasoningPrefill) -> ReasoningPrefill:
+    field = "parser_state.reasoning_prefill"
+    tail = _TAILS.get(given.tail)
+    if tail is None:
+        raise invalid(field, f"is required, with its tail. {_REMEDY}")
+    opened = tail is Thinking.OPEN
+    expectation_fits = tail is Thinking.UNDECIDED or given.expects_reasoning == opened
+    if given.starts_in_reasoning != opened or not expectation_fits or given.newlines > _MOST_NEWLINES:
+        raise invalid(field, f"contradicts itself. {_REMEDY}")
+    evidence = (given.marker[:256], given.offset, given.rule[:256])
+    return ReasoningPrefill(tail, given.expects_reasoning, *evidence, given.newlines)
+
+
+def _json(schema: Schema | None) -> str:
+    return "" if schema is None else to_json(schema).decode()

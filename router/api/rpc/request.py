@@ -1,0 +1,141 @@
+"""A ChatRequest's translation to a `Request`."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import from_json
+
+from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
+from thinkrelay.proto import api_pb2 as api
+from thinkrelay.router import limits
+from thinkrelay.router.errors import invalid
+from thinkrelay.router.prompt import Conversation, Message, PastCall, Role
+from thinkrelay.router.request import Caller, Request, Sampling
+
+FIELDS = {
+    "response_format": "response_schema_json",
+    "chat_template_kwargs": "chat_template_kwargs_json",
+    **{field.name: f"sampling.{field.name}" for field in dataclasses.fields(Sampling)},
+}
+TOOL_MODES: dict[api.ToolMode, ToolChoice] = {
+    api.TOOL_MODE_AUTO: "auto",
+    api.TOOL_MODE_NONE: "none",
+    api.TOOL_MODE_REQUIRED: "required",
+}
+_ROLES: dict[api.Role, Role] = {
+    api.ROLE_SYSTEM: "system",
+    api.ROLE_DEVELOPER: "developer",
+    api.ROLE_USER: "user",
+    api.ROLE_ASSISTANT: "assistant",
+    api.ROLE_TOOL: "tool",
+}
+_EFFORT = re.compile("[a-z_]{0,32}")
+
+
+def to_request(asked: api.ChatRequest, caller: Caller) -> Request:
+    _refuse_unknown_fields(asked)
+    _at_most("messages", asked.messages, limits.MESSAGES)
+    if not _EFFORT.fullmatch(asked.reasoning_effort):
+        raise invalid("reasoning_effort", "must be one lower-case word, such as 'low' or 'high'")
+    caller.session = caller.session or asked.session
+    conversation = Conversation(
+        messages=[_message(index, message) for index, message in enumerate(asked.messages)],
+        output=to_output(asked),
+        template_kwargs=_json_object("chat_template_kwargs_json", asked.chat_template_kwargs_json) or {},
+        reasoning_effort=asked.reasoning_effort or None,
+        thinking=asked.thinking if asked.HasField("thinking") else None,
+        continue_final_message=asked.continue_final_message,
+    )
+    return Request(
+        caller=caller,
+        model=asked.model,
+        input=conversation,
+        sampling=_sampling(asked.sampling),
+        n=asked.n if asked.HasField("n") else 1,
+        stream=not asked.whole,
+        thinking_budget=asked.thinking_token_budget if asked.HasField("thinking_token_budget") else None,
+        include_reasoning=includes_reasoning(asked),
+        explain=asked.explain,
+    )
+
+
+def includes_reasoning(asked: api.ChatRequest | api.ParserState) -> bool:
+    return asked.include_reasoning or not asked.HasField("include_reasoning")
+
+
+def to_output(asked: api.ChatRequest | api.ParserState) -> OutputSpec:
+    _at_most("tools", asked.tools, limits.TOOLS)
+    _at_most("stop", asked.stop, limits.STOP_STRINGS)
+    tools = tuple(_tool(index, tool) for index, tool in enumerate(asked.tools))
+    choice = asked.tool_choice
+    mode = TOOL_MODES.get(choice.mode or (api.TOOL_MODE_REQUIRED if choice.name else api.TOOL_MODE_AUTO))
+    if mode is None:
+        raise invalid("tool_choice.mode", f"{choice.mode} is not a ToolMode")
+    if choice.name and mode != "required":
+        raise invalid("tool_choice.name", "forces a call, so the mode must be TOOL_MODE_REQUIRED or unset")
+    if allowed := set(choice.allowed):
+        if unknown := allowed - {tool.name for tool in tools}:
+            raise invalid("tool_choice.allowed", f"{min(unknown)[:256]!r} is not among the tools")
+        tools = tuple(tool for tool in tools if tool.name in allowed)
+    return OutputSpec(
+        tools=tools,
+        tool_choice=mode,
+        named_tool=choice.name or None,
+        parallel_calls=asked.parallel_tool_calls or not asked.HasField("parallel_tool_calls"),
+        response_schema=_json_object("response_schema_json", asked.response_schema_json),
+        stop=tuple(filter(None, asked.stop)),
+    )
+
+
+def _refuse_unknown_fields(asked: api.ChatRequest) -> None:
+    """A newer client's option is a wish that we would silently not honour."""
+    size = asked.ByteSize()
+    asked.DiscardUnknownFields()
+    if asked.ByteSize() != size:
+        raise invalid(None, "The request sets a field that this router does not know: it needs a newer one.")
+
+
+def _at_most(field: str, items: Sequence[object], most: int) -> None:
+    """Checked before the items are translated, which takes longer than refusing them."""
+    if len(items) > most:
+        raise invalid(field, f"has {len(items)} items, and the limit is {most}")
+
+
+def _message(index: int, message: api.Message) -> Message:
+    role = _ROLES.get(message.role)
+    if role is None:
+        raise invalid(f"messages[{index}].role", "must be set to a Role, such as ROLE_USER")
+    calls: tuple[PastCall, ...] = ()
+    if made := message.tool_calls:
+        _at_most(f"messages[{index}].tool_calls", made, limits.MESSAGES)
+        calls = tuple(PastCall(call.id, call.name, call.arguments_json or "{}") for call in made)
+    return Message(role, message.content, message.reasoning, calls, message.tool_call_id, message.name)
+
+
+def _tool(index: int, tool: api.Tool) -> Tool:
+    parameters = _json_object(f"tools[{index}].parameters_json", tool.parameters_json)
+    return Tool(
+        tool.name, parameters, tool.description if tool.HasField("description") else None, tool.strict
+    )
+
+
+def _sampling(sampling: api.Sampling) -> Sampling:
+    _at_most("sampling.logit_bias", range(len(sampling.logit_bias)), limits.LOGIT_BIASES)
+    given = {field.name: value for field, value in sampling.ListFields()}
+    return Sampling(**given | {"logit_bias": dict(sampling.logit_bias)})
+
+
+def _json_object(field: str, text: str) -> dict[str, Any] | None:
+    if not text:
+        return None
+    if len(text) > 4 * limits.SCHEMA_BYTES:  # the limit is on compact JSON, and this may be indented
+        raise invalid(field, f"has {len(text)} characters, and the limit is {limits.SCHEMA_BYTES} bytes")
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise invalid(field, f"is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise invalid(field, "must be a JSON object")
+    return value

@@ -1,0 +1,78 @@
+"""The gRPC server: its services, its port and its drain."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from thinkrelay.router.api.keys import Keys
+from thinkrelay.router.api.rpc.chat import CHAT
+from thinkrelay.router.api.rpc.health import Health
+from thinkrelay.router.api.rpc.parser import parser_methods
+from thinkrelay.router.pipeline import Pipeline
+
+CHAT_SERVICE = "thinkrelay.v1.ChatService"
+PARSER_SERVICE = "thinkrelay.v1.ParserService"
+
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # or two routers could share a port without a word
+    # A client that is frozen or cut off sends no reset, and would keep its engines busy.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Clients may ping too, through a long and silent prefill.
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+]
+
+
+class RpcServer:
+    def __init__(self, pipeline: Pipeline, keys: Keys, tokenizer: str) -> None:
+        limits = pipeline.limits
+        backlog = min(2 * limits.open_requests + 1000, 2**31 - 1)  # admission refuses, and says why
+        self._server = server = grpc.aio.server(
+            options=[
+                *_OPTIONS,
+                ("grpc.max_receive_message_length", min(limits.body_bytes, 2**31 - 1)),
+                ("grpc.server.max_pending_requests", backlog),
+                ("grpc.server.max_pending_requests_hard_limit", backlog),
+            ]
+        )
+        services = {CHAT_SERVICE: [CHAT], PARSER_SERVICE: parser_methods(pipeline, tokenizer)}
+        for service, methods in services.items():
+            handlers = {method.name: method.handler(pipeline, keys) for method in methods}
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
+        self._health: Any = Health(
+            {
+                "": lambda: pipeline.ready,
+                CHAT_SERVICE: lambda: pipeline.ready,
+                PARSER_SERVICE: lambda: not pipeline.draining,
+            }
+        )
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        self._draining: asyncio.Task[None] | None = None
+
+    async def start(self, address: str, tls: tuple[Path, Path] | None) -> None:
+        try:
+            if tls:
+                certificate, key = (path.read_bytes() for path in tls)
+                self._server.add_secure_port(address, grpc.ssl_server_credentials([(key, certificate)]))
+            else:
+                self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise OSError(f"cannot listen on {address}") from None
+        await self._server.start()
+
+    def stop_accepting(self) -> None:
+        """Clients are told to take new calls elsewhere. Open ones go on until `close`."""
+        self._health.closing = True
+        self._draining = asyncio.create_task(self._server.stop(grace=float("inf")))
+
+    async def close(self) -> None:
+        self._health.closing = True
+        await self._server.stop(grace=1)
+        if self._draining:
+            await self._draining
