@@ -133,7 +133,8 @@ class Deployment:
         return self.script
 
     def add_shim(self, role, *, tokenizer=None, security=None, engine=None, **settings):
-        scripted = ScriptedEngine(self, **(engine or {}))
+        """`engine` is a scripted engine, or the capabilities of a new one."""
+        scripted = engine if isinstance(engine, ScriptedEngine) else ScriptedEngine(self, **(engine or {}))
         shim = ShimInLoop(role, scripted, tokenizer or self.tokenizer, security or LinkSecurity(), **settings)
         self._stack.push_async_callback(shim.kill)
         self.shims.append(shim)
