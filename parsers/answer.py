@@ -9,7 +9,7 @@ from thinkrelay.parsers.events import Arguments
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, NOTHING, PEEK, Hit, Patterns, exact, shape
-from thinkrelay.parsers.reader import Lane, Program, Reader, Until
+from thinkrelay.parsers.reader import Lane, Program, Reader, Until, tee
 from thinkrelay.parsers.spec import OutputSpec, Tool
 
 
@@ -96,8 +96,10 @@ class Answer(Reader):
         """Under a response schema the turn is calls or one JSON value, in which all markup is text."""
         first = yield Until(FIRST_NONBLANK, self.text)
         calls = self._body.calls if self._body else None
-        if first is END or (calls and (self._format.messages or "" in calls.open)):
-            self.answered = self.answered or first.following in ("{", "[", '"')  # bare JSON may be either
+        if first is END or (calls and self._format.messages):
+            return
+        if calls and "" in calls.open and first.following == "{":
+            self.answered = True  # or it is a bare call, which meets the demand as well
             return
         if calls and (yield Until(_opener(calls.openers))).name == "opener":
             return
@@ -105,7 +107,7 @@ class Answer(Reader):
             self.answered = yield from json_value(self, None, self.text, self._text_lane)
         else:
             scalar: list[str] = []
-            yield Until(NOTHING, lambda text: (scalar.append(text), self.text(text)))
+            yield Until(NOTHING, tee(scalar.append, self.text))
             self.answered = is_json("".join(scalar))
 
     def _read_call(self, body: NativeGrammarState, head: Hit) -> Program[None]:
@@ -138,6 +140,9 @@ class Answer(Reader):
             self._section = self._outside
             self._pending.clear()
         else:
+            if hit.name == "section_close":
+                self._release_pending()
+                self._section = self._outside
             return False
         return True
 
@@ -152,7 +157,8 @@ class Answer(Reader):
     def _release_pending(self) -> None:
         if self._section == "opened":
             self.out.decide("not_a_call", detail="".join(self._pending[:4]).strip())
-            self._section = self._outside
+            # A section that holds several calls stays open, so that a remark in it loses none of them.
+            self._section = self._outside if self._body and self._body.calls.section_per_call else "used"
         self._content(self._between_texts + "".join(self._pending))
         self._pending.clear()
         self._between_texts = ""
@@ -230,8 +236,6 @@ class Answer(Reader):
         self.out.decide("call_cut", detail=self._call[0])
         if self._holds_calls:
             self.text(self.take_raw(self.position))
-        elif not self.cut:
-            self.out.end_call(complete=False)
 
 
 @cache

@@ -147,7 +147,7 @@ class ChoiceState:
             return
         self._kind = kind = lane[0]
         self._matters = _any_of(lane[1])
-        self._event = partial(Arguments, len(self._out.calls) - 1) if kind is Arguments else kind  # type: ignore[assignment]
+        self._event = partial(Arguments, len(self._out.calls) - 1) if kind is Arguments else kind
 
     def _end(self, cut: bool) -> list[Event]:
         out = self._out

@@ -4,7 +4,7 @@ from functools import cache
 
 from thinkrelay.parsers.answer import Answer
 from thinkrelay.parsers.draft import Draft
-from thinkrelay.parsers.format import Format, Messages, Thought
+from thinkrelay.parsers.format import Format, Messages, Thought, Wrapper
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import (
     END,
@@ -84,9 +84,14 @@ class Framing(Reader):
 
 
 @cache
-def _thought_patterns(thought: Thought) -> tuple[Patterns, Patterns]:
+def _thought_opener(thought: Thought) -> Patterns:
+    return Patterns(("opener", [exact(thought.open)]), anchored=True)
+
+
+@cache
+def _thought_closer(thought: Thought, wrapper: Wrapper | None) -> Patterns:
     closers = [exact(thought.padding + thought.close), exact(thought.close)]
-    return Patterns(("opener", [exact(thought.open)]), anchored=True), Patterns(("closer", closers))
+    return Patterns(("closer", closers), ("answer", [exact(wrapper.open)] if wrapper else []))
 
 
 @cache
@@ -107,7 +112,7 @@ class FlatTurn(Framing):
         if thought and self.thinking is Thinking.UNDECIDED:
             blank: list[str] = []
             yield Until(FIRST_NONBLANK, blank.append)
-            if (yield Until(_thought_patterns(thought)[0])).name == "opener":
+            if (yield Until(_thought_opener(thought))).name == "opener":
                 self._open_thought("thought_opened", 0)
                 newlines = len(thought.padding)
             else:
@@ -130,22 +135,25 @@ class FlatTurn(Framing):
         answer.finish(self.cut)
 
     def _read_thought(self, thought: Thought) -> Program[None]:
-        out, closer = self._out, _thought_patterns(thought)[1]
+        out = self._out
+        closer = _thought_closer(thought, self._format.wrapper if self.answer.free else None)
         draft = Draft(self._format, self._spec, out) if self.answer.native else None
         step = (
             Until(closer, draft.feed, draft.lane)
             if draft
             else Until(closer, out.reasoning, out.reasoning_lane)
         )
-        ended = (yield step) is END
-        if ended and not self.cut:
+        hit = yield step
+        if hit is END and not self.cut:
             if not (draft and draft.end_turn()):
                 out.decide("thought_never_closed")
             return
         if draft:
             draft.close()
-        if not ended:
+        if hit is not END:
             self._close_thought("content")
+        if hit.name == "answer":
+            out.decide("closer_recovered", detail=thought.close)
 
 
 @cache
@@ -238,5 +246,6 @@ class MessageRun(Framing):
             answer.feed("".join(markup))
         answer.finish(self.cut and hit is END)
         if hit is not END:
+            self._out.end_call(complete=False)  # one that the message left unfinished
             self._out.decide("message_closed" if hit.name == "terminator" else "closer_recovered", "header")
         return hit

@@ -19,6 +19,7 @@ class Output:
         self._events: list[Event] = []
         self._kind: TextKind = Content
         self._run: list[str] = []
+        self._in_call = False
         self._ids: set[str] = set()
         self._rules: set[str] = set()
         self.position = 0  # the index of the token being read
@@ -59,9 +60,11 @@ class Output:
         self._ids.add(id)
         self._events.append(CallStart(len(self.calls), id, name))
         self.calls.append(name)
+        self._in_call = True
 
     def end_call(self, complete: bool) -> None:
-        if self.stop_string is None:
+        if self._in_call:
+            self._in_call = False
             self._close_run()
             self._events.append(CallEnd(len(self.calls) - 1))
             self.complete_calls += complete

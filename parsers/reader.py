@@ -22,6 +22,10 @@ def discard(text: str) -> None:
     """The sink for framing."""
 
 
+def tee(first: Sink, second: Sink) -> Sink:
+    return lambda text: (first(text), second(text))
+
+
 def no_lane() -> Lane | None:
     return None
 
@@ -89,8 +93,11 @@ class Reader:
                 self.step = self._program.send(hit)
             except StopIteration:
                 self.step = _DONE
-            if self._unread:
-                text, at, self._unread = self._unread + text[at:], 0, ""
+            if len(self._unread) > at:
+                text, at = self._unread + text[at:], 0
+            else:
+                at -= len(self._unread)
+            self._unread = ""
 
     def finish(self, cut: bool) -> None:
         self.ended, self.cut = True, cut

@@ -14,6 +14,7 @@ class CallReader(Protocol):
     """The reader that runs a body and takes its results."""
 
     out: Output
+    position: int
     cut: bool
     free: bool  # no grammar holds the model, so closers may be missing
     tentative: bool  # the markup stands in a thought, and any flaw shows that it is no call

@@ -7,7 +7,7 @@ from thinkrelay.parsers.bodies.base import NativeGrammarState, outer_markup
 from thinkrelay.parsers.bodies.json_text import json_value
 from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
-from thinkrelay.parsers.reader import LaneSource, Program, Sink, Until, no_lane
+from thinkrelay.parsers.reader import LaneSource, Program, Sink, Until, no_lane, tee
 
 _KEY = (SPACE, '"', "{key}", '"', SPACE, ":")
 _MEMBER = Patterns(
@@ -50,12 +50,7 @@ class JsonArgumentsState(_JsonState):
             complete = yield from json_value(reader, self.format, reader.arguments, reader.arguments_lane)
             return self._end(complete, True)
         other: list[str] = []
-
-        def pass_on(text: str) -> None:
-            other.append(text)
-            reader.arguments(text)
-
-        hit = yield Until(_outer(self.calls), pass_on)
+        hit = yield Until(_outer(self.calls), tee(other.append, reader.arguments))
         reader.unread(hit.text)
         return self._end(not other and not (hit is END and reader.cut), bool(other))
 

@@ -45,7 +45,8 @@ class TaggedState(NativeGrammarState):
         super().__init__(format, calls, reader)
         assert format.arguments
         self._elements: Elements = format.arguments
-        self._syntax = _syntax(type(self), format)  # type: ignore[arg-type]
+        self._syntax = _syntax(type(self), format)
+        self._no_closer_before = 0  # known from a search that failed, so that none is repeated
 
     def name_in(self, head: Hit) -> str:
         return self._unescaped(super().name_in(head))
@@ -53,7 +54,7 @@ class TaggedState(NativeGrammarState):
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader
         tool = reader.begin_call(self.name_in(head))
-        self._parameters = Parameters(tool and tool.parameters)
+        self._parameters = Parameters(tool.parameters if tool else None)
         self._keys: set[str] = set()
         strays: list[str] = []
         between = Until(self._syntax.between_values, strays.append, in_markup=True)
@@ -110,7 +111,10 @@ class TaggedState(NativeGrammarState):
             closed = (
                 yield Until(self._syntax.bound_value, value.write, value.lane, in_value=True)
             ) is not END
-        value.close() if closed else value.cut()
+        if closed:
+            value.close()
+        else:
+            value.cut()
 
     def _free_value(self, value: Value) -> Program[bool]:
         """Read to the value's closer, or to where it is missing. False if the value is cut."""
@@ -125,7 +129,7 @@ class TaggedState(NativeGrammarState):
                 reader.unread(hit.text[1:])
                 continue
             read = hit.text
-            if hit.name == "outer":
+            if hit.name == "outer" and reader.position > self._no_closer_before:
                 held = [markup := hit.text]
                 hit = yield Until(self._syntax.doubted_value, held.append, in_value=True)
                 read = "".join(held) + hit.text
@@ -133,6 +137,7 @@ class TaggedState(NativeGrammarState):
                     reader.out.decide("markup_in_value", detail=markup.strip())
                     value.write("".join(held))
                     return True
+                self._no_closer_before = reader.position - len(hit.text)
                 # After a cut, only markup that stands where the layout puts it is trusted.
                 cut = hit is END and reader.cut and not markup.startswith(self._elements.after)
             else:

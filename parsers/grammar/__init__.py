@@ -130,7 +130,7 @@ def _message_run(
             called = sequence(call, star(then, call)) if calls.parallel else call
             options.append(called)
         else:
-            other = sequence(content_header, prose)
+            other = sequence(either(map(layout, forceable((*run.content, *run.reasoning * expects)))), prose)
             later = either([other, call]) if calls.parallel else other
             called = sequence(star(other, then), either([other, sequence(call, star(then, later))]))
             options.append(called)

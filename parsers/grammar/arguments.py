@@ -92,11 +92,14 @@ def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) ->
     required = required_of(branch)
     other = branch.get("additionalProperties", branch.get("unevaluatedProperties", False))
     properties = properties_of(branch)
-    if not properties and (other is not False or branch.get("patternProperties")):
-        raise SchemaError("this model's call syntax cannot hold it to free-form parameters; declare them")
+    if other is not False or branch.get("patternProperties"):
+        raise SchemaError(
+            "this model's call syntax cannot enforce free-form parameters; declare each one under "
+            "`properties` and leave out `additionalProperties` and `patternProperties`"
+        )
     if not required and not branch.keys() & {"properties", "additionalProperties"}:
         return any_elements(elements)
-    properties = properties | {key: other or {} for key in required if key not in properties}
+    properties = properties | {key: {} for key in required if key not in properties}
     parts = []
     for key in _ordered(list(properties), calls.key_order):
         written = escaped_name(key, elements)
