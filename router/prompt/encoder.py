@@ -16,6 +16,7 @@ CACHE_BYTES = 16 * 2**20
 # SentencePiece may put a space before the very first text only, so that is cached apart.
 BEGINNING = private_mark()
 SLICE = 2**16  # characters counted at a time in a segment that may be too long
+AMPLE_TOKEN = 6  # characters; few texts average more
 # What `lstrip` and `rstrip` tokens swallow: Unicode's White_Space, which is not quite Python's.
 WHITESPACE = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and not "\x1c" <= c <= "\x1f")
 
@@ -54,6 +55,8 @@ class Encoder:
         ids = array("I")
         for part, known in zip(parts, map(self._cache.young.get, parts), strict=True):
             ids.frombytes(self._learn(part, len(ids), max_tokens) if known is None else known)
+        if max_tokens is not None and len(ids) > max_tokens:
+            raise PromptTooLong(len(ids), max_tokens)
         return ids
 
     def _learn(self, part: str, tokens_before: int, max_tokens: int | None) -> bytes:
@@ -61,7 +64,7 @@ class Encoder:
         if packed is None:
             text = part.removeprefix(BEGINNING)
             if max_tokens is not None:
-                self._refuse_if_too_long(text, tokens_before, max_tokens)
+                self.refuse_if_too_long(text, max_tokens, tokens_before)
             packed = self._text.encode(text.split(SENTINEL), first=len(text) < len(part))
         self._cache.put(part, packed, sys.getsizeof(part) + len(packed))
         return packed
@@ -73,13 +76,16 @@ class Encoder:
             if parts[index] in self._strip_right:
                 parts[index + 1] = parts[index + 1].lstrip(WHITESPACE)
 
-    def _refuse_if_too_long(self, text: str, tokens: int, max_tokens: int) -> None:
-        """Count slice by slice, so that the work is bounded by the limit and not by the text."""
+    def refuse_if_too_long(self, text: str, max_tokens: int, tokens: int = 0) -> None:
+        """Count a suspiciously long text by slices, so that the limit bounds the work and the text does not.
+
+        `tokens` is how many the prompt has besides.
+        """
         start = 0
         while tokens <= max_tokens:
-            if len(text) - start <= max(SLICE, 6 * (max_tokens - tokens)):
+            if len(text) - start <= max(SLICE, AMPLE_TOKEN * (max_tokens - tokens)):
                 return
-            piece = text[start : start + SLICE].split(SENTINEL)
+            piece = text[start : start + SLICE].encode(errors="ignore").decode().split(SENTINEL)
             # A cut may add tokens: those of a word in two halves, and the digits of a sentinel.
             tokens += max(0, len(self._text.encode(piece, first=False)) // 4 - 2 * len(SENTINEL))
             start += SLICE

@@ -29,6 +29,7 @@ class Habits:
     object_arguments: bool
     text_arguments: bool
     results: bool
+    finds_result_names: bool  # searches the history for the name of a result that has none
     parallel_calls: bool
     reasoning_keys: tuple[str, ...]  # none if it never shows past reasoning
     content_with_calls: bool
@@ -64,6 +65,10 @@ def learn_habits(template: Template, thinking_on: Json) -> Habits:
     def with_thought(keys: tuple[str, ...], content: str = "") -> list[Json]:
         return loop(1, content=content, **dict.fromkeys(keys, THOUGHT))
 
+    def with_result_name(name: str) -> str:
+        *turns, result = loop()
+        return render([*turns, result | {"name": name}])
+
     keys = next((keys for keys in REASONING_KEYS if keeps(with_thought(keys), THOUGHT)), ())
     system, answer = say("system", REMARK), say("assistant", "Probing answer")
     developer, stranger = (render([say(role, REMARK), ASK]) for role in ("developer", "stranger"))
@@ -73,6 +78,7 @@ def learn_habits(template: Template, thinking_on: Json) -> Habits:
         object_arguments=objects,
         text_arguments=text,
         results=keeps(loop(), RESULT),
+        finds_result_names=render(loop()) == with_result_name(TOOL.name) != with_result_name("other"),
         parallel_calls=keeps(loop(2), first, second),
         reasoning_keys=keys,
         content_with_calls=keeps(loop(content=REMARK), REMARK),

@@ -48,7 +48,7 @@ class History:
     def _convert(self, messages: list[Message]) -> list[Json]:
         text = self._guard.text
         converted: list[Json] = []
-        ids: dict[str, str] = {}  # as the client wrote them -> as the template gets them
+        made: dict[str, tuple[str, str]] = {}  # a call's id -> its id and name as the template gets them
         calls = 0
         for message in messages:
             role: str = message.role
@@ -59,10 +59,11 @@ class History:
                 if message.calls:
                     entry["tool_calls"] = []
                 for call in message.calls:
-                    ids[call.id] = id = self._call_id(call.id, call.name, calls)
-                    entry["tool_calls"].append(
-                        call_json(id, text(call.name, FIELD), self._arguments(call.arguments))
+                    made[call.id] = id, name = (
+                        self._call_id(call.id, call.name, calls),
+                        text(call.name, FIELD),
                     )
+                    entry["tool_calls"].append(call_json(id, name, self._arguments(call.arguments)))
                     calls += 1
             else:
                 if role == "developer" and not self._habits.developer_role:
@@ -71,8 +72,10 @@ class History:
                 if role == "tool":
                     if not self._habits.results:
                         raise PromptError("this model's chat template cannot show tool results", FIELD)
-                    known = ids.get(message.call_id)
-                    entry["tool_call_id"] = known or self._call_id(message.call_id, message.name, calls)
+                    id, name = made.get(message.call_id, ("", ""))
+                    entry["tool_call_id"] = id or self._call_id(message.call_id, message.name, calls)
+                    if name and self._habits.finds_result_names:
+                        entry["name"] = name  # spares a search that takes seconds in a long history
             if message.name:
                 entry["name"] = text(message.name, FIELD)
             converted.append(entry)

@@ -18,9 +18,9 @@ from thinkrelay.parsers import (
     reasoning_prefill,
 )
 from thinkrelay.router.prompt.checkpoint import Checkpoint, ModelError, read_checkpoint
-from thinkrelay.router.prompt.conversation import Conversation, PromptError
+from thinkrelay.router.prompt.conversation import Conversation, Message, PromptError, PromptTooLong
 from thinkrelay.router.prompt.detection import detect_format
-from thinkrelay.router.prompt.encoder import Encoder, control_tokens
+from thinkrelay.router.prompt.encoder import AMPLE_TOKEN, Encoder, control_tokens
 from thinkrelay.router.prompt.guard import SENTINEL, Guard, check_unicode
 from thinkrelay.router.prompt.habits import learn_habits
 from thinkrelay.router.prompt.history import History
@@ -74,10 +74,6 @@ class Model:
         self._required_first = required_first
 
         self._template = template = Template(checkpoint.template, checkpoint.special_tokens)
-        try:
-            template.render([ASK], None, {})
-        except PromptError as error:
-            raise ModelError(f"{name} cannot render one user message: {error}") from None
         self.switch = Switch(template)
         self.habits = learn_habits(template, self.switch.on)
         self.turns = TurnWriter(checkpoint, template, self.habits, self.vocabulary)
@@ -108,8 +104,10 @@ class Model:
         self._tools = ToolShelf(self.habits, self.format, self._guard)
 
     def render(self, conversation: Conversation, *, max_tokens: int | None = None) -> Prompt:
-        """Thread-safe. Raises PromptError; PromptTooLong if the prompt is plainly past `max_tokens`."""
+        """Thread-safe. Raises PromptError, or PromptTooLong if the prompt has more than `max_tokens`."""
         spec = self._spec(conversation)
+        if max_tokens is not None:
+            self._refuse_if_too_long(conversation.messages, max_tokens)
         try:
             variables = self._variables(conversation)
             tools, tools_text = self._tools.present(spec.tools)
@@ -141,6 +139,14 @@ class Model:
 
     def _marker_ids(self, marker: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(marker, add_special_tokens=False).ids)
+
+    def _refuse_if_too_long(self, messages: list[Message], max_tokens: int) -> None:
+        """Before a huge request is copied and rendered. Only an assistant's text may be left out of a prompt."""
+        if len(messages) > max_tokens:
+            raise PromptTooLong(len(messages), max_tokens)
+        texts = [message.content for message in messages if message.role != "assistant"]
+        if sum(map(len, texts)) > AMPLE_TOKEN * max_tokens:
+            self._encoder.refuse_if_too_long(" ".join(map(str.strip, texts)), max_tokens)
 
     def _spec(self, conversation: Conversation) -> OutputSpec:
         if not conversation.messages:

@@ -1,5 +1,7 @@
 """A chat template, run in transformers' sandbox."""
 
+import time
+from itertools import islice
 from typing import Any
 
 from jinja2 import TemplateSyntaxError
@@ -13,6 +15,8 @@ Json = dict[str, Any]
 
 # Llama's template takes `custom_tools` in place of `tools`.
 OWN_VARIABLES = ("messages", "tools", "custom_tools", "add_generation_prompt", "continue_final_message")
+CPU_SECONDS = 10.0  # some templates scan the whole history for each message
+GREETING = "Probing greeting"
 
 
 class Template:
@@ -35,6 +39,17 @@ class Template:
                 *self._compiled.globals,
             }
         )
+        # Templates of vision models may want content as a list of parts, and show nothing of a string.
+        greeting = [{"role": "user", "content": GREETING}]
+        for wants_parts in (False, True):
+            self._wants_parts = wants_parts
+            if GREETING in self.attempt(greeting):
+                return
+        try:
+            self.render(greeting, None, {})
+        except PromptError as error:
+            raise ModelError(f"for one user message, {error}") from None
+        raise ModelError("the chat template does not show a user's message")
 
     def render(
         self,
@@ -45,17 +60,20 @@ class Template:
         generation_prompt: bool = True,
     ) -> str:
         """All arguments must be plain JSON values."""
+        if self._wants_parts:
+            messages = [m | {"content": [{"type": "text", "text": m.get("content", "")}]} for m in messages]
         own = {"messages": messages, "tools": tools, "add_generation_prompt": generation_prompt}
         try:
-            text: str = self._compiled.render(self._given | variables | own)
+            return self._run(self._given | variables | own)
+        except PromptError:
+            raise
         except Exception as error:  # a template is a program, and may fail in any way
             reason = " ".join(str(error).replace(SENTINEL, "").split())[:300] or type(error).__name__
-            named = [name for name in variables if name in reason]
-            field = (
-                "reasoning_effort" if "effort" in reason else "chat_template_kwargs" if named else "messages"
-            )
-            raise PromptError(f"the model's chat template refused the request: {reason}", field) from None
-        return text
+            field = "chat_template_kwargs" if any(name in reason for name in variables) else "messages"
+            raise PromptError(
+                f"the model's chat template refused the request: {reason}",
+                "reasoning_effort" if "effort" in reason else field,
+            ) from None
 
     def attempt(
         self,
@@ -70,3 +88,15 @@ class Template:
             return self.render(messages, tools, variables or {}, generation_prompt=generation_prompt)
         except PromptError:
             return ""
+
+    def _run(self, variables: Json) -> str:
+        output, deadline = self._compiled.generate(variables), time.thread_time() + CPU_SECONDS
+        pieces: list[str] = []
+        while more := list(islice(output, 128)):
+            pieces += more
+            if time.thread_time() > deadline:
+                complaint = (
+                    f"the model's chat template needs more than {CPU_SECONDS:g} s for this many messages"
+                )
+                raise PromptError(complaint, "messages")
+        return "".join(pieces)

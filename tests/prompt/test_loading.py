@@ -8,7 +8,7 @@ import pytest
 from support.conversations import ASK, call, chat, result, text_of
 from support.models import CONTEXT, build_model
 from thinkrelay.parsers import PLAIN, OutputSpec, Tool
-from thinkrelay.router.prompt import Conversation, Message, Model, ModelError, PromptError
+from thinkrelay.router.prompt import Conversation, Message, Model, ModelError, PromptError, PromptTooLong
 
 
 def test_limits_and_defaults_come_from_the_folder(tmp_path):
@@ -29,6 +29,7 @@ def test_limits_and_defaults_come_from_the_folder(tmp_path):
         ("tokenizer.json", "{", "cannot read"),
         ("config.json", "{", "not valid JSON"),
         ("chat_template.jinja", None, "--chat-template"),
+        ("chat_template.jinja", "Hello", "does not show a user's message"),
         ("chat_template.jinja", "\n{% if %}", "error in line 2"),
         ("chat_template.jinja", "{{ messages.__class__.__mro__ }}", "unsafe"),
         ("chat_template.jinja", "{{ messages[0].pop('role') }}", "unsafe"),
@@ -60,6 +61,27 @@ def test_with_no_known_format_text_is_served_and_tools_are_refused(model_of):
             model.render(conversation)
     with pytest.raises(PromptError, match="cannot show past tool calls"):
         model.render(chat(ASK, Message("assistant", calls=(call(),)), result(), tools=()))
+
+
+def test_a_template_that_wants_content_parts_gets_them(tmp_path):
+    template = "{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}"
+    model = Model.load(build_model("plain", tmp_path, template=template), name="m")
+    assert text_of(model, chat(ASK, tools=())) == ASK.content
+
+
+def test_a_template_that_runs_too_long_is_stopped(model_of, monkeypatch):
+    model = model_of("qwen3")
+    monkeypatch.setattr("thinkrelay.router.prompt.template.CPU_SECONDS", 0.001)
+    with pytest.raises(PromptError, match="needs more than"):
+        model.render(chat(*[ASK] * 5000))
+
+
+@pytest.mark.parametrize("messages", [[ASK] * 2000, [Message("user", "<think>" * 100_000)]])
+def test_a_huge_request_is_refused_before_it_is_rendered(messages, model_of, monkeypatch):
+    model = model_of("qwen3")
+    monkeypatch.delattr("thinkrelay.router.prompt.history.History.shape")
+    with pytest.raises(PromptTooLong):
+        model.render(chat(*messages), max_tokens=1000)
 
 
 def test_a_format_can_be_given(folder_of):
