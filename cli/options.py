@@ -77,6 +77,13 @@ process_options = options(
         "--drain-timeout", type=SECONDS, default=300, help="Seconds that open requests get after SIGTERM."
     ),
     option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"),
+    option(
+        "--log-format",
+        type=click.Choice(["auto", "json", "text"]),
+        default="auto",
+        help="Auto: text on a terminal.",
+    ),
+    option("--log-message-text", is_flag=True, help="Log errors' own words, which may quote requests."),
 )
 
 link_options = options(

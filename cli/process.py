@@ -2,14 +2,16 @@
 
 import asyncio
 import gc
-import logging
 import resource
 import signal
 import socket
 import sys
 from collections.abc import Callable, Coroutine
+from typing import Any
 
 import click
+
+from thinkrelay.telemetry import logs
 
 
 def require_free_port(host: str, port: int) -> None:
@@ -22,9 +24,8 @@ def require_free_port(host: str, port: int) -> None:
         ) from None
 
 
-def set_up_logging(level: str) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("thinkrelay").setLevel(level.upper())
+def set_up_logging(flags: dict[str, Any]) -> None:
+    logs.configure(flags["log_level"], flags["log_format"], flags["log_message_text"])
 
 
 def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, None]]) -> None:

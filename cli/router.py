@@ -25,6 +25,7 @@ from thinkrelay.cli.options import (
     require_authentication,
 )
 from thinkrelay.router.limits import Limits
+from thinkrelay.telemetry.tracing import tracer_from_environment
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,7 @@ def router(**flags: Any) -> None:
     """Serve the APIs from a fleet of workers."""
     _check(flags)
     link = link_security(flags)
-    process.set_up_logging(flags["log_level"])
+    process.set_up_logging(flags)
     folder = models.locate(flags["model"])
     tokenizer = models.fingerprint(folder)
     model = models.load_model(folder, flags)
@@ -106,6 +107,7 @@ def router(**flags: Any) -> None:
 
     roles = {"prefill": wire.ROLE_PREFILL, "decode": wire.ROLE_DECODE, "worker": wire.ROLE_PLAIN}
     config = RouterConfig(
+        tracer=click.get_current_context().with_resource(tracer_from_environment("thinkrelay-router")),
         served_name=flags["served_model_name"] or flags["model"],
         tokenizer=tokenizer,
         workers=[(target, role) for flag, role in roles.items() for target in flags[flag]],

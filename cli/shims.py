@@ -19,6 +19,7 @@ from thinkrelay.cli.options import (
     require_authentication,
 )
 from thinkrelay.relay.addresses import join_address
+from thinkrelay.telemetry.tracing import tracer_from_environment
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +42,19 @@ def _run(name: str, role_class: str, flags: dict[str, Any]) -> None:
     require_authentication(flags, security.authenticates, "--link-secret or mutual TLS")
     check_engine_flags(flags, name)
     process.require_free_port(flags["host"], flags["port"])
-    process.set_up_logging(flags["log_level"])
+    process.set_up_logging(flags)
     folder = models.locate(flags["model"], weights=flags["engine"] == "embedded")
     tokenizer = models.fingerprint(folder)
 
     from thinkrelay.engines.protocol import EngineError
     from thinkrelay.worker.shim import Shim
+    from thinkrelay.worker.traced import TracedRole
+
+    tracer = click.get_current_context().with_resource(tracer_from_environment(f"thinkrelay-{name}"))
 
     async def serve(stop: asyncio.Event) -> None:
-        role, address = pkgutil.resolve_name(role_class)(), join_address(flags["host"], flags["port"])
+        role = TracedRole(pkgutil.resolve_name(role_class)(), tracer)
+        address = join_address(flags["host"], flags["port"])
         shim = Shim(role, make_engine(flags, role.kind, folder), tokenizer, security, flags["engine_timeout"])
         shim.listen(address)
         log.info("%s shim listening on %s", name, address)

@@ -16,9 +16,12 @@ from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.retries import RetryBudget
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.observe.metrics import Metrics
+from thinkrelay.router.observe.monitor import Monitor
 from thinkrelay.router.prompt import GrammarChecker, Model, Prompt, PromptError, PromptTooLong
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.validation import validate
+from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +30,15 @@ LARGE_BYTES = 512 * 1024
 
 
 class Pipeline:
-    def __init__(self, model: Model, served_name: str, fleet: Fleet, limits: Limits) -> None:
+    def __init__(self, model: Model, served_name: str, fleet: Fleet, limits: Limits, tracer: Tracer) -> None:
         self.model, self.served_name, self.fleet, self.limits = model, served_name, fleet, limits
         self.checker = GrammarChecker(limits.compile_timeout)
         self.open_requests = 0
         self.draining = False
+        metrics = Metrics(model.format.name, fleet, lambda: self.open_requests)
+        self.monitor = Monitor(served_name, metrics, tracer)
         # Each is called once for every generation that ran, however it ended.
-        self.observers: list[Callable[[Generation], None]] = []
+        self.observers: list[Callable[[Generation], None]] = [self.monitor.generation_ended]
         self._running: set[Generation] = set()
         self._budget = RetryBudget()
         # Large requests queue apart, so that they hold up neither streams nor ordinary prompts.
@@ -88,7 +93,8 @@ class Pipeline:
 
     async def prepare(self, request: Request) -> Generation:
         """Every 4xx is raised here, before a worker is asked."""
-        plan = await self.plan(request)
+        with self.monitor.rendering(request):
+            plan = await self.plan(request)
         affinity = _affinity(request, plan.prompt)
         request.input = _SPENT  # a long stream has no use for the conversation's text
         self._budget.earn()
@@ -124,7 +130,7 @@ class Pipeline:
             try:
                 observer(generation)
             except Exception:
-                log.exception("an observer failed on request %s", generation.request.caller.id)
+                log.exception("an observer failed")
 
 
 _SPENT = RawPrompt("")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from thinkrelay.router.prompt import Conversation
+from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
 
 @dataclass(slots=True)
@@ -42,6 +43,7 @@ class Caller:
     traceparent: str = ""
     session: str = ""  # names a conversation, for routing
     size: int = 0  # in bytes
+    trace: TraceContext = NO_TRACE  # of the request's own span, which `Monitor.watch` begins
 
 
 @dataclass(slots=True)

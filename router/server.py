@@ -23,6 +23,7 @@ from thinkrelay.router.fleet.routing import ROUTINGS
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.prompt import Model
+from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +45,14 @@ class RouterConfig:
     link: LinkSecurity = field(default_factory=LinkSecurity)
     limits: Limits = field(default_factory=Limits)
     api: ApiOptions = field(default_factory=ApiOptions)
+    tracer: Tracer = field(default_factory=Tracer)
 
 
 @contextlib.asynccontextmanager
 async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Pipeline]:
     """Serves inside the block, and drains on leaving it. Raises `OSError` if a port cannot be had."""
     fleet = Fleet(config.tokenizer, config.link, ROUTINGS[config.routing]())
-    pipeline = Pipeline(model, config.served_name, fleet, config.limits)
+    pipeline = Pipeline(model, config.served_name, fleet, config.limits, config.tracer)
     keys = Keys(config.api_keys)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(pipeline.close)

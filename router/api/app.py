@@ -1,6 +1,7 @@
 """The HTTP application: every route that the router serves."""
 
 from aiohttp import web
+from prometheus_client.aiohttp import make_aiohttp_handler
 
 from thinkrelay.router.api import admin, models
 from thinkrelay.router.api.chat import endpoints as chat
@@ -26,6 +27,7 @@ def build_app(pipeline: Pipeline, options: ApiOptions, keys: Keys, admin_key: Ad
 
     app = web.Application(client_max_size=pipeline.limits.body_bytes + 1)
     app.add_routes([web.get("/health", live), web.get("/healthz", live), web.get("/readyz", ready)])
+    app.router.add_get("/metrics", make_aiohttp_handler(pipeline.monitor.metrics.registry))
     for endpoints, guard in ((PUBLIC, keys), (admin.ENDPOINTS, admin_key), ([_UNKNOWN], Keys(()))):
         for endpoint in endpoints:
             app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(pipeline, options, guard))

@@ -75,9 +75,10 @@ class Endpoint:
             caller = Caller(self.api, traceparent=headers.get("traceparent", ""), session=session)
             exchange = Exchange(http, pipeline, options, caller)
             try:
-                keys.check(headers)
-                with pipeline.admit() if self.counted else contextlib.nullcontext():
-                    response = await self.serve(exchange)
+                with pipeline.monitor.watch(caller, traced=self.counted):
+                    keys.check(headers)
+                    with pipeline.admit() if self.counted else contextlib.nullcontext():
+                        response = await self.serve(exchange)
             except ApiError as error:
                 response = self._refuse(exchange, error)
             except ConnectionError:

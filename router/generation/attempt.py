@@ -12,6 +12,7 @@ from thinkrelay.relay.link import Leg
 from thinkrelay.router.fleet.fleet import Fleet, Pair
 from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.limits import Limits
+from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
 LEASE_MARGIN, LONGEST_LEASE_MARGIN_SECONDS = 0.1, 2.0
 # SGLang's prefill leg, which knows the cached tokens, can end just after a very short answer.
@@ -39,6 +40,9 @@ class AttemptRecord:
     outcome: str = "cancelled"
     message: str = ""
     culprit: Worker | None = None
+    # The spans that the shims' own go below.
+    prefill_trace: TraceContext = NO_TRACE
+    decode_trace: TraceContext = NO_TRACE
 
 
 class Receiver(Protocol):
@@ -68,11 +72,12 @@ class Attempt:
         self._lease: asyncio.TimerHandle | None = None
         self._lease_ends = float("inf")
         self._watch: asyncio.TimerHandle | None = None
-        self._traceparent = ""
 
-    async def run(self, origin: wire.Origin, traceparent: str) -> None:
+    async def run(self, origin: wire.Origin, trace: TraceContext) -> None:
         """Fill in the record. However this ends, both workers are freed."""
-        pair, self._traceparent = self._record.pair, traceparent
+        record, pair = self._record, self._record.pair
+        record.prefill_trace, record.decode_trace = trace.child(), trace.child()
+        traceparent = (record.prefill_trace if pair.prefill else record.decode_trace).traceparent
         try:
             self._watch_progress(self._receiver.received(), 0.0)
             start = wire.Start(job=self._job, origin=origin, traceparent=traceparent, adopt=pair.adopt)
@@ -82,7 +87,7 @@ class Attempt:
                 pair.decode.link.start(start, self._decode)
             del start
             await self._settled
-            if pair.prefill and self._record.outcome in ("stop", "length", "stop_string"):
+            if pair.prefill and record.outcome in ("stop", "length", "stop_string"):
                 await self._hear_from_prefill()
         finally:
             self._free()
@@ -103,7 +108,7 @@ class Attempt:
             usable = lease - min(lease * LEASE_MARGIN, LONGEST_LEASE_MARGIN_SECONDS)
             self._lease_ends = time.monotonic() + usable
             self._lease = self._loop.call_later(usable, self._expire)
-        start = wire.Start(job=self._job, hand_off=hand_off, traceparent=self._traceparent)
+        start = wire.Start(job=self._job, hand_off=hand_off, traceparent=record.decode_trace.traceparent)
         record.pair.decode.link.start(start, self._decode)
 
     def _expire(self) -> None:

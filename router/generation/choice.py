@@ -84,7 +84,7 @@ class Choice:
         self.attempts.append(record)
         attempt = Attempt(self._fleet, record, job, transcript, self._limits)
         transcript.attach(attempt.interrupt, lambda: self._wait_for_reader(attempt))
-        await attempt.run(origin, self._plan.request.caller.traceparent)
+        await attempt.run(origin, self._plan.request.caller.trace)
         return record
 
     def _brief(self, pair: Pair) -> tuple[wire.Job, wire.Origin]:
@@ -122,14 +122,18 @@ class Choice:
 
     def _recover(self, record: AttemptRecord) -> None:
         assert record.culprit is not None
-        if record.outcome != "rejected":  # whose words may quote the request
-            log.warning(
-                "request %s choice %d: %s on %s after %d tokens: %s",
-                *(self._plan.request.caller.id, self.index, record.outcome, record.culprit.address),
-                *(len(self.transcript.ids), record.message),
-            )
+        if record.outcome != "rejected":  # the client's fault, and the client is told
+            _log_failure(self.index, record, record.culprit.address, len(self.transcript.ids))
         self._retries.allow(self.attempts, len(self.transcript.ids))
         self._placement.avoid.add(record.culprit)
         if not self.transcript.written_through:  # the client has nothing yet, so the choice starts over
             self.transcript.rewind(0)
         self.transcript.drop_unmatched_logprobs()
+
+
+def _log_failure(choice: int, record: AttemptRecord, worker: str, tokens: int) -> None:
+    fields = {"choice": choice, "cause": record.outcome, "worker": worker, "tokens": tokens}
+    if record.outcome == "failed":  # an engine's words about one request may quote it
+        log.warning("an attempt failed", extra={"fields": fields, "quote": record.message})
+    else:
+        log.warning("an attempt failed: %s", record.message, extra={"fields": fields})

@@ -1,0 +1,168 @@
+"""The router's Prometheus metrics. No label takes its value from a client or names a worker."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import disable_created_metrics as _disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from thinkrelay.parsers import RULES
+from thinkrelay.relay.handoff import role_name
+from thinkrelay.router.fleet.fleet import Fleet
+from thinkrelay.router.fleet.worker import Worker
+from thinkrelay.router.generation.attempt import AttemptRecord
+from thinkrelay.router.generation.choice import Choice
+from thinkrelay.router.generation.generation import Generation
+from thinkrelay.router.observe.visit import Visit
+from thinkrelay.telemetry import names
+from thinkrelay.telemetry.suspicion import REASONS
+
+_disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_WAITS = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60, 300)
+_STEPS = (0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2.5)
+_DURATIONS = tuple(0.01 * 2**power for power in range(18))
+
+# These series start at zero, or `increase` would miss the first event of each.
+_ROLES = ("prefill", "decode", "plain")
+_STATES = ("ready", "resting", "draining", "down", "refused")
+_CAUSES = ("crashed", "failed", "refused", "lease", "stall")
+_TOKEN_KINDS = ("prompt", "cached", "completion", "reasoning")
+_ENDINGS = (
+    *(
+        "ok",
+        "cancelled",
+        "invalid_request",
+        "invalid_api_key",
+        "context_length_exceeded",
+        "too_many_requests",
+    ),
+    *("slow_reader", "overloaded", "no_worker", "shutting_down", "worker_failed", "worker_mismatch"),
+    *("request_crashes_workers", "constrained_answer_lost", "constraint_unmet", "internal_error"),
+)
+
+
+class Metrics:
+    def __init__(self, format: str, fleet: Fleet, open_requests: Callable[[], int]) -> None:
+        self.registry = CollectorRegistry()
+        self._apis: set[str] = set()
+        ProcessCollector(registry=self.registry)
+        self.registry.register(_Workers(fleet))
+        self._gauge("open_requests", "Requests that are admitted and not yet answered.", open_requests)
+        self._gauge("queue_length", "Choices that wait for a worker.", lambda: fleet.queued)
+        self._gauge("ready", "1 if the fleet can serve a request.", lambda: fleet.ready)
+
+        counter, histogram = self._counter, self._histogram
+        self._requests = counter("requests", "Requests that have ended.", api=(), ending=())
+        self._tokens = counter("tokens", "Tokens, as usage reports them.", kind=_TOKEN_KINDS)
+        self._choices = counter("choices", "Choices that were parsed to their end.", format=[format])
+        self._decisions = counter("parser_decisions", "What the parser chose.", format=[format], rule=RULES)
+        self._suspicious = counter(
+            "suspicious_endings", "Choices with something suspicious.", format=[format], reason=REASONS
+        )
+        self._unchecked = counter("unchecked_requests", "Requests with arguments too costly to validate.")
+        self._moved = counter("streams_moved", "Choices that went on after a failure.", cause=_CAUSES)
+        self._retries = counter("retries", "Choices that started over after a failure.", cause=_CAUSES)
+        self._leases = counter("lease_expiries", "Hand-offs that were discarded as too old.")
+
+        self._duration = histogram(names.REQUEST_DURATION, "Of answered requests.", _DURATIONS, "api")
+        self._first_token = histogram(names.TIME_TO_FIRST_TOKEN, "From a request's arrival.", _WAITS, "api")
+        self._per_token = histogram(names.TIME_PER_TOKEN, "A finished choice's mean.", _STEPS, "api")
+        self._queue_wait = histogram(
+            "thinkrelay_queue_wait_seconds", "An attempt's wait for workers.", _WAITS
+        )
+        self._prefill = histogram("thinkrelay_prefill_seconds", "A prefill leg, from start to end.", _WAITS)
+        self._hand_off = histogram(
+            "thinkrelay_hand_off_seconds", "From prefill's record to decode's first token.", _WAITS
+        )
+
+    def count_request(self, visit: Visit) -> None:
+        api, ending = visit.caller.api, visit.ending
+        if api not in self._apis:
+            self._apis.add(api)
+            for usual in _ENDINGS:
+                self._requests.labels(api, usual)
+        self._requests.labels(api, ending).inc()
+        if (wait := visit.time_to_first_token) is not None:
+            self._first_token.labels(api).observe(wait)
+        if visit.generation and ending == "ok":
+            self._duration.labels(api).observe(_between(visit.began, visit.ended))
+
+    def count_generation(self, generation: Generation) -> None:
+        usage, review, format = generation.usage, generation.review, generation.plan.format.name
+        counts = (usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens, usage.reasoning_tokens)
+        for kind, count in zip(_TOKEN_KINDS, counts, strict=True):
+            self._tokens.labels(kind).inc(count)
+        decisions = (d.rule for choice in generation.choices for d in choice.transcript.state.decisions)
+        for rule, count in collections.Counter(decisions).items():
+            self._decisions.labels(format, rule).inc(count)
+        for reason in itertools.chain(*review.suspicions):
+            self._suspicious.labels(format, reason).inc()
+        if not review.thorough:
+            self._unchecked.inc()
+        for choice in generation.choices:
+            self._count_attempts(choice.attempts)
+            if choice.transcript.finish_reason:
+                self._choices.labels(format).inc()
+                self._time_tokens(choice, generation.request.caller.api)
+
+    def _count_attempts(self, attempts: Sequence[AttemptRecord]) -> None:
+        for record in attempts:
+            self._queue_wait.observe(_between(record.queued, record.started))
+            if record.handed_off and record.first_token:
+                self._prefill.observe(_between(record.started, record.prefill_ended))
+                self._hand_off.observe(_between(record.handed_off, record.first_token))
+            if record.outcome == "lease":
+                self._leases.inc()
+        for record, following in itertools.pairwise(attempts):
+            if record.culprit:  # otherwise the router itself closed a thought at its budget
+                (self._moved if following.first_position else self._retries).labels(record.outcome).inc()
+
+    def _time_tokens(self, choice: Choice, api: str) -> None:
+        first = next(filter(None, (record.first_token for record in choice.attempts)), None)
+        if first and (tokens := len(choice.transcript.ids)) > 1:
+            self._per_token.labels(api).observe(_between(first, choice.attempts[-1].ended) / (tokens - 1))
+
+    def _counter(self, name: str, summary: str, **labels: Iterable[str]) -> Counter:
+        counter = Counter(f"thinkrelay_{name}", summary, list(labels), registry=self.registry)
+        for values in itertools.product(*labels.values()) if labels else ():
+            counter.labels(*values)
+        return counter
+
+    def _histogram(self, name: str, summary: str, buckets: Sequence[float], *labels: str) -> Histogram:
+        return Histogram(name, summary, labels, buckets=buckets, registry=self.registry)
+
+    def _gauge(self, name: str, summary: str, read: Callable[[], float]) -> None:
+        Gauge(f"thinkrelay_{name}", summary, registry=self.registry).set_function(read)
+
+
+class _Workers(Collector):
+    """Read from the fleet at each scrape."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._outages = dict.fromkeys(_ROLES, 0)
+        self._counted: dict[Worker, int] = {}  # kept for one more scrape after a worker has left the fleet
+
+    def collect(self) -> Iterator[Metric]:
+        present = list(self._fleet.workers.values())
+        for worker in {*present, *self._counted}:
+            self._outages[role_name(worker.role)] += worker.outages - self._counted.get(worker, 0)
+        self._counted = {worker: worker.outages for worker in present}
+        outages = CounterMetricFamily("thinkrelay_worker_outages", "Workers that went down.", labels=["role"])
+        for role, count in self._outages.items():
+            outages.add_metric([role], count)
+        yield outages
+
+        census = collections.Counter((role_name(worker.role), worker.state) for worker in present)
+        workers = GaugeMetricFamily("thinkrelay_workers", "Workers in the fleet.", labels=["role", "state"])
+        for labels in itertools.product(_ROLES, _STATES):
+            workers.add_metric(labels, census[labels])
+        yield workers
+
+
+def _between(start: float, end: float) -> float:
+    return max(end - start, 0.0)  # the clock may have been set back
