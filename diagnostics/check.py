@@ -41,7 +41,9 @@ class Report:
 
 
 def check_model(model: Model) -> Report:
-    modes, trials, seen = [], [], set()
+    modes: list[Mode] = []
+    trials: list[Trial] = []
+    seen: set[bytes] = set()
     faults = [] if model.end_ids else ["the model names no end token (eos_token_id), so no turn would end"]
     for name, thinking in MODES.items() if model.format.thought_closer else [("default", None)]:
         conversation = Conversation([Message("user", QUESTION)], thinking=thinking)

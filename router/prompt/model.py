@@ -141,7 +141,7 @@ class Model:
         return tuple(self.tokenizer.encode(marker, add_special_tokens=False).ids)
 
     def _refuse_if_too_long(self, messages: list[Message], max_tokens: int) -> None:
-        """Before a huge request is copied and rendered. Only an assistant's text may be left out of a prompt."""
+        """Before a huge request is copied and rendered. Only an assistant's text may be left out."""
         if len(messages) > max_tokens:
             raise PromptTooLong(len(messages), max_tokens)
         texts = [message.content for message in messages if message.role != "assistant"]

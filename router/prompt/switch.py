@@ -34,7 +34,7 @@ class Switch:
             thinking = False
         elif thinking is False and effort_none_is_off:
             effort = "none"
-        variables = {}
+        variables: Json = {}
         if thinking is not None and self.on.keys().isdisjoint(conversation.template_kwargs):
             variables |= self.on if thinking else self.off
         if self.effort and effort and (effort != "none" or self._takes_none):

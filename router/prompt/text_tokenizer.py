@@ -22,7 +22,7 @@ class TextTokenizer:
         self._anchor = private_mark()
         ordinary = {id: t for id, t in tokenizer.get_added_tokens_decoder().items() if id not in control}
         plain.add_tokens([*ordinary.values(), AddedToken(self._anchor, normalized=False)])
-        self._anchor_id = plain.token_to_id(self._anchor)
+        [self._anchor_id] = plain.encode(self._anchor).ids
         moved = ((plain.token_to_id(token.content), id) for id, token in ordinary.items())
         self._own_ids = {here: id for here, id in moved if here != id}
 

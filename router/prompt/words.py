@@ -8,6 +8,7 @@ can be cut there, and most of the words between the cuts have been seen before.
 import re
 from collections.abc import Callable
 from itertools import chain, product
+from typing import Any
 
 from tokenizers import Tokenizer, models, normalizers
 
@@ -40,7 +41,7 @@ def can_cut_into_words(tokenizer: Tokenizer) -> bool:
     model, normalizer, splitter = tokenizer.model, tokenizer.normalizer, tokenizer.pre_tokenizer
     if not isinstance(model, models.BPE) or model.dropout or splitter is None:
         return False
-    steps = normalizer if isinstance(normalizer, normalizers.Sequence) else filter(None, [normalizer])
+    steps: Any = normalizer if isinstance(normalizer, normalizers.Sequence) else filter(None, [normalizer])
     if not all(isinstance(step, normalizers.NFC) for step in steps):
         return False
 
