@@ -47,3 +47,20 @@ proto-check: $(VENV)/.dev
 	rm -rf build/proto && mkdir -p build/proto
 	$(call PROTOC,build/proto)
 	for file in build/proto/thinkrelay/proto/*; do diff -u $$file proto/$$(basename $$file) || exit 1; done
+
+# These need what .ci/tools installs.
+.PHONY: api-check go-proto
+GO_PROTOC = $(BIN)/python -m grpc_tools.protoc -Iproto --go_out=$(1) --go_opt=module=thinkrelay \
+	--go-grpc_out=$(1) --go-grpc_opt=module=thinkrelay thinkrelay/v1/api.proto
+
+go-proto: $(VENV)/.dev
+	$(call GO_PROTOC,bindings/go)
+
+api-check: $(VENV)/.dev
+	PATH="$(CURDIR)/build/tools/bin:$$PATH" buf lint
+	rm -rf build/go-proto && mkdir -p build/go-proto
+	$(call GO_PROTOC,build/go-proto)
+	diff -ru build/go-proto/thinkrelayv1 bindings/go/thinkrelayv1
+	! gofmt -l bindings/go | grep .
+	bindings/go/debian-go vet thinkrelay thinkrelay/example thinkrelay/internal/turn
+	bindings/go/debian-go test thinkrelay

@@ -1,1 +1,67 @@
-"""Python bindings for the router's gRPC API."""
+"""Python bindings for the router's gRPC API. See docs/api/bindings.md."""
+
+from thinkrelay.client.aio import AsyncClient, AsyncParser, AsyncStream
+from thinkrelay.client.answers import Answer, Choice, ToolCall, Usage
+from thinkrelay.client.errors import (
+    Cancelled,
+    ContextOverflow,
+    DeadlineExceeded,
+    GenerationFailed,
+    InvalidRequest,
+    ModelNotFound,
+    Overloaded,
+    ThinkRelayError,
+    Unauthenticated,
+    Unavailable,
+)
+from thinkrelay.client.events import (
+    CallArguments,
+    CallEnd,
+    CallStart,
+    Content,
+    Event,
+    Finish,
+    Logprob,
+    Reasoning,
+    Token,
+)
+from thinkrelay.client.prepared import Constraint, Prepared, ReasoningPrefill
+from thinkrelay.client.requests import Messages, Options
+from thinkrelay.client.sync import Client, Parser, Stream
+
+__all__ = [
+    "Answer",
+    "AsyncClient",
+    "AsyncParser",
+    "AsyncStream",
+    "CallArguments",
+    "CallEnd",
+    "CallStart",
+    "Cancelled",
+    "Choice",
+    "Client",
+    "Constraint",
+    "Content",
+    "ContextOverflow",
+    "DeadlineExceeded",
+    "Event",
+    "Finish",
+    "GenerationFailed",
+    "InvalidRequest",
+    "Logprob",
+    "Messages",
+    "ModelNotFound",
+    "Options",
+    "Overloaded",
+    "Parser",
+    "Prepared",
+    "Reasoning",
+    "ReasoningPrefill",
+    "Stream",
+    "ThinkRelayError",
+    "Token",
+    "ToolCall",
+    "Unauthenticated",
+    "Unavailable",
+    "Usage",
+]
