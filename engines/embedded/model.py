@@ -27,8 +27,9 @@ class Model:
         if dtype == "auto" and self.device.type == "cpu":
             dtype = "float32"  # most processors only emulate the narrower types
         transformers.logging.disable_progress_bar()
+        # On a GPU, transformers would by default download kernels from the Hub and run them.
         self._network = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, use_safetensors=True, trust_remote_code=False
+            folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, use_kernels=False
         ).to(self.device)
 
         config = self._network.config.get_text_config(decoder=True)
