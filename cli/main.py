@@ -13,6 +13,8 @@ COMMANDS = {
     "decode": "shims:decode",
     "worker": "shims:worker",
     "check": "check:check",
+    "explain": "explain:explain",
+    "replay": "replay:replay",
     "status": "status:status",
 }
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from thinkrelay.cli import models, process
+from thinkrelay.cli import capture_flags, models, process
 from thinkrelay.cli.options import (
     FILE,
     PORT,
@@ -90,6 +90,7 @@ _limit_options = options(
 @option("--tls-key", type=FILE, help="Its private key.")
 @link_options
 @option("--link-server-name", metavar="NAME", help="What shims' certificates name, if not their address.")
+@capture_flags.capture_options
 @_limit_options
 def router(**flags: Any) -> None:
     """Serve the APIs from a fleet of workers."""
@@ -120,6 +121,8 @@ def router(**flags: Any) -> None:
         tls=(flags["tls_cert"], flags["tls_key"]) if flags["tls_cert"] else None,
         api_keys=flags["api_key"],
         admin_key=flags["admin_key"],
+        captures=capture_flags.capture_config(flags),
+        inspector=bool(flags["inspector"]),
         link=link,
         limits=Limits(**{field.name: flags[field.name] for field in dataclasses.fields(Limits)}),
         api=ApiOptions(flags["reasoning_field"]),
@@ -146,6 +149,7 @@ def _check(flags: dict[str, Any]) -> None:
         check_certificate("--tls-cert and --tls-key", flags["tls_cert"], flags["tls_key"])
     if flags["port"] == flags["grpc_port"]:
         raise click.UsageError("--port and --grpc-port must differ")
+    capture_flags.check(flags)
     require_authentication(flags, bool(flags["api_key"]), "--api-key")
     for port in filter(None, (flags["port"], flags["grpc_port"])):
         process.require_free_port(flags["host"], port)

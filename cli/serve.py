@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from thinkrelay.cli.capture_flags import local_inspector
 from thinkrelay.cli.options import option, require_authentication
 from thinkrelay.cli.router import router
 from thinkrelay.cli.shims import decode
@@ -32,12 +33,15 @@ def serve(**flags: Any) -> None:
     from thinkrelay.cli.serve_fleet import local_fleet
 
     require_authentication(flags, bool(flags["api_key"]), "--api-key")
-    router_flags = [*template_flags(flags["model"]), *given(_ROUTER_FLAGS)]
+    inspector_flags, page = local_inspector(flags)
+    router_flags = [*template_flags(flags["model"]), *given(_ROUTER_FLAGS), *inspector_flags]
     shim_flags = given(ENGINE_FLAGS + _LOG_FLAGS)
     model, tls = flags["model"] or SMALL_MODEL, bool(flags["tls_cert"])
     with local_fleet(model, flags["host"], flags["port"], router_flags, shim_flags, tls) as fleet:
         try:
             click.echo(f"Serving {flags['served_model_name'] or model} at {fleet.url}/v1")
+            if page:
+                click.echo(f"Inspect its answers at {fleet.url}{page}")
             fleet.show_logs()
         except KeyboardInterrupt:
             click.echo("Stopping once open requests have finished. Ctrl-C again stops at once.", err=True)

@@ -15,12 +15,15 @@ from thinkrelay.relay.addresses import join_address
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.api.app import build_app
 from thinkrelay.router.api.endpoint import ApiOptions
+from thinkrelay.router.api.inspector.routes import inspecting
 from thinkrelay.router.api.keys import AdminKey, Keys
 from thinkrelay.router.api.rpc.server import RpcServer
 from thinkrelay.router.fleet.discovery import discover
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.routing import ROUTINGS
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.observe.captures import CaptureConfig, capturing
+from thinkrelay.router.observe.recording import RecordingPipeline
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.prompt import Model
 from thinkrelay.telemetry.tracing import Tracer
@@ -42,6 +45,8 @@ class RouterConfig:
     tls: tuple[Path, Path] | None = None  # certificate and key
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     admin_key: str | None = field(default=None, repr=False)
+    captures: CaptureConfig | None = None
+    inspector: bool = False
     link: LinkSecurity = field(default_factory=LinkSecurity)
     limits: Limits = field(default_factory=Limits)
     api: ApiOptions = field(default_factory=ApiOptions)
@@ -52,10 +57,13 @@ class RouterConfig:
 async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Pipeline]:
     """Serves inside the block, and drains on leaving it. Raises `OSError` if a port cannot be had."""
     fleet = Fleet(config.tokenizer, config.link, ROUTINGS[config.routing]())
-    pipeline = Pipeline(model, config.served_name, fleet, config.limits, config.tracer)
+    kind = RecordingPipeline if config.captures or config.inspector else Pipeline
+    pipeline = kind(model, config.served_name, fleet, config.limits, config.tracer)
     keys = Keys(config.api_keys)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(pipeline.close)
+        if config.captures:
+            await stack.enter_async_context(capturing(pipeline, config.captures))
         site = await _serve_http(stack, pipeline, keys, config)
         rpc = await _serve_grpc(stack, pipeline, keys, config)
         for target, role in config.workers:
@@ -76,7 +84,10 @@ async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Pi
 async def _serve_http(
     stack: contextlib.AsyncExitStack, pipeline: Pipeline, keys: Keys, config: RouterConfig
 ) -> web.TCPSite:
-    app = build_app(pipeline, config.api, keys, AdminKey([config.admin_key] if config.admin_key else []))
+    admin_key = AdminKey([config.admin_key] if config.admin_key else [])
+    app = build_app(pipeline, config.api, keys, admin_key)
+    if config.inspector:
+        await stack.enter_async_context(inspecting(app, pipeline, config.api, admin_key))
     # Cancelling the handler of a client that has left is what frees its workers.
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()

@@ -1,0 +1,85 @@
+"""The router's flags for captures and the inspector."""
+
+import secrets
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from thinkrelay.cli.options import option, options
+from thinkrelay.relay.addresses import is_loopback
+
+if TYPE_CHECKING:
+    from thinkrelay.router.observe.captures import CaptureConfig
+
+
+class _Share(click.types.StringParamType):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        text = {"suspicious": "0", "all": "1"}.get(str(value).lower(), str(value))
+        try:
+            share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        except ValueError:
+            share = -1
+        if not 0 <= share <= 1:
+            self.fail(f"{value!r} is not suspicious, all, or a share such as 5% or 0.05", param, ctx)
+        return share
+
+
+capture_options = options(
+    option(
+        "--capture",
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="DIR",
+        help="Keep answers here, for explain and replay. They hold users' text.",
+    ),
+    option(
+        "--capture-keep",
+        type=_Share(),
+        default="suspicious",
+        metavar="suspicious|all|SHARE",
+        help="A share such as 5% keeps that sample besides the suspicious ones.",
+    ),
+    option(
+        "--capture-max-bytes",
+        type=click.IntRange(1),
+        default=256 * 2**20,
+        help="Then the oldest are deleted.",
+    ),
+    option(
+        "--inspector/--no-inspector",
+        default=None,
+        show_default=False,
+        help="Serve a page at /inspector/, behind --admin-key.  [default: only for serve, on loopback]",
+    ),
+)
+
+
+def check(flags: dict[str, Any]) -> None:
+    if flags["inspector"] and not flags["admin_key"]:
+        raise click.UsageError("--inspector shows users' text, so it needs --admin-key")
+    if flags["capture_keep"] and not flags["capture"]:
+        raise click.UsageError("--capture-keep needs --capture DIR")
+    if flags["capture"]:
+        from thinkrelay.telemetry.capture_folder import CaptureFolder
+
+        try:
+            CaptureFolder(flags["capture"], flags["capture_max_bytes"])
+        except OSError as error:
+            raise click.UsageError(f"cannot write captures in {flags['capture']}: {error.strerror}") from None
+
+
+def capture_config(flags: dict[str, Any]) -> "CaptureConfig | None":
+    from thinkrelay.router.observe.captures import CaptureConfig
+
+    folder = flags["capture"]
+    return CaptureConfig(folder, flags["capture_keep"], flags["capture_max_bytes"]) if folder else None
+
+
+def local_inspector(flags: dict[str, Any]) -> tuple[list[str], str | None]:
+    """For `serve`: more flags for its router, and the page's path if it is on."""
+    if not (is_loopback(flags["host"]) if flags["inspector"] is None else flags["inspector"]):
+        return [], None
+    if flags["admin_key"]:  # the user's own secret is not printed: the page asks for it
+        return ["--inspector"], "/inspector/"
+    key = secrets.token_hex(16)
+    return ["--inspector", f"--admin-key={key}"], f"/inspector/#key={key}"  # browsers never send a fragment

@@ -1,0 +1,72 @@
+"""Makes a capture of an output that no router saw."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import TypeAdapter, ValidationError
+
+from thinkrelay.diagnostics.replay import replay
+from thinkrelay.parsers import PLAIN, Collected, OutputSpec, Tool, ToolChoice
+from thinkrelay.router.prompt import Conversation, Message, Model
+from thinkrelay.telemetry.capture import Capture, parser_inputs
+
+_MODES: dict[str, ToolChoice] = {"none": "none", "auto": "auto", "required": "required"}
+
+
+def capture_pasted(
+    model: Model,
+    output: str,
+    *,
+    tools: Sequence[Tool] | None = None,
+    tool_choice: str = "auto",
+    thinking: bool | None = None,
+    cut: bool = False,
+) -> Capture:
+    """As the answer to one user message. With `tools` None, whatever it calls counts as offered.
+
+    `tool_choice` is a mode or a tool's name. Raises `PromptError` for a request that a router would refuse.
+    """
+    ids = model.tokenizer.encode(output, add_special_tokens=False).ids
+    inputs = parser_inputs(model.format, model.vocabulary, ids)
+
+    def under(spec: OutputSpec) -> Capture:
+        prompt = model.render(Conversation([Message("user", "…")], spec, thinking=thinking))
+        request = {"prompt_tail": prompt.tail, "prefill": prompt.prefill, "spec": prompt.spec}
+        return replay(Capture(model=model.name, returned=Collected(), cut=cut, **request, **inputs)).today
+
+    named = None if tool_choice in _MODES else tool_choice
+    spec = OutputSpec(tuple(tools or ()), _MODES.get(tool_choice, "required"), named)
+    if tools is None and model.format is not PLAIN:
+        stand_in = named or "any_tool"
+        called = [call.name for call in under(OutputSpec((Tool(stand_in),))).returned.calls]
+        names = [*called, named] if named else called or [stand_in]
+        spec = replace(spec, tools=tuple(map(Tool, dict.fromkeys(names))))
+    return under(spec)
+
+
+def read_tools(text: str) -> list[Tool]:
+    """A list of tools, one tool, or a request with `tools`, in OpenAI's, Anthropic's or MCP's shape."""
+    try:
+        listed = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not JSON ({error})") from None
+    if isinstance(listed, dict):
+        listed = listed.get("tools", [listed])
+    if not isinstance(listed, list):
+        raise ValueError("it must be a list of tools, or a request that has one")
+    return [_tool(index, entry) for index, entry in enumerate(listed)]
+
+
+def _tool(index: int, entry: object) -> Tool:
+    function = entry.get("function", entry) if isinstance(entry, dict) else None
+    if not isinstance(function, dict):
+        raise ValueError(f"tools[{index}] must be an object")
+    schema = function.get("parameters") or function.get("input_schema") or function.get("inputSchema")
+    try:
+        return TypeAdapter(Tool).validate_python(
+            function | {"parameters": schema, "strict": function.get("strict") or False}
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"tools[{index}].{first['loc'][0]}: {first['msg']}") from None

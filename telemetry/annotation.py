@@ -1,0 +1,95 @@
+"""What each part of an output became, with every decision at its place."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from typing import Any
+
+from thinkrelay.parsers import RULES, SUSPICIOUS, Collected, Event, collect
+from thinkrelay.telemetry.annotation_parts import Part, Parts
+from thinkrelay.telemetry.capture import Capture, piece_bytes
+from thinkrelay.telemetry.suspicion import REASONS, suspicions
+
+VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    spans: list[tuple[Part, str]]  # none for the first bytes of a character, which shows in its last token
+
+
+@dataclass(frozen=True, slots=True)
+class PlacedDecision:
+    rule: str
+    position: int
+    before: str
+    after: str
+    detail: str
+    why: str
+    suspicious: bool
+    tokens_read: int  # it stands after this many tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    capture: Capture
+    tokens: list[Token]
+    decisions: list[PlacedDecision]
+    answer: Collected
+    suspicious: dict[str, str]  # each reason, and its sentence
+
+    def to_json(self) -> dict[str, Any]:
+        shown = {"model", "format", "request", "prompt_tail", "prefill", "spec", "returned"}
+        return {
+            "version": VERSION,
+            **self.capture.model_dump(mode="json", include=shown),
+            "answer": asdict(self.answer),
+            "suspicious": self.suspicious,
+            "decisions": [asdict(decision) for decision in self.decisions],
+            "tokens": [{"id": token.id, "spans": token.spans} for token in self.tokens],
+        }
+
+
+def annotate(capture: Capture) -> Annotation:
+    """Runs today's parser over the capture, one token at a time."""
+    state, ids = capture.new_parser()
+    texts = list(_texts(capture))
+    parts = Parts("".join(texts), capture.load_format().markers)
+    from_the_prompt = len(state.decisions)
+    events: list[Event] = []
+    for id, text in zip(ids, texts, strict=True):
+        known = len(state.decisions)
+        events += (caused := state.feed([id]))
+        if caused or not state.finished:
+            parts.read(len(text), caused, any(one.before != one.after for one in state.decisions[known:]))
+    if capture.cut is not None:
+        events += (released := state.finish(capture.cut))
+        parts.read(0, released, moved=False)
+    answer = collect(events)
+
+    labels = iter(parts.finish(answer))
+    tokens = [Token(id, _spans(text, labels)) for (id, _), text in zip(capture.tokens, texts, strict=True)]
+    decisions = [
+        PlacedDecision(
+            *(one.rule, one.position, one.before, one.after, one.detail),
+            why=RULES[one.rule],
+            suspicious=one.rule in SUSPICIOUS,
+            tokens_read=0 if index < from_the_prompt else min(one.position + 1, len(tokens)),
+        )
+        for index, one in enumerate(state.decisions)
+    ]
+    reasons = suspicions(state.decisions, answer.calls, capture.spec.tools)
+    return Annotation(capture, tokens, decisions, answer, {reason: REASONS[reason] for reason in reasons})
+
+
+def _texts(capture: Capture) -> Iterator[str]:
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    for count, (_, piece) in enumerate(capture.tokens, 1):
+        yield decoder.decode(piece_bytes(piece), count == len(capture.tokens))
+
+
+def _spans(text: str, labels: Iterator[Part]) -> list[tuple[Part, str]]:
+    runs = groupby(zip(text, labels, strict=False), key=lambda pair: pair[1])
+    return [(part, "".join(character for character, _ in run)) for part, run in runs]

@@ -1,0 +1,145 @@
+"""Finds the parser's events again in the text that it read.
+
+Events carry text and no offsets, which keeps the hot path lean. But reasoning and content are verbatim,
+a call's keys and values keep their order, and nothing comes out before it has been read. So each event
+lies between the last one and the token that caused it, and what no event accounts for is framing.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from thinkrelay.parsers import Arguments, CallEnd, CallStart, Collected, Content, Event, Reasoning
+
+# "unsent" is a stop string with what follows it, or text that was still held when the request ended.
+Part = Literal["reasoning", "content", "name", "arguments", "framing", "unsent"]
+
+_JSON_WORD = re.compile(r'"(?:[^"\\]|\\.)*+"?|[^\s,:\[\]{}"]+|[,:\[\]{}]', re.DOTALL)
+_PYTHON_SPELLINGS = {"true": "True", "false": "False", "null": "None"}
+_MOST_MARKUP = 256  # characters between one key or value and the next
+
+
+class Parts:
+    def __init__(self, text: str, markers: Sequence[str]) -> None:
+        self._text = text
+        longest_first = "|".join(map(re.escape, sorted(markers, key=len, reverse=True))) or "(?!)"
+        # A short key such as `name` is also found inside markup, so words are first sought outside it.
+        self._unmarked = re.sub(longest_first, lambda marker: "\0" * len(marker[0]), text)
+        self._labels: list[Part] = ["framing"] * len(text)
+        self._read = self._placed = 0
+        self._call_began = 0
+        self._run: Part | None = None  # the kind of text that may go straight on at `_placed`
+        self._name: str | None = None  # of the open call
+        self._arguments: list[str] = []
+
+    def read(self, characters: int, events: Iterable[Event], moved: bool) -> None:
+        """The parser has read so much more and answered with `events`. `moved`: its state changed."""
+        self._read += characters
+        for event in events:
+            match event:
+                case Reasoning(text):
+                    self._place_text(text, "reasoning")
+                case Content(text):
+                    self._place_text(text, "content")
+                case CallStart(name=name):
+                    self._name, self._arguments = name, []
+                case Arguments(text=text):
+                    self._arguments.append(text)
+                case CallEnd():
+                    self._place_call()
+        if moved:
+            self._run = None
+
+    def finish(self, answer: Collected) -> list[Part]:
+        """What each character became."""
+        self._place_call()
+        if answer.stop_string is not None:
+            start = max(self._text.find(answer.stop_string, self._placed), self._placed)
+            self._mark(start, len(self._text) - start, "unsent")
+        elif answer.finish_reason is None:
+            self._mark(self._placed, len(self._text) - self._placed, "unsent")
+        return self._labels
+
+    def _mark(self, start: int, length: int, part: Part) -> None:
+        self._labels[start : start + length] = [part] * length
+        self._placed = max(self._placed, start + length)
+
+    def _place_text(self, text: str, part: Part) -> None:
+        self._place_call()
+        if self._run == part and self._text.startswith(text, self._placed, self._read):
+            self._mark(self._placed, len(text), part)
+        elif (start := self._text.rfind(text, self._placed, self._read)) >= 0:
+            self._mark(start, len(text), part)
+        else:
+            self._place_scattered(text, part)
+        self._run = part
+
+    def _place_scattered(self, text: str, part: Part) -> None:
+        """Text from both sides of some framing, or from before or inside the last call."""
+        end = self._read
+        for words in reversed(re.findall(r"\S+|\s", text)):
+            pieces = [words] if self._last_free(words, end) >= 0 else words
+            for piece in reversed(pieces):
+                if (start := self._last_free(piece, end)) >= 0:
+                    self._mark(end := start, len(piece), part)
+
+    def _last_free(self, text: str, end: int) -> int:
+        floor = max(self._call_began, end - len(text) - 16 * _MOST_MARKUP)
+        for source in (self._unmarked, self._text):
+            start = source.rfind(text, floor, end)
+            while start >= 0 and set(self._labels[start : start + len(text)]) != {"framing"}:
+                start = source.rfind(text, floor, start)
+            if start >= 0:
+                return start
+        return -1
+
+    def _place_call(self) -> None:
+        if self._name is None:
+            return
+        name, arguments = self._name, "".join(self._arguments)
+        self._name, self._run, self._call_began = None, None, self._placed
+        verbatim = self._text.find(arguments, self._placed, self._read) if arguments else -1
+        for found in re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])").finditer(
+            self._unmarked, self._placed, self._read
+        ):
+            if verbatim < 0 or not verbatim <= found.start() < verbatim + len(arguments):
+                self._mark(found.start(), len(name), "name")
+                break
+        if verbatim >= 0:
+            self._mark(verbatim, len(arguments), "arguments")
+            return
+        for spellings in _spellings(arguments):
+            self._place_word(spellings)
+
+    def _place_word(self, spellings: Sequence[str]) -> None:
+        """The next key or value of a call that the parser has turned into JSON."""
+        found = []
+        for word in filter(None, spellings):
+            end = min(self._placed + len(word) + _MOST_MARKUP, self._read)
+            starts = (source.find(word, self._placed, end) for source in (self._unmarked, self._text))
+            if (start := next((start for start in starts if start >= 0), None)) is not None:
+                found.append((start, len(word)))
+        if found:
+            self._mark(*min(found), "arguments")
+
+
+def _spellings(arguments: str) -> Iterator[tuple[str, ...]]:
+    """How the model may have written each word of the JSON. The outermost punctuation is the parser's."""
+    depth = 0
+    for word in _JSON_WORD.findall(arguments):
+        depth += word in "[{"
+        if word[0] == '"':
+            yield (_unquoted(word), word) if depth > 1 else (_unquoted(word),)
+        elif depth > 1 or word not in ",:[]{}":
+            yield word, _PYTHON_SPELLINGS.get(word, "")
+        depth -= word in "]}"
+
+
+def _unquoted(string: str) -> str:
+    for closed in (string, string + '"'):  # a cut call ends inside one
+        try:
+            return str(json.loads(closed, strict=False))
+        except ValueError:
+            continue
+    return string[1:]

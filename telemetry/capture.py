@@ -1,0 +1,175 @@
+"""A capture: one choice's tokens, all that is needed to parse them again, and what they were parsed as.
+
+docs/captures.md describes the file.
+"""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import pairwise
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from thinkrelay.parsers import (
+    FORMATS,
+    PLAIN,
+    ChoiceState,
+    Collected,
+    Decision,
+    Format,
+    FormatError,
+    OutputSpec,
+    ReasoningPrefill,
+    Vocabulary,
+    load_format,
+)
+
+VERSION = 1
+VERSION_KEY = "thinkrelay_capture"
+
+# A token's text, or its bytes where they are not whole characters.
+Piece = str | list[Annotated[int, Field(ge=0, le=255)]]
+
+
+class CaptureError(ValueError):
+    """Text that is no capture that this release can read."""
+
+
+class Attempt(BaseModel):
+    """Times are seconds since the request's first attempt was queued; None is never."""
+
+    prefill: str | None
+    decode: str
+    position: int
+    outcome: str
+    message: str = ""
+    queued: float
+    started: float
+    handed_off: float | None = None
+    first_token: float | None = None
+    ended: float
+    hand_off: dict[str, Any] | None = None
+
+
+class Origin(BaseModel):
+    """The live request. Parsing needs none of this."""
+
+    id: str
+    choice: int
+    time: datetime
+    api: str
+    streamed: bool
+    prompt_tokens: int
+    error: str | None = None
+    attempts: list[Attempt] = []
+
+
+class Capture(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    model: str = ""
+    request: Origin | None = None
+    suspicious: list[str] = []
+    returned: Collected
+    decisions: list[Decision] = []
+    prompt_tail: str = ""
+    prefill: ReasoningPrefill
+    spec: OutputSpec
+    include_reasoning: bool = True
+    engine_defers: bool = False
+    format: str
+    format_table: dict[str, Any] | None = None  # only of a format that is not built in
+    cut: bool | None  # None: the parser was never told that the output had ended
+    tokens: list[tuple[int, Piece]]
+    chunk_ends: list[int] = []
+    added_tokens: dict[int, str] = {}
+    end_ids: list[int] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(start > end for start, end in pairwise([0, *self.chunk_ends, len(self.tokens)])):
+            raise ValueError("chunk_ends must rise, and end within the tokens")
+        if len({id for id, _ in self.tokens}) != len({(id, piece_bytes(text)) for id, text in self.tokens}):
+            raise ValueError("tokens gives one id two different texts")
+        return self
+
+    def new_parser(self) -> tuple[ChoiceState, list[int]]:
+        """Today's parser, and the tokens under the ids that it knows them by."""
+        pieces = {id: piece_bytes(piece) for id, piece in (*self.added_tokens.items(), *self.tokens)}
+        number = {id: place for place, id in enumerate(pieces)}  # a vocabulary is as large as its highest id
+        vocabulary = Vocabulary(
+            {number[id]: piece for id, piece in pieces.items()},
+            [number[id] for id in self.added_tokens],
+            [number[id] for id in self.end_ids if id in number],
+        )
+        state = ChoiceState(self.load_format(), vocabulary, self.prefill, self.spec)
+        state.engine_defers = self.engine_defers
+        return state, [number[id] for id, _ in self.tokens]
+
+    def load_format(self) -> Format:
+        if self.format_table is not None:
+            return Format.from_dict(self.format_table)
+        if self.format.lower().endswith(".toml"):  # a capture from elsewhere must not make us open files
+            raise FormatError("a format that is not built in needs its format_table")
+        return load_format(self.format)
+
+    def dumps(self) -> bytes:
+        """JSON with one key a line, so that it can be read, searched and compared."""
+        fields = {VERSION_KEY: VERSION} | self.model_dump()
+        lines = (
+            f' "{key}": {json.dumps(value, ensure_ascii=False, default=datetime.isoformat)}'
+            for key, value in fields.items()
+        )
+        return ("{\n" + ",\n".join(lines) + "\n}\n").encode(errors="backslashreplace")
+
+    @classmethod
+    def loads(cls, data: bytes | str) -> "Capture":
+        try:
+            fields = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise CaptureError(f"it is not JSON ({error})") from None
+        if not isinstance(fields, dict) or VERSION_KEY not in fields:
+            raise CaptureError(f'it is not a capture: it has no "{VERSION_KEY}" key')
+        if fields[VERSION_KEY] != VERSION:
+            raise CaptureError(f"it has version {fields[VERSION_KEY]!r}, and this release reads {VERSION}")
+        try:
+            capture = cls.model_validate(fields)
+            capture.load_format()
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise CaptureError(f"{place}: {first['msg']}".removeprefix(": Value error, ")) from None
+        except FormatError as error:
+            raise CaptureError(f"format: {error}") from None
+        return capture
+
+
+def piece_bytes(piece: Piece) -> bytes:
+    return piece.encode(errors="surrogatepass") if isinstance(piece, str) else bytes(piece)
+
+
+def parser_inputs(format: Format, vocabulary: Vocabulary, ids: Sequence[int]) -> dict[str, Any]:
+    """The fields of a capture that stand in for the model."""
+    pieces = {id: _piece(vocabulary.token_bytes(id)) for id in set(ids)}
+    # A marker that the vocabulary has as a token counts only as that token, even if it never came.
+    markers = "\0".join(format.markers)
+    added = {id: vocabulary.token_bytes(id).decode(errors="replace") for id in sorted(vocabulary.added_ids)}
+    return {
+        "format": format.name,
+        "format_table": None if _is_built_in(format) else format.to_dict(),
+        "tokens": [(id, pieces[id]) for id in ids],
+        "added_tokens": {id: text for id, text in added.items() if id in pieces or text in markers},
+        "end_ids": sorted(vocabulary.end_ids),
+    }
+
+
+def _piece(data: bytes) -> Piece:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return list(data)
+
+
+def _is_built_in(format: Format) -> bool:
+    return format in (*FORMATS.values(), PLAIN)
