@@ -3,15 +3,22 @@
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from thinkrelay.router.api import admin, models
+from thinkrelay.router.api import admin, completions, models, tokens
 from thinkrelay.router.api.chat import endpoints as chat
 from thinkrelay.router.api.endpoint import ApiOptions, Endpoint, Exchange, openai_error
 from thinkrelay.router.api.keys import AdminKey, Keys
+from thinkrelay.router.api.messages import endpoints as messages
+from thinkrelay.router.api.messages.response import anthropic_error
+from thinkrelay.router.api.responses import endpoints as responses
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.pipeline import Pipeline
 
 PUBLIC = [
     *chat.ENDPOINTS,
+    *responses.ENDPOINTS,
+    *messages.ENDPOINTS,
+    *completions.ENDPOINTS,
+    *tokens.ENDPOINTS,
     *models.ENDPOINTS,
 ]
 
@@ -28,7 +35,7 @@ def build_app(pipeline: Pipeline, options: ApiOptions, keys: Keys, admin_key: Ad
     app = web.Application(client_max_size=pipeline.limits.body_bytes + 1)
     app.add_routes([web.get("/health", live), web.get("/healthz", live), web.get("/readyz", ready)])
     app.router.add_get("/metrics", make_aiohttp_handler(pipeline.monitor.metrics.registry))
-    for endpoints, guard in ((PUBLIC, keys), (admin.ENDPOINTS, admin_key), ([_UNKNOWN], Keys(()))):
+    for endpoints, guard in ((PUBLIC, keys), (admin.ENDPOINTS, admin_key), (_UNKNOWN, Keys(()))):
         for endpoint in endpoints:
             app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(pipeline, options, guard))
     return app
@@ -41,4 +48,8 @@ async def _unknown(exchange: Exchange) -> web.Response:
     raise ApiError(404, "not_found", f"There is no route {http.method} {http.raw_path[:256]!r}.")
 
 
-_UNKNOWN = Endpoint("*", "/{path:.*}", "unknown", _unknown, openai_error, counted=False)
+_UNKNOWN = [
+    Endpoint("*", "/v1/messages", "unknown", _unknown, anthropic_error, counted=False),
+    Endpoint("*", "/v1/messages/{path:.*}", "unknown", _unknown, anthropic_error, counted=False),
+    Endpoint("*", "/{path:.*}", "unknown", _unknown, openai_error, counted=False),
+]

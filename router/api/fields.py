@@ -1,12 +1,33 @@
-"""Request fields that several APIs spell alike."""
+"""Fields that several APIs spell alike."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from thinkrelay.router.errors import invalid
-from thinkrelay.router.request import Sampling
+from thinkrelay.parsers import Tool
+from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.generation.generation import Generation
+from thinkrelay.router.prompt import Conversation
+from thinkrelay.router.request import Caller, Request, Sampling
+
+Value = TypeVar("Value")
+Items = Annotated[list[Value], Field(fail_fast=True)]
+Effort = Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")]
+
+# What both of OpenAI's conversation APIs take for billing, storage and their own cache.
+OPENAI_BOOKKEEPING = frozenset(
+    {
+        "metadata",
+        "prompt_cache_options",
+        "prompt_cache_retention",
+        "safety_identifier",
+        "service_tier",
+        "store",
+        "user",
+    }
+)
 
 
 class Parameters(BaseModel):
@@ -33,6 +54,7 @@ class Parameters(BaseModel):
 class SamplingParameters(Parameters):
     """OpenAI's, and the extensions that vLLM and SGLang made common."""
 
+    model: str = ""
     max_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
@@ -72,3 +94,56 @@ class SamplingParameters(Parameters):
     @property
     def include_usage(self) -> bool:
         return bool((self.stream_options or {}).get("include_usage"))
+
+
+class ConversationParameters(SamplingParameters):
+    """The extensions that every API with a conversation takes."""
+
+    chat_template_kwargs: dict[str, Any] | None = None
+    include_reasoning: bool | None = None
+    thinking_token_budget: int | None = None
+    explain: bool | None = None
+
+    def _request(self, caller: Caller, conversation: Conversation, sampling: Sampling) -> Request:
+        conversation.template_kwargs = self.chat_template_kwargs or {}
+        return Request(
+            caller=caller,
+            model=self.model,
+            input=conversation,
+            sampling=sampling,
+            n=1 if self.n is None else self.n,
+            stream=bool(self.stream),
+            thinking_budget=self.thinking_token_budget,
+            include_reasoning=self.include_reasoning is not False,
+            explain=bool(self.explain),
+        )
+
+
+def explanation(generation: Generation) -> dict[str, object]:
+    """The field that `explain: true` adds to an answer."""
+    return {"explain": generation.explanation()} if generation.request.explain else {}
+
+
+def required(value: Value | None, field: str) -> Value:
+    if value is None:
+        raise invalid(field, "Field required")
+    return value
+
+
+def allowed_tools(tools: tuple[Tool, ...], names: Collection[str]) -> tuple[Tool, ...]:
+    if unknown := set(names) - {tool.name for tool in tools}:
+        raise invalid("tool_choice", f"names {min(unknown)[:256]!r}, which is not among the tools")
+    return tuple(tool for tool in tools if tool.name in names)
+
+
+@contextlib.contextmanager
+def fields_renamed(names: Mapping[str, str]) -> Iterator[None]:
+    """The pipeline names a field at fault as Chat Completions does. `names` has this API's words."""
+    try:
+        yield
+    except ApiError as error:
+        if error.field in names:
+            if error.message.startswith(f"{error.field}: "):
+                error.message = names[error.field] + error.message.removeprefix(error.field)
+            error.field = names[error.field]
+        raise

@@ -32,9 +32,10 @@ class _SocketSink:
         if http.transport is None:
             raise ConnectionResetError
         self._protocol, self._writer, self._transport = http.protocol, http.writer, http.transport
-        self._render = renderer.events
+        self._start, self._render = renderer.start, renderer.events
         self._chunked = http.version >= HttpVersion11
-        self._early: list[bytes] | None = [renderer.start()]  # until the headers are out
+        # Until the headers are out. The start is rendered only then, when it can tell of cached tokens.
+        self._early: list[tuple[int, Sequence[AnswerEvent]]] | None = []
         self.begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.silent = True
 
@@ -50,21 +51,22 @@ class _SocketSink:
             self.begun.set_result(None)
 
     def write(self, choice: int, events: Sequence[AnswerEvent]) -> None:
-        self.send(self._render(choice, events))
+        if self._early is None:
+            self.send(self._render(choice, events))
+        else:
+            self._early.append((choice, events))
 
     def retract(self, choice: int) -> bool:
         return False
 
     def send(self, data: bytes) -> None:
-        if self._early is not None:
-            self._early.append(data)
-        elif data and not self._transport.is_closing():
+        if data and not self._transport.is_closing():
             self.silent = False
             self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
 
     def open(self) -> None:
         early, self._early = self._early, None
-        self.send(b"".join(early or ()))
+        self.send(self._start() + b"".join(self._render(*written) for written in early or ()))
 
 
 async def stream(exchange: Exchange, generation: Generation, renderer: Renderer) -> web.StreamResponse:
@@ -91,6 +93,10 @@ async def stream(exchange: Exchange, generation: Generation, renderer: Renderer)
     stalled = generation.error is not None and generation.error.code == "slow_reader"
     await _close(exchange.http, response, last, 0 if stalled else exchange.pipeline.limits.reader_timeout)
     return response
+
+
+def finished_stream(exchange: Exchange, events: bytes) -> web.Response:
+    return web.Response(body=events, headers={**_HEADERS, **exchange.headers()})
 
 
 async def _wait_to_begin(run: asyncio.Task[None], sink: _SocketSink) -> None:

@@ -9,7 +9,14 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
-from thinkrelay.router.api.fields import SamplingParameters
+from thinkrelay.router.api.fields import (
+    OPENAI_BOOKKEEPING,
+    ConversationParameters,
+    Effort,
+    Items,
+    allowed_tools,
+    required,
+)
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.prompt import Conversation, Message, PastCall
 from thinkrelay.router.request import Caller, Request
@@ -33,14 +40,17 @@ class _Call(TypedDict):
 
 class _Message(TypedDict):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: NotRequired[str | Annotated[list[_Part], Field(fail_fast=True)] | None]
+    content: NotRequired[str | Items[_Part] | None]
     reasoning: NotRequired[str | None]
     reasoning_content: NotRequired[str | None]
-    tool_calls: NotRequired[Annotated[list[_Call], Field(fail_fast=True)] | None]
+    tool_calls: NotRequired[Items[_Call] | None]
     tool_call_id: NotRequired[str | None]
     name: NotRequired[str | None]
     function_call: NotRequired[Any]
     audio: NotRequired[Any]
+
+
+Messages = Annotated[Items[_Message], Field(max_length=limits.MESSAGES)]
 
 
 class _Function(TypedDict):
@@ -57,7 +67,7 @@ class _Tool(TypedDict):
 
 class _AllowedTools(TypedDict):
     mode: Literal["auto", "required"]
-    tools: list[_Tool]
+    tools: Items[_Tool]
 
 
 class _ToolChoice(TypedDict):
@@ -75,22 +85,11 @@ class _ResponseFormat(TypedDict):
     json_schema: NotRequired[_JsonSchema | None]
 
 
-class ChatBody(SamplingParameters):
-    ignored = frozenset(
-        {
-            "metadata",
-            "prediction",
-            "prompt_cache_retention",
-            "safety_identifier",
-            "service_tier",
-            "store",
-            "user",
-        }
-    )
-    fixed = {"modalities": ["text"], "verbosity": "medium", "best_of": 1, "echo": False}  # noqa: RUF012
+class ChatBody(ConversationParameters):
+    ignored = OPENAI_BOOKKEEPING | {"prediction", "verbosity"}
+    fixed = {"modalities": ["text"], "best_of": 1, "echo": False}  # noqa: RUF012
 
-    model: str = ""
-    messages: Annotated[list[_Message], Field(max_length=limits.MESSAGES, fail_fast=True)]
+    messages: Messages
     tools: Annotated[list[_Tool], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
     tool_choice: ToolChoice | _ToolChoice | None = None
     parallel_tool_calls: bool | None = None
@@ -98,14 +97,10 @@ class ChatBody(SamplingParameters):
     max_completion_tokens: int | None = None
     logprobs: bool | None = None
     top_logprobs: int | None = None
-    chat_template_kwargs: dict[str, Any] | None = None
-    reasoning_effort: Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")] | None = None
-    include_reasoning: bool | None = None
-    thinking_token_budget: int | None = None
+    reasoning_effort: Effort | None = None
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
     prompt_cache_key: str | None = None
-    explain: bool | None = None
 
     def request(self, caller: Caller) -> Request:
         if self.top_logprobs and not self.logprobs:
@@ -120,22 +115,12 @@ class ChatBody(SamplingParameters):
         conversation = Conversation(
             messages=[_message(index, message) for index, message in enumerate(self.messages)],
             output=self._output(),
-            template_kwargs=self.chat_template_kwargs or {},
             reasoning_effort=self.reasoning_effort,
             continue_final_message=bool(self.continue_final_message),
         )
         top_logprobs = (self.top_logprobs or 0) if self.logprobs else None
-        return Request(
-            caller=caller,
-            model=self.model,
-            input=conversation,
-            sampling=self.sampling(self.max_completion_tokens or self.max_tokens, top_logprobs),
-            n=1 if self.n is None else self.n,
-            stream=bool(self.stream),
-            thinking_budget=self.thinking_token_budget,
-            include_reasoning=self.include_reasoning is not False,
-            explain=bool(self.explain),
-        )
+        sampling = self.sampling(self.max_completion_tokens or self.max_tokens, top_logprobs)
+        return self._request(caller, conversation, sampling)
 
     def _output(self) -> OutputSpec:
         tools = tuple(_tool(tool["function"]) for tool in self.tools or ())
@@ -145,7 +130,8 @@ class ChatBody(SamplingParameters):
         elif choice["type"] == "function" and "function" in choice:
             mode, named = "required", choice["function"]["name"]
         elif choice["type"] == "allowed_tools" and "allowed_tools" in choice:
-            mode, tools = choice["allowed_tools"]["mode"], _allowed(tools, choice["allowed_tools"])
+            names = {tool["function"]["name"] for tool in choice["allowed_tools"]["tools"]}
+            mode, tools = choice["allowed_tools"]["mode"], allowed_tools(tools, names)
         else:
             raise invalid(f"tool_choice.{choice['type']}", "Field required")
         return OutputSpec(
@@ -201,20 +187,10 @@ def _tool(function: _Function) -> Tool:
     )
 
 
-def _allowed(tools: tuple[Tool, ...], allowed: _AllowedTools) -> tuple[Tool, ...]:
-    names = {tool["function"]["name"] for tool in allowed["tools"]}
-    if unknown := names - {tool.name for tool in tools}:
-        raise invalid("tool_choice", f"names {min(unknown)[:256]!r}, which is not among the tools")
-    return tuple(tool for tool in tools if tool.name in names)
-
-
 def _response_schema(shape: _ResponseFormat | None) -> Schema | None:
     if shape is None or shape["type"] == "text":
         return None
     if shape["type"] == "json_object":
         return {"type": "object"}
     described = shape.get("json_schema")
-    schema = described.get("schema") if described else None
-    if schema is None:
-        raise invalid("response_format.json_schema.schema", "Field required")
-    return schema
+    return required(described.get("schema") if described else None, "response_format.json_schema.schema")

@@ -1,0 +1,38 @@
+"""`POST /v1/messages` and `POST /v1/messages/count_tokens`."""
+
+from aiohttp import web
+
+from thinkrelay.router.api import sse
+from thinkrelay.router.api.endpoint import Endpoint, Exchange
+from thinkrelay.router.api.fields import fields_renamed
+from thinkrelay.router.api.messages.request import FIELD_NAMES, MessagesBody
+from thinkrelay.router.api.messages.response import MessageStream, anthropic_error
+from thinkrelay.router.request import Request
+
+
+async def _read(exchange: Exchange) -> tuple[Request, bool]:
+    body = await exchange.body(MessagesBody)
+    return body.request(exchange.caller, exchange.pipeline.model.thinks), body.omits_thinking
+
+
+async def _create(exchange: Exchange) -> web.StreamResponse:
+    request, omits_thinking = await _read(exchange)
+    with fields_renamed(FIELD_NAMES):
+        generation = await exchange.pipeline.prepare(request)
+    renderer = MessageStream(generation, exchange.pipeline.served_name, omits_thinking)
+    if request.stream:
+        return await sse.stream(exchange, generation, renderer)
+    return exchange.reply(renderer.whole(await generation.collect()))
+
+
+async def _count(exchange: Exchange) -> web.Response:
+    request, _ = await _read(exchange)
+    with fields_renamed(FIELD_NAMES):
+        prompt = await exchange.pipeline.render(request)
+    return exchange.reply({"input_tokens": len(prompt.ids)})
+
+
+ENDPOINTS = [
+    Endpoint("POST", "/v1/messages", "messages", _create, anthropic_error),
+    Endpoint("POST", "/v1/messages/count_tokens", "count_tokens", _count, anthropic_error),
+]

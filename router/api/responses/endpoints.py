@@ -1,0 +1,49 @@
+"""`POST /v1/responses` and `POST /v1/responses/input_tokens`."""
+
+from aiohttp import web
+
+from thinkrelay.router.api import sse
+from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
+from thinkrelay.router.api.fields import fields_renamed
+from thinkrelay.router.api.responses.request import FIELD_NAMES, ResponsesBody
+from thinkrelay.router.api.responses.response import ResponseStream
+from thinkrelay.router.api.responses.tools import Toolbox
+from thinkrelay.router.errors import ContextOverflow
+from thinkrelay.router.request import Request
+
+
+async def _read(exchange: Exchange) -> tuple[Request, ResponseStream]:
+    body = await exchange.body(ResponsesBody)
+    caller, toolbox = exchange.caller, Toolbox(body.tools or [])
+    renderer = ResponseStream(
+        caller.id, exchange.pipeline.served_name, body.echo(toolbox), toolbox, body.seals_reasoning
+    )
+    return body.request(caller, toolbox), renderer
+
+
+async def _create(exchange: Exchange) -> web.StreamResponse:
+    request, renderer = await _read(exchange)
+    try:
+        with fields_renamed(FIELD_NAMES):
+            generation = renderer.generation = await exchange.pipeline.prepare(request)
+    except ContextOverflow as error:
+        if not request.stream:
+            raise
+        # Codex knows an overflow only from a failed response, not from a status code.
+        return sse.finished_stream(exchange, renderer.start() + renderer.error(error))
+    if request.stream:
+        return await sse.stream(exchange, generation, renderer)
+    return exchange.reply(renderer.whole(await generation.collect()))
+
+
+async def _count(exchange: Exchange) -> web.Response:
+    request, _ = await _read(exchange)
+    with fields_renamed(FIELD_NAMES):
+        prompt = await exchange.pipeline.render(request)
+    return exchange.reply({"object": "response.input_tokens", "input_tokens": len(prompt.ids)})
+
+
+ENDPOINTS = [
+    Endpoint("POST", "/v1/responses", "responses", _create, openai_error),
+    Endpoint("POST", "/v1/responses/input_tokens", "count_tokens", _count, openai_error),
+]

@@ -1,0 +1,114 @@
+"""A Responses request's `input`, as messages."""
+
+import json
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from thinkrelay.router.api.fields import Items, required
+from thinkrelay.router.api.history import History, joined, left_out, unseal
+from thinkrelay.router.api.responses.tools import CUSTOM_ARGUMENT, flat_name
+from thinkrelay.router.errors import invalid
+from thinkrelay.router.prompt import Message, PastCall, Role
+
+STATELESS = "this router stores no responses: set `store` to false, and send every earlier item in `input`"
+_TEXT_PARTS = ("input_text", "output_text", "text", "reasoning_text", "summary_text")
+_MEDIA_PARTS = {"input_image": "image", "input_file": "file", "input_audio": "audio"}
+
+
+class _Part(TypedDict):
+    type: str
+    text: NotRequired[str]
+    refusal: NotRequired[str]
+
+
+class Item(TypedDict, total=False):
+    type: str | None
+    id: str | None
+    role: Role
+    content: str | Items[_Part] | None
+    summary: Items[_Part] | None
+    encrypted_content: str | None
+    call_id: str | None
+    name: str | None
+    namespace: str | None
+    arguments: str | dict[str, Any] | None
+    input: str
+    output: str | Items[_Part]
+
+
+def read_input(instructions: str | None, items: str | list[Item]) -> list[Message]:
+    history = History()
+    if instructions:
+        history.add(Message("system", instructions))
+    if isinstance(items, str):
+        history.add(Message("user", items))
+    else:
+        for index, item in enumerate(items):
+            _read_item(history, item, f"input[{index}]")
+    return history.messages()
+
+
+def _read_item(history: History, item: Item, field: str) -> None:
+    match item.get("type") or ("item_reference" if item.keys() - {"type"} == {"id"} else "message"):
+        case "message":
+            _read_message(history, item, field)
+        case "reasoning":
+            if thought := _thought(item, field):
+                history.turn.thoughts.append(thought)
+        case "function_call":
+            history.turn.calls.append(_call(item, item.get("arguments") or "{}", field))
+        case "custom_tool_call":
+            arguments = {CUSTOM_ARGUMENT: required(item.get("input"), f"{field}.input")}
+            history.turn.calls.append(_call(item, arguments, field))
+        case "function_call_output" | "custom_tool_call_output":
+            output = _text(required(item.get("output"), f"{field}.output"), f"{field}.output", result=True)
+            history.add(Message("tool", output, call_id=required(item.get("call_id"), f"{field}.call_id")))
+        case "item_reference":
+            raise invalid(field, STATELESS)
+        case other:
+            raise invalid(f"{field}.type", f"items of type {other[:64]!r} are not supported")
+
+
+def _read_message(history: History, item: Item, field: str) -> None:
+    role = required(item.get("role"), f"{field}.role")
+    text = _text(required(item.get("content"), f"{field}.content"), f"{field}.content")
+    if role == "tool":
+        raise invalid(f"{field}.role", "a tool's result is an item of type `function_call_output`")
+    if role != "assistant":
+        history.add(Message(role, text))
+        return
+    if history.turn.texts and not history.turn.calls:
+        history.end_turn()
+    history.turn.texts.append(text)
+
+
+def _thought(item: Item, field: str) -> str:
+    return (
+        _text(item.get("content") or "", f"{field}.content")
+        or unseal(item.get("encrypted_content"))
+        or _text(item.get("summary") or "", f"{field}.summary")
+    )
+
+
+def _call(item: Item, arguments: str | dict[str, Any], field: str) -> PastCall:
+    name = flat_name(required(item.get("name"), f"{field}.name"), item.get("namespace"))
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return PastCall(required(item.get("call_id"), f"{field}.call_id"), name, text)
+
+
+def _text(content: str | list[_Part], field: str, *, result: bool = False) -> str:
+    if isinstance(content, str):
+        return content
+    return joined([_part(part, f"{field}[{index}]", result) for index, part in enumerate(content)])
+
+
+def _part(part: _Part, field: str, result: bool) -> str:
+    kind = part["type"]
+    if kind in _TEXT_PARTS:
+        return required(part.get("text"), f"{field}.text")
+    if kind == "refusal":
+        return required(part.get("refusal"), f"{field}.refusal")
+    if result and kind in _MEDIA_PARTS:
+        return left_out(_MEDIA_PARTS[kind])
+    raise invalid(field, f"only text is supported, not {kind[:64]!r}")

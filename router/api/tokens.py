@@ -1,0 +1,55 @@
+"""`POST /tokenize` and `POST /detokenize`, which ask no worker."""
+
+import asyncio
+
+from aiohttp import web
+from pydantic import Field, StrictInt
+
+from thinkrelay.router.api.chat.request import ChatBody, Messages
+from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
+from thinkrelay.router.api.fields import Items, Parameters
+from thinkrelay.router.errors import invalid
+from thinkrelay.router.request import RawPrompt, Request
+
+
+class TokenizeBody(ChatBody):
+    messages: Messages = Field(default_factory=list)
+    prompt: str | None = None
+
+
+class DetokenizeBody(Parameters):
+    model: str = ""
+    tokens: Items[StrictInt]
+
+
+async def _tokenize(exchange: Exchange) -> web.Response:
+    body, pipeline = await exchange.body(TokenizeBody), exchange.pipeline
+    if (body.prompt is None) == (not body.messages):
+        raise invalid("prompt", "give either `prompt` or `messages`")
+    pipeline.require_model(body.model)
+    if body.messages:
+        ids = (await pipeline.render(body.request(exchange.caller))).ids
+    elif body.prompt:
+        ids = (await pipeline.render(Request(exchange.caller, body.model, RawPrompt(body.prompt)))).ids
+    else:
+        ids = pipeline.model.encode("")
+    return exchange.reply(
+        {"tokens": ids.tolist(), "count": len(ids), "max_model_len": pipeline.context_length}
+    )
+
+
+async def _detokenize(exchange: Exchange) -> web.Response:
+    body, model = await exchange.body(DetokenizeBody), exchange.pipeline.model
+    exchange.pipeline.require_model(body.model)
+    if body.tokens and not 0 <= min(body.tokens) <= max(body.tokens) < len(model.vocabulary):
+        raise invalid("tokens", f"token ids must be from 0 to {len(model.vocabulary) - 1}")
+    # Unlike `decode`, the batch form lets other threads run.
+    texts = await asyncio.to_thread(model.tokenizer.decode_batch, [body.tokens], skip_special_tokens=False)
+    return exchange.reply({"prompt": texts[0]})
+
+
+ENDPOINTS = [
+    Endpoint("POST", f"{prefix}/{name}", name, serve, openai_error)
+    for name, serve in (("tokenize", _tokenize), ("detokenize", _detokenize))
+    for prefix in ("", "/v1")
+]
