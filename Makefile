@@ -4,13 +4,21 @@ BIN := $(VENV)/bin
 FOLDERS := cli client decode_worker_shim diagnostics engines parsers prefill_worker_shim proto relay router telemetry worker
 EXTRAS := sglang
 
-.PHONY: demo test lint proto proto-check links
+.PHONY: demo test test-vllm lint proto proto-check links
 
 demo: $(VENV)/.product
 	$(BIN)/thinkrelay demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
+
+# Two real vLLM processes on the CPU, for each transport: 2.5 GB of disk and 6 GB of memory.
+test-vllm: $(VENV)/.dev build/vllm/.installed
+	VLLM_VENV=build/vllm $(BIN)/pytest tests/vllm/check_pair.py $(ARGS)
+
+build/vllm/.installed: tests/vllm/install.sh
+	PYTHON=$(PYTHON) $< build/vllm
+	touch $@
 
 lint: $(VENV)/.dev links
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """From the `--engine` flags to an adapter."""
 
+import importlib
 import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +15,15 @@ if TYPE_CHECKING:
     from thinkrelay.engines.protocol import Engine
     from thinkrelay.proto.relay_pb2 import Role
 
+# By engine, and then by the scheme of its URL.
+_ADAPTERS = {
+    "vllm": {"http": "vllm.http:VllmHttp", "grpc": "vllm.grpc:VllmGrpc"},
+    "sglang": {"http": "sglang.http:SglangHttp", "grpc": "sglang.scheduler:SglangScheduler"},
+    "trtllm": {"grpc": "trtllm.openengine:TrtllmOpenEngine"},
+}
+
 engine_options = options(
-    option("--engine", type=click.Choice(["embedded", "sglang"]), default="embedded"),
+    option("--engine", type=click.Choice(["embedded", *_ADAPTERS]), default="embedded"),
     option(
         "--engine-url",
         metavar="URL",
@@ -37,7 +45,10 @@ engine_options = options(
         help="Embedded: where prefill serves KV; 0 is any.",
     ),
     option(
-        "--kv-lease", type=SECONDS, default=30, help="Seconds that prefill keeps the blocks of a hand-off."
+        "--kv-lease",
+        type=SECONDS,
+        default=30,
+        help="Seconds that prefill keeps the blocks of a hand-off; no more than the engine's own setting.",
     ),
     option(
         "--dtype",
@@ -56,8 +67,9 @@ def check_engine_flags(flags: dict[str, Any], role_name: str) -> None:
             raise click.UsageError("--engine-url needs --engine to say which engine is there")
         if role_name == "prefill":  # its KV transfer has a port of its own, outside the links' TLS
             require_authentication(flags, bool(flags["link_secret"]), "--link-secret")
-    elif not url or urlsplit(url).scheme != "grpc":
-        raise click.UsageError(f"--engine {flags['engine']} needs --engine-url grpc://HOST:PORT")
+    elif _scheme(url or "") not in (schemes := _ADAPTERS[flags["engine"]]):
+        forms = " or ".join(f"{scheme}://HOST:PORT" for scheme in schemes)
+        raise click.UsageError(f"--engine {flags['engine']} needs --engine-url {forms}")
 
 
 def make_engine(flags: dict[str, Any], role: "Role", folder: Path) -> "Engine":
@@ -76,11 +88,25 @@ def make_engine(flags: dict[str, Any], role: "Role", folder: Path) -> "Engine":
             device=flags["device"],
             lease_seconds=flags["kv_lease"],
         )
+    from thinkrelay.engines.remote import Target
+
+    name, url = flags["engine"], flags["engine_url"]
+    module, _, adapter = _ADAPTERS[name][_scheme(url)].partition(":")
     try:
-        from thinkrelay.engines.sglang.scheduler import SglangScheduler
+        adapter_class = getattr(importlib.import_module(f"thinkrelay.engines.{module}"), adapter)
     except ModuleNotFoundError as error:
-        raise click.ClickException(f"{error}: install thinkrelay with its `sglang` extra") from None
-    return SglangScheduler(flags["engine_url"], role, _advertised_host(flags))
+        raise click.ClickException(f"{error}: install thinkrelay with its `{name}` extra") from None
+    engine: Engine = adapter_class(Target(url, role, folder, _advertised_host(flags), flags["kv_lease"]))
+    return engine
+
+
+def _scheme(url: str) -> str:
+    """Empty unless the URL has a host and a port."""
+    try:
+        parts = urlsplit(url)
+        return parts.scheme if parts.hostname and parts.port else ""
+    except ValueError:
+        return ""
 
 
 def _advertised_host(flags: dict[str, Any]) -> str:

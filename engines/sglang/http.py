@@ -1,0 +1,88 @@
+"""SGLang 1.0 over its native HTTP route, `/generate`."""
+
+import logging
+from typing import Any
+
+from thinkrelay.engines import vocabulary
+from thinkrelay.engines.protocol import Emit, Ending, Task
+from thinkrelay.engines.remote import Target, ending, logprob_entry
+from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
+from thinkrelay.engines.transport.errors import outcome_of_status, reported
+from thinkrelay.engines.transport.http import HttpTransport
+from thinkrelay.proto import relay_pb2 as wire
+
+log = logging.getLogger(__name__)
+
+
+class SglangHttp(Sglang):
+    _ROOMS = 2**63
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._http = HttpTransport(NAME, target.url, "point --engine-url at the --port of `sglang serve`")
+        self._cumulative = True
+
+    async def describe(self) -> wire.Capabilities:
+        server = await self._http.ask("/server_info", timeout=30)  # it waits for the scheduler's next step
+        capabilities = self._adopt(server)
+        sample = await vocabulary.take_sample(self._target.model_folder)
+        await sample.check(self._decode)
+        self._cumulative = not server.get("incremental_streaming_output")
+        if self._cumulative:
+            log.warning("SGLang resends the whole answer at each step: add --incremental-streaming-output")
+        capabilities.engine = f"sglang {server.get('version')} (HTTP)"
+        capabilities.context_length = server.get("max_req_input_len") or 0
+        return capabilities
+
+    async def load(self) -> int:
+        # Loads are read from shared memory. Only the health check goes through the scheduler.
+        await self._http.ask("/health", timeout=None)
+        answer = await self._http.ask("/v1/loads?include=core", timeout=None)
+        return self._count([rank["num_running_reqs"] + rank["num_waiting_reqs"] for rank in answer["loads"]])
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def _decode(self, ids: list[int]) -> str:
+        return str(
+            (await self._http.ask("/detokenize", {"tokens": ids, "skip_special_tokens": False}))["text"]
+        )
+
+    def _request(self, task: Task, room: dict[str, Any] | None) -> Any:
+        parameters = {name: value for name, value in sampling_parameters(task).items() if value is not None}
+        if task.sampling.HasField("seed"):
+            parameters["sampling_seed"] = task.sampling.seed
+        body = {"rid": task.id, "input_ids": list(task.prompt), "sampling_params": parameters}
+        return body | request_fields(task) | (room or {})
+
+    async def _run(self, task: Task, request: Any, emit: Emit) -> Ending:
+        cumulative, wants_logprobs, seen = self._cumulative, request["return_logprob"], 0
+
+        def take(event: Any) -> Ending | None:
+            nonlocal seen
+            about = event["meta_info"]
+            finish = about["finish_reason"]
+            if finish and finish["type"] == "abort":
+                raise reported(NAME, outcome_of_status(finish.get("status_code")), finish.get("message"))
+            ids = event["output_ids"]
+            emit(ids[seen:], _logprobs(about, seen) if wants_logprobs else ())
+            if cumulative:
+                seen = len(ids)
+            return ending(NAME, finish["type"], about.get("cached_tokens")) if finish else None
+
+        return await self._http.stream(
+            "/generate",
+            request,
+            task.traceparent,
+            take,
+            lambda: self._http.ask("/abort_request", {"rid": task.id}),
+        )
+
+
+def _logprobs(about: Any, start: int) -> list[wire.TokenLogprob]:
+    """SGLang gives each as a triple of logprob, id and text."""
+    sampled, tops = about["output_token_logprobs"][start:], (about.get("output_top_logprobs") or ())[start:]
+    return [
+        logprob_entry(logprob, ((token, value) for value, token, _ in (tops and tops[index]) or ()))
+        for index, (logprob, _, _) in enumerate(sampled)
+    ]

@@ -1,0 +1,145 @@
+"""TensorRT-LLM over OpenEngine: a context-only request, then a generation-only one with its KV session."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from thinkrelay.engines import vocabulary
+from thinkrelay.engines.protocol import Emit, Ending, Prefilled, Task
+from thinkrelay.engines.remote import Target, common_sampling, discard, one_token, probe, probing
+from thinkrelay.engines.transport.errors import cannot_carry, mismatch, reported
+from thinkrelay.engines.transport.grpc import GrpcTransport
+from thinkrelay.engines.trtllm.reader import NAME, Reader
+from thinkrelay.proto import openengine_pb2 as pb
+from thinkrelay.proto import openengine_pb2_grpc as rpc
+from thinkrelay.proto import relay_pb2 as wire
+
+_OTHER_PROTOCOL = (
+    "this port does not serve OpenEngine, and TensorRT-LLM's default gRPC protocol cannot carry a hand-off: "
+    "start trtllm-serve with --grpc --grpc-protocol openengine"
+)
+_SPELLINGS = 20
+
+
+class TrtllmOpenEngine:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._grpc = GrpcTransport(NAME, target.url, _OTHER_PROTOCOL)
+        self._inference = rpc.InferenceStub(self._grpc.channel)  # type: ignore[no-untyped-call]
+        self._control = rpc.ControlStub(self._grpc.channel)  # type: ignore[no-untyped-call]
+        self._model = ""
+        self._frees_sessions = False
+
+    async def describe(self) -> wire.Capabilities:
+        server = await self._grpc.ask(self._control.GetServerInfo, pb.GetServerInfoRequest())
+        model = await self._grpc.ask(self._control.GetModelInfo, pb.GetModelInfoRequest())
+        if self._target.role != wire.ROLE_PLAIN and not server.kv_connector.enabled:
+            raise mismatch("a hand-off needs a cache_transceiver_config in the --config of trtllm-serve")
+        if pb.GUIDED_DECODING_MODE_STRUCTURAL_TAG not in model.generation.guided_decoding.modes:
+            raise mismatch("forced calls need `guided_decoding_backend: xgrammar` in trtllm-serve's --config")
+        self._model, self._frees_sessions = (
+            model.served_model_name,
+            server.kv_connector.supports_abort_cleanup,
+        )
+        async with probing(NAME):
+            await self._check_vocabulary()
+        return wire.Capabilities(
+            engine=f"{server.engine_name} {server.engine_version} (OpenEngine)",
+            kv_protocol=f"trtllm/{server.kv_connector.transfer_backend.lower()}",
+            model=model.served_model_name,
+            context_length=model.max_context_length,
+            max_running=server.capacity.max_running_requests,
+        )
+
+    async def load(self) -> int:
+        health = await self._grpc.ask(self._control.Health, pb.HealthRequest(), None)
+        if health.state != pb.HEALTH_STATE_READY:
+            raise reported(NAME, wire.OUTCOME_REFUSED, "the engine is not ready")
+        load = await self._grpc.ask(self._control.GetLoad, pb.GetLoadRequest(), None)
+        return int(load.running_requests + load.queued_requests)
+
+    async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
+        tokens: list[int] = []
+        logprobs: list[wire.TokenLogprob] = []
+
+        def keep(ids: Sequence[int], entries: Sequence[wire.TokenLogprob]) -> None:
+            tokens.extend(ids)
+            logprobs.extend(entries)
+
+        def hand_off(session: bytes) -> None:
+            ready(Prefilled(session, tokens, logprobs, self._target.lease_seconds if session else 0))
+
+        request = self._request(task)
+        request.extra["request_type"] = "context_only"
+        ending = await self._run(task, request, Reader(task, keep, hand_off=hand_off).take)
+        return Ending(cached_tokens=ending.cached_tokens)
+
+    async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:
+        request = self._request(task)
+        if prefilled:
+            stopped = any(token in task.sampling.stop_token_ids for token in prefilled.tokens)
+            if stopped or not prefilled.kv_parameters:  # the first token was the whole answer
+                emit(prefilled.tokens, prefilled.logprobs)
+                return Ending(cut=not stopped and len(prefilled.tokens) >= task.sampling.max_tokens)
+            request.kv.session = prefilled.kv_parameters
+        # The engine repeats prefill's token once it has the blocks, and that is what ends the lease.
+        return await self._run(task, request, Reader(task, emit, prefilled).take)
+
+    async def release(self, prefilled: Prefilled) -> None:
+        if self._frees_sessions and self._target.role == wire.ROLE_PREFILL and prefilled.kv_parameters:
+            await self._grpc.ask(self._control.Abort, pb.AbortRequest(kv_session=prefilled.kv_parameters))
+
+    async def close(self) -> None:
+        await self._grpc.close()
+
+    async def _check_vocabulary(self) -> None:
+        """The only tokens that the protocol spells out are the alternatives in logprobs."""
+        spellings: dict[int, str] = {}
+
+        def take(response: pb.GenerateResponse) -> Ending | None:
+            for token in response.token.tokens:
+                spellings.update((other.token_id, other.token) for other in token.candidates)
+            return reader.take(response)
+
+        sample = await vocabulary.take_sample(self._target.model_folder)
+        task = probe(sample.words[:4], one_token(top_logprobs=_SPELLINGS))
+        reader = Reader(task, discard)
+        await self._run(task, self._request(task), take)
+        await vocabulary.check_spellings(self._target.model_folder, spellings)
+
+    def _request(self, task: Task) -> pb.GenerateRequest:
+        sampling = task.sampling
+        if sampling.logit_bias:
+            raise cannot_carry("logit_bias", "TensorRT-LLM's OpenEngine protocol")
+        request = pb.GenerateRequest(
+            request_id=task.id,
+            model=self._model,
+            token_ids=pb.TokenIds(ids=task.prompt),
+            sampling=pb.SamplingParams(
+                **common_sampling(sampling),
+                top_k=sampling.top_k,
+                seed=sampling.seed if sampling.HasField("seed") else None,
+            ),
+            stopping=pb.StoppingOptions(
+                max_tokens=sampling.max_tokens,
+                conditions=[pb.StopCondition(stop_token_id=token) for token in sampling.stop_token_ids],
+                ignore_eos=sampling.ignore_eos,
+                include_stop_in_output=True,
+            ),
+            guided=pb.GuidedDecoding(structural_tag=task.grammar) if task.grammar else None,
+        )
+        request.extra["detokenize"] = False
+        if sampling.HasField("top_logprobs"):
+            request.response.return_output_logprobs = True
+            request.response.output_candidates.top_n = sampling.top_logprobs
+        return request
+
+    async def _run(
+        self, task: Task, request: pb.GenerateRequest, take: Callable[[Any], Ending | None]
+    ) -> Ending:
+        return await self._grpc.stream(
+            self._inference.Generate,
+            request,
+            task.traceparent,
+            take,
+            lambda: self._grpc.ask(self._control.Abort, pb.AbortRequest(request_id=task.id)),
+        )

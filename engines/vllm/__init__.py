@@ -1,0 +1,1 @@
+"""vLLM, over its token HTTP route or gRPC, with NIXL between prefill and decode."""

@@ -1,0 +1,87 @@
+"""vLLM's hand-off, whatever the transport: prefill holds its blocks, and decode pulls them over NIXL."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from thinkrelay.engines.protocol import Emit, Ending, EngineError, Prefilled, Task
+from thinkrelay.engines.remote import Target, common_sampling, one_token, probe, probing, top_logprobs
+from thinkrelay.engines.transport.errors import mismatch, rejection
+from thinkrelay.proto import relay_pb2 as wire
+
+NAME = "vLLM"
+KV_PROTOCOL = "vllm/nixl"
+KV_ROLES = {wire.ROLE_PREFILL: "kv_producer", wire.ROLE_DECODE: "kv_consumer"}
+HOLD_BLOCKS = {"do_remote_decode": True, "do_remote_prefill": False}
+_ONLY_A_BRACE = json.dumps({"type": "structural_tag", "format": {"type": "const_string", "value": "{"}})
+
+KvParameters = dict[str, Any]
+
+
+class Vllm(ABC):
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
+        # Decode samples the first token again, so this one is thrown away and needs no grammar.
+        bare = replace(task, sampling=one_token(), grammar="", thinking_budget=None)
+        ending, blocks = await self._hold(bare)
+        if not blocks:
+            raise EngineError(wire.OUTCOME_FAILED, "vLLM ended a prefill without KV parameters")
+        ready(Prefilled(json.dumps(blocks).encode(), lease_seconds=self._target.lease_seconds))
+        return Ending(cached_tokens=ending.cached_tokens)
+
+    async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:
+        return await self._run(task, json.loads(prefilled.kv_parameters) if prefilled else None, emit)
+
+    async def release(self, prefilled: Prefilled) -> None:
+        """vLLM has no call for this, but a decode engine frees the blocks of a request that it rejects."""
+        if self._target.role == wire.ROLE_DECODE:
+            async with probing(NAME):
+                await rejection(self._send_invalid(json.loads(prefilled.kv_parameters)))
+
+    @abstractmethod
+    async def _hold(self, task: Task) -> tuple[Ending, KvParameters | None]: ...
+
+    @abstractmethod
+    async def _run(self, task: Task, blocks: KvParameters | None, emit: Emit) -> Ending: ...
+
+    @abstractmethod
+    async def _send_invalid(self, blocks: KvParameters) -> None: ...
+
+    async def _grammar_binds(self, word: int, require_reasoning: bool) -> bool:
+        """Push the model toward a word that the grammar forbids, and see which wins."""
+        written: list[int] = []
+        task = probe([word], one_token(logit_bias={word: 100}))
+        task = replace(task, grammar=_ONLY_A_BRACE, require_reasoning=require_reasoning)
+        if refusal := await rejection(self._run(task, None, lambda ids, _: written.extend(ids))):
+            raise mismatch(
+                f"the engine takes no structural tag ({refusal}): start it with a tokenizer, "
+                "and with its structured outputs backend left at auto or set to xgrammar"
+            )
+        return word not in written
+
+    async def _check_connector(self, word: int) -> None:
+        """Without one, decode would ignore every hand-off and compute the prompt again."""
+        if self._target.role not in KV_ROLES:
+            return
+        _, blocks = await self._hold(probe([word, word], one_token()))
+        if not blocks or "remote_block_ids" not in blocks or blocks.get("transfer_mode", "pull") != "pull":
+            raise self._needs_connector()
+
+    def _needs_connector(self) -> EngineError:
+        config = json.dumps({"kv_connector": "NixlConnector", "kv_role": KV_ROLES[self._target.role]})
+        return mismatch(f"this shim needs vLLM started with --kv-transfer-config '{config}'")
+
+
+def sampling_parameters(sampling: wire.Sampling) -> dict[str, Any]:
+    return common_sampling(sampling) | {
+        "top_k": sampling.top_k,
+        "max_tokens": sampling.max_tokens,
+        "stop_token_ids": sampling.stop_token_ids[:],
+        "ignore_eos": sampling.ignore_eos,
+        "logprobs": top_logprobs(sampling),
+        "n": 1,
+    }

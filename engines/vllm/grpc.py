@@ -1,0 +1,108 @@
+"""vLLM over gRPC (`vllm serve --grpc`), which has no field for the thinking state or a budget."""
+
+import json
+from typing import Any
+
+from smg_grpc_proto.generated import vllm_engine_pb2 as pb
+from smg_grpc_proto.generated import vllm_engine_pb2_grpc as rpc
+
+from thinkrelay.engines import smg, vocabulary
+from thinkrelay.engines.protocol import Emit, Ending, Task
+from thinkrelay.engines.remote import Target, discard, ending, one_token, probe, probing
+from thinkrelay.engines.transport.errors import mismatch, reported
+from thinkrelay.engines.transport.grpc import GrpcTransport
+from thinkrelay.engines.vllm.engine import (
+    HOLD_BLOCKS,
+    KV_PROTOCOL,
+    KV_ROLES,
+    NAME,
+    KvParameters,
+    Vllm,
+    sampling_parameters,
+)
+from thinkrelay.proto import relay_pb2 as wire
+
+_USE_HTTP = "start it with --enable-scale-out and give --engine-url http://HOST:PORT"
+_OTHER_PROTOCOL = (
+    "this port does not serve the protocol of `vllm serve --grpc`, and that of vLLM's Rust front end "
+    f"(--grpc-port) is not supported: start vLLM with --grpc, or {_USE_HTTP}"
+)
+_ALWAYS_DEFERS = (
+    "over gRPC, a vLLM with a reasoning parser cannot be told that a request does not think, and would leave "
+    "it unconstrained: drop --reasoning-parser, or add "
+    f"""--structured-outputs-config '{{"enable_in_reasoning": true}}', or {_USE_HTTP}"""
+)
+
+
+class VllmGrpc(Vllm):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._grpc = GrpcTransport(NAME, target.url, _OTHER_PROTOCOL)
+        self._stub = rpc.VllmEngineStub(self._grpc.channel)
+
+    async def describe(self) -> wire.Capabilities:
+        server = await self._grpc.ask(self._stub.GetServerInfo, pb.GetServerInfoRequest())
+        model = await self._grpc.ask(self._stub.GetModelInfo, pb.GetModelInfoRequest())
+        loads = await self._grpc.ask(self._stub.GetLoads, pb.GetLoadsRequest())
+        if self._target.role in KV_ROLES and server.kv_role not in (KV_ROLES[self._target.role], "kv_both"):
+            raise self._needs_connector()
+        if server.constrained_decoding_start == "after_reasoning":
+            raise mismatch(_ALWAYS_DEFERS)
+        await smg.check_vocabulary(self._stub, self._target.model_folder, model.vocab_size)
+        word = (await vocabulary.take_sample(self._target.model_folder)).words[0]
+        async with probing(NAME):
+            if not await self._grammar_binds(word, require_reasoning=False):  # older servers do not say
+                raise mismatch(_ALWAYS_DEFERS)
+            await self._check_connector(word)
+        return wire.Capabilities(
+            engine=f"vllm {loads.version} (gRPC)",
+            kv_protocol=KV_PROTOCOL,
+            model=model.served_model_name,
+            context_length=model.max_context_length,
+            max_running=server.max_num_seqs,
+        )
+
+    async def load(self) -> int:
+        health = await self._grpc.ask(self._stub.HealthCheck, pb.HealthCheckRequest(), None)
+        if not health.healthy:
+            raise reported(NAME, wire.OUTCOME_CRASHED, health.message)
+        answer = await self._grpc.ask(self._stub.GetLoads, pb.GetLoadsRequest(), None)
+        return sum(rank.num_running_reqs + rank.num_waiting_reqs for rank in answer.loads)
+
+    async def close(self) -> None:
+        await self._grpc.close()
+
+    async def _hold(self, task: Task) -> tuple[Ending, KvParameters | None]:
+        complete = await self._submit(task, HOLD_BLOCKS, discard)
+        blocks = json.loads(complete.kv_transfer_params_json or "null")
+        return ending(NAME, complete.finish_reason, complete.cached_tokens), blocks
+
+    async def _run(self, task: Task, blocks: KvParameters | None, emit: Emit) -> Ending:
+        complete = await self._submit(task, blocks, emit)
+        return ending(NAME, complete.finish_reason, complete.cached_tokens)
+
+    async def _send_invalid(self, blocks: KvParameters) -> None:
+        await self._submit(probe([0], one_token(temperature=-1)), blocks, discard)
+
+    async def _submit(self, task: Task, blocks: KvParameters | None, emit: Emit) -> Any:
+        sampling = task.sampling
+        request = pb.GenerateRequest(
+            request_id=task.id,
+            tokenized=pb.TokenizedInput(input_ids=task.prompt),
+            sampling_params=pb.SamplingParams(
+                **sampling_parameters(sampling),
+                # The field has 32 bits. A folded seed repeats as well as a whole one.
+                seed=sampling.seed % 2**31 if sampling.HasField("seed") else None,
+                logit_bias=dict(sampling.logit_bias),
+                structural_tag=task.grammar or None,
+            ),
+            kv_transfer_params_json=json.dumps(blocks) if blocks else None,
+            stream=True,
+        )
+        return await self._grpc.stream(
+            self._stub.Generate,
+            request,
+            task.traceparent,
+            smg.reader(task, emit),
+            lambda: self._grpc.ask(self._stub.Abort, pb.AbortRequest(request_ids=[task.id])),
+        )

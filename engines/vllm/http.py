@@ -1,0 +1,138 @@
+"""vLLM over its token route, `/inference/v1/generate` (`--enable-scale-out`)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from thinkrelay.engines import vocabulary
+from thinkrelay.engines.protocol import Emit, Ending, Task
+from thinkrelay.engines.remote import Target, discard, ending, logprob_entry, one_token, probe, probing
+from thinkrelay.engines.transport.errors import mismatch, rejection
+from thinkrelay.engines.transport.http import HttpTransport
+from thinkrelay.engines.vllm.engine import (
+    HOLD_BLOCKS,
+    KV_PROTOCOL,
+    NAME,
+    KvParameters,
+    Vllm,
+    sampling_parameters,
+)
+from thinkrelay.proto import relay_pb2 as wire
+
+T = TypeVar("T")
+
+
+class VllmHttp(Vllm):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._http = HttpTransport(NAME, target.url, "start `vllm serve` with --enable-scale-out")
+        self._enforces_budget = False
+
+    async def describe(self) -> wire.Capabilities:
+        """The server does not tell how it was launched, so each ability is tried on a one-token request."""
+        version = (await self._http.ask("/version"))["version"]
+        model = (await self._http.ask("/v1/models"))["data"][0]
+        sample = await vocabulary.take_sample(self._target.model_folder)
+        await sample.check(self._decode)
+        word = sample.words[0]
+        async with probing(NAME):
+            if not await self._grammar_binds(word, require_reasoning=False):
+                raise mismatch(f"vLLM {version} ignores reasoning_ended: upgrade, or drop --reasoning-parser")
+            defers = not await self._grammar_binds(word, require_reasoning=True)
+            self._enforces_budget = True
+            budgeted = replace(probe([word], one_token()), thinking_budget=1)
+            self._enforces_budget = not await rejection(self._run(budgeted, None, discard))
+            await self._check_connector(word)
+        return wire.Capabilities(
+            engine=f"vllm {version} (HTTP)",
+            kv_protocol=KV_PROTOCOL,
+            model=model["id"],
+            context_length=model.get("max_model_len"),
+            defers_grammar=defers,
+            enforces_budget=self._enforces_budget,
+        )
+
+    async def load(self) -> int:
+        await self._http.ask("/health", timeout=None)
+        return int((await self._http.ask("/load", timeout=None))["server_load"])
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def _decode(self, ids: list[int]) -> str:
+        return str((await self._http.ask("/detokenize", {"tokens": ids}))["prompt"])
+
+    async def _hold(self, task: Task) -> tuple[Ending, KvParameters | None]:
+        # Only a whole answer carries the KV parameters.
+        answer: Any = await self._submit(task, {"kv_transfer_params": HOLD_BLOCKS}, lambda whole: whole)
+        reason = answer["choices"][0]["finish_reason"]
+        return ending(NAME, reason, _cached_tokens(answer)), answer.get("kv_transfer_params")
+
+    async def _run(self, task: Task, blocks: KvParameters | None, emit: Emit) -> Ending:
+        alternatives, reason = task.sampling.top_logprobs, ""
+
+        def take(event: Any) -> Ending | None:
+            nonlocal reason
+            for choice in event["choices"]:
+                logprobs = choice.get("logprobs")
+                emit(choice["token_ids"] or (), _logprobs(logprobs, alternatives) if logprobs else ())
+                reason = choice["finish_reason"]
+            return ending(NAME, reason, _cached_tokens(event)) if reason else None
+
+        fields = {"kv_transfer_params": blocks, "stream": True, "stream_options": {"include_usage": True}}
+        return await self._submit(task, fields, take)
+
+    async def _send_invalid(self, blocks: KvParameters) -> None:
+        # The token route does not pass a rejection on to the connector; this one does.
+        too_many = {"prompt": [0], "max_tokens": 2**31, "kv_transfer_params": blocks}
+        await self._http.ask("/v1/completions", too_many)
+
+    async def _submit(self, task: Task, fields: dict[str, Any], take: Callable[[Any], T | None]) -> T:
+        sampling = task.sampling
+        parameters = sampling_parameters(sampling) | {"detokenize": False}
+        if sampling.HasField("seed"):
+            parameters["seed"] = sampling.seed
+        if sampling.logit_bias:
+            parameters["logit_bias"] = {str(token): bias for token, bias in sampling.logit_bias.items()}
+        if task.grammar:
+            parameters["structured_outputs"] = {"structural_tag": task.grammar}
+        if task.thinking_budget is not None and self._enforces_budget:
+            parameters["thinking_token_budget"] = task.thinking_budget + _thought_so_far(task)
+        body = {
+            "request_id": task.id,
+            "token_ids": list(task.prompt),
+            "sampling_params": parameters,
+            "reasoning_ended": not task.require_reasoning,
+        }
+        abort = {"request_ids": [f"generate-tokens-{task.id}"]}  # as the route renames it
+        return await self._http.stream(
+            "/inference/v1/generate",
+            body | fields,
+            task.traceparent,
+            take,
+            lambda: self._http.ask("/inference/v1/abort_requests", abort),
+        )
+
+
+def _thought_so_far(task: Task) -> int:
+    """vLLM counts a budget from the thought's opener, even where that is in the prompt."""
+    prompt, opener = task.prompt, list(task.thought_opener)
+    if task.thinking == wire.THINKING_OPEN and opener:
+        for end in range(len(prompt), len(opener) - 1, -1):
+            if prompt[end - 1] == opener[-1] and list(prompt[end - len(opener) : end]) == opener:
+                return len(prompt) - end
+    return 0
+
+
+def _cached_tokens(answer: Any) -> int | None:
+    details = (answer.get("usage") or {}).get("prompt_tokens_details")
+    return details["cached_tokens"] if details else None
+
+
+def _logprobs(logprobs: Any, alternatives: int) -> list[wire.TokenLogprob]:
+    """The alternatives begin with the sampled token, likely or not."""
+    entries = []
+    for position in logprobs["content"]:
+        top = sorted(position["top_logprobs"], key=lambda other: -other["logprob"])[:alternatives]
+        entries.append(logprob_entry(position["logprob"], ((one["token_id"], one["logprob"]) for one in top)))
+    return entries
