@@ -16,6 +16,7 @@ COMMANDS = {
     "explain": "explain:explain",
     "replay": "replay:replay",
     "status": "status:status",
+    "probe": "probe:probe",
 }
 
 

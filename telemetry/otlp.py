@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
@@ -33,7 +32,7 @@ class OtlpTracer(Tracer):
         self.most_events = 128 if limit is None else limit
         self._sampler = TracerProvider(shutdown_on_exit=False).sampler
         self._resource = _resource(service)
-        self._scope = InstrumentationScope("thinkrelay", version("thinkrelay"))
+        self._scope = InstrumentationScope("thinkrelay")
         self._queue = BatchSpanProcessor(_exporter())
 
     def enter(self, parent: TraceContext) -> TraceContext:
@@ -72,7 +71,7 @@ def _sdk_context(context: TraceContext, remote: bool = False) -> trace.SpanConte
 
 
 def _resource(service: str) -> Resource:
-    resource = Resource({"service.version": version("thinkrelay")}).merge(Resource.create())
+    resource = Resource.create()
     unnamed = str(resource.attributes["service.name"]).startswith("unknown_service")
     return resource.merge(Resource({"service.name": service})) if unnamed else resource
 
