@@ -17,7 +17,7 @@ SMALL_MODEL_TEMPLATE = Path(__file__).with_name("demo.jinja")
 _SET_BY_SERVE = ("--model", "--prefill", "--decode", "--worker", "--routing", "--dns-interval", "--link-")
 _ROUTER_FLAGS = [flag for flag in router.params if not flag.opts[0].startswith(_SET_BY_SERVE)]
 ENGINE_FLAGS = [flag for flag in decode.params if flag.name in ("dtype", "device")]
-_LOG_FLAGS = [flag for flag in router.params if flag.name == "log_level"]
+_LOG_FLAGS = [flag for flag in router.params if flag.opts[0].startswith("--log-")]
 
 optional_model = option(
     "--model",

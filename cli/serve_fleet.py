@@ -32,6 +32,9 @@ class Child:
         environment = {
             name: value for name, value in os.environ.items() if not name.startswith("THINKRELAY_")
         }
+        environment["HF_HUB_OFFLINE"] = "1"
+        if sys.stderr.isatty():  # a child sees only a pipe, and would write JSON
+            environment["THINKRELAY_LOG_FORMAT"] = "text"
         self.command = command
         self.log: deque[str] = deque(maxlen=1000)
         self._last_line = ""
@@ -40,7 +43,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**environment, "HF_HUB_OFFLINE": "1"},
+            env=environment,
             text=True,
             errors="replace",
             start_new_session=True,  # Ctrl-C reaches only the parent, which stops them in order
@@ -119,7 +122,8 @@ class LocalFleet:
             self.check()
             for child in self.children:
                 while child.log:
-                    click.echo(f"{child.command:7} {child.log.popleft()}", err=True)
+                    line = child.log.popleft()  # a line of JSON has to stay one
+                    click.echo(line if line.startswith("{") else f"{child.command:7} {line}", err=True)
             time.sleep(_POLL_SECONDS)
 
     def drain(self) -> None:
