@@ -16,6 +16,14 @@ from thinkrelay.parsers.spec import Tool
 TABLE_VERSION = 1
 TAGGED_BODIES = ("tagged", "qwen-xml", "glm")
 _ANY_ID = "call_{random}"
+_WILDCARDS = ("word", "any")
+_PLACEHOLDERS = {
+    "messages.content": _WILDCARDS,
+    "messages.reasoning": _WILDCARDS,
+    "messages.call": ("name", *_WILDCARDS),
+    "calls.open": ("name", "id", "index", *_WILDCARDS),
+    "arguments.open": ("key", "type", *_WILDCARDS),
+}
 _ID_CHARACTERS = string.ascii_letters + string.digits
 
 
@@ -51,6 +59,11 @@ class Messages:
     content: tuple[str, ...]
     reasoning: tuple[str, ...] = ()
     call: tuple[str, ...] = ()
+
+    @property
+    def marked_headers(self) -> list[str]:
+        """Those that begin with a marker, and so begin a message even where `start` is missing."""
+        return [header for header in (*self.reasoning, *self.content, *self.call) if header[0] == self.start[0]]
 
 
 @dataclass(frozen=True)
@@ -237,9 +250,7 @@ def _check(format: Format) -> None:
             _check_text(f"{name}.{key}", value)
     if run:
         _require(bool(run.call) == bool(calls), "messages.call", "and the calls table need each other")
-        for key in ("content", "reasoning", "call"):
-            first = "".join(getattr(run, key)[:1])
-            _require("{any}" not in first and "{word}" not in first, f"messages.{key}", "must begin exact")
+        _require(all("{name}" in header for header in run.call), "messages.call", "must hold {name}")
     tagged = calls is not None and calls.body in TAGGED_BODIES
     _require(tagged == bool(elements), "arguments", f"goes with calls.body {', '.join(TAGGED_BODIES)}")
     if elements:
@@ -258,6 +269,8 @@ def _check(format: Format) -> None:
 
 
 def _check_text(key: str, value: object) -> None:
+    if isinstance(value, list) and value:
+        _require(not re.search("{word}|{any}", value[0]), key, "must give the template's own markup first")
     for text in value if isinstance(value, list) else [value]:
         if not isinstance(text, str) or key == "calls.id":
             continue
@@ -265,8 +278,13 @@ def _check_text(key: str, value: object) -> None:
             _require(not text.strip("\n"), key, "may hold only newlines")
         elif text or (isinstance(value, list) and key != "calls.open"):
             _require(bool(literals(text)), key, "must hold some markup")
-        for hole in re.findall(r"\{\w+\}", text):
-            _require(bool(HOLE.fullmatch(hole)), key, f"holds {hole}, which is no placeholder")
+        holes = re.findall(r"\{(\w+)\}", text)
+        for hole in holes:
+            _require(hole in _PLACEHOLDERS.get(key, ()), key, f"holds {{{hole}}}, which is no placeholder there")
+        if holes and key != "calls.open":  # a name may stand at the edge, where the body tells its end
+            first, *_, last = HOLE.split(text.strip())
+            edged = last and (first or key != "arguments.open")
+            _require(bool(edged), key, "must begin and end with fixed text")
         _require(not re.search("[\0\1]", text), key, "holds a control character")
 
 

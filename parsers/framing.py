@@ -169,7 +169,7 @@ def _message_patterns(run: Messages) -> tuple[Patterns, Patterns]:
         ("terminator", [shape(end) for end in run.ends]),
     ]
     rows = [(kind, [shape(text)]) for kind, text in headers]
-    marked = [(kind, [shape(text)]) for kind, text in headers if text[0] == run.start[0]]
+    marked = [(kind, [shape(text)]) for kind, text in headers if text in run.marked_headers]
     return Patterns(*bounds, *rows, anchored=True), Patterns(*bounds, *marked)
 
 

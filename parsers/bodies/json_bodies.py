@@ -68,8 +68,9 @@ class JsonObjectState(_JsonState):
         self._early: list[str] = []  # arguments that came before the name
         self._has_arguments = False
         strays: list[str] = []
-        whole = True
+        whole, has_members = True, False
         while whole and (hit := (yield Until(_MEMBER, in_markup=self._begun))).name == "member":
+            has_members = True
             self._written.append(hit.text)
             yield Until(FIRST_NONBLANK, self._written.append)
             key = hit.holes["key"]
@@ -90,10 +91,15 @@ class JsonObjectState(_JsonState):
             self._begin_if(self._has_arguments or not wary)
         if whole:
             self._written.append(hit.text)
-        self._name = self._name or reader.recipient
+        if has_members:
+            self._name = self._name or reader.recipient
         self._begin_if(not wary or (whole and hit.name == "close") or reader.exhausted)
         if not self._begun:
-            return (yield from self._give_up(depth=int(whole and hit.name == "miss")))
+            if has_members:
+                return (yield from self._give_up(depth=int(whole and hit.name == "miss")))
+            yield from self._give_up(depth=0)
+            yield from json_value(reader, self.format, reader.text)  # its first brace is still unread
+            return None
         if whole and hit.name != "close" and not reader.cut:
             self.recovered("}")
         unfinished = reader.exhausted and reader.cut and not self._has_arguments and hit.name != "close"
@@ -139,7 +145,7 @@ class JsonObjectState(_JsonState):
         reader.out.decide("not_an_offered_tool" if self.calls.offered_only else "not_a_call")
         reader.text("".join(self._written))
         if depth:
-            yield from json_value(reader, self.format, reader.text, depth=int(len(self._written) > 1))
+            yield from json_value(reader, self.format, reader.text, depth=depth)
 
 
 def _decoded(text: str) -> str:

@@ -22,6 +22,7 @@ from thinkrelay.parsers.grammar.tags import (
     star,
     to_json,
 )
+from thinkrelay.parsers.patterns import literals
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
 from thinkrelay.parsers.schema import SchemaError
 from thinkrelay.parsers.spec import OutputSpec, Tool
@@ -117,8 +118,7 @@ def _message_run(
     format: Format, run: Messages, tail: Thinking, expects: bool, spec: OutputSpec, calls: CallGrammar | None
 ) -> tuple[Tag, Tag]:
     end, then = run.ends[0], run.ends[0] + run.start
-    headers = forceable((*run.reasoning, *run.content, *run.call))
-    marked = (header.partition("{")[0].strip() for header in headers if header[0] == run.start[0])
+    marked = (literals(header)[0] for header in run.marked_headers)
     prose = any_text(dict.fromkeys((run.start, *run.ends, *marked)))
     content_header = either(map(layout, forceable(run.content)))
     answer = _json_answer(spec)

@@ -122,11 +122,14 @@ def _element(
             typed = option | {"type": kind}
             value = _string(elements, typed) if kind == "string" else _json(elements, typed, root, key_order)
             values.setdefault(elements.types.get(kind, elements.types.get("other", "")), []).append(value)
+    # A model that leaves the padding out must still be able to close; only some strings need it exact.
+    counted = any(option.keys() & {"minLength", "pattern"} for option in options)
+    padding = elements.padding if counted else optional(elements.padding)
     opened = (
-        sequence(layout(elements.open[0], key=key, type=marked), elements.padding, either(alike))
+        sequence(layout(elements.open[0], key=key, type=marked), padding, either(alike))
         for marked, alike in values.items()
     )
-    return sequence(either(opened), elements.padding, elements.close, layout(elements.after))
+    return sequence(either(opened), padding, elements.close, layout(elements.after))
 
 
 def _string(elements: Elements, schema: Schema) -> Tag:
