@@ -35,7 +35,7 @@ class Shim(relay_pb2_grpc.RelayServiceServicer):
         self._adopted: deque[int] = deque(maxlen=REMEMBERED_CONVERSATIONS)
         self._releases: set[asyncio.Task[None]] = set()
         self._draining = False
-        self._probes = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._probes = health.aio.HealthServicer()
         self._server = grpc.aio.server(options=SERVER_OPTIONS)
         relay_pb2_grpc.add_RelayServiceServicer_to_server(self, self._server)  # type: ignore[no-untyped-call]
         health_pb2_grpc.add_HealthServicer_to_server(self._probes, self._server)

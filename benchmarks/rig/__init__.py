@@ -1,0 +1,1 @@
+"""A gateway, ours or SMG, in front of scripted SGLang engines, and clients that check what they time."""

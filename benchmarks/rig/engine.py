@@ -1,0 +1,124 @@
+"""A scripted engine on SGLang's gRPC scheduler protocol, which both gateways speak.
+
+A prefill and a decode request meet in their bootstrap room, and decode then streams every token.
+"""
+
+import asyncio
+import collections
+import time
+from dataclasses import dataclass
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from smg_grpc_proto.generated import sglang_scheduler_pb2 as pb
+from smg_grpc_proto.generated import sglang_scheduler_pb2_grpc as rpc
+from tokenizers import Tokenizer
+
+from support.models import CONTEXT
+
+MODEL = "Qwen/Qwen3.5-35B-A3B"
+
+
+@dataclass
+class Script:
+    ids: list[int]
+    step: float = 0.0  # seconds a token; zero sends them all at once
+
+
+class Stage:
+    """What the engines of one deployment share."""
+
+    def __init__(self, folder):
+        self.folder, self.tokenizer = folder, Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.script = None
+        self.script_for_long_prompts = None  # from 50,000 tokens
+        self.prompt_tokens = 0  # of the latest request
+        self.rooms = collections.defaultdict(lambda: asyncio.Barrier(2))
+
+    def encode(self, text):
+        return self.tokenizer.encode(text, add_special_tokens=False).ids
+
+
+class Engine(rpc.SglangSchedulerServicer):
+    def __init__(self, stage, role):
+        self.stage, self.role, self.running = stage, role, 0
+
+    async def start(self):
+        self.server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1)])
+        rpc.add_SglangSchedulerServicer_to_server(self, self.server)
+        status = health.aio.HealthServicer()
+        await status.set("sglang.grpc.scheduler.SglangScheduler", health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(status, self.server)
+        self.port = self.server.add_insecure_port("127.0.0.1:0")
+        await self.server.start()
+        return self
+
+    async def Generate(self, request, context):
+        stage, room = self.stage, request.disaggregated_params.bootstrap_room
+        stage.prompt_tokens = length = len(request.tokenized.input_ids)
+        script = (length >= 50_000 and stage.script_for_long_prompts) or stage.script
+        await stage.rooms[room].wait()
+        stage.rooms.pop(room, None)
+        ids = script.ids if self.role == "decode" else script.ids[:1]
+        size = 1 if script.step else len(ids)
+        self.running += 1
+        try:
+            for start in range(0, len(ids) if request.stream else 0, size):
+                chunk = pb.GenerateStreamChunk(
+                    token_ids=ids[start : start + size], completion_tokens=start + size, prompt_tokens=length
+                )
+                yield pb.GenerateResponse(request_id=request.request_id, chunk=chunk)
+                if script.step:  # all streams move in the same step, as in a batching engine
+                    await asyncio.sleep(script.step - time.monotonic() % script.step)
+            ending = {"finish_reason": "stop", "matched_token_id": ids[-1]}
+            done = pb.GenerateComplete(
+                output_ids=ids,
+                completion_tokens=len(ids),
+                prompt_tokens=length,
+                **(ending if self.role == "decode" else {"finish_reason": "length"}),
+            )
+            yield pb.GenerateResponse(request_id=request.request_id, complete=done)
+        finally:
+            self.running -= 1
+
+    async def Abort(self, request, context):
+        return pb.AbortResponse(success=True)
+
+    async def HealthCheck(self, request, context):
+        return pb.HealthCheckResponse(healthy=True)
+
+    async def GetLoads(self, request, context):
+        load = pb.SchedulerLoad(num_running_reqs=self.running, max_running_requests=4096)
+        return pb.GetLoadsResponse(dp_rank_count=1, loads=[load])
+
+    async def GetModelInfo(self, request, context):
+        return pb.GetModelInfoResponse(
+            model_path=str(self.stage.folder),
+            tokenizer_path=str(self.stage.folder),
+            served_model_name=MODEL,
+            model_type="qwen3_5_moe",
+            is_generation=True,
+            max_context_length=CONTEXT,
+            max_req_input_len=CONTEXT - 1,
+            vocab_size=self.stage.tokenizer.get_vocab_size(),
+            eos_token_ids=self.stage.encode("<|im_end|><|endoftext|>"),
+        )
+
+    async def GetServerInfo(self, request, context):
+        info = pb.GetServerInfoResponse(sglang_version="0.5.21", server_type="grpc")
+        info.server_args.update(
+            {
+                "model_path": str(self.stage.folder),
+                "served_model_name": MODEL,
+                "host": "127.0.0.1",
+                "disaggregation_mode": self.role,
+                "disaggregation_bootstrap_port": 8998,
+                "dp_size": 1,
+                "tp_size": 1,
+                "max_running_requests": 4096,
+                "grammar_backend": "xgrammar",
+                "engine_reasoning_parser": "qwen3",
+                "constrained_decoding_start": "after_reasoning",
+            }
+        )
+        return info
