@@ -96,7 +96,7 @@ class TaggedState(NativeGrammarState):
         key = self._key_in(opener)
         reader.arguments(f"{', ' if self._keys else '{'}{encode_basestring(key)}: ")
         self._keys.add(key)
-        if (marked := opener.holes.get("type")) is None:
+        if (marked := opener.holes.get("type")) not in elements.types.values():
             value = Value(reader, key, self._parameters.admitted(key))
         elif marked == elements.types["string"]:
             value = Value(reader, key, _STRING)

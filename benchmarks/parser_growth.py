@@ -1,0 +1,82 @@
+"""How the parser's cost grows with its input: `python benchmarks/parser_growth.py [FORMAT...]`.
+
+Each workload is fed a token at a time at 100 KB and at 1 MB. Linear work gives a ratio of 10; the
+run fails if one is above 12.
+"""
+
+import gc
+import sys
+import time
+
+from thinkrelay.parsers import ChoiceState, OutputSpec, Tool, Vocabulary, load_format, reasoning_prefill
+
+SMALL, LARGE, MOST = 100_000, 1_000_000, 12
+TOKEN_BYTES = 4
+ROUNDS = 2
+SPEC = OutputSpec((Tool("save", {"properties": {"text": {"type": "string"}}}),))
+PROSE = "the tide at Ostby turns at noon and the boats go out with it "
+# The text before a call's one string value, and after it.
+CALLS = {
+    "qwen3": ('<tool_call>\n{"name": "save", "arguments": {"text": "', '"}}\n</tool_call>'),
+    "qwen3.5": ("<tool_call>\n<function=save>\n<parameter=text>\n", "\n</parameter>\n</function>\n</tool_call>"),
+    "glm-5.3": ("<tool_call>save<arg_key>text</arg_key><arg_value>", "</arg_value></tool_call>"),
+    "gpt-oss": (' to=functions.save<|channel|>commentary json<|message|>{"text": "', '"}'),
+    "gemma-4": ('<|tool_call>call:save{text:<|"|>', '<|"|>}<tool_call|>'),
+    "muse-glimmer": (
+        ' to=save<|message|><atem:function_calls>\n<atem:invoke name="save">\n<atem:parameter name="text">',
+        "</atem:parameter>\n</atem:invoke>\n</atem:function_calls>",
+    ),
+}
+
+
+def workloads(name: str) -> dict[str, tuple[str, str, str]]:
+    """Each is what comes first, what is repeated, and what comes last."""
+    format, (before, after) = load_format(name), CALLS[name]
+    near_markers = "".join(marker[:-1] + " " for marker in format.markers if '"' not in marker)
+    return {
+        "reasoning": (format.thought_opener, PROSE, format.thought_closer),
+        "argument": (before, PROSE, after),
+        "near-markers in text": ("Say ", near_markers, ""),
+        "near-markers in an argument": (before, near_markers, after),
+        "calls without value closers": ("", before + "x" + after[after.find(">") + 1 :], ""),
+    }
+
+
+class Run:
+    def __init__(self, name: str, text: str) -> None:
+        data, pieces = text.encode(), dict[bytes, int]()
+        starts = range(0, len(data), TOKEN_BYTES)
+        self.tokens = [[pieces.setdefault(data[at : at + TOKEN_BYTES], len(pieces))] for at in starts]
+        self._vocabulary = Vocabulary(dict(enumerate(pieces)))
+        self._format = load_format(name)
+
+    def seconds(self, times: int) -> float:
+        prefill = reasoning_prefill(self._format, "", thinks=True)
+        gc.collect()
+        start = time.process_time()
+        for _ in range(times):
+            state = ChoiceState(self._format, self._vocabulary, prefill, SPEC)
+            for token in self.tokens:
+                state.feed(token)
+            state.finish(cut=False)
+        return (time.process_time() - start) / times
+
+
+def main() -> int:
+    worst = 0.0
+    print(f"{'format':14}{'workload':30}{'µs a token':>11}{'1 MB / 100 KB':>15}")
+    for name in sys.argv[1:] or CALLS:
+        for workload, (first, unit, last) in workloads(name).items():
+            small, large = (Run(name, first + unit * (size // len(unit)) + last) for size in (SMALL, LARGE))
+            # Both sizes run equally long and in turns, so that a busy machine slows them alike.
+            rounds = [(small.seconds(LARGE // SMALL), large.seconds(1)) for _ in range(ROUNDS)]
+            small_time, large_time = map(min, zip(*rounds, strict=True))
+            ratio = large_time / small_time
+            worst = max(worst, ratio)
+            print(f"{name:14}{workload:30}{large_time / len(large.tokens) * 1e6:11.2f}{ratio:15.1f}", flush=True)
+    print(f"worst ratio {worst:.1f}, at most {MOST} allowed")
+    return int(worst > MOST)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,224 @@
+"""The grammars, compiled and run by xgrammar itself."""
+
+import dataclasses
+import json
+from functools import cache
+from random import Random
+
+import jsonschema
+import numpy
+import pytest
+import xgrammar
+
+from support.random_schemas import random_parameters, random_value
+from support.syntaxes import BY_NAME, SYNTAXES, name_of
+from support.vocabularies import Speller, play
+from thinkrelay.parsers import (
+    PLAIN,
+    ChoiceState,
+    ConstraintError,
+    OutputSpec,
+    Thinking,
+    Tool,
+    build_constraint,
+    collect,
+    reasoning_prefill,
+)
+
+every_family = pytest.mark.parametrize("syntax", SYNTAXES, ids=name_of)
+TIDE = Tool("get_tide", {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]})
+HOURS = Tool("hours")
+GOOD, BAD = ("get_tide", {"port": "Ostby"}), ("get_tide", {})
+SHELF = {"type": "object", "properties": {"shelf": {"type": "integer"}}, "required": ["shelf"]}
+
+
+class Grammar:
+    def __init__(self, syntax, tag):
+        self.speller, compiler = compiler_for(syntax)
+        self.compiled = compiler.compile_structural_tag(tag)
+
+    def admits(self, text):
+        matcher = xgrammar.GrammarMatcher(self.compiled)
+        return all(map(matcher.accept_token, [*self.speller.encode(text), self.speller.end]))
+
+    def sample(self, random):
+        """A random walk that leans towards markup, so that it ends."""
+        matcher, ids = xgrammar.GrammarMatcher(self.compiled), []
+        markup = {*range(256, self.speller.end + 1), *b'"}],'}
+        common = {*range(32, 127), 10}
+        mask = xgrammar.allocate_token_bitmask(1, len(self.speller.pieces))
+        while not matcher.is_terminated():
+            assert len(ids) < 5000
+            matcher.fill_next_token_bitmask(mask)
+            allowed = set(numpy.unpackbits(mask.numpy().view("uint8"), bitorder="little").nonzero()[0].tolist())
+            liked = allowed & (markup if random.random() < 0.7 else common)
+            ids.append(self.speller.end if self.speller.end in liked else random.choice(sorted(liked or allowed)))
+            assert matcher.accept_token(ids[-1])
+        return ids
+
+
+@cache
+def compiler_for(syntax):
+    markers = syntax.tokens.split()
+    words = [*syntax.format.markers, f"\n{syntax.value_closer} ".rstrip(" ")]
+    speller = Speller(markers, [word for word in words if word not in markers and len(word) > 1])
+    info = xgrammar.TokenizerInfo(speller.pieces, xgrammar.VocabType.RAW, stop_token_ids=[speller.end])
+    return speller, xgrammar.GrammarCompiler(info, max_threads=1)
+
+
+def grammar(syntax, spec, prefill=None):
+    return Grammar(syntax, build_constraint(syntax.format, prefill or syntax.prefill, spec).whole)
+
+
+def turn(syntax, content="", calls=()):
+    return syntax.turn("Let me see." * bool(syntax.thought), content, calls)
+
+
+@every_family
+def test_a_forced_call_admits_what_the_model_writes(syntax):
+    random = Random(5)
+    for _ in range(6):
+        tool = Tool("log.write-2", random_parameters(random))
+        forced = grammar(syntax, OutputSpec((HOURS, tool), "required"))
+        for _ in range(4):
+            calls = [(tool.name, random_value(random, tool.parameters, tool.parameters)), ("hours", {})]
+            text = turn(syntax, calls=calls[: 1 + syntax.parallel])
+            assert forced.admits(text), (text, tool.parameters)
+
+
+@every_family
+def test_whatever_a_grammar_admits_parses_to_valid_arguments(syntax):
+    random = Random(6)
+    for _ in range(6):
+        tool = Tool("get_tide", random_parameters(random))
+        if syntax.name == "gemma-4" and "Length" in str(tool):
+            continue  # xgrammar does not count the characters of its strings
+        spec = OutputSpec((tool,), "required")
+        forced = grammar(syntax, spec)
+        vocabulary = forced.speller.vocabulary()
+        for _ in range(2):
+            ids = forced.sample(random)
+            text = b"".join(map(vocabulary.token_bytes, ids))
+            whole = collect(play(ChoiceState(syntax.format, vocabulary, syntax.prefill, spec), ids))
+            assert (whole.finish_reason, whole.content.strip()) == ("tool_calls", ""), text
+            for call in whole.calls:
+                arguments = json.loads(call.arguments)
+                assert call.name == tool.name
+                assert jsonschema.Draft202012Validator(tool.parameters).is_valid(arguments), (text, tool)
+
+
+@every_family
+def test_required_and_named(syntax):
+    required = grammar(syntax, OutputSpec((TIDE, HOURS), "required"))
+    assert required.admits(turn(syntax, calls=[GOOD]))
+    assert required.admits(turn(syntax, calls=[GOOD, GOOD])) == syntax.parallel
+    assert not required.admits(turn(syntax, "Sure."))
+    assert not required.admits(turn(syntax, "Sure.", [GOOD]))
+    assert not required.admits(turn(syntax, calls=[BAD]))
+    assert not required.admits(turn(syntax, calls=[("unheard_of", GOOD[1])]))
+
+    named = grammar(syntax, OutputSpec((TIDE, HOURS), "required", "get_tide"))
+    assert named.admits(turn(syntax, calls=[GOOD]))
+    assert not named.admits(turn(syntax, calls=[GOOD, GOOD]))
+    assert not named.admits(turn(syntax, calls=[("hours", {})]))
+
+
+@every_family
+def test_under_auto_only_strict_tools_are_held_to_their_schema(syntax):
+    assert build_constraint(syntax.format, syntax.prefill, OutputSpec((TIDE,))) is None
+    strict = dataclasses.replace(TIDE, strict=True)
+    assert build_constraint(syntax.format, syntax.prefill, OutputSpec((strict,), "none")) is None
+    auto = grammar(syntax, OutputSpec((strict, Tool("store", {"additionalProperties": True}))))
+    assert auto.admits(turn(syntax, "No need, and 1 < 2."))
+    assert auto.admits(turn(syntax, "Looking.", [GOOD]))
+    assert auto.admits(turn(syntax, calls=[("store", {"any": [1], "key": "x"})]))
+    assert not auto.admits(turn(syntax, "Looking.", [BAD]))
+
+
+@every_family
+def test_one_call_at_most(syntax):
+    for choice in ("auto", "required"):
+        single = grammar(syntax, OutputSpec((TIDE,), choice, parallel_calls=False))
+        assert single.admits(turn(syntax, calls=[GOOD]))
+        assert not single.admits(turn(syntax, calls=[GOOD, GOOD]))
+        assert single.admits(turn(syntax, "No need.")) == (choice == "auto")
+
+
+@every_family
+def test_a_response_schema_binds_the_answer_or_leaves_room_for_calls(syntax):
+    alone = grammar(syntax, OutputSpec(response_schema=SHELF))
+    beside_tools = grammar(syntax, OutputSpec((TIDE,), response_schema=SHELF))
+    for each in (alone, beside_tools):
+        assert each.admits(turn(syntax, '{"shelf": 4}'))
+        assert not each.admits(turn(syntax, '{"shelf": "four"}'))
+        assert not each.admits(turn(syntax, "Shelf four."))
+    assert beside_tools.admits(turn(syntax, calls=[GOOD]))
+    assert not alone.admits(turn(syntax, calls=[GOOD]))
+
+
+@pytest.mark.parametrize("syntax", [syntax for syntax in SYNTAXES if syntax.thought], ids=name_of)
+def test_a_constraint_can_start_inside_or_after_the_thought(syntax):
+    spec, text = OutputSpec((TIDE,), "required"), turn(syntax, calls=[GOOD])
+    rest = text.partition("Let me")[2]
+    inside = dataclasses.replace(syntax.prefill, tail=Thinking.OPEN, expects_reasoning=True)
+    assert grammar(syntax, spec, inside).admits(rest)
+
+    after = Grammar(syntax, build_constraint(syntax.format, syntax.prefill, spec).after_thought)
+    assert after.admits(rest.partition(syntax.format.thought_closer)[2])
+    assert not after.admits(rest)
+
+
+@pytest.mark.parametrize(
+    ("name", "tail"),
+    [
+        ("qwen3", "<think>\n\n</think>\n\n"),
+        ("qwen3", ""),
+        ("nemotron-3-nano", "<think></think>"),
+        ("deepseek-v4", "</think>"),
+        ("gemma-4", "<|channel>thought\n<channel|>"),
+        ("inkling", ""),
+    ],
+)
+def test_with_thinking_off_the_call_comes_at_once(name, tail):
+    syntax, spec = BY_NAME[name], OutputSpec((TIDE,), "required")
+    prefill = reasoning_prefill(syntax.format, tail, thinks=False)
+    assert build_constraint(syntax.format, prefill, spec).after_thought == ""
+    assert grammar(syntax, spec, prefill).admits(syntax.calls([GOOD]))
+    assert not grammar(syntax, spec, prefill).admits(turn(syntax, calls=[GOOD]))
+
+
+def test_a_recursive_schema_is_enforced_at_every_depth():
+    children = {"type": "array", "items": {"$ref": "#"}}
+    tree = {"type": "object", "properties": {"n": {"type": "integer"}, "kids": children}, "required": ["n"]}
+    syntax = BY_NAME["glm-5.3"]
+    forced = grammar(syntax, OutputSpec((Tool("plant", tree),), "required"))
+    assert forced.admits(turn(syntax, calls=[("plant", {"n": 1, "kids": [{"n": 2, "kids": [{"n": 3}]}]})]))
+    assert not forced.admits(turn(syntax, calls=[("plant", {"n": 1, "kids": [{"n": 2, "kids": [{}]}]})]))
+
+
+@pytest.mark.parametrize(
+    ("tool", "complaint"),
+    [
+        (Tool("f", {"type": "object", "additionalProperties": True}), "free-form"),
+        (Tool("f", {"properties": {"a": {}}, "patternProperties": {"^x": {}}}), "free-form"),
+        (Tool("f", {"properties": {"a>b": {}}}), "cannot spell the parameter"),
+        (Tool("f", {"properties": {"a": {"$ref": "#/$defs/Gone"}}}), "leads nowhere"),
+        (Tool("f", {"properties": {"a": {"type": "str"}}}), "no JSON type"),
+        (Tool("f", {"properties": {"a": {"enum": []}}, "required": ["a"]}), "no value"),
+        (Tool("f", {"allOf": [{"anyOf": [{}, {}]}] * 40}), "too many"),
+        (Tool("a>b"), "cannot spell its name"),
+    ],
+)
+def test_what_the_syntax_cannot_express_is_refused(tool, complaint):
+    syntax = BY_NAME["qwen3.5"]
+    with pytest.raises(ConstraintError, match=complaint) as refusal:
+        build_constraint(syntax.format, syntax.prefill, OutputSpec((tool,), "required"))
+    assert refusal.value.field == "tools"
+
+
+def test_plain_text_takes_a_schema_but_no_forced_call():
+    prefill = reasoning_prefill(PLAIN, "", thinks=True)
+    tag = build_constraint(PLAIN, prefill, OutputSpec(response_schema=SHELF)).whole
+    assert Grammar(BY_NAME["qwen3"], tag).admits('{"shelf": 4}')
+    with pytest.raises(ConstraintError, match="no known call syntax"):
+        build_constraint(PLAIN, prefill, OutputSpec((TIDE,), "required"))
