@@ -18,7 +18,10 @@ PROSE = "the tide at Ostby turns at noon and the boats go out with it "
 # The text before a call's one string value, and after it.
 CALLS = {
     "qwen3": ('<tool_call>\n{"name": "save", "arguments": {"text": "', '"}}\n</tool_call>'),
-    "qwen3.5": ("<tool_call>\n<function=save>\n<parameter=text>\n", "\n</parameter>\n</function>\n</tool_call>"),
+    "qwen3.5": (
+        "<tool_call>\n<function=save>\n<parameter=text>\n",
+        "\n</parameter>\n</function>\n</tool_call>",
+    ),
     "glm-5.3": ("<tool_call>save<arg_key>text</arg_key><arg_value>", "</arg_value></tool_call>"),
     "gpt-oss": (' to=functions.save<|channel|>commentary json<|message|>{"text": "', '"}'),
     "gemma-4": ('<|tool_call>call:save{text:<|"|>', '<|"|>}<tool_call|>'),
@@ -73,7 +76,9 @@ def main() -> int:
             small_time, large_time = map(min, zip(*rounds, strict=True))
             ratio = large_time / small_time
             worst = max(worst, ratio)
-            print(f"{name:14}{workload:30}{large_time / len(large.tokens) * 1e6:11.2f}{ratio:15.1f}", flush=True)
+            print(
+                f"{name:14}{workload:30}{large_time / len(large.tokens) * 1e6:11.2f}{ratio:15.1f}", flush=True
+            )
     print(f"worst ratio {worst:.1f}, at most {MOST} allowed")
     return int(worst > MOST)
 

@@ -63,7 +63,9 @@ class Messages:
     @property
     def marked_headers(self) -> list[str]:
         """Those that begin with a marker, and so begin a message even where `start` is missing."""
-        return [header for header in (*self.reasoning, *self.content, *self.call) if header[0] == self.start[0]]
+        return [
+            header for header in (*self.reasoning, *self.content, *self.call) if header[0] == self.start[0]
+        ]
 
 
 @dataclass(frozen=True)
@@ -262,6 +264,9 @@ def _check(format: Format) -> None:
         named = all("{name}" in head or "{id}" in head for head in calls.open)
         _require(bool(calls.open) or bool(run and calls.body == "json"), "calls.open", "is required")
         _require(named or calls.body == "object", "calls.open", "must hold {name} or {id}")
+        open_ended = any(head.rstrip().endswith("}") and HOLE.search(head) for head in calls.open)
+        ends_itself = calls.body in ("glm", "dialect")
+        _require(ends_itself or not open_ended, "calls.open", "must end with fixed text for this body")
         _require(bool(calls.close) or not tagged, "calls.close", "is required")
         _require(bool(calls.section_open) == bool(calls.section_close), "calls.section_close", "is unpaired")
         _require(bool(calls.quote) == (calls.body == "dialect"), "calls.quote", "goes with the dialect body")
@@ -280,7 +285,9 @@ def _check_text(key: str, value: object) -> None:
             _require(bool(literals(text)), key, "must hold some markup")
         holes = re.findall(r"\{(\w+)\}", text)
         for hole in holes:
-            _require(hole in _PLACEHOLDERS.get(key, ()), key, f"holds {{{hole}}}, which is no placeholder there")
+            _require(
+                hole in _PLACEHOLDERS.get(key, ()), key, f"holds {{{hole}}}, which is no placeholder there"
+            )
         if holes and key != "calls.open":  # a name may stand at the edge, where the body tells its end
             first, *_, last = HOLE.split(text.strip())
             edged = last and (first or key != "arguments.open")

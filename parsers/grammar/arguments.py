@@ -1,6 +1,7 @@
 """The grammar of a call's arguments, from its tool's schema."""
 
 import json
+import re
 from typing import Any
 
 from thinkrelay.parsers.format import Calls, Elements
@@ -21,9 +22,12 @@ from thinkrelay.parsers.spec import Schema
 
 ANY_OBJECT: Schema = {"type": "object"}
 _GEMMA_QUOTE = '<|"|>'
-_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_DEFINITIONS = ("$defs", "definitions")
+_SCHEMA_MAPS = ("properties", "patternProperties", *_DEFINITIONS)
 _SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
-_NOTES = ("title", "description", "default", "examples", "$schema", "$comment", "discriminator")
+_NOTES = re.compile(
+    r"title|description|default|examples?|deprecated|discriminator|.+Only|\$schema|\$comment|x-.*"
+)
 _PYTHON_SPELLINGS = {True: "True", False: "False", None: "None"}
 _MOST_NODES = 50_000
 
@@ -39,8 +43,8 @@ def for_xgrammar(root: Schema, key_order: str = "schema") -> Schema:
             return [rewrite(item) for item in node]
         if not isinstance(node, dict):
             return node
-        node = {key: value for key, value in node.items() if key not in _NOTES}
-        definitions = {key: node.pop(key) for key in ("$defs", "definitions") if key in node}
+        node = {key: value for key, value in node.items() if not _NOTES.fullmatch(key)}
+        definitions = {key: node.pop(key) for key in _DEFINITIONS if key in node}
         combined = node.keys() & {"$ref", "allOf", "anyOf", "oneOf"}
         if (combined and len(node) > 1) or len(node.get("allOf", ())) > 1 or node.get("nullable") is True:
             options = _satisfiable(branches(node, root))
@@ -174,20 +178,23 @@ def _with_root(schema: Schema, root: Schema) -> Schema:
     names: dict[str, str] = {}
     definitions: Schema = {}
 
+    def bare(node: Any) -> Any:
+        return {key: node[key] for key in node if key not in _DEFINITIONS} if isinstance(node, dict) else node
+
     def moved(node: Any) -> Any:
         if isinstance(node, list):
             return [moved(item) for item in node]
         if not isinstance(node, dict):
             return node
-        copy = {key: moved(value) for key, value in node.items() if key not in ("$defs", "definitions")}
+        copy = {key: moved(value) for key, value in node.items()}
         if isinstance(ref := node.get("$ref"), str):
             if ref not in names:
                 names[ref] = name = f"d{len(names)}"
-                definitions[name] = moved(resolve(ref, root))
+                definitions[name] = moved(bare(resolve(ref, root)))
             copy["$ref"] = f"#/$defs/{names[ref]}"
         return copy
 
-    standalone: Schema = moved(schema)
+    standalone: Schema = moved(bare(schema))
     return standalone | {"$defs": definitions} if definitions else standalone
 
 

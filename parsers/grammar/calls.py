@@ -83,7 +83,10 @@ class CallGrammar:
             body = sequence(
                 '{"name":', space, name, ",", space, f'"{calls.arguments_key}":', space, body, "}"
             )
-        holes: dict[str, Tag | str] = {"name": escaped_name(tool.name, self._format.arguments), "index": regex("[0-9]{1,6}")}
+        holes: dict[str, Tag | str] = {
+            "name": escaped_name(tool.name, self._format.arguments),
+            "index": regex("[0-9]{1,6}"),
+        }
         random = regex(f"[a-zA-Z0-9]{{{calls.id_length}}}")
         id = sequence(*(random if part == "{random}" else layout(part, **holes) for part in _parts(calls.id)))
         head = either(layout(head, id=id, **holes) for head in forceable(calls.open) or [""])

@@ -50,9 +50,13 @@ class Grammar:
         while not matcher.is_terminated():
             assert len(ids) < 5000
             matcher.fill_next_token_bitmask(mask)
-            allowed = set(numpy.unpackbits(mask.numpy().view("uint8"), bitorder="little").nonzero()[0].tolist())
+            allowed = set(
+                numpy.unpackbits(mask.numpy().view("uint8"), bitorder="little").nonzero()[0].tolist()
+            )
             liked = allowed & (markup if random.random() < 0.7 else common)
-            ids.append(self.speller.end if self.speller.end in liked else random.choice(sorted(liked or allowed)))
+            ids.append(
+                self.speller.end if self.speller.end in liked else random.choice(sorted(liked or allowed))
+            )
             assert matcher.accept_token(ids[-1])
         return ids
 

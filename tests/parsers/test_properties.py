@@ -96,7 +96,10 @@ def test_the_writers_write_what_the_real_templates_do(syntax):
         shaped = (lambda value: json.dumps(value, ensure_ascii=False)) if "deepseek" in syntax.name else dict
         functions = [{"name": name, "arguments": shaped(arguments)} for name, arguments in calls]
         made = [{"type": "function", "id": "c", "function": function} for function in functions]
-        messages = [{"role": "user", "content": "Go"}, {"role": "assistant", "content": "", "tool_calls": made}]
+        messages = [
+            {"role": "user", "content": "Go"},
+            {"role": "assistant", "content": "", "tool_calls": made},
+        ]
         rendered = render_jinja_template([messages], chat_template=template, bos_token="", eos_token="")[0][0]
         assert syntax.calls(calls).strip() in rendered
 
@@ -143,7 +146,9 @@ def test_no_text_is_lost(syntax):
         spots = [at + len(word) for word in ("plain", "two", "say") if (at := text.find(word)) >= 0]
         for at in sorted(spots, reverse=True):
             text = text[:at] + "Ж" + text[at:]
-        text = re.sub(r'( (?:string|type|index)="[^"]*)', lambda attribute: attribute[0].replace("Ж", ""), text)
+        text = re.sub(
+            r'( (?:string|type|index)="[^"]*)', lambda attribute: attribute[0].replace("Ж", ""), text
+        )
         text = f"{text} Ж\n" if random.random() < 0.5 else text
         whole, _ = read(syntax, text, spec)
         parts = [whole.reasoning, whole.content, *(call.name + call.arguments for call in whole.calls)]

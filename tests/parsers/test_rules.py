@@ -142,7 +142,11 @@ def test_a_turn_that_ends_on_allowed_calls_in_its_thought_has_made_them(syntax):
     text = unclosed_thought(syntax, thought + syntax.calls([TIDE, SAVE]))
     for spec in (FREE, FORCED):
         whole, state = read(syntax, text, spec)
-        assert (whole.reasoning, calls_of(whole), whole.finish_reason) == (thought, [TIDE, SAVE], "tool_calls")
+        assert (whole.reasoning, calls_of(whole), whole.finish_reason) == (
+            thought,
+            [TIDE, SAVE],
+            "tool_calls",
+        )
         assert "calls_in_open_thought" in rules_of(state)
     for spec in (OutputSpec(TOOLS[:1]), OutputSpec(TOOLS, "none"), OutputSpec(TOOLS, "required", "save")):
         whole, _ = read(syntax, text, spec)
@@ -195,7 +199,10 @@ def test_a_spelled_closer_counts_only_under_an_active_grammar(syntax):
 
 @families()
 def test_arguments_arrive_before_the_call_closes(syntax):
-    speller, text = Speller(syntax.tokens.split()), turn(syntax, calls=[("save", {"text": "half a sentence"})])
+    speller, text = (
+        Speller(syntax.tokens.split()),
+        turn(syntax, calls=[("save", {"text": "half a sentence"})]),
+    )
     ids = speller.encode(text[: text.index("tence")])
     state = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, FREE)
     events = state.feed(ids)
@@ -265,7 +272,9 @@ def test_under_a_response_schema_markup_in_the_json_is_text(syntax):
 
 @families()
 def test_stop_strings_match_only_in_content(syntax):
-    whole, _ = read(syntax, turn(syntax, "Looking.", [TIDE]), OutputSpec(TOOLS, stop=("see", "Ostby", "<", "\n")))
+    whole, _ = read(
+        syntax, turn(syntax, "Looking.", [TIDE]), OutputSpec(TOOLS, stop=("see", "Ostby", "<", "\n"))
+    )
     assert (whole.content, calls_of(whole), whole.stop_string) == ("Looking.", [TIDE], None)
     whole, state = read(syntax, turn(syntax, "row ===-end more", [TIDE]), OutputSpec(TOOLS, stop=("==-end",)))
     assert (whole.content, whole.calls, whole.finish_reason, state.finished) == ("row =", [], "stop", True)
@@ -321,7 +330,12 @@ def test_the_type_may_be_stated_around_the_property(parameters):
     ("name", "text", "content", "calls"),
     [
         ("qwen3", '<tool_call>{"arguments": {"text": "rope"}, "name": "save"}</tool_call>', "", [SAVE]),
-        ("qwen3", '<tool_call>{"name": "save", "arguments": "{\\"text\\": \\"rope\\"}"}</tool_call>', "", [SAVE]),
+        (
+            "qwen3",
+            '<tool_call>{"name": "save", "arguments": "{\\"text\\": \\"rope\\"}"}</tool_call>',
+            "",
+            [SAVE],
+        ),
         ("qwen3", '<tool_call>{"name": "save"}</tool_call>', "", [("save", {})]),
         ("qwen3", '<tool_call>{"name": "save", "arguments": {"text": "rope"}\n</tool_call>', "", [SAVE]),
         ("qwen3", '<tool_call>{"a": 1}</tool_call>', '<tool_call>{"a": 1}</tool_call>', []),

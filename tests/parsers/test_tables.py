@@ -8,7 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from thinkrelay.parsers import FORMATS, PLAIN, Format, FormatError, Tool, load_format, parse, reasoning_prefill
+from thinkrelay.parsers import (
+    FORMATS,
+    PLAIN,
+    Format,
+    FormatError,
+    Tool,
+    load_format,
+    parse,
+    reasoning_prefill,
+)
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -76,7 +85,12 @@ def test_a_missing_format_is_refused(name, complaint):
         ("qwen3", "<|im_start|>assistant\n<think>\n\n</think>\n\n<think>", True, "closed"),
         ("deepseek-r1", "<｜Assistant｜><think>\nFirst I", True, "open"),
         ("muse-spark", "<|start|>assistant to=self<|message|>First I", True, "open"),
-        ("muse-spark", " to=self<|message|>Hm.<|eom|><|start|>assistant to=user<|message|>It", True, "closed"),
+        (
+            "muse-spark",
+            " to=self<|message|>Hm.<|eom|><|start|>assistant to=user<|message|>It",
+            True,
+            "closed",
+        ),
     ],
 )
 @pytest.mark.parametrize("thinks", [True, False])

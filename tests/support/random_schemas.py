@@ -1,7 +1,22 @@
 """Seeded schemas, and values that satisfy them."""
 
 _TEXTS = [
-    *("", " ", "\n", "  two ", "a\n\nb\n", 'say "hi"', "C:\\", "x < y & z", "</", "<", "海 🧭 é", "\t", "{", "]"),
+    *(
+        "",
+        " ",
+        "\n",
+        "  two ",
+        "a\n\nb\n",
+        'say "hi"',
+        "C:\\",
+        "x < y & z",
+        "</",
+        "<",
+        "海 🧭 é",
+        "\t",
+        "{",
+        "]",
+    ),
     *("42", "true", "null", "None", "[1]", '{"a": 1}', "plain words", "<think>", "</tool_call>", "a,b:c"),
 ]
 _KEYS = ["port", "Zone", "days", "a_b", "x-y", "größe", "name", "arguments"]
@@ -42,7 +57,12 @@ def random_schema(random, depth):
     if depth < 3:
         choices += [
             lambda: random_object(random, depth),
-            lambda: {"type": "array", "items": random_schema(random, depth + 1), "minItems": 1, "maxItems": 3},
+            lambda: {
+                "type": "array",
+                "items": random_schema(random, depth + 1),
+                "minItems": 1,
+                "maxItems": 3,
+            },
         ]
     return random.choice(choices)()
 

@@ -26,7 +26,8 @@ def hermes(name, arguments, index, pad="\n"):
 
 def qwen_xml(name, arguments, index):
     def element(key, value):
-        return f"<parameter={key}>\n{as_json(value) if isinstance(value, dict | list) else value}\n</parameter>\n"
+        written = as_json(value) if isinstance(value, dict | list) else value
+        return f"<parameter={key}>\n{written}\n</parameter>\n"
 
     return f"<tool_call>\n<function={name}>\n{each(arguments, element)}</function>\n</tool_call>"
 
@@ -55,11 +56,11 @@ def kimi_k3(name, arguments, index):
 
 
 def deepseek_r1(name, arguments, index):
-    return f"<｜tool▁call▁begin｜>function<｜tool▁sep｜>{name}\n```json\n{as_json(arguments)}\n```<｜tool▁call▁end｜>"
+    return deepseek_v3("function", arguments, index, f"{name}\n```json\n{as_json(arguments)}\n```")
 
 
-def deepseek_v3(name, arguments, index):
-    return f"<｜tool▁call▁begin｜>{name}<｜tool▁sep｜>{as_json(arguments)}<｜tool▁call▁end｜>"
+def deepseek_v3(name, arguments, index, body=None):
+    return f"<｜tool▁call▁begin｜>{name}<｜tool▁sep｜>{body or as_json(arguments)}<｜tool▁call▁end｜>"
 
 
 def invoke(name, arguments, index, prefix=""):
@@ -73,7 +74,9 @@ def invoke(name, arguments, index, prefix=""):
 
 def gemma_value(value):
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{gemma_value(value[key])}" for key in sorted(value, key=str.lower)) + "}"
+        return (
+            "{" + ",".join(f"{key}:{gemma_value(value[key])}" for key in sorted(value, key=str.lower)) + "}"
+        )
     if isinstance(value, list):
         return "[" + ",".join(map(gemma_value, value)) + "]"
     return f'<|"|>{value}<|"|>' if isinstance(value, str) else as_json(value)
@@ -131,7 +134,8 @@ def bound(call, **options):
 THINK = "<think> </think>"
 QWEN = f"{THINK} <tool_call> </tool_call>"
 GLM = f"{QWEN} <arg_key> </arg_key> <arg_value> </arg_value>"
-DEEPSEEK = f"{THINK} <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> <｜tool▁call▁begin｜> <｜tool▁call▁end｜> <｜tool▁sep｜>"
+DEEPSEEK = (f"{THINK} <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> "
+            "<｜tool▁call▁begin｜> <｜tool▁call▁end｜> <｜tool▁sep｜>")
 DEEPSEEK_SECTION = "<｜tool▁calls▁begin｜>{}<｜tool▁calls▁end｜>"
 DSML = {"between": "\n", "value_closer": "</｜DSML｜parameter>"}
 MUSE = {
@@ -166,7 +170,8 @@ SYNTAXES = [
     Syntax("minimax-m2", invoke, f"{THINK} <minimax:tool_call> </minimax:tool_call>", "<think>\n",
            "{}\n</think>\n\n", section="\n<minimax:tool_call>\n{}\n</minimax:tool_call>", between="\n",
            value_closer="</parameter>"),
-    Syntax("gemma-4", lambda name, arguments, _: f"<|tool_call>call:{name}{gemma_value(arguments)}<tool_call|>",
+    Syntax("gemma-4",
+           lambda name, arguments, _: f"<|tool_call>call:{name}{gemma_value(arguments)}<tool_call|>",
            '<|channel> <channel|> <|tool_call> <tool_call|> <|"|>', "", "<|channel>thought\n{}\n<channel|>",
            value_closer='<|"|>', template="gemma4_v10"),
     Syntax("gpt-oss",
@@ -181,7 +186,7 @@ SYNTAXES = [
            "<|content_invoke_tool_json|>", "", "<|content_thinking|>{}", "<|content_text|>{}",
            next_message="<|end_message|><|message_model|>", template="inkling"),
     Syntax("mistral-small-3.2",
-           lambda name, arguments, index: f"[TOOL_CALLS]{name}[CALL_ID]abcdefgh{index}[ARGS]{as_json(arguments)}",
+           lambda name, arguments, n: f"[TOOL_CALLS]{name}[CALL_ID]abcdefgh{n}[ARGS]{as_json(arguments)}",
            "[TOOL_CALLS] [CALL_ID] [ARGS]"),
     Syntax("llama-3.1", lambda name, arguments, _: as_json({"name": name, "parameters": arguments}),
            "<|python_tag|>", parallel=False, template="llama3_1"),

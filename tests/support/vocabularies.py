@@ -57,7 +57,9 @@ def read(syntax, text, spec=None, cut=False, prefill=None):
 def _source(kind):
     repository = "HuggingFaceTB/SmolLM2-135M-Instruct" if kind == "byte-level" else "google-t5/t5-small"
     tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
-    if kind == "byte-fallback":  # T5's pieces, set up as Llama's and Gemma's are so that any text can be spelled
+    if (
+        kind == "byte-fallback"
+    ):  # T5's pieces, set up as Llama's and Gemma's are so that any text can be spelled
         pieces = [tuple(piece) for piece in json.loads(tokenizer.to_str())["model"]["vocab"]]
         pieces += [(f"<0x{byte:02X}>", -100.0) for byte in range(256)]
         tokenizer = Tokenizer(models.Unigram(pieces, unk_id=2, byte_fallback=True))
