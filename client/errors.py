@@ -3,7 +3,7 @@
 from typing import Any
 
 import grpc
-from google.rpc import status_pb2
+from google.rpc import status_pb2  # type: ignore[import-untyped]
 
 from thinkrelay.client.answers import Answer
 from thinkrelay.proto import api_pb2 as api

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 
+	"google.golang.org/grpc/status"
+
 	pb "thinkrelay/thinkrelayv1"
 )
 
@@ -14,6 +16,7 @@ var ErrNoParserState = errors.New("thinkrelay: a parser needs the state that Pre
 // Parser is one choice's parser, in the router. Only Close may be called from another goroutine.
 type Parser struct {
 	call      pb.ParserService_ParseClient
+	ctx       context.Context
 	cancel    context.CancelFunc
 	collected collector
 	err       error
@@ -42,7 +45,7 @@ func (c *Client) NewParser(ctx context.Context, prepared *pb.PrepareResponse, op
 	for _, option := range options {
 		option(first)
 	}
-	parser := &Parser{call: call, cancel: cancel}
+	parser := &Parser{call: call, ctx: ctx, cancel: cancel}
 	if _, err := parser.exchange(first); err != nil {
 		return nil, err
 	}
@@ -80,6 +83,9 @@ func (p *Parser) Close() {
 func (p *Parser) exchange(request *pb.ParseRequest) ([]*pb.Event, error) {
 	if p.err != nil {
 		return nil, p.err
+	}
+	if err := p.ctx.Err(); err != nil {
+		return nil, p.end(status.FromContextError(err).Err())
 	}
 	// io.EOF means that the call has ended, and the read says why.
 	if err := p.call.Send(request); err != nil && err != io.EOF {

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
-from google.rpc import status_pb2
+from google.rpc import status_pb2  # type: ignore[import-untyped]
 
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.keys import Keys
@@ -100,9 +100,10 @@ class Method:
                 self.api, traceparent=headers.get("traceparent", ""), session=headers.get("x-session-id", "")
             )
             try:
-                keys.check(headers)
-                with pipeline.admit():
-                    await self.serve(Call(context, pipeline, caller))
+                with pipeline.monitor.watch(caller):
+                    keys.check(headers)
+                    with pipeline.admit():
+                        await self.serve(Call(context, pipeline, caller))
             except ApiError as error:
                 self._refuse(context, caller, error)
             except ConnectionError:

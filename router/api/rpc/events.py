@@ -23,8 +23,8 @@ def add_events(
 ) -> None:
     """Neighbouring pieces of one text become one event."""
     add = response.events.add
-    run: Iterable[Any]
-    for kind, run in groupby(events, type):
+    runs: Iterable[tuple[type, Iterable[Any]]] = groupby(events, type)
+    for kind, run in runs:
         if kind is Reasoning:
             add(choice=choice, reasoning="".join([event.text for event in run]))
         elif kind is Content:

@@ -23,7 +23,7 @@ class Health:
 
     async def List(self, request: Any, context: Any) -> Any:
         statuses = {service: self._status(service) for service in self._services}
-        return health_pb2.HealthListResponse(statuses=statuses)
+        return health_pb2.HealthListResponse(statuses=statuses)  # type: ignore[attr-defined]
 
     async def Watch(self, request: HealthCheckRequest, context: Any) -> None:
         """Ends when the router drains, which it would otherwise hold up."""

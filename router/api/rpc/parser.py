@@ -33,7 +33,8 @@ def parser_methods(pipeline: Pipeline, tokenizer: str) -> list[Method]:
 
 async def _prepare(own_fingerprint: str, call: Call) -> None:
     request = to_request((await call.request(api.PrepareRequest)).request, call.caller)
-    plan = await call.pipeline.plan(request)
+    with call.pipeline.monitor.rendering(request):
+        plan = await call.pipeline.plan(request)
     prompt, model = plan.prompt, plan.model
     response = api.PrepareResponse(
         prompt_ids=prompt.ids,

@@ -27,7 +27,8 @@ _REMEDY = "Pass what Prepare returned, unchanged"
 
 def describe_state(plan: Plan, fingerprint: str) -> api.ParserState:
     prefill, spec = plan.prompt.prefill, plan.prompt.spec
-    described = dataclasses.asdict(prefill) | {"tail": _WIRE_TAILS[prefill.tail]}
+    described = dataclasses.asdict(prefill)
+    described["tail"] = _WIRE_TAILS[prefill.tail]
     return api.ParserState(
         fingerprint=fingerprint,
         reasoning_prefill=api.ReasoningPrefill(**described, starts_in_reasoning=prefill.starts_in_reasoning),

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
+from thinkrelay.router.api.fields import allowed_tools
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.prompt import Conversation, Message, PastCall, Role
 from thinkrelay.router.request import Caller, Request, Sampling
@@ -75,10 +76,8 @@ def to_output(asked: api.ChatRequest | api.ParserState) -> OutputSpec:
         raise invalid("tool_choice.mode", f"{choice.mode} is not a ToolMode")
     if choice.name and mode != "required":
         raise invalid("tool_choice.name", "forces a call, so the mode must be TOOL_MODE_REQUIRED or unset")
-    if allowed := set(choice.allowed):
-        if unknown := allowed - {tool.name for tool in tools}:
-            raise invalid("tool_choice.allowed", f"{min(unknown)[:256]!r} is not among the tools")
-        tools = tuple(tool for tool in tools if tool.name in allowed)
+    if choice.allowed:
+        tools = allowed_tools(tools, set(choice.allowed))
     return OutputSpec(
         tools=tools,
         tool_choice=mode,
@@ -124,7 +123,8 @@ def _tool(index: int, tool: api.Tool) -> Tool:
 def _sampling(sampling: api.Sampling) -> Sampling:
     _at_most("sampling.logit_bias", range(len(sampling.logit_bias)), limits.LOGIT_BIASES)
     given = {field.name: value for field, value in sampling.ListFields()}
-    return Sampling(**given | {"logit_bias": dict(sampling.logit_bias)})
+    given["logit_bias"] = dict(sampling.logit_bias)
+    return Sampling(**given)
 
 
 def _json_object(field: str, text: str) -> dict[str, Any] | None:

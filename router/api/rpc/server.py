@@ -2,7 +2,6 @@
 
 import asyncio
 from pathlib import Path
-from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -44,14 +43,14 @@ class RpcServer:
         for service, methods in services.items():
             handlers = {method.name: method.handler(pipeline, keys) for method in methods}
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
-        self._health: Any = Health(
+        self._health = Health(
             {
                 "": lambda: pipeline.ready,
                 CHAT_SERVICE: lambda: pipeline.ready,
                 PARSER_SERVICE: lambda: not pipeline.draining,
             }
         )
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)  # type: ignore[arg-type]
         reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         self._draining: asyncio.Task[None] | None = None
 

@@ -26,7 +26,7 @@ var (
 	asked   = flag.String("request", "", "a ChatRequest, as JSON")
 	way     = flag.String("way", "chat", "chat, stream, abandon (a stream, after one event) or parse")
 	tokens  = flag.String("tokens", "[]", "what to parse, as JSON")
-	cut     = flag.Bool("cut", false, "whether the token limit ended them")
+	ending  = flag.String("ending", "stop", "how they ended: stop, length or error")
 	timeout = flag.Duration("timeout", time.Minute, "for the whole turn")
 )
 
@@ -97,7 +97,10 @@ func parse(ctx context.Context, client *thinkrelay.Client, request *pb.ChatReque
 			return nil, err
 		}
 	}
-	_, answer, err := parser.Finish(*cut)
+	if *ending == "error" {
+		parser.Close()
+	}
+	_, answer, err := parser.Finish(*ending == "length")
 	return answer, err
 }
 
