@@ -159,7 +159,7 @@ def local_fleet(
         for command, flags in commands.items():
             fleet.children.append(Child(command, [*flags, link]))
             stack.callback(fleet.children[-1].kill)
-        click.echo(f"Starting a router, a prefill worker and a decode worker for {model}", err=True)
+        click.echo(f"Starting router, prefill and decode for {model}", err=True)
         with Console(stderr=True).status("Loading the weights"):
             fleet.wait_until_ready()
         yield fleet
