@@ -6,6 +6,7 @@ from thinkrelay.parsers.answer import Answer
 from thinkrelay.parsers.events import Arguments, CallStart, Reasoning
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.output import Output
+from thinkrelay.parsers.patterns import Hit
 from thinkrelay.parsers.reader import Lane
 from thinkrelay.parsers.spec import OutputSpec
 
@@ -57,6 +58,10 @@ class Draft(Answer):
 
     def arguments_lane(self) -> Lane | None:
         return None
+
+    def _is_framing(self, hit: Hit) -> bool:
+        # Once text has followed a call, that call's closers are reasoning like the rest of it.
+        return not (self._in_text and hit.name in ("close", "section_close")) and super()._is_framing(hit)
 
     def _content(self, text: str) -> None:
         self._give_back(self.position)

@@ -153,6 +153,16 @@ def test_a_turn_that_ends_on_allowed_calls_in_its_thought_has_made_them(syntax):
         assert (whole.reasoning, whole.calls) == (thought + syntax.calls([TIDE, SAVE]), [])
 
 
+def test_a_closer_after_a_draft_keeps_its_place_in_the_reasoning():
+    syntax = BY_NAME["qwen3.5"]
+    thought = syntax.calls([SAVE]).strip().replace("</function>", "</function> or") + " or not"
+    assert read(syntax, syntax.turn(thought, "No."), FREE)[0].reasoning == thought
+
+
+def test_an_inkling_call_that_is_no_object_is_text():
+    assert parse('save<|content_invoke_tool_json|>{"oops', "inkling", tools=TOOLS).content == '{"oops'
+
+
 @families(flat_and_thinking)
 def test_reasoning_streams_again_once_markup_proves_a_draft(syntax):
     speller, thought = Speller(syntax.tokens.split()), f"Perhaps{syntax.calls([TIDE])} or not"
