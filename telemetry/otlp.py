@@ -8,6 +8,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from thinkrelay.telemetry import names
@@ -38,7 +39,7 @@ class OtlpTracer(Tracer):
     def enter(self, parent: TraceContext) -> TraceContext:
         trace_id = parent.trace_id or new_id(128)
         context = trace.set_span_in_context(trace.NonRecordingSpan(_sdk_context(parent, remote=True)))
-        sampled = self._sampler.should_sample(context, trace_id, "").decision.is_sampled()
+        sampled = self._sampler.should_sample(context, trace_id, "").decision is Decision.RECORD_AND_SAMPLE
         return TraceContext(trace_id, new_id(64), sampled, recorded=sampled)
 
     def follow(self, parent: TraceContext) -> TraceContext:
@@ -70,10 +71,17 @@ def _sdk_context(context: TraceContext, remote: bool = False) -> trace.SpanConte
     return trace.SpanContext(context.trace_id, context.span_id, remote, _FLAGS[context.sampled], _NO_STATE)
 
 
+class _OneResource(Resource):
+    """The encoder hashes the resource for every span, and the usual hash serialises it."""
+
+    def __hash__(self) -> int:
+        return 0
+
+
 def _resource(service: str) -> Resource:
     resource = Resource.create()
     unnamed = str(resource.attributes["service.name"]).startswith("unknown_service")
-    return resource.merge(Resource({"service.name": service})) if unnamed else resource
+    return _OneResource({**resource.attributes, **({"service.name": service} if unnamed else {})})
 
 
 def _exporter() -> SpanExporter:

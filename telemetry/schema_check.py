@@ -21,38 +21,39 @@ SCHEMA_BYTES = 32 * 1024
 _PATTERN_STEPS = 1_000_000  # a pattern's size times its text's length
 _UNIQUE_ITEMS = 32  # they are compared in pairs
 
-Keyword = Callable[[Any, Any, Any, Schema], Iterator[ValidationError] | None]
+Keyword = Callable[[Any, Any, Any, Any], Any]
 
 
 class Allowance:
-    """The CPU time that a run of checks may take."""
+    """The CPU time that a run of checks may take, from now."""
 
-    def __init__(self, seconds: float = 0.005) -> None:
-        self.seconds = seconds
+    def __init__(self, seconds: float = 0.01) -> None:
+        self._ends = time.thread_time() + seconds
         self.gave_up = False  # something was left unchecked
+
+    @property
+    def spent(self) -> bool:
+        return time.thread_time() > self._ends
 
 
 class _TooCostly(Exception):
     pass
 
 
-_deadline: ContextVar[float] = ContextVar("deadline")
+_allowance: ContextVar[Allowance] = ContextVar("allowance")
 
 
 def breaks_schema(value: object, schema: Schema, allowance: Allowance) -> bool:
     """False also where that could not be found out, which `allowance` then records."""
-    deadline = time.thread_time() + allowance.seconds
-    _deadline.set(deadline)
+    _allowance.set(allowance)
     try:
         text = orjson.dumps(schema)
-        if len(text) > SCHEMA_BYTES or allowance.seconds <= 0:
+        if len(text) > SCHEMA_BYTES or allowance.spent:
             raise _TooCostly
         return not _validator(text).is_valid(value)
     except Exception:  # a schema that is not valid itself may raise anything
         allowance.gave_up = True
         return False
-    finally:
-        allowance.seconds = deadline - time.thread_time()
 
 
 @lru_cache(maxsize=128)
@@ -79,7 +80,7 @@ def _unique_items(validator: Any, unique: bool, value: object, schema: Schema) -
 
 def _timed(keyword: Keyword) -> Keyword:
     def check(validator: Any, argument: Any, value: object, schema: Schema) -> Any:
-        if time.thread_time() > _deadline.get():
+        if _allowance.get().spent:
             raise _TooCostly
         if value is None and schema.get("nullable") is True:  # OpenAPI's spelling, which tools often have
             return None
@@ -91,7 +92,7 @@ def _timed(keyword: Keyword) -> Keyword:
 _RE2 = re2.Options()
 _RE2.log_errors, _RE2.never_capture, _RE2.max_mem = False, True, 2**17
 _STANDARD: dict[str, Any] = dict(Draft202012Validator.VALIDATORS)
-# `unevaluated*` walk the schema by themselves, past the deadline's checks.
+# `unevaluated*` walk the schema by themselves, out of the allowance's sight.
 _KEYWORDS = {name: keyword for name, keyword in _STANDARD.items() if not name.startswith("unevaluated")}
 _KEYWORDS |= {"pattern": _pattern, "uniqueItems": _unique_items}
 _Validator: Any = validators.create(

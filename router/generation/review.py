@@ -1,16 +1,18 @@
 """What is suspicious about a request's choices, once they have ended."""
 
-from collections.abc import Sequence
+import codecs
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from thinkrelay.parsers import Call, collect
+from thinkrelay.parsers import Call, ChoiceState, Vocabulary, collect
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.telemetry.schema_check import Allowance
 from thinkrelay.telemetry.suspicion import suspicions
 
-REREAD_TOKENS = 8192  # of one request, thoughts aside
 _THOUGHT_EDGE = 32  # tokens that hold a thought's header or closer
+_STEP = 512  # tokens read between two looks at the allowance
+_NO_TOKENS = Vocabulary({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,27 +22,39 @@ class Review:
 
 
 def review(plan: Plan, transcripts: Sequence[Transcript]) -> Review:
-    allowance, tokens_left, found = Allowance(), REREAD_TOKENS, []
-    for transcript in transcripts:
-        decisions, calls = transcript.state.decisions, []
-        if any(decision.rule == "call_ended" for decision in decisions):
-            ids = _without_thought(transcript)
-            if len(ids) <= tokens_left:
-                tokens_left -= len(ids)
-                calls = _calls(plan, ids, cut=transcript.finish_reason in ("length", None))
-            else:
-                allowance.gave_up = True
-        found.append(suspicions(decisions, calls, plan.prompt.spec.tools, allowance))
+    allowance, tools = Allowance(), plan.prompt.spec.tools
+    found = [
+        suspicions(transcript.state.decisions, _calls(plan, transcript, allowance), tools, allowance)
+        for transcript in transcripts
+    ]
     return Review(found, not allowance.gave_up)
 
 
-def _without_thought(transcript: Transcript) -> list[int]:
-    ids, state = transcript.ids, transcript.state
-    resume = max((state.thought_end or 0) - _THOUGHT_EDGE, _THOUGHT_EDGE)
-    return (ids[: min(_THOUGHT_EDGE, state.tokens)] + ids[resume : state.tokens]).tolist()
+def _calls(plan: Plan, transcript: Transcript, allowance: Allowance) -> list[Call]:
+    """A stream keeps no text, so its calls are parsed again: from text, which is quicker than from ids."""
+    ended = transcript.state
+    if not any(decision.rule == "call_ended" for decision in ended.decisions):
+        return []
+    ids = transcript.ids[: ended.tokens]
+    del ids[_THOUGHT_EDGE : max((ended.thought_end or 0) - _THOUGHT_EDGE, 0)]
+    state, events = ChoiceState(plan.format, _NO_TOKENS, plan.prompt.prefill, plan.prompt.spec), []
+    for text in codecs.iterdecode(_pieces(plan.model.vocabulary, ids), "utf-8", "replace"):
+        if allowance.spent:
+            allowance.gave_up = True
+            return []
+        events += state.feed_text(text)
+    events += state.finish(cut=transcript.finish_reason in ("length", None))
+    if _names(state) != _names(ended):  # a marker that was spelled in pieces reads differently as text
+        allowance.gave_up = True
+        return []
+    return collect(events).calls
 
 
-def _calls(plan: Plan, ids: list[int], cut: bool) -> list[Call]:
-    """A stream keeps no text, which would cost at every token. Its ids are read again in one go."""
-    state = plan.new_state()
-    return collect([*state.feed(ids), *state.finish(cut)]).calls
+def _pieces(vocabulary: Vocabulary, ids: Sequence[int]) -> Iterator[bytes]:
+    for start in range(0, len(ids), _STEP):
+        step = ids[start : start + _STEP]
+        yield b"".join([vocabulary.token_bytes(id) for id in step if id not in vocabulary.end_ids])
+
+
+def _names(state: ChoiceState) -> list[str]:
+    return [decision.detail for decision in state.decisions if decision.rule == "call_started"]

@@ -42,7 +42,7 @@ def _request(visit: Visit, model: str, tracer: Tracer) -> Span:
     if rendering := visit.rendering:
         request, operation = rendering.request, "text_completion" if rendering.raw else "chat"
         name = f"{operation} {model}"
-        asked = {
+        asked: dict[str, str | int | None] = {
             names.OPERATION: operation,
             names.PROVIDER: "thinkrelay",
             names.REQUEST_MODEL: _short(request.model) or model,

@@ -85,6 +85,31 @@ async def test_a_suspicious_ending_is_counted_once(d, output, reason):
     assert not moved["unchecked_requests_total",]
 
 
+HARMONY = "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>commentary to=functions.note"
+
+
+@pytest.mark.parametrize(
+    ("family", "turn_around"),
+    [
+        ("gpt-oss", HARMONY.format(THOUGHT * 5) + ' <|constrain|>json<|message|>{"text": "@"}<|call|>'),
+        (
+            "qwen3.5",
+            f"{THOUGHT * 5}</think><tool_call><function=note><parameter=text>@</parameter></function>",
+        ),
+    ],
+    ids=["messages", "tagged"],
+)
+async def test_arguments_are_checked_in_other_syntaxes_after_a_long_thought(family, turn_around):
+    schema = {"type": "object", "properties": {"text": {"type": "string", "pattern": "^🦉+$"}}}
+    tools = [{"type": "function", "function": {"name": "note", "parameters": schema}}]
+    async with deploy(family) as d:
+        for value, violations in (("🦉" * 400, 0), ("🦉!", 1)):
+            d.write(turn_around.replace("@", value), step_tokens=100)
+            _, moved = await moved_by(d, d.chat(tools=tools))
+            assert named(moved, "suspicious_endings_total").get("schema_violation", 0) == violations
+            assert not moved["unchecked_requests_total",]
+
+
 async def test_a_forced_call_that_never_came_is_counted_though_the_stream_had_begun(d, monkeypatch):
     monkeypatch.setattr(d.pipeline.checker, "check", lambda *_: asyncio.sleep(0))  # it loads torch
     d.write(f"<think>\nHm.\n</think>\n\nNo.{END}")
@@ -95,8 +120,9 @@ async def test_a_forced_call_that_never_came_is_counted_though_the_stream_had_be
     )
 
 
-async def test_a_huge_call_is_left_unchecked(d):
-    d.write(turn(note=["word"] * review.REREAD_TOKENS), step_tokens=1000)
+async def test_a_call_that_there_is_no_time_for_is_left_unchecked(d, monkeypatch):
+    monkeypatch.setattr(review, "Allowance", lambda: Allowance(-1))
+    d.write(turn(note=7))
     _, moved = await moved_by(d, d.chat(tools=TOOLS))
     assert (moved["unchecked_requests_total",], named(moved, "suspicious_endings_total")) == (1, {})
 

@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 
+import grpc
 import pytest
 
 from support.collector import collecting
 from support.deployment import MODEL, deploy, until
 from support.scripted import fail_at
 from support.turns import END, TOOLS, call, turn
+from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.telemetry.context import TraceContext
 from thinkrelay.telemetry.tracing import tracer_from_environment
@@ -72,6 +74,19 @@ async def test_refusals_are_traced(traced):
     (early,), (render,) = await arrived(d, "thinkrelay.request"), await arrived(d, "thinkrelay.render")
     assert (early.failed, early.parent, early.attributes["error.type"]) == (True, CALLER, "invalid_api_key")
     assert (render.failed, render.attributes["error.type"]) == (True, "model_not_found")
+
+
+async def test_grpc_calls_are_traced_and_counted_too(traced):
+    d = await traced(api_keys=("k",))
+    service = next(iter(api.DESCRIPTOR.services_by_name.values()))
+    async with grpc.aio.insecure_channel(d.grpc_address) as channel:
+        method = channel.unary_unary(f"/{service.full_name}/{service.methods[0].name}")
+        with pytest.raises(grpc.aio.AioRpcError):
+            await method(b"", metadata=tuple(SAMPLED.items()))
+    (span,) = await arrived(d, "thinkrelay.request")
+    assert (span.parent, span.attributes["error.type"]) == (CALLER, "invalid_api_key")
+    labels = {"api": span.attributes["thinkrelay.api"], "ending": "invalid_api_key"}
+    assert d.pipeline.monitor.metrics.registry.get_sample_value("thinkrelay_requests_total", labels) == 1
 
 
 @pytest.mark.parametrize("asked", [False, True])
