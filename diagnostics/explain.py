@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from rich.console import Console
 from rich.text import Text
@@ -80,8 +81,8 @@ class Screen:
     def explain(self, annotation: Annotation, changes: Sequence[Change], tools_assumed: bool = False) -> None:
         self._request(annotation, tools_assumed)
         self._console.print()
-        for row in _rows(annotation):
-            self._output_row(row, annotation.decisions)
+        for above, row in pairwise([_Row(""), *_rows(annotation)]):
+            self._output_row(row, annotation.decisions, labelled=row.label != above.label)
         self._console.print()
         self._result(annotation)
         if changes:
@@ -102,10 +103,10 @@ class Screen:
             api = f"{request.api}, {'streamed' if request.streamed else 'whole'}"
             time = f"{request.time:%Y-%m-%d %H:%M:%S %Z}"
             self._line("request", _phrases(request.id, f"choice {request.choice}", api, time))
-            for attempt in request.attempts:
+            for number, attempt in enumerate(request.attempts, 1):
                 way = " → ".join(filter(None, [attempt.prefill, attempt.decode]))
                 ending = f"{attempt.outcome} after {attempt.ended - attempt.started:.2f} s"
-                self._line("workers", _phrases(way, f"from token {attempt.position}", ending))
+                self._line(f"attempt {number}", _phrases(way, f"from token {attempt.position}", ending))
         names = ", ".join(tool.name for tool in spec.tools[:_SHOWN_TOOLS])
         if len(spec.tools) > _SHOWN_TOOLS:
             names += f" and {len(spec.tools) - _SHOWN_TOOLS} more"
@@ -118,33 +119,17 @@ class Screen:
             self._line("prompt", Text("…" + _one_line(capture.prompt_tail[-_SHOWN_TAIL:]), "dim"))
         self._line("thinking", _phrases(capture.prefill.tail, _PREFILLS[capture.prefill.tail]))
 
-    def _output_row(self, row: _Row, decisions: Sequence[PlacedDecision]) -> None:
+    def _output_row(self, row: _Row, decisions: Sequence[PlacedDecision], labelled: bool) -> None:
         text = Text()
         for run in row.runs:
             if isinstance(run, int):
-                text += self._badge(run, decisions[run - 1])
+                text += _badge(run, decisions[run - 1])
                 continue
             part, words = run[0], _one_line("".join(run[1]))
             text.append(f"⟦{words}⟧" if part == "framing" and not self._coloured else words, _STYLES[part])
-        self._line(row.label, text, _STYLES[row.label].removesuffix(" strike"), "│")
+        self._line(row.label if labelled else "", text, _STYLES[row.label].removesuffix(" strike"), "│")
         for number in (run for run in row.runs if isinstance(run, int)):
-            self._line("", self._note(number, decisions[number - 1]), bar="│", indent=2)
-
-    def _badge(self, number: int, decision: PlacedDecision) -> Text:
-        if not self._coloured:
-            return Text(f"‹{number}{'!' * decision.suspicious}›")
-        return Text(f" {number} ", "bold reverse red" if decision.suspicious else "reverse blue")
-
-    def _note(self, number: int, decision: PlacedDecision) -> Text:
-        colour = "red" if decision.suspicious else "blue"
-        detail = f" {_one_line(decision.detail)}" if decision.detail else ""
-        move = f", {decision.before} → {decision.after}" if decision.before != decision.after else ""
-        return Text.assemble(
-            self._badge(number, decision),
-            (f" {decision.rule}", f"bold {colour}"),
-            (f"{detail}, token {decision.position}{move}", colour),
-            (f"\n{' ' * (len(str(number)) + 3)}{decision.why}", "red" if decision.suspicious else ""),
-        )
+            self._line("", _note(number, decisions[number - 1]), bar="┊", indent=4)
 
     def _result(self, annotation: Annotation) -> None:
         answer, capture = annotation.answer, annotation.capture
@@ -170,6 +155,22 @@ class Screen:
             gutter = Text.assemble((label.rjust(_GUTTER), style), (f" {bar} ", "dim"), " " * indent)
             self._console.print(gutter + line, soft_wrap=True)
             label = ""
+
+
+def _badge(number: int, decision: PlacedDecision) -> Text:
+    return Text(f"[{number}!]", "bold red") if decision.suspicious else Text(f"[{number}]", "bold blue")
+
+
+def _note(number: int, decision: PlacedDecision) -> Text:
+    colour = "red" if decision.suspicious else "blue"
+    detail = f" {_one_line(decision.detail)}" if decision.detail else ""
+    move = f", {decision.before} → {decision.after}" if decision.before != decision.after else ""
+    return Text.assemble(
+        _badge(number, decision),
+        (f" {decision.rule}", f"bold {colour}"),
+        (f"{detail}, token {decision.position}{move}", colour),
+        (f"\n{decision.why}", colour),
+    )
 
 
 def _ending(annotation: Annotation) -> Iterator[str]:

@@ -56,6 +56,7 @@ def annotate(capture: Capture) -> Annotation:
     """Runs today's parser over the capture, one token at a time."""
     state, ids = capture.new_parser()
     texts = list(_texts(capture))
+    ends = {id: text for id, text in capture.tokens if id in capture.end_ids}  # the parser skips these
     parts = Parts("".join(texts), capture.load_format().markers)
     from_the_prompt = len(state.decisions)
     events: list[Event] = []
@@ -70,7 +71,10 @@ def annotate(capture: Capture) -> Annotation:
     answer = collect(events)
 
     labels = iter(parts.finish(answer))
-    tokens = [Token(id, _spans(text, labels)) for (id, _), text in zip(capture.tokens, texts, strict=True)]
+    tokens = [
+        Token(id, [("framing", str(ends[id]))] if id in ends else _spans(text, labels))
+        for (id, _), text in zip(capture.tokens, texts, strict=True)
+    ]
     decisions = [
         PlacedDecision(
             *(one.rule, one.position, one.before, one.after, one.detail),
@@ -86,8 +90,9 @@ def annotate(capture: Capture) -> Annotation:
 
 def _texts(capture: Capture) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    for count, (_, piece) in enumerate(capture.tokens, 1):
-        yield decoder.decode(piece_bytes(piece), count == len(capture.tokens))
+    last = max((at for at, (id, _) in enumerate(capture.tokens) if id not in capture.end_ids), default=-1)
+    for at, (id, piece) in enumerate(capture.tokens):
+        yield "" if id in capture.end_ids else decoder.decode(piece_bytes(piece), at == last)
 
 
 def _spans(text: str, labels: Iterator[Part]) -> list[tuple[Part, str]]:

@@ -5,7 +5,7 @@ import { card, clock, element, visible } from "./dom.js";
 import { timeline } from "./timeline.js";
 
 const PARTS = ["reasoning", "content", "name", "arguments", "framing", "unsent"];
-const SHOWN_TAIL = 60;
+const SHOWN_TAIL = 44;
 
 const badge = (tag, decision, index) =>
   element(`${tag}.badge${decision.suspicious ? ".alarm" : ""}`, String(index + 1));
@@ -35,15 +35,27 @@ function decisionPair(decision, index) {
   return { mark, row, tokensRead: decision.tokens_read };
 }
 
+/** A run of the format's own newlines takes one line. */
+function framing(text, nextToken) {
+  const [nextPart, nextText] = nextToken?.spans[0] ?? [];
+  const shown = visible(text).replace(/\n+/g, (run) => `${"↵".repeat(run.length)}\n`);
+  return nextPart === "framing" && nextText.startsWith("\n") ? shown.replace(/\n$/, "") : shown;
+}
+
+function promptTail({ prompt_tail: tail }) {
+  const shown = visible(tail.slice(-SHOWN_TAIL)).replaceAll("\n", "↵");
+  const node = element("p.tail", "The prompt ends ", element("code", `…${shown}`));
+  node.title = visible(tail);
+  return node;
+}
+
 function output(annotation, pairs) {
   const marks = Map.groupBy(pairs, (pair) => pair.tokensRead);
   const marksAfter = (count) => (marks.get(count) ?? []).map((pair) => pair.mark);
-  const tail = element("span.tail", `…${visible(annotation.prompt_tail.slice(-SHOWN_TAIL))}`);
-  tail.title = "The end of the prompt";
-  const node = element("div.output", annotation.prompt_tail && tail, marksAfter(0));
+  const node = element("div.output", marksAfter(0));
   annotation.tokens.forEach((token, position) => {
     for (const [part, text] of token.spans) {
-      const shown = part === "framing" ? visible(text).replaceAll("\n", "↵\n") : visible(text);
+      const shown = part === "framing" ? framing(text, annotation.tokens[position + 1]) : visible(text);
       const span = element(`span.token.${part}${position % 2 ? ".odd" : ""}`, shown);
       span.title = `token ${position} · id ${token.id} · ${part}`;
       node.append(span);
@@ -116,7 +128,7 @@ export function answerView(name, annotation) {
       "div.columns",
       element(
         "div",
-        card(["Output", element("span.legend", legend)], output(annotation, pairs)),
+        card(["Output", element("span.legend", legend)], promptTail(annotation), output(annotation, pairs)),
         card("Returned", returned(annotation)),
       ),
       card("Decisions", element("ol.decisions", pairs.map((pair) => pair.row))),
