@@ -69,7 +69,13 @@ def _report(file: Path, strict: bool, cases: Path | None) -> dict[str, Any]:
     from thinkrelay.telemetry.capture import Capture, CaptureError
     from thinkrelay.telemetry.capture_folder import write_private
 
-    report = {"file": str(file), "verdict": "unreadable", "problem": None, "suspicious": [], "changes": []}
+    report: dict[str, Any] = {
+        "file": str(file),
+        "verdict": "unreadable",
+        "problem": None,
+        "suspicious": [],
+        "changes": [],
+    }
     try:
         result = replay.replay(Capture.loads(file.read_bytes()))
     except (OSError, CaptureError) as error:

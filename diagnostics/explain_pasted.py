@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -32,7 +33,7 @@ def capture_pasted(
 
     def under(spec: OutputSpec) -> Capture:
         prompt = model.render(Conversation([Message("user", "…")], spec, thinking=thinking))
-        request = {"prompt_tail": prompt.tail, "prefill": prompt.prefill, "spec": prompt.spec}
+        request: dict[str, Any] = {"prompt_tail": prompt.tail, "prefill": prompt.prefill, "spec": prompt.spec}
         return replay(Capture(model=model.name, returned=Collected(), cut=cut, **request, **inputs)).today
 
     named = None if tool_choice in _MODES else tool_choice

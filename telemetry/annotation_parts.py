@@ -69,7 +69,7 @@ class Parts:
         self._place_call()
         if self._run == part and self._text.startswith(text, self._placed, self._read):
             self._mark(self._placed, len(text), part)
-        elif (start := self._text.rfind(text, self._placed, self._read)) >= 0:
+        elif (start := self._last_free(text, self._placed, self._read)) >= 0:
             self._mark(start, len(text), part)
         else:
             self._place_scattered(text, part)
@@ -79,13 +79,13 @@ class Parts:
         """Text from both sides of some framing, or from before or inside the last call."""
         end = self._read
         for words in reversed(re.findall(r"\S+|\s", text)):
-            pieces = [words] if self._last_free(words, end) >= 0 else words
+            floor = max(self._call_began, end - len(words) - 16 * _MOST_MARKUP)
+            pieces = [words] if self._last_free(words, floor, end) >= 0 else words
             for piece in reversed(pieces):
-                if (start := self._last_free(piece, end)) >= 0:
+                if (start := self._last_free(piece, floor, end)) >= 0:
                     self._mark(end := start, len(piece), part)
 
-    def _last_free(self, text: str, end: int) -> int:
-        floor = max(self._call_began, end - len(text) - 16 * _MOST_MARKUP)
+    def _last_free(self, text: str, floor: int, end: int) -> int:
         for source in (self._unmarked, self._text):
             start = source.rfind(text, floor, end)
             while start >= 0 and set(self._labels[start : start + len(text)]) != {"framing"}:
