@@ -1,4 +1,4 @@
-"""Lists a schema's required properties first. Models tend to skip one that comes after an optional one."""
+"""Lists a schema's required properties first, the order in which models tend to write them."""
 
 from dataclasses import replace
 from typing import Any
