@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 from thinkrelay.parsers import Tool
 from thinkrelay.parsers.spec import Schema
+from thinkrelay.router import limits
 from thinkrelay.router.api.fields import Items, required
 from thinkrelay.router.errors import invalid
 
@@ -89,6 +90,8 @@ class Toolbox:
         name = flat_name(callee.name, namespace)
         if name in self._callees:
             raise invalid(field, f"another tool is also named {name[:256]!r}")
+        if len(self._callees) == limits.TOOLS:
+            raise invalid("tools", f"has more than {limits.TOOLS} tools, with the members of its namespaces")
         self._callees[name] = callee
         description = param.get("description")
         if (grammar := _grammar(param, field)) or preface:
