@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FOLDERS := cli client decode_worker_shim diagnostics engines parsers prefill_worker_shim proto relay router telemetry worker
 EXTRAS := sglang
 
-.PHONY: demo test test-vllm lint proto proto-check links
+.PHONY: demo test test-agents test-vllm lint proto proto-check links
 
 demo: $(VENV)/.product
 	$(BIN)/thinkrelay demo
@@ -19,6 +19,10 @@ test-vllm: $(VENV)/.dev build/vllm/.installed
 build/vllm/.installed: tests/vllm/install.sh
 	PYTHON=$(PYTHON) $< build/vllm
 	touch $@
+
+# Codex and Claude Code from npm, in a network namespace that holds only the deployment. Needs root.
+test-agents: $(VENV)/.dev
+	PATH=$(abspath $(BIN)):$$PATH tests/api/clients/run $(ARGS)
 
 lint: $(VENV)/.dev links
 	$(BIN)/ruff check .
