@@ -142,7 +142,7 @@ def fields_renamed(names: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except ApiError as error:
-        if error.field in names:
+        if error.field and error.field in names:
             if error.message.startswith(f"{error.field}: "):
                 error.message = names[error.field] + error.message.removeprefix(error.field)
             error.field = names[error.field]
