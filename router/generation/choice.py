@@ -95,6 +95,8 @@ class Choice:
         transcript.detach()
         transcript.enforce_budget(None if enforced else budget)
         now = standing(plan, transcript, all(engine.advances_grammar for engine in engines))
+        if now.constraint and now.require_reasoning:
+            transcript.state.engine_defers = all(engine.defers_grammar for engine in engines)
 
         most = plan.max_tokens
         for engine in engines:  # the fleet may have been unknown when the plan was made

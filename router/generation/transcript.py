@@ -129,7 +129,8 @@ class Transcript:
         if rewrite and not self._sink.retract(self._index):
             return False
         self._truncate(count)
-        self.state = self._new_state()
+        defers, self.state = self.state.engine_defers, self._new_state()
+        self.state.engine_defers = defers
         if rewrite:
             self.written_through = 0
             self.parse_to(count)

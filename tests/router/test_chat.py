@@ -133,6 +133,12 @@ async def test_a_constraint_waits_in_exactly_one_way(defers, thinks, waits, spel
         assert (task.require_reasoning, "</think>" in task.grammar) == (waits, spells_thought)
 
 
+async def test_a_closer_in_pieces_does_not_end_the_thought_that_an_engine_is_waiting_on(d):
+    script = d.write("")
+    script.outputs = [[*d.encode("<think>\nA </th"), *d.encode(f"ink> B\n</think>\n\n{call()}{END}")]]
+    assert (await d.chat(tools=TOOLS, tool_choice="required")).summary == expected("A </think> B")
+
+
 async def test_a_grammar_is_not_deferred_if_only_prefill_could():
     async with deploy(prefill=0, decode=0) as d:
         d.add_shim("prefill")
