@@ -108,13 +108,19 @@ class TaggedState(NativeGrammarState):
         if reader.free:
             closed = yield from self._free_value(value)
         else:
-            closed = (
-                yield Until(self._syntax.bound_value, value.write, value.lane, in_value=True)
-            ) is not END
+            closed = yield from self._bound_value(value)
         if closed:
             value.close()
         else:
             value.cut()
+
+    def _bound_value(self, value: Value) -> Program[bool]:
+        """Read to the value's closer. In JSON that the grammar has checked, a string may hold that too."""
+        if not value.may_be_string:
+            first = yield Until(FIRST_NONBLANK, value.write, in_value=True)
+            if first.following in ("{", "["):
+                yield from json_value(self.reader, None, value.write, value.lane)
+        return (yield Until(self._syntax.bound_value, value.write, value.lane, in_value=True)) is not END
 
     def _free_value(self, value: Value) -> Program[bool]:
         """Read to the value's closer, or to where it is missing. False if the value is cut."""

@@ -63,9 +63,9 @@ class Value:
         self._reader, self._key, self._admitted, self._marked_json = reader, key, admitted, marked_json
         types = admitted.types | {"integer"} if "number" in admitted.types else admitted.types
         self._types = types
-        self._may_be_string = not marked_json and (not types or "string" in types)
+        self.may_be_string = not marked_json and (not types or "string" in types)
         # Where a string is not admitted anyway, whatever the text reads as is the better guess.
-        self._decodable = types if types and self._may_be_string else frozenset(JSON_TYPES)
+        self._decodable = types if types and self.may_be_string else frozenset(JSON_TYPES)
         self._mode = "undecided"
         self._held: list[str] = []
         self._start = ""  # the first characters after any whitespace
@@ -103,7 +103,7 @@ class Value:
             reader.arguments(json_text)
         if self._types and kind not in self._types:
             reader.out.decide("value_mismatch", detail=self._key)
-        elif kind != "string" and self._may_be_string:
+        elif kind != "string" and self.may_be_string:
             reader.out.decide("value_decoded", detail=f"{self._key}: {kind}")
         elif kind == "string" and self._types and decoded(self._start)[0] != "string":
             reader.out.decide("value_kept_as_string", detail=self._key)
@@ -118,7 +118,7 @@ class Value:
             if len(start) == _EVIDENCE:
                 if not _JSON_START.fullmatch(start):
                     self._stream("string")
-                elif not self._may_be_string:
+                elif not self.may_be_string:
                     self._stream("json")
         elif not (
             (start[0] == '"' and self._marked_json)

@@ -265,6 +265,13 @@ def test_under_a_grammar_a_value_ends_only_at_its_own_closer(syntax):
     assert arguments["text"].startswith("rope") and arguments["text"].endswith("twine")
 
 
+@families(lambda syntax: syntax.format.arguments)
+def test_under_a_grammar_a_json_value_may_hold_the_closer(syntax):
+    spec = OutputSpec((Tool("f", {"properties": {"rows": {"type": "array"}}}),), "required")
+    call = ("f", {"rows": [syntax.value_closer]})
+    assert calls_of(read(syntax, turn(syntax, calls=[call]), spec)[0]) == [call]
+
+
 @families()
 def test_a_demand_that_the_model_ends_before_is_unmet(syntax):
     for spec in (FORCED, OutputSpec(response_schema={"type": "object"})):
