@@ -52,7 +52,7 @@ def explain(source: str | None, as_json: bool, color: bool | None, **flags: Any)
     from thinkrelay.telemetry.capture import VERSION_KEY
 
     text = _read_source(source, flags["model"])
-    is_capture = text.lstrip().startswith("{") and f'"{VERSION_KEY}"' in text
+    is_capture = f'"{VERSION_KEY}"' in text
     capture = _load(text, source) if is_capture else _from_pasted(text, flags)
     annotation, changes = annotate(capture), replay(capture).changes
     if as_json:

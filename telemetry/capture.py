@@ -90,8 +90,9 @@ class Capture(BaseModel):
     def _check(self) -> Self:
         if any(start > end for start, end in pairwise([0, *self.chunk_ends, len(self.tokens)])):
             raise ValueError("chunk_ends must rise, and end within the tokens")
-        if len({id for id, _ in self.tokens}) != len({(id, piece_bytes(text)) for id, text in self.tokens}):
-            raise ValueError("tokens gives one id two different texts")
+        pieces = dict(self.tokens)
+        if (twice := next((id for id, piece in self.tokens if piece != pieces[id]), None)) is not None:
+            raise ValueError(f"tokens gives the id {twice} two different texts")
         return self
 
     def new_parser(self) -> tuple[ChoiceState, list[int]]:
