@@ -99,8 +99,8 @@ def _read(file: str) -> str:
 
 
 def _load(text: str, source: str | None) -> "Capture":
-    from thinkrelay.diagnostics.explain import printable
     from thinkrelay.telemetry.capture import Capture, CaptureError
+    from thinkrelay.telemetry.logs import printable
 
     context = click.get_current_context()
     for flag in context.command.params:

@@ -36,7 +36,8 @@ def replay(
     """
     from rich.text import Text
 
-    from thinkrelay.diagnostics.explain import Screen, printable
+    from thinkrelay.diagnostics.explain import Screen
+    from thinkrelay.telemetry.logs import printable
 
     out = console(color)
     counts: Counter[str] = Counter()

@@ -12,6 +12,7 @@ from thinkrelay.diagnostics.replay import Change
 from thinkrelay.parsers import Thinking
 from thinkrelay.telemetry.annotation import Annotation, PlacedDecision
 from thinkrelay.telemetry.annotation_parts import Part
+from thinkrelay.telemetry.logs import printable
 
 _STYLES: dict[str, str] = {
     "reasoning": "italic magenta",
@@ -30,11 +31,6 @@ _PREFILLS = {
 }
 _GUTTER = 10
 _SHOWN_TAIL, _SHOWN_RESULT, _SHOWN_TOOLS = 64, 160, 12
-
-
-def printable(text: str) -> str:
-    """No control character reaches the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 @dataclass
