@@ -1,0 +1,240 @@
+"""What every adapter promises its shim."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+
+import pytest
+
+from support.deployment import until
+from support.stand_ins.core import CACHED_TOKENS, Refusal
+from support.stand_ins.fleet import KINDS, Bench
+from support.turns import END
+from thinkrelay.engines.protocol import Ending, EngineError, Task
+from thinkrelay.proto import relay_pb2 as wire
+
+ANSWER = f"One two three four five.{END}"
+SAMPLING = {
+    "temperature": 0.5,
+    "top_p": 0.75,
+    "top_k": 7,
+    "min_p": 0.125,
+    "frequency_penalty": 0.25,
+    "presence_penalty": -0.5,
+    "repetition_penalty": 1.5,
+}
+
+
+class Pair:
+    """Drives adapters as the roles do. A plain worker is `decode` alone."""
+
+    def __init__(self, bench, prefill, decode):
+        self.bench, self.stage, self.prefill, self.decode = bench, bench.stage, prefill, decode
+        self.engine = bench.engines["decode" if prefill else "plain"]
+        self.count = 0
+
+    def task(self, **sampling):
+        self.count += 1
+        usual = {
+            "max_tokens": 50,
+            "top_p": 1,
+            "repetition_penalty": 1,
+            "stop_token_ids": self.stage.encode(END),
+        }
+        prompt = self.stage.encode("Count to five.")
+        return Task(f"r{self.count}-", prompt, wire.Sampling(**usual | sampling), wire.THINKING_CLOSED, False)
+
+    async def run(self, task):
+        """The ending, with prefill's count of cached tokens, as the router takes it."""
+        self.ids, self.logprobs = [], []
+        if not self.prefill:
+            return await self.decode.generate(task, None, self._emit)
+        ready = asyncio.get_running_loop().create_future()
+        prefill = asyncio.create_task(self.prefill.prefill(task, ready.set_result))
+        try:
+            await asyncio.wait([ready, prefill], return_when=asyncio.FIRST_COMPLETED)
+            if not ready.done():
+                await prefill
+            ending = await self.decode.generate(task, ready.result(), self._emit)
+            return replace(ending, cached_tokens=(await prefill).cached_tokens)
+        finally:
+            prefill.cancel()
+            await asyncio.gather(prefill, return_exceptions=True)
+
+    async def stalled(self):
+        """A request that has three tokens and waits for the next."""
+        self.stage.write(ANSWER, stall_at=3)
+        task = self.task()
+        running = asyncio.create_task(self.run(task))
+        await until(lambda: self.stage.stalled and len(self.ids) == 3)
+        return task, running
+
+    def _emit(self, ids, logprobs):
+        self.ids += ids
+        self.logprobs += logprobs
+
+
+@pytest.fixture(
+    scope="module", params=[(kind, split) for kind in KINDS for split in ("split", "plain")], ids="-".join
+)
+async def shared_pair(request):
+    kind, split = request.param
+    async with Bench(kind) as bench:
+        prefill = await bench.described("prefill") if split == "split" else None
+        yield Pair(bench, prefill, await bench.described("decode" if prefill else "plain"))
+
+
+@pytest.fixture
+def pair(shared_pair):
+    shared_pair.stage.write(ANSWER)
+    return shared_pair
+
+
+@contextlib.contextmanager
+def ends_as(outcome):
+    with pytest.raises(EngineError) as caught:
+        yield caught
+    assert wire.Outcome.Name(caught.value.outcome) == wire.Outcome.Name(outcome), caught.value
+
+
+async def test_each_token_comes_once_with_the_end_token_last(pair):
+    assert await pair.run(pair.task()) == Ending(cut=False, cached_tokens=CACHED_TOKENS)
+    assert (pair.ids, pair.logprobs) == (pair.stage.ids, [])
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+async def test_the_token_limit_cuts(pair, limit):
+    assert (await pair.run(pair.task(max_tokens=limit))).cut
+    assert pair.ids == pair.stage.ids[:limit]
+
+
+async def test_the_first_token_may_be_the_last(pair):
+    ids = pair.stage.write(END)
+    assert not (await pair.run(pair.task())).cut
+    assert pair.ids == ids
+
+
+async def test_sampling_and_trace_context_reach_the_engine(pair):
+    traceparent = f"00-{'1' * 32}-{'2' * 16}-01"
+    await pair.run(replace(pair.task(**SAMPLING), traceparent=traceparent))
+    assert pair.engine.seen[-1].sampling == SAMPLING
+    assert {engine.seen[-1].traceparent for engine in pair.bench.engines.values()} == {traceparent}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cannot"), [("seed", 0, "sglang-grpc"), ("logit_bias", {5: -2.5}, "trtllm-grpc")]
+)
+async def test_a_parameter_is_carried_or_refused(pair, name, value, cannot):
+    task = pair.task(temperature=1, **{name: value})
+    if pair.bench.kind == cannot:
+        with ends_as(wire.OUTCOME_REJECTED) as caught:
+            await pair.run(task)
+        assert name in str(caught.value)
+    else:
+        await pair.run(task)
+        assert getattr(pair.engine.seen[-1], name) == value
+
+
+async def test_the_largest_seed_fits(pair):
+    await pair.run(pair.task(seed=2**63 - 1))
+    assert pair.ids == pair.stage.ids
+
+
+@pytest.mark.parametrize("alternatives", [0, 2])
+async def test_each_token_has_its_own_logprobs(pair, alternatives):
+    await pair.run(pair.task(top_logprobs=alternatives))
+    assert [entry.logprob for entry in pair.logprobs] == [-token / 64 for token in pair.stage.ids]
+    for token, entry in zip(pair.ids, pair.logprobs, strict=True):
+        assert entry.top_tokens[:] == [token, token + 1][:alternatives]
+        assert entry.top_logprobs[:] == [-other / 64 for other in entry.top_tokens]
+
+
+async def test_a_cancel_aborts_the_request(pair):
+    task, running = await pair.stalled()
+    assert await pair.decode.load() == 1
+    running.cancel()
+    await until(lambda: task.id in pair.engine.aborted and not pair.engine.running)
+    assert await pair.decode.load() == 0
+
+
+async def test_a_bad_grammar_is_a_rejection(pair):
+    with ends_as(wire.OUTCOME_REJECTED):
+        await pair.run(replace(pair.task(), grammar='{"type": "structural_tag", "format": {"type": "no"}}'))
+
+
+@pytest.mark.parametrize(
+    ("status", "outcome"),
+    [(400, wire.OUTCOME_REJECTED), (500, wire.OUTCOME_FAILED), (503, wire.OUTCOME_REFUSED)],
+)
+async def test_the_engines_errors_become_ours(pair, status, outcome):
+    pair.engine.refusal = Refusal(status, "no good")
+    with ends_as(outcome) as caught:
+        await pair.run(pair.task())
+    assert "no good" in str(caught.value) and not pair.ids
+
+
+async def test_a_rejection_names_no_address_and_quotes_no_prompt(pair):
+    pair.engine.refusal = Refusal(
+        400, "no 10.1.2.3:5600, gpu-7.fleet:8998 or tcp://gpu-8 for {'input': [4, 5]}"
+    )
+    with ends_as(wire.OUTCOME_REJECTED) as caught:
+        await pair.run(pair.task())
+    assert str(caught.value).endswith(": no (address), (address) or (address) for {...")
+
+
+async def test_the_health_check_fails_with_the_engines_core(pair, monkeypatch):
+    monkeypatch.setattr(pair.engine, "healthy", False)
+    with pytest.raises(EngineError):
+        await pair.decode.load()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_an_engine_that_dies_has_crashed_and_then_refuses(kind):
+    async with Bench(kind) as bench:
+        pair = Pair(bench, None, await bench.described("plain"))
+        _, running = await pair.stalled()
+        await pair.engine.crash()
+        with ends_as(wire.OUTCOME_CRASHED):
+            await running
+        with ends_as(wire.OUTCOME_REFUSED):
+            await pair.run(pair.task())
+        with ends_as(wire.OUTCOME_REFUSED):
+            await pair.decode.describe()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "freed"),
+    [
+        ("vllm-http", {}, True),
+        ("vllm-grpc", {}, True),
+        ("trtllm-grpc", {"frees_sessions": True}, True),
+        ("trtllm-grpc", {}, False),
+    ],
+)
+async def test_an_unused_hand_off_is_released_where_the_engine_can(kind, options, freed):
+    async with Bench(kind, **options) as bench:
+        pair, records = Pair(bench, await bench.described("prefill"), await bench.described("decode")), []
+        bench.stage.write(ANSWER)
+        await pair.prefill.prefill(pair.task(), records.append)
+        assert bench.stage.held and records[0].lease_seconds == 30
+        await asyncio.gather(pair.prefill.release(records[0]), pair.decode.release(records[0]))
+        assert bool(bench.stage.held) != freed
+
+
+async def test_an_end_token_that_trtllm_only_names_is_emitted():
+    async with Bench("trtllm-grpc", streams_end_token=False) as bench:
+        pair = Pair(bench, await bench.described("prefill"), await bench.described("decode"))
+        for answer in (ANSWER, END):
+            ids = bench.stage.write(answer)
+            assert not (await pair.run(pair.task())).cut
+            assert pair.ids == ids
+
+
+@pytest.mark.parametrize("kind", ["sglang-http", "sglang-grpc"])
+async def test_sglangs_rooms_spread_prefills_over_its_ranks(kind):
+    async with Bench(kind, ranks=4) as bench:
+        pair = Pair(bench, await bench.described("prefill"), await bench.described("decode"))
+        ids = bench.stage.write(ANSWER)
+        await asyncio.gather(*(pair.run(pair.task()) for _ in range(8)))
+        assert sorted(seen.room % 4 for seen in bench.engines["prefill"].seen) == [0, 0, 1, 1, 2, 2, 3, 3]
+        assert len(pair.ids) == 8 * len(ids)

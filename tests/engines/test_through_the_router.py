@@ -1,0 +1,93 @@
+"""Requests through a router and shims to stand-ins, which check each answer against its grammar."""
+
+import pytest
+
+from support.deployment import Reply, until
+from support.stand_ins.core import CACHED_TOKENS
+from support.stand_ins.fleet import KINDS, Bench
+from support.turns import END, TOOLS, call, expected, turn
+
+NAMED = {"type": "function", "function": {"name": "note"}}
+SPLIT = ("prefill", "decode")
+LAUNCHES = [
+    *((kind, SPLIT, {}) for kind in KINDS),
+    *((kind, ("plain",), {}) for kind in KINDS if "incremental" not in kind),
+    *((kind, SPLIT, {"reasoning_parser": False}) for kind in ("vllm-http", "sglang-http")),
+]
+
+
+@pytest.fixture(
+    scope="module", params=LAUNCHES, ids=lambda launch: "-".join([launch[0], *launch[1], *launch[2]])
+)
+async def bench(request):
+    kind, roles, options = request.param
+    async with Bench(kind, **options) as bench:
+        bench.router, bench.writer = await bench.deployment(*roles), bench.engines[roles[-1]]
+        yield bench
+
+
+@pytest.mark.parametrize("tool_choice", ["required", NAMED], ids=["required", "named"])
+async def test_a_forced_call_after_a_thought(bench, tool_choice):
+    bench.stage.write(turn())
+    reply = await bench.router.chat(tools=TOOLS, tool_choice=tool_choice, stream=True)
+    assert reply.summary == expected()
+    assert reply.usage["completion_tokens"] == len(bench.stage.ids)
+    assert reply.usage["prompt_tokens_details"]["cached_tokens"] == CACHED_TOKENS
+    seen = bench.writer.seen[-1]
+    assert seen.constrained.endswith(call())
+    assert seen.waits == (bench.writer.reasoning_parser and bench.kind != "trtllm-grpc")
+
+
+async def test_a_forced_call_with_thinking_off(bench):
+    bench.stage.write(call() + END)
+    off = {"enable_thinking": False}
+    reply = await bench.router.chat(tools=TOOLS, tool_choice="required", chat_template_kwargs=off)
+    assert reply.summary == expected(thought="")
+    assert bench.writer.seen[-1].constrained == call()
+
+
+async def test_logprobs_reach_the_client(bench):
+    ids = bench.stage.write(f"Hello there{END}")
+    off = {"enable_thinking": False}
+    reply = await bench.router.chat(logprobs=True, top_logprobs=1, chat_template_kwargs=off)
+    assert [entry["logprob"] for entry in reply.choices[0].logprobs[:2]] == [-token / 64 for token in ids[:2]]
+
+
+async def test_vllms_budget_leaves_out_the_thought_in_the_prompt():
+    """A choice that resumes inside its thought has some of it in the prompt, and vLLM counts that too."""
+    async with Bench("vllm-http") as bench:
+        router = await bench.deployment("plain", "plain")
+        await crash_after(bench, router, "Step 5", thinking_token_budget=500)
+        survivor = next(engine for engine in bench.started if engine is not bench.stage.stalled)
+        assert abs(survivor.seen[-1].budget - 500) <= 1  # the router may count the opener
+
+
+async def crash_after(bench, router, words, **body):
+    """The reply to a forced request whose engine dies once the client has read the answer up to `words`."""
+    written = bench.stage.encode(turn()[: turn().index(words) + len(words)])
+    bench.stage.write(turn(), stall_at=len(written))
+    async with router.post(tools=TOOLS, tool_choice="required", stream=True, **body) as response:
+        read = b""
+        while words not in str(Reply(200, response.headers, read).choices):
+            read += await response.content.readline()
+        await until(lambda: bench.stage.stalled)
+        await bench.stage.stalled.crash()
+        return Reply(response.status, response.headers, read + await response.read())
+
+
+@pytest.mark.parametrize("kind", ["sglang-grpc", "vllm-http", "trtllm-grpc"])
+async def test_a_forced_request_survives_a_crash_in_its_thought(kind):
+    async with Bench(kind) as bench:
+        router = await bench.deployment("prefill", "decode", "decode")
+        reply = await crash_after(bench, router, "Step 5")
+        assert reply.summary == expected()
+        first, second = bench.engines["prefill"].seen
+        assert len(second.prompt) > len(first.prompt)
+
+
+async def test_a_crash_in_a_forced_call_ends_with_an_error_event():
+    async with Bench("sglang-grpc") as bench:
+        router = await bench.deployment("prefill", "decode", "decode")
+        reply = await crash_after(bench, router, "line 0 é")
+        assert (reply.status, reply.error["code"]) == (200, "constrained_answer_lost")
+        assert reply.choices[0].calls[0][0] == "note" and not reply.choices[0].finish_reasons

@@ -1,0 +1,173 @@
+"""What lies behind every stand-in's protocol: a scripted model, and xgrammar to judge what it writes."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cache
+
+import xgrammar
+from tokenizers import Tokenizer
+
+from support.models import CONTEXT
+
+CACHED_TOKENS = 2
+
+
+class Refusal(Exception):
+    """An engine's error, by its HTTP status."""
+
+    def __init__(self, status, message):
+        super().__init__(message)
+        self.status = status
+
+
+def require(condition, message, status=400):
+    if not condition:
+        raise Refusal(status, message)
+
+
+@dataclass
+class Seen:
+    """A request as the engine understood it."""
+
+    id: str
+    prompt: list
+    max_tokens: int
+    sampling: dict  # temperature, top_p, top_k, min_p and the three penalties
+    stop_ids: list
+    seed: int | None = None
+    logit_bias: dict = field(default_factory=dict)
+    top_logprobs: int | None = None
+    grammar: str = ""
+    waits: bool = False  # the grammar starts after the thought
+    budget: int | None = None
+    traceparent: str = ""
+    room: int | None = None  # SGLang's
+    constrained: str = ""  # the part of the answer that the grammar governed
+
+
+SAMPLING = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "repetition_penalty",
+)
+
+
+def sampling_of(message):
+    return {name: getattr(message, name) for name in SAMPLING}
+
+
+def logprobs_of(token, alternatives):
+    """The token's own logprob and its alternatives', made from their ids."""
+    return -token / 64, [(other, -other / 64) for other in range(token, token + alternatives)]
+
+
+@cache
+def tokenizer_of(folder):
+    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
+class Stage:
+    """What the engines of one deployment share."""
+
+    def __init__(self, folder):
+        self.folder, self.tokenizer = folder, tokenizer_of(folder)
+        self.held = {}  # prompts whose blocks wait for decode, by the engine's name for them
+        self.rooms = defaultdict(asyncio.Event)
+        self.write("")
+
+    def encode(self, text):
+        return self.tokenizer.encode(text, add_special_tokens=False).ids
+
+    def decode(self, ids):
+        return self.tokenizer.decode(ids, skip_special_tokens=False)
+
+    def write(self, text, stall_at=None):
+        """Set the next answer. The first request to reach token `stall_at` waits there for ever."""
+        self.ids, self.stall_at, self.stalled, self._prompt_length = self.encode(text), stall_at, None, None
+        return self.ids
+
+    def position(self, prompt):
+        """A longer prompt than the first is an answer that is being resumed."""
+        self._prompt_length = self._prompt_length or len(prompt)
+        return len(prompt) - self._prompt_length
+
+
+class StandIn:
+    """`role` is prefill, decode or plain. Subclasses' attributes are launch options; set them by keyword."""
+
+    reasoning_parser = True
+    healthy = True
+    refusal = None  # raised at the next request
+
+    def __init__(self, stage, role, **options):
+        self.stage, self.role, self.port = stage, role, 0
+        self.seen, self.running, self.aborted = [], set(), []
+        for name, value in options.items():
+            getattr(self, name)
+            setattr(self, name, value)
+
+    @property
+    def url(self):
+        return f"{self.scheme}://127.0.0.1:{self.port}"
+
+    def admit(self, seen):
+        if refusal := self.refusal:
+            self.refusal = None
+            raise refusal
+        size = self.stage.tokenizer.get_vocab_size()
+        require(0 < len(seen.prompt) < CONTEXT, "the prompt is empty or too long")
+        require(all(token < size for token in (*seen.prompt, *seen.logit_bias)), "token is out of vocabulary")
+        require(seen.sampling["temperature"] >= 0, "temperature must be non-negative")
+        require(0 < seen.sampling["top_p"] <= 1, "top_p must be in (0, 1]")
+        require(seen.sampling["repetition_penalty"] > 0, "repetition_penalty must be positive")
+        require(seen.id not in self.running, "duplicate request id")
+        if seen.grammar:
+            _compiled(seen.grammar)
+        if not seen.id.startswith("probe-"):
+            self.seen.append(seen)
+        return seen
+
+    async def steps(self, seen, most=None):
+        """Each token, with the finish reason on the last."""
+        start, ids = self._answer(seen)
+        self.running.add(seen.id)
+        try:
+            for count, token in enumerate(ids, 1):
+                if start + count - 1 == self.stage.stall_at and not self.stage.stalled:
+                    self.stage.stalled = self
+                    await asyncio.Event().wait()
+                cut = count == (most or seen.max_tokens) or count == len(ids)
+                reason = "stop" if token in seen.stop_ids else "length" if cut else None
+                yield token, reason
+                if reason:
+                    return
+                await asyncio.sleep(0)
+        finally:
+            self.running.discard(seen.id)
+
+    def _answer(self, seen):
+        stage = self.stage
+        if seen.id.startswith("probe-"):
+            binds = seen.grammar and not seen.waits
+            return -1, stage.encode("{") if binds else [*seen.logit_bias] or seen.prompt[:1]
+        start = stage.position(seen.prompt)
+        ids = stage.ids[start:]
+        if seen.grammar:
+            text = stage.decode([token for token in ids if token not in seen.stop_ids])
+            seen.constrained = text.partition("</think>")[2] if seen.waits else text
+            matcher = xgrammar.GrammarMatcher(_compiled(seen.grammar))
+            require(matcher.accept_string(seen.constrained), "the grammar forbids what the model writes", 500)
+        return start, ids
+
+
+@cache
+def _compiled(tag):
+    try:
+        return xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), max_threads=1).compile_structural_tag(tag)
+    except RuntimeError as error:
+        raise Refusal(400, f"invalid structural tag: {error}") from None

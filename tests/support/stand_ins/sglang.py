@@ -1,0 +1,187 @@
+"""SGLang: 0.5's scheduler protocol as smg-grpc-servicer 0.14.1 serves it, and 1.0.1's HTTP server."""
+
+import asyncio
+import contextlib
+
+from aiohttp import web
+from smg_grpc_proto.generated import sglang_scheduler_pb2 as pb
+from smg_grpc_proto.generated import sglang_scheduler_pb2_grpc as rpc
+
+from support.models import CONTEXT
+from support.stand_ins.core import CACHED_TOKENS, SAMPLING, Refusal, Seen, logprobs_of, require, sampling_of
+from support.stand_ins.servers import HttpStandIn, SmgStandIn, answer
+
+BOOTSTRAP_PORT = 9123
+_KNOWN_PARAMETERS = {
+    *SAMPLING,
+    *("max_new_tokens", "stop_token_ids", "n", "structural_tag", "ignore_eos", "no_stop_trim"),
+    *("logit_bias", "sampling_seed", "custom_params"),
+}
+
+
+class Scheduler:
+    """Neither leg moves until the other is in the room, and decode streams prefill's token too."""
+
+    ranks = 1
+    grammar_backend = "xgrammar"
+    transfer_backend = "mooncake"
+
+    def arguments(self):
+        return {
+            "served_model_name": "stand-in",
+            "disaggregation_mode": "null" if self.role == "plain" else self.role,
+            "disaggregation_bootstrap_port": BOOTSTRAP_PORT,
+            "disaggregation_transfer_backend": self.transfer_backend,
+            "grammar_backend": self.grammar_backend,
+            "reasoning_parser": "qwen3" if self.reasoning_parser else None,
+            "max_running_requests": 64,
+        }
+
+    def loads(self):
+        idle = {"num_running_reqs": 0, "num_waiting_reqs": 0}
+        return [idle | {"num_running_reqs": len(self.running)}, *[idle] * (self.ranks - 1)]
+
+    async def schedule(self, seen, host, port, room):
+        require(seen.sampling["top_k"] == -1 or seen.sampling["top_k"] >= 1, "top_k must be -1 or at least 1")
+        seen.waits = seen.waits and self.reasoning_parser
+        seen.room = room
+        self.admit(seen)
+        if self.role != "plain":
+            require(room is not None, "Disaggregated request received without bootstrap room id")
+            require((host, port) == ("127.0.0.1", BOOTSTRAP_PORT), "no bootstrap server there", 500)
+            await self._meet(seen, room)
+        async with contextlib.aclosing(self.steps(seen, 1 if self.role == "prefill" else None)) as steps:
+            async for step in steps:
+                yield step
+
+    async def _meet(self, seen, room):
+        rooms = self.stage.rooms
+        rooms[self.role, room].seen = seen
+        rooms[self.role, room].set()
+        other = rooms["decode" if self.role == "prefill" else "prefill", room]
+        await asyncio.wait_for(other.wait(), 30)
+        # Prefill samples the first token, and decode feeds it to a grammar of its own.
+        same = all(
+            getattr(seen, name) == getattr(other.seen, name) for name in ("prompt", "grammar", "waits")
+        )
+        require(same, "the two legs are different requests", 500)
+
+
+class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer):
+    def register(self, server):
+        rpc.add_SglangSchedulerServicer_to_server(self, server)
+
+    async def generate(self, request, traceparent):
+        require(request.HasField("tokenized"), "Tokenized input must be provided")
+        parameters, room = request.sampling_params, request.disaggregated_params
+        seen = Seen(
+            request.request_id,
+            request.tokenized.input_ids[:],
+            parameters.max_new_tokens,
+            sampling_of(parameters),
+            parameters.stop_token_ids[:],
+            logit_bias={int(token): bias for token, bias in parameters.logit_bias.items()},
+            top_logprobs=request.top_logprobs_num if request.return_logprob else None,
+            grammar=parameters.structural_tag,
+            waits=request.require_reasoning,
+            traceparent=traceparent,
+        )
+        number = room.bootstrap_room if request.HasField("disaggregated_params") else None
+        async with contextlib.aclosing(
+            self.schedule(seen, room.bootstrap_host, room.bootstrap_port, number)
+        ) as steps:
+            async for token, reason in steps:
+                yield pb.GenerateResponse(chunk=self.chunk(seen, token))
+                if reason:  # it repeats the last delta
+                    complete = {
+                        "output_ids": [token],
+                        "finish_reason": reason,
+                        "cached_tokens": CACHED_TOKENS,
+                    }
+                    yield pb.GenerateResponse(complete=complete)
+
+    async def Abort(self, request, context):
+        self.aborted.append(request.request_id)
+        return pb.AbortResponse(success=True)
+
+    async def HealthCheck(self, request, context):
+        return pb.HealthCheckResponse(healthy=self.healthy)
+
+    async def GetLoads(self, request, context):
+        return pb.GetLoadsResponse(loads=self.loads())
+
+    async def GetModelInfo(self, request, context):
+        size = self.stage.tokenizer.get_vocab_size()
+        return pb.GetModelInfoResponse(
+            vocab_size=size, max_context_length=CONTEXT, max_req_input_len=CONTEXT - 6
+        )
+
+    async def GetServerInfo(self, request, context):
+        return pb.GetServerInfoResponse(sglang_version="0.5.21", server_args=self.arguments())
+
+
+class SglangHttpStandIn(Scheduler, HttpStandIn):
+    incremental = False
+
+    def routes(self):
+        about = {
+            "version": "1.0.1",
+            "max_req_input_len": CONTEXT - 6,
+            "incremental_streaming_output": self.incremental,
+        }
+        return [
+            web.get("/server_info", answer(lambda _: self.arguments() | about)),
+            web.get("/v1/loads", answer(lambda _: {"loads": self.loads()})),
+            web.post("/detokenize", answer(self._detokenize)),
+            web.post("/abort_request", answer(lambda body: self.aborted.append(body["rid"]))),
+            web.post("/generate", self._generate),
+        ]
+
+    def _detokenize(self, body):
+        require(max(body["tokens"]) < self.stage.tokenizer.get_vocab_size(), "token id is out of vocabulary")
+        return {"text": self.stage.tokenizer.decode(body["tokens"], body.get("skip_special_tokens", True))}
+
+    async def _generate(self, request):
+        body = await request.json()
+        parameters = body["sampling_params"]
+        if unknown := parameters.keys() - _KNOWN_PARAMETERS:
+            return web.json_response({"error": f"unknown fields {unknown}"}, status=400)
+        require("max_thinking_tokens" not in body, "max_thinking_tokens requires --enable-strict-thinking")
+        seen = Seen(
+            body["rid"],
+            body["input_ids"],
+            parameters.get("max_new_tokens", 128),
+            {name: parameters[name] for name in SAMPLING},
+            parameters["stop_token_ids"],
+            seed=parameters.get("sampling_seed"),
+            logit_bias={int(token): bias for token, bias in parameters.get("logit_bias", {}).items()},
+            top_logprobs=body["top_logprobs_num"] if body.get("return_logprob") else None,
+            grammar=parameters.get("structural_tag", ""),
+            waits=body.get("require_reasoning", False),
+            traceparent=request.headers.get("traceparent", ""),
+        )
+        return await self.events(request, self._outputs(seen, body))
+
+    async def _outputs(self, seen, body):
+        ids, room = [], (body.get(f"bootstrap_{part}") for part in ("host", "port", "room"))
+        try:
+            async with contextlib.aclosing(self.schedule(seen, *room)) as steps:
+                async for token, reason in steps:
+                    ids = [token] if self.incremental else [*ids, token]
+                    yield {
+                        "output_ids": ids,
+                        "meta_info": self._about(seen, ids, reason and {"type": reason}),
+                    }
+        except Refusal as refusal:  # the scheduler's errors are finish reasons
+            finish = {"type": "abort", "message": str(refusal), "status_code": refusal.status}
+            yield {"output_ids": [0], "meta_info": {"finish_reason": finish}}
+
+    def _about(self, seen, ids, finish):
+        about = {"finish_reason": finish, "cached_tokens": CACHED_TOKENS}
+        if seen.top_logprobs is not None:
+            entries = {token: logprobs_of(token, seen.top_logprobs) for token in ids}
+            about["output_token_logprobs"] = [[entries[token][0], token, None] for token in ids]
+            if seen.top_logprobs:
+                tops = ([[value, other, None] for other, value in entries[token][1]] for token in ids)
+                about["output_top_logprobs"] = list(tops)
+        return about

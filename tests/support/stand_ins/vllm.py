@@ -1,0 +1,183 @@
+"""vLLM 0.35 with NixlConnector: its token route, and gRPC as smg-grpc-servicer 0.14.1 serves it."""
+
+import contextlib
+import json
+
+from aiohttp import web
+from smg_grpc_proto.generated import vllm_engine_pb2 as pb
+from smg_grpc_proto.generated import vllm_engine_pb2_grpc as rpc
+
+from support.models import CONTEXT
+from support.stand_ins.core import CACHED_TOKENS, SAMPLING, Refusal, Seen, logprobs_of, require, sampling_of
+from support.stand_ins.servers import HttpStandIn, SmgStandIn, answer
+
+_KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
+
+
+class Core:
+    """Without a connector, KV parameters are ignored. Decode samples the first token again."""
+
+    connector = True
+
+    def waits(self, prompt, reasoning_ended):
+        if reasoning_ended is None:
+            markers = self.stage.decode(prompt).rpartition("<think>")[2]
+            reasoning_ended = "</think>" in markers
+        return self.reasoning_parser and not reasoning_ended
+
+    async def run(self, seen, blocks):
+        """Each step, with the KV parameters on the last."""
+        blocks = blocks if blocks and self.connector and self.role != "plain" else {}
+        require(seen.sampling["top_k"] >= -1, "top_k must be 0 (disable), or at least 1")
+        require(seen.budget is None or self.reasoning_parser, "reasoning_config is not configured")
+        self.admit(seen)
+        if blocks.get("do_remote_prefill"):
+            require(self.free(blocks) == seen.prompt, "KV load failed", 500)
+        async with contextlib.aclosing(self.steps(seen)) as steps:
+            async for token, reason in steps:
+                yield token, reason, self._hold(seen) if reason and blocks.get("do_remote_decode") else None
+
+    def free(self, blocks):
+        return self.stage.held.pop(blocks["remote_request_id"], None)
+
+    def _hold(self, seen):
+        if not seen.id.startswith("probe-"):
+            self.stage.held[seen.id] = seen.prompt
+        return {
+            "do_remote_prefill": True,
+            "do_remote_decode": False,
+            "remote_block_ids": [[1, 2]],
+            "remote_request_id": seen.id,
+            "remote_host": "127.0.0.1",
+            "transfer_mode": "pull",
+        }
+
+
+class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
+    reasoning_parser = False
+    tells_when_grammars_start = True  # older servicers do not
+
+    def register(self, server):
+        rpc.add_VllmEngineServicer_to_server(self, server)
+
+    async def generate(self, request, traceparent):
+        parameters, prompt = request.sampling_params, request.tokenized.input_ids[:]
+        blocks = json.loads(request.kv_transfer_params_json or "{}")
+        seen = Seen(
+            request.request_id,
+            prompt,
+            parameters.max_tokens,
+            sampling_of(parameters),
+            parameters.stop_token_ids[:],
+            seed=parameters.seed if parameters.HasField("seed") else None,
+            logit_bias=dict(parameters.logit_bias),
+            top_logprobs=parameters.logprobs if parameters.HasField("logprobs") else None,
+            grammar=parameters.structural_tag,
+            waits=self.waits(prompt, None),
+            traceparent=traceparent,
+        )
+        try:
+            async with contextlib.aclosing(self.run(seen, blocks)) as steps:
+                async for token, reason, held in steps:
+                    yield pb.GenerateResponse(chunk=self.chunk(seen, token))
+                    if reason:  # it repeats the last delta
+                        complete = pb.GenerateComplete(
+                            output_ids=[token],
+                            finish_reason=reason,
+                            cached_tokens=CACHED_TOKENS,
+                            kv_transfer_params_json=held and json.dumps(held),
+                        )
+                        yield pb.GenerateResponse(complete=complete)
+        except Refusal:
+            if blocks.get("do_remote_prefill"):
+                self.free(blocks)
+            raise
+
+    async def Abort(self, request, context):
+        self.aborted += request.request_ids
+        return pb.AbortResponse()
+
+    async def HealthCheck(self, request, context):
+        return pb.HealthCheckResponse(healthy=self.healthy)
+
+    async def GetLoads(self, request, context):
+        return pb.GetLoadsResponse(version="0.35.0", loads=[{"num_running_reqs": len(self.running)}])
+
+    async def GetModelInfo(self, request, context):
+        size = self.stage.tokenizer.get_vocab_size()
+        return pb.GetModelInfoResponse(
+            served_model_name="stand-in", vocab_size=size, max_context_length=CONTEXT
+        )
+
+    async def GetServerInfo(self, request, context):
+        info = pb.GetServerInfoResponse(max_num_seqs=64)
+        if self.connector and self.role != "plain":
+            info.kv_connector, info.kv_role = "NixlConnector", _KV_ROLES[self.role]
+        if self.tells_when_grammars_start:
+            info.constrained_decoding_start = "after_reasoning" if self.reasoning_parser else "first_token"
+        return info
+
+
+class VllmHttpStandIn(Core, HttpStandIn):
+    scale_out = True
+
+    def routes(self):
+        token_routes = [
+            web.post("/inference/v1/generate", self._generate),
+            web.post("/inference/v1/abort_requests", answer(self._abort)),
+        ]
+        return [
+            web.get("/version", answer(lambda _: {"version": "0.35.0"})),
+            web.get("/v1/models", answer(lambda _: {"data": [{"id": "stand-in", "max_model_len": CONTEXT}]})),
+            web.get("/load", answer(lambda _: {"server_load": len(self.running)})),
+            web.post("/detokenize", answer(lambda body: {"prompt": self.stage.decode(body["tokens"])})),
+            web.post("/v1/completions", answer(self._complete)),
+            *(token_routes if self.scale_out else ()),
+        ]
+
+    def _abort(self, body):
+        prefix = "generate-tokens-"
+        self.aborted += [name.removeprefix(prefix) for name in body["request_ids"] if name.startswith(prefix)]
+
+    def _complete(self, body):
+        assert body["max_tokens"] > CONTEXT
+        self.free(body["kv_transfer_params"])
+        raise Refusal(400, "max_tokens cannot be greater than max_model_len")
+
+    async def _generate(self, request):
+        body = await request.json()
+        parameters = body["sampling_params"]
+        seen = Seen(
+            body["request_id"],
+            body["token_ids"],
+            parameters["max_tokens"],
+            {name: parameters[name] for name in SAMPLING},
+            parameters["stop_token_ids"],
+            seed=parameters.get("seed"),
+            logit_bias={int(token): bias for token, bias in parameters.get("logit_bias", {}).items()},
+            top_logprobs=parameters.get("logprobs"),
+            grammar=parameters.get("structured_outputs", {}).get("structural_tag", ""),
+            waits=self.waits(body["token_ids"], body.get("reasoning_ended")),
+            budget=parameters.get("thinking_token_budget"),
+            traceparent=request.headers.get("traceparent", ""),
+        )
+        steps = self.run(seen, body.get("kv_transfer_params"))
+        usage = {"prompt_tokens_details": {"cached_tokens": CACHED_TOKENS}}
+        if body.get("stream"):  # a stream never carries KV parameters
+            wants_usage = body.get("stream_options", {}).get("include_usage")
+            return await self.events(request, self._chunks(seen, steps, usage if wants_usage else None))
+        ids, reasons, held = zip(*[step async for step in steps], strict=True)
+        choice = {"token_ids": ids, "finish_reason": reasons[-1]}
+        return web.json_response({"choices": [choice], "usage": usage, "kv_transfer_params": held[-1]})
+
+    async def _chunks(self, seen, steps, usage):
+        async with contextlib.aclosing(steps):
+            async for token, reason, _ in steps:
+                choice = {"token_ids": [token], "finish_reason": reason, "logprobs": None}
+                if seen.top_logprobs is not None:
+                    logprob, top = logprobs_of(token, max(seen.top_logprobs, 1))
+                    top = [{"token_id": other, "logprob": value} for other, value in top]
+                    choice["logprobs"] = {"content": [{"logprob": logprob, "top_logprobs": top}]}
+                yield {"choices": [choice], "usage": None}
+        if usage:
+            yield {"choices": [], "usage": usage}
