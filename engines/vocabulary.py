@@ -7,6 +7,7 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -57,6 +58,7 @@ async def check_spellings(folder: Path, spellings: Mapping[int, str]) -> None:
             raise mismatch(f"token {token} is {theirs!r} to the engine and {ours!r} to --model: {_REMEDY}")
 
 
+@cache
 def _sample(folder: Path) -> Sample:
     tokenizer = _tokenizer(folder)
     size = min(tokenizer.get_vocab_size(), _configured_size(folder) or tokenizer.get_vocab_size())

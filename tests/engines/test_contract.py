@@ -135,6 +135,13 @@ async def test_a_parameter_is_carried_or_refused(pair, name, value, cannot):
         assert getattr(pair.engine.seen[-1], name) == value
 
 
+@pytest.mark.parametrize("require_reasoning", [False, True])
+async def test_an_engine_that_can_defer_is_told_whether_to(pair, require_reasoning):
+    await pair.run(replace(pair.task(), require_reasoning=require_reasoning))
+    can = pair.bench.kind not in ("vllm-grpc", "trtllm-grpc")
+    assert pair.engine.seen[-1].waits == (can and require_reasoning)
+
+
 async def test_the_largest_seed_fits(pair):
     await pair.run(pair.task(seed=2**63 - 1))
     assert pair.ids == pair.stage.ids

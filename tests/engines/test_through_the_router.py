@@ -33,9 +33,7 @@ async def test_a_forced_call_after_a_thought(bench, tool_choice):
     assert reply.summary == expected()
     assert reply.usage["completion_tokens"] == len(bench.stage.ids)
     assert reply.usage["prompt_tokens_details"]["cached_tokens"] == CACHED_TOKENS
-    seen = bench.writer.seen[-1]
-    assert seen.constrained.endswith(call())
-    assert seen.waits == (bench.writer.reasoning_parser and bench.kind != "trtllm-grpc")
+    assert bench.writer.seen[-1].constrained.endswith(call())
 
 
 async def test_a_forced_call_with_thinking_off(bench):

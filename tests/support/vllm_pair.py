@@ -13,7 +13,7 @@ from support.models import BASE
 from support.processes import free_port
 
 LEASE_SECONDS = 900  # longer than the tests, so that blocks which come free were not merely left to expire
-OPENER, CLOSER = 3, 4
+END, CLOSER = 2, 4  # token ids
 _ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_LOOPBACK_IP": "127.0.0.1",

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 
 from support.deployment import Reply
 from support.processes import Processes, free_port
-from support.vllm_pair import CLOSER, LEASE_SECONDS, start_engine, thinking_model
+from support.vllm_pair import CLOSER, END, LEASE_SECONDS, start_engine, thinking_model
 from thinkrelay.engines.remote import Target, discard, one_token, probe
 from thinkrelay.engines.vllm.grpc import VllmGrpc
 from thinkrelay.engines.vllm.http import VllmHttp
@@ -138,7 +138,9 @@ async def test_decode_answers_from_the_blocks_of_prefill(fleet):
 
 
 async def test_a_forced_call_follows_a_thought_that_its_budget_ends(fleet):
-    reply = await fleet.chat("Weather in Oslo?", **FORCED, tool_choice="required", thinking_token_budget=6)
+    # While a grammar waits, this small model would end its turn at once.
+    thinking = {"thinking_token_budget": 6, "logit_bias": {END: -100}}
+    reply = await fleet.chat("Weather in Oslo?", **FORCED, **thinking, tool_choice="required")
     thought, content, [(_, arguments)], finish = reply.summary
     assert thought and (content, finish) == ("", ["tool_calls"]) and arguments["city"] in ("Oslo", "Rome")
     assert reply.usage["completion_tokens_details"]["reasoning_tokens"] in (6, 7)
