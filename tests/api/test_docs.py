@@ -28,6 +28,7 @@ def reply_to(prompt):
     return f"<think>\nSix sevens.\n</think>\n\n42{END}"
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # says the SDK of Completions
 @pytest.mark.parametrize("page", ["chat.md", "responses.md", "messages.md", "completions.md"])
 async def test_examples(d, page):
     async def choose(engine, position):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import anthropic
 import pytest
 
-from support.agent_apis import last_prompt, message_events, post
+from support.agent_apis import last_prompt, message_events, post, write_all_but_the_end
 from support.deployment import HELLO, MODEL, deploy
 from support.scripted import fail_at
 from support.turns import END, NOTE, SCHEMA, THOUGHT, TOOLS, call, turn
@@ -67,7 +67,16 @@ async def test_events_have_the_sdks_types_and_the_first_already_counts_cache_rea
     events = await message_events(d, tools=[NOTE_TOOL])
     assert events[0]["message"]["usage"]["input_tokens"] == len(script.decodes[0].prompt) - 5
     pieces = [event["delta"]["partial_json"] for event in events if "partial_json" in event.get("delta", ())]
-    assert len(pieces) > 1 and json.loads("".join(pieces)) == {"text": NOTE}
+    assert json.loads("".join(pieces)) == {"text": NOTE}
+
+
+async def test_arguments_arrive_before_the_model_has_finished_them(d, claude):
+    released = write_all_but_the_end(d, turn())
+    async with claude.messages.stream(
+        model=MODEL, max_tokens=999, messages=HELLO, tools=[NOTE_TOOL]
+    ) as events:
+        inputs = [released.set() or event.snapshot async for event in events if event.type == "input_json"]
+    assert (inputs[0], inputs[-1]) == ({}, {"text": NOTE})
 
 
 @pytest.mark.parametrize("display", ["summarized", "omitted"])

@@ -7,7 +7,7 @@ from dataclasses import replace
 import openai
 import pytest
 
-from support.agent_apis import called, item_text, last_prompt, post, respond
+from support.agent_apis import called, item_text, last_prompt, post, respond, write_all_but_the_end
 from support.deployment import MODEL, deploy
 from support.scripted import fail_at
 from support.turns import END, NOTE, SCHEMA, THOUGHT, call, turn
@@ -57,9 +57,13 @@ async def test_items_come_in_the_order_that_the_model_wrote_them(d, stream):
 
 
 async def test_the_sdk_rebuilds_a_stream_and_its_items_go_back_as_history(d, gpt):
-    d.write(turn())
+    released = write_all_but_the_end(d, turn())
     async with gpt.responses.stream(model=MODEL, input=[ASK], tools=[NOTE_TOOL]) as events:
-        snapshots = [e.snapshot async for e in events if e.type == "response.function_call_arguments.delta"]
+        snapshots = []
+        async for event in events:
+            if event.type == "response.function_call_arguments.delta":
+                snapshots.append(event.snapshot)
+                released.set()
         response = await events.get_final_response()
     thought, use = response.output
     assert thought.content[0].text == THOUGHT

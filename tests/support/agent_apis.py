@@ -1,5 +1,6 @@
 """Responses and Messages on the wire: every answer is checked against the SDKs' types and the API's order."""
 
+import asyncio
 import json
 import re
 from functools import cache
@@ -33,6 +34,18 @@ def _validator(kind):
 
 def called(name, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
+def write_all_but_the_end(d, output):
+    """The engine holds its last ten tokens until the event that this returns is set."""
+    released, held_from = asyncio.Event(), len(d.encode(output)) - 10
+
+    async def hold(engine, position):
+        if position >= held_from:
+            await asyncio.wait_for(released.wait(), 60)
+
+    d.write(output, before_step=hold)
+    return released
 
 
 def last_prompt(d):
