@@ -51,9 +51,10 @@ def _calls(plan: Plan, transcript: Transcript, allowance: Allowance) -> list[Cal
 
 
 def _pieces(vocabulary: Vocabulary, ids: Sequence[int]) -> Iterator[bytes]:
+    known = vocabulary.texts.get
     for start in range(0, len(ids), _STEP):
-        step = ids[start : start + _STEP]
-        yield b"".join([vocabulary.token_bytes(id) for id in step if id not in vocabulary.end_ids])
+        step = [id for id in ids[start : start + _STEP] if id not in vocabulary.end_ids]
+        yield b"".join([text.encode() if (text := known(id)) else vocabulary.token_bytes(id) for id in step])
 
 
 def _names(state: ChoiceState) -> list[str]:
