@@ -76,3 +76,17 @@ api-check: $(VENV)/.dev
 	! gofmt -l bindings/go | grep .
 	bindings/go/debian-go vet thinkrelay thinkrelay/example thinkrelay/internal/turn
 	bindings/go/debian-go test thinkrelay
+
+# About 25 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
+.PHONY: bench
+BENCHMARKS ?= cpu latency apis growth tracing_cost parser_throughput parser_growth grpc_clients prefix_routing soak
+
+build/smg/bin/smg:
+	$(PYTHON) -m venv build/smg
+	build/smg/bin/pip install --quiet smg==1.13.0
+
+bench: $(VENV)/.dev build/smg/bin/smg
+	@status=0; for name in $(BENCHMARKS); do \
+		echo "== $$name"; \
+		SMG=build/smg/bin/smg PYTHONPATH=tests:$$PYTHONPATH $(BIN)/python benchmarks/$$name.py || status=1; \
+	done; exit $$status

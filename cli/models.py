@@ -15,7 +15,7 @@ def locate(model: str, *, weights: bool = False) -> Path:
     if (folder := Path(model).expanduser()).is_dir():
         return folder
     if model.startswith((".", "/", "~")) or folder.exists():
-        raise click.ClickException(f"--model {model} is not a folder")
+        raise click.ClickException(f"the model {model} is not a folder")
 
     from huggingface_hub import snapshot_download
 
@@ -25,7 +25,7 @@ def locate(model: str, *, weights: bool = False) -> Path:
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         raise click.ClickException(
-            f"--model {model} is not a folder, and the Hub did not give it: {reason}"
+            f"the model {model} is not a folder, and the Hub did not give it: {reason}"
         ) from None
 
 

@@ -51,8 +51,10 @@ def _print(fleet: dict[str, Any]) -> None:
     from rich.table import Table
     from rich.text import Text
 
+    from thinkrelay.telemetry.logs import printable
+
     def plain(value: object, style: str = "") -> Text:
-        return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value)), style)
+        return Text(printable(str(value)), style)
 
     console = Console()
     summary = f"{fleet['open_requests']} open, {fleet['queued']} queued"

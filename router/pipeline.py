@@ -120,7 +120,8 @@ class Pipeline:
         with _as_api_error(most_tokens or 0):
             if not isinstance(raw := request.input, RawPrompt):
                 return self.model.render(raw, max_tokens=most_tokens)
-            ids = self.model.encode(raw.prompt) if isinstance(raw.prompt, str) else array("I", raw.prompt)
+            given = raw.prompt
+            ids = self.model.encode(given, most_tokens) if isinstance(given, str) else array("I", given)
         prefill = reasoning_prefill(PLAIN, "", thinks=False)
         tail = self.model.decode(ids[-64:])
         return Prompt(ids=ids, tail=tail, prefill=prefill, spec=OutputSpec(stop=raw.stop), constraint=None)

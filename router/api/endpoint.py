@@ -51,7 +51,7 @@ class Exchange:
         return await parse_body(data, shape)
 
     def headers(self) -> dict[str, str]:
-        return {"X-Request-Id": self.caller.id}
+        return {"X-Request-Id": self.caller.id, "Request-Id": self.caller.id}  # OpenAI's SDK, Anthropic's
 
     def reply(self, body: object, status: int = 200) -> web.Response:
         return web.Response(

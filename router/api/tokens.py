@@ -11,6 +11,8 @@ from thinkrelay.router.api.fields import Items, Parameters
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import RawPrompt, Request
 
+CONTEXTS = 4  # a raw prompt is tokenized whole, which takes far more memory than its text
+
 
 class TokenizeBody(ChatBody):
     messages: Messages = Field(default_factory=list)
@@ -30,7 +32,8 @@ async def _tokenize(exchange: Exchange) -> web.Response:
     if body.messages:
         ids = (await pipeline.render(body.request(exchange.caller))).ids
     elif body.prompt:
-        ids = (await pipeline.render(Request(exchange.caller, body.model, RawPrompt(body.prompt)))).ids
+        request = Request(exchange.caller, body.model, RawPrompt(body.prompt))
+        ids = (await pipeline.render(request, CONTEXTS * pipeline.context_length)).ids
     else:
         ids = pipeline.model.encode("")
     return exchange.reply(

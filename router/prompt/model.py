@@ -129,9 +129,11 @@ class Model:
         shown = text[-SHOWN_TAIL * (len(SENTINEL) + 2) :].replace(SENTINEL, "")[-SHOWN_TAIL:]
         return Prompt(self._encoder.encode(text, max_tokens), shown, prefill, spec, constraint)
 
-    def encode(self, text: str) -> "array[int]":
+    def encode(self, text: str, max_tokens: int | None = None) -> "array[int]":
         """A raw prompt: control tokens count, and the tokenizer adds what it adds at the start."""
         check_unicode(text, "prompt")
+        if max_tokens is not None:
+            self._encoder.refuse_if_too_long(text, max_tokens)
         return array("I", self.tokenizer.encode_batch_fast([text])[0].ids)
 
     def decode(self, ids: Sequence[int]) -> str:
