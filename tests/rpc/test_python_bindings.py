@@ -105,6 +105,8 @@ async def test_a_parser_that_is_dropped_or_closed_gives_up_its_call(d, blocking)
     with pytest.raises(Cancelled):
         await asyncio.to_thread(abandon)
     await until(lambda: idle(d))
+    async with d.http.get(f"{d.url}/metrics") as metrics:
+        assert 'requests_total{api="grpc_parse",ending="cancelled"} 2' in await metrics.text()
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ async def test_a_reader_that_stays_stalled_is_dropped():
             await for_ever(engine, position)
 
     async with (
-        deploy(limits=Limits(reader_timeout=0.3)) as d,
+        deploy(limits=Limits(reader_timeout=1)) as d,
         grpc.aio.insecure_channel(d.grpc_address, SMALL_WINDOW) as channel,
     ):
         script = d.write(" word" * 20_000, step_tokens=50, before_step=then_think_for_ever)

@@ -22,6 +22,7 @@ Incoming = TypeVar("Incoming", bound=Message)
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _MESSAGE_BYTES = 1024  # a status travels in trailers, and clients take only 8 KiB of those
+_CANCELLATION_SECONDS = 0.1
 _BY_STATUS = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
@@ -55,6 +56,8 @@ class Call:
         except TimeoutError:
             raise ApiError(408, "request_timeout", f"The client sent nothing for {timeout:g} s.") from None
         if not isinstance(data, bytes):
+            # A cancelled call reads as a closed one too. Its cancellation follows, and it is no bad request.
+            await asyncio.sleep(_CANCELLATION_SECONDS)
             return None
         self.caller.size += len(data)
         try:

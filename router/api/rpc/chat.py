@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -17,6 +18,8 @@ from thinkrelay.router.errors import ApiError
 from thinkrelay.router.generation.generation import Generation
 
 MOST_EVENTS = 1024  # that wait for a client, and in one message, which clients limit to 4 MiB
+_BUSY_SECONDS = 0.005
+_LONGEST_REST_SECONDS = 0.25
 
 
 class _Outbox:
@@ -94,8 +97,14 @@ async def _send(call: Call, generation: Generation, outbox: _Outbox, run: asynci
             outbox.take(response)
             if run.done() and not outbox.waiting:
                 break
+            began = time.monotonic()
             await call.write(response)
             response = api.ChatResponse()
+            # A write that took long found the router busy. Resting as long leaves the links half of its time,
+            # so that events gather here and share messages, rather than fall behind in the links one by one.
+            took = time.monotonic() - began
+            if took > _BUSY_SECONDS and outbox.waiting < MOST_EVENTS:
+                await asyncio.wait([run], timeout=min(took, _LONGEST_REST_SECONDS))
         else:
             outbox.news.clear()
             await outbox.news.wait()

@@ -18,6 +18,8 @@ PARSER_SERVICE = "thinkrelay.v1.ParserService"
 
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or two routers could share a port without a word
+    # grpcio takes up one call a turn of the loop, and by default cancels one that has waited 30 s for that.
+    ("grpc.server_max_unrequested_time_in_server", 3600),
     # A client that is frozen or cut off sends no reset, and would keep its engines busy.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.http2.max_pings_without_data", 0),
