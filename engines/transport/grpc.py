@@ -36,7 +36,7 @@ class GrpcTransport:
         """`other_protocol` is what to tell someone whose server does not know our methods."""
         self._engine, self._other_protocol = engine, other_protocol
         self.channel = grpc.aio.insecure_channel(urlsplit(url).netloc, _CHANNEL_OPTIONS)
-        self._health = health_pb2_grpc.HealthStub(self.channel)
+        self._health: Any = health_pb2_grpc.HealthStub(self.channel)
         self._aborts = Aborts()
 
     async def ask(self, method: Any, request: Any, timeout: float | None = 5) -> Any:

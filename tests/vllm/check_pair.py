@@ -30,7 +30,7 @@ pytestmark = pytest.mark.timeout(1200)
 ADAPTERS = {"http": VllmHttp, "grpc": VllmGrpc}
 CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Rome"]}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in ("weather", "time")]
-FORCED = {"tools": TOOLS, "parallel_tool_calls": False, "max_tokens": 60}
+FORCED = {"tools": TOOLS, "parallel_tool_calls": False, "max_tokens": 120}
 
 
 class Fleet:
