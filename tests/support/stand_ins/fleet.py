@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from unittest import mock
 
 from support.deployment import Deployment, ShimInLoop, model_folder
 from support.stand_ins.core import Stage
@@ -76,5 +77,7 @@ class Bench(contextlib.AsyncExitStack):
             shim = PatientShim(role, adapter, deployment.tokenizer, LinkSecurity())
             self.push_async_callback(shim.kill)
             deployment.shims.append(shim)
-        await deployment.add_router()
+        # The stand-ins compile each grammar, and a checker's child would load torch again for every router.
+        with mock.patch("thinkrelay.router.pipeline.GrammarChecker", autospec=True):
+            await deployment.add_router()
         return deployment
