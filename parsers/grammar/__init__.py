@@ -128,7 +128,8 @@ def _message_run(
         call = calls.message()
         if spec.tool_choice == "required" or answer:
             called = sequence(call, star(then, call)) if calls.parallel else call
-            options.append(called)
+            # Inkling's template writes an empty text message before its calls.
+            options.append(sequence(optional(layout(run.content[0]), then), called))
         else:
             other = sequence(either(map(layout, forceable((*run.content, *run.reasoning * expects)))), prose)
             later = either([other, call]) if calls.parallel else other

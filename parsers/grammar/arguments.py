@@ -96,14 +96,15 @@ def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) ->
     required = required_of(branch)
     other = branch.get("additionalProperties", branch.get("unevaluatedProperties", False))
     properties = properties_of(branch)
-    if other is not False or branch.get("patternProperties"):
+    # Beside declared parameters, further ones are only allowed, so the declared ones alone satisfy it.
+    if (other is not False and not properties) or branch.get("patternProperties"):
         raise SchemaError(
             "this model's call syntax cannot enforce free-form parameters; declare each one under "
-            "`properties` and leave out `additionalProperties` and `patternProperties`"
+            "`properties` and leave out `patternProperties`"
         )
     if not required and not branch.keys() & {"properties", "additionalProperties"}:
         return any_elements(elements)
-    properties = properties | {key: {} for key in required if key not in properties}
+    properties = properties | {key: other or {} for key in required if key not in properties}
     parts = []
     for key in _ordered(list(properties), calls.key_order):
         written = escaped_name(key, elements)

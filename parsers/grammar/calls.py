@@ -96,9 +96,14 @@ class CallGrammar:
         """Where the model chooses freely, only a strict tool is held to its schema."""
         elements, enforced = self._format.arguments, self._forced or tool.strict
         schema = tool.parameters or _NO_PARAMETERS
-        if elements:
-            return tagged_arguments(self._calls, elements, schema) if enforced else any_elements(elements)
-        return json_arguments(self._calls, schema if enforced else ANY_OBJECT)
+        in_json = schema if enforced else ANY_OBJECT
+        if not elements:
+            return json_arguments(self._calls, in_json)
+        tagged = tagged_arguments(self._calls, elements, schema) if enforced else any_elements(elements)
+        if not elements.json_open:
+            return tagged
+        whole = sequence(elements.json_open, json_arguments(self._calls, in_json), elements.json_close)
+        return either([tagged, whole])
 
 
 def _parts(id_shape: str) -> list[str]:

@@ -200,6 +200,25 @@ def test_a_recursive_schema_is_enforced_at_every_depth():
     assert not forced.admits(turn(syntax, calls=[("plant", {"n": 1, "kids": [{"n": 2, "kids": [{}]}]})]))
 
 
+def test_a_forced_call_admits_the_templates_other_layouts():
+    spec, inkling, kimi = OutputSpec((TIDE,), "required"), BY_NAME["inkling"], BY_NAME["kimi-k3"]
+    forced, text = grammar(inkling, spec), turn(inkling, "@", [GOOD])
+    assert forced.admits(text.replace("@", "")) and not forced.admits(text)
+    element = '<|open|>json type="object"<|sep|>@<|close|>json<|sep|><|close|>call'
+    forced, text = grammar(kimi, spec), turn(kimi, calls=[BAD]).replace("<|close|>call", element)
+    assert forced.admits(text.replace("@", '{"port": "Ostby"}')) and not forced.admits(
+        text.replace("@", "{}")
+    )
+
+
+@every_family
+@pytest.mark.parametrize("further", [True, {}, {"type": "integer"}])
+def test_declared_parameters_can_be_forced_although_further_ones_are_allowed(syntax, further):
+    tool = Tool(TIDE.name, TIDE.parameters | {"additionalProperties": further})
+    forced = grammar(syntax, OutputSpec((tool,), "required"))
+    assert forced.admits(turn(syntax, calls=[GOOD])) and not forced.admits(turn(syntax, calls=[BAD]))
+
+
 @pytest.mark.parametrize(
     ("tool", "complaint"),
     [
