@@ -56,10 +56,7 @@ _ROLE_HEADER = re.compile(r"(?:\A\s*|[>\]][a-z]*\n*)\Z")
 def _from_markers(format: Format, thought: Thought, tail: str, continued: bool) -> ReasoningPrefill | None:
     closers = [thought.close, format.wrapper.open] if format.wrapper else [thought.close]
     closed_at, closer = max((tail.rfind(closer), closer) for closer in closers)
-    opened_at = tail.find(thought.open) if continued else tail.rfind(thought.open)
-    # In a continued turn only a leading opener begins a thought, and only the first thought counts.
-    if continued and (closed_at >= 0 or not _ROLE_HEADER.search(tail[: max(opened_at, 0)][-200:])):
-        opened_at = -1
+    opened_at = _leading_opener(tail, thought, closers) if continued else tail.rfind(thought.open)
     if opened_at > closed_at:
         newlines = _still_to_come(thought.padding, tail[opened_at + len(thought.open) :])
         return ReasoningPrefill(Thinking.OPEN, True, thought.open, opened_at, "ends_in_thought", newlines)
@@ -67,6 +64,17 @@ def _from_markers(format: Format, thought: Thought, tail: str, continued: bool) 
         newlines = _still_to_come(thought.after, tail[closed_at + len(closer) :])
         return ReasoningPrefill(Thinking.CLOSED, False, closer, closed_at, "ends_after_thought", newlines)
     return None
+
+
+def _leading_opener(tail: str, thought: Thought, closers: list[str]) -> int:
+    """Where a continued message opens its own thought. Its template may have put an empty one before it."""
+    markers = [thought.open, *closers]
+    first = min((tail.find(marker) for marker in markers if marker in tail), default=0)
+    if not _ROLE_HEADER.search(tail[:first][-200:]):
+        return -1
+    opener, closer = re.escape(thought.open), "|".join(map(re.escape, closers))
+    leading = re.compile(rf"(?:(?:{opener})?(?:\s*(?:{closer})){{1,2}}\s*)?({opener})").match(tail, first)
+    return leading.start(1) if leading else -1
 
 
 def _still_to_come(layout: str, written: str) -> int:

@@ -120,11 +120,16 @@ class Model:
         thinks = self.thinks and self.switch.is_on(
             variables, effort_none_is_off=self.format.effort_none_is_off
         )
-        prefill = reasoning_prefill(self.format, tail, thinks=thinks, continued=continued)
+        begun = continued and bool(messages[-1]["content"].strip())
+        prefill = reasoning_prefill(self.format, tail, thinks=thinks, continued=begun)
         try:
             constraint = build_constraint(self.format, prefill, spec)
         except ConstraintError as error:
             raise PromptError(str(error), error.field) from None
+        if prefill.rule == "may_think" and self.switch.is_ignored(conversation):
+            # The grammar admits the thought that was asked for, but no engine waits for it.
+            prefill = reasoning_prefill(self.format, tail, thinks=False)
+            constraint = constraint and replace(constraint, after_thought="")
         # Sentinels go before the cut, so that no part of one is shown.
         shown = text[-SHOWN_TAIL * (len(SENTINEL) + 2) :].replace(SENTINEL, "")[-SHOWN_TAIL:]
         return Prompt(self._encoder.encode(text, max_tokens), shown, prefill, spec, constraint)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from thinkrelay.router.prompt.conversation import Conversation
-from thinkrelay.router.prompt.probes import ASK
+from thinkrelay.router.prompt.probes import ASK, TOOLS, tool_loop
 from thinkrelay.router.prompt.template import Json, Template
 
 # Each known variable, with its values for on and off.
@@ -26,6 +26,10 @@ class Switch:
         self._takes_none = bool(self.effort and self._render(self.off | {self.effort: "none"}))
         self._when_off = self._render(self.off)
         self._on_by_default = not names or self._render({}) != self._when_off
+        # DeepSeek V3.1 reads its switch only for the header after a user's message.
+        loops = [tool_loop(as_text=as_text) for as_text in (False, True)]
+        on, off = ([template.attempt(loop, TOOLS, given) for loop in loops] for given in (self.on, self.off))
+        self._read_after_results = on != off or not any(on)
 
     def variables(self, conversation: Conversation, *, effort_none_is_off: bool) -> Json:
         """What the request's own fields mean to this template. A switch set by its name outranks them."""
@@ -49,6 +53,11 @@ class Switch:
             return self._on_by_default
         # Only the template knows what it makes of null, 0 or "false".
         return self._render(given) != self._when_off
+
+    def is_ignored(self, conversation: Conversation) -> bool:
+        """Whether the model cannot see it in this prompt, and so does not think, as by default."""
+        after_result = conversation.messages[-1].role == "tool"
+        return after_result and not (self._read_after_results or self._on_by_default)
 
     def _matters(self, name: str, values: Iterable[object], beside: Json) -> bool:
         return len({self._render(beside | {name: value}) for value in values} - {""}) > 1

@@ -82,7 +82,11 @@ def test_a_missing_format_is_refused(name, complaint):
         ("gpt-oss", "<|end|><|start|>assistant", False, "undecided"),
         ("qwen3", "<|im_start|>assistant\nHigh tide is", True, "closed"),
         ("qwen3", "<|im_start|>assistant\nWrite <think> like", True, "closed"),
-        ("qwen3", "<|im_start|>assistant\n<think>\n\n</think>\n\n<think>", True, "closed"),
+        ("qwen3", "<|im_start|>assistant\n<think>\n\n</think>\n\n<think>\nFirst I", True, "open"),
+        ("qwen3", "<|im_start|>assistant\n<think>\nHm.\n</think>\n\n<think>", True, "closed"),
+        ("qwen3", "<|im_start|>assistant\n<think>\n\n</think>\n\nWrite <think>", True, "closed"),
+        ("glm-5.3", "<|assistant|></think><think>First I", True, "open"),
+        ("glm-5.3", "<|assistant|></think><think>Hm.</think>It is", True, "closed"),
         ("deepseek-r1", "<｜Assistant｜><think>\nFirst I", True, "open"),
         ("muse-spark", "<|start|>assistant to=self<|message|>First I", True, "open"),
         (

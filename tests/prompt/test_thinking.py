@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from support.conversations import ASK, call, chat, result, text_of
@@ -53,6 +55,19 @@ def test_after_a_result_the_tail_may_differ(model_of):
     assert state(model_of("deepseek-r1"), *LOOP, result()) == MAY_THINK
 
 
+def test_nothing_waits_for_a_switch_that_the_prompt_does_not_show(model_of):
+    model = model_of("deepseek-v3.1")
+    on, off = (chat(*LOOP, result(), thinking=switch) for switch in (True, False))
+    assert text_of(model, on) == text_of(model, off)
+    prompt = model.render(replace(on, output=replace(on.output, tool_choice="required")))
+    assert (prompt.prefill.tail, prompt.prefill.expects_reasoning) == WILL_NOT
+    assert "<think>" in prompt.constraint.whole and not prompt.constraint.after_thought
+
+
+def test_an_empty_continued_message_decides_nothing(model_of):
+    assert state(model_of("deepseek-r1"), ASK, Message("assistant"), continue_final_message=True) == MAY_THINK
+
+
 def test_a_switch_by_name_outranks_the_effort_and_counts_only_if_it_is_read(model_of):
     on = {"enable_thinking": True}
     assert state(model_of("qwen3.5"), ASK, template_kwargs=on, reasoning_effort="none") == OPEN
@@ -74,6 +89,8 @@ def test_effort_goes_to_the_variable_that_the_template_reads(model_of):
         ("qwen3", Message("assistant", "<think>\nHm.\n</think>\n\nIt is"), CLOSED),
         ("qwen3.5", Message("assistant", "It is"), CLOSED),
         ("qwen3.5", Message("assistant", reasoning="First </think> I"), OPEN),
+        ("qwen3.5", Message("assistant", "<think>\nFirst I"), OPEN),
+        ("glm-4.7", Message("assistant", "<think>First I"), OPEN),
         ("deepseek-r1", Message("assistant", "<think>\nFirst I"), OPEN),
         ("gpt-oss", Message("assistant", "It is"), CLOSED),
         ("gpt-oss", Message("assistant", reasoning="First I"), OPEN),
