@@ -8,7 +8,7 @@ from thinkrelay.parsers.bodies.values import is_json
 from thinkrelay.parsers.events import Arguments
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, NOTHING, PEEK, Hit, Patterns, exact, shape
+from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, NOTHING, PEEK, SPACE, Hit, Patterns, exact, shape
 from thinkrelay.parsers.reader import Lane, Program, Reader, Until, tee
 from thinkrelay.parsers.spec import OutputSpec, Tool
 
@@ -24,6 +24,9 @@ def _markup(format: Format, calls_possible: bool) -> Patterns:
     return Patterns(
         ("gap", [(*gap, PEEK, *opener) for gap in gaps for opener in calls.openers]),
         ("head", BODIES[calls.body].heads(format, calls)),
+        ("unclosed", BODIES[calls.body].unclosed_heads(calls)),
+        # Where bare JSON can be a call, an object behind a tag is in some other family's syntax.
+        ("foreign", [(">", SPACE, "{")] if calls.offered_only and "" in calls.open else []),
         ("section_open", [shape(calls.section_open)] if calls.section_open else []),
         ("section_close", [shape(calls.section_close)] if calls.section_close else []),
         ("close", map(shape, calls.close)),
@@ -79,12 +82,12 @@ class Answer(Reader):
             yield from self._read_json_answer()
         step = Until(_markup(self._format, body is not None), self.text, self._text_lane)
         while (hit := (yield step)) is not END:
-            if body and hit.name == "head":
+            if body and (hit.name == "head" or self._lacks_only_its_closer(body, hit)):
                 yield from self._read_call(body, hit)
             elif not (body and self._is_framing(hit)):
                 if hit.name == "think":
                     out.decide("late_think_marker", detail=hit.text)
-                elif hit.name == "opener":
+                elif hit.name in ("opener", "unclosed"):
                     out.decide("not_a_call" if body else "calls_not_allowed", detail=hit.text)
                 self.text(hit.text)
         if self._closer_owed and not self.cut:
@@ -110,8 +113,20 @@ class Answer(Reader):
             yield Until(NOTHING, tee(scalar.append, self.text))
             self.answered = is_json("".join(scalar))
 
+    def _lacks_only_its_closer(self, body: NativeGrammarState, hit: Hit) -> bool:
+        return hit.name == "unclosed" and self.free and not self.cut and self.offers(body.name_in(hit))
+
+    def _lacks_only_its_section(self, body: NativeGrammarState, head: Hit) -> Program[bool]:
+        if not ((proof := body.proof_of_call()) and self.free and self.offers(body.name_in(head))):
+            return False
+        return (yield Until(proof)).name == "proof"
+
     def _read_call(self, body: NativeGrammarState, head: Hit) -> Program[None]:
-        if body.calls.section_open and self._section == "none":
+        outside = bool(body.calls.section_open) and self._section == "none"
+        if outside and (yield from self._lacks_only_its_section(body, head)):
+            self.out.decide("opener_recovered", detail=body.calls.openers[0])
+            outside = False
+        if outside:
             self.out.decide("not_a_call", detail=head.text)
             self.text(head.text)
         elif head.holes.keys() & {"name", "id"} and not self._resolve(body.name_in(head)):

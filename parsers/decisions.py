@@ -42,6 +42,7 @@ _SUSPICIOUS = {
     "thought_never_closed": "The turn ended with its thought still open.",
     "calls_in_open_thought": "The turn ended on complete calls inside its thought, so it made them.",
     "closer_recovered": "A closer was missing, and what came next shows where it belonged.",
+    "opener_recovered": "A call of an offered tool lacked the marker that opens its section.",
     "unknown_tool": "The call names a tool that the request did not offer.",
     "call_cut": "The output ended inside a call, which stays unfinished.",
     "broken_arguments": "The call's arguments are not complete JSON, and nothing is repaired.",

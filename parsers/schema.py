@@ -67,22 +67,22 @@ class Parameters:
 
     def __init__(self, schema: Schema | None) -> None:
         self._root = schema or {}
-        self._branches = self._expand(self._root)
+        self._branches = self._expand(self._root, otherwise=self._root)
         self.keys = {key for branch in self._branches for key in properties_of(branch)}
 
     def admitted(self, key: str) -> Admitted:
         schemas = [schema for branch in self._branches if (schema := _schema_of(key, branch)) is not None]
-        options = [branch for schema in schemas for branch in self._expand(schema)]
+        options = [branch for schema in schemas for branch in self._expand(schema, otherwise={})]
         if not all("type" in branch for branch in options):
             return Admitted(frozenset())
         listed = (value for branch in options for value in branch.get("enum", ()) if isinstance(value, str))
         return Admitted(frozenset(branch["type"] for branch in options), frozenset(listed))
 
-    def _expand(self, schema: Any) -> list[Schema]:
+    def _expand(self, schema: Any, otherwise: Schema) -> list[Schema]:
         try:
             return branches(schema, self._root)
         except (SchemaError, RecursionError):
-            return [{}]
+            return [otherwise]
 
 
 def _schema_of(key: str, branch: Schema) -> Any:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import Hit, Pattern, exact, literals, shape
+from thinkrelay.parsers.patterns import Hit, Pattern, Patterns, exact, literals, shape
 from thinkrelay.parsers.reader import Lane, Program
 from thinkrelay.parsers.spec import Tool
 
@@ -41,6 +41,15 @@ class NativeGrammarState(ABC):
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
         """The markup with which one call begins."""
         return [shape(head) for head in calls.open]
+
+    @classmethod
+    def unclosed_heads(cls, calls: Calls) -> list[Pattern]:
+        """What is left of a call without arguments and closer. It counts only for an offered tool."""
+        return []
+
+    def proof_of_call(self) -> Patterns | None:
+        """What must follow a head outside any section for it to begin a call; None if nothing can."""
+        return None
 
     @abstractmethod
     def read(self, head: Hit) -> Program[None]:

@@ -15,6 +15,7 @@ _MEMBER = Patterns(
     ("close", [(SPACE, "}"), (SPACE, ",", SPACE, "}")]),
     anchored=True,
 )
+_OBJECT_FOLLOWS = Patterns(("proof", [(PEEK, SPACE, "{")]), anchored=True)
 _ARGUMENTS_KEYS = ("arguments", "parameters", "args")
 _LABEL_KEYS = ("type", "id")
 
@@ -40,6 +41,9 @@ class _JsonState(NativeGrammarState):
 
 class JsonArgumentsState(_JsonState):
     """The name is in a header and the body is the arguments."""
+
+    def proof_of_call(self) -> Patterns:
+        return _OBJECT_FOLLOWS
 
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader

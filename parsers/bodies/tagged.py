@@ -36,6 +36,7 @@ class _Syntax(NamedTuple):
     free_value: Patterns
     doubted_value: Patterns  # after outer markup, until it is known whether that was text
     forgotten_value: Patterns  # the next opener straight after this one
+    call_goes_on: Patterns  # an argument or the closer, on the line after the head
 
 
 class TaggedState(NativeGrammarState):
@@ -175,6 +176,10 @@ class QwenXmlState(TaggedState):
 
     opener_needs_line_start = True
 
+    def proof_of_call(self) -> Patterns:
+        """These models often forget `<tool_call>`. The layout tells that from a mention of the tag."""
+        return self._syntax.call_goes_on
+
 
 class GlmState(TaggedState):
     """No marker ends the name: it is known once an argument or the closer follows."""
@@ -183,6 +188,11 @@ class GlmState(TaggedState):
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
         assert format.arguments
         followers = (literals(format.arguments.open[0])[0], calls.close[0].strip())
+        return [(*shape(head), PEEK, *follower) for head in calls.open for follower in followers]
+
+    @classmethod
+    def unclosed_heads(cls, calls: Calls) -> list[Pattern]:
+        followers = [(AT_END,), *map(exact, calls.openers)]
         return [(*shape(head), PEEK, *follower) for head in calls.open for follower in followers]
 
 
@@ -201,6 +211,7 @@ def _syntax(body: type[TaggedState], format: Format) -> _Syntax:
     if not body.opener_needs_line_start:
         next_argument += openers
     first_argument = [(*head, SPACE, *opener) for head in heads if PEEK not in head for opener in openers]
+    next_line = [(PEEK, "\n", *markup) for markup in (*openers, *map(shape, calls.close))]
     between = (
         ("argument", openers),
         ("close", [shape(closer) for closer in calls.close]),
@@ -221,4 +232,5 @@ def _syntax(body: type[TaggedState], format: Format) -> _Syntax:
         ),
         doubted_value=Patterns(closer, ("argument", next_argument + first_argument)),
         forgotten_value=Patterns(("argument", [(PEEK, *opener) for opener in next_argument]), anchored=True),
+        call_goes_on=Patterns(("proof", next_line), anchored=True),
     )

@@ -251,6 +251,41 @@ def test_any_one_missing_closer_swallows_nothing(syntax):
             assert (calls_of(whole), whole.content.strip()) == ([TIDE, SAVE], later), (closer, at)
 
 
+@families(lambda syntax: syntax.parallel and syntax.format.calls.close)
+def test_a_call_without_arguments_survives_a_missing_closer(syntax):
+    for calls in ([("save", {})], [("save", {}), TIDE], [TIDE, ("save", {})]):
+        whole, _ = read(
+            syntax, turn(syntax, calls=calls).replace(syntax.format.calls.close[0].strip(), ""), FREE
+        )
+        assert (calls_of(whole), whole.content.strip()) == (calls, "")
+
+
+def test_a_glm_name_at_the_end_is_no_call_if_it_is_cut_or_unknown():
+    for text, cut in (("<tool_call>save", True), ("See <tool_call>this", False), ("<tool_call>", False)):
+        whole = parse(text, "glm-5.3", tools=TOOLS, cut=cut)
+        assert (whole.content, whole.calls) == (text, [])
+
+
+@families(lambda syntax: syntax.format.calls.section_open and syntax.format.calls.body != "tagged")
+def test_a_call_of_an_offered_tool_survives_a_missing_section_opener(syntax):
+    table = syntax.format.calls
+
+    def without_openers(calls):
+        return read(syntax, turn(syntax, "Looking.", calls).replace(table.section_open, "") + "\nDone.", FREE)
+
+    whole, state = without_openers([TIDE, ("save", {})])
+    assert (calls_of(whole), whole.content.split()) == ([TIDE, ("save", {})], ["Looking.", "Done."])
+    assert rules_of(state).count("opener_recovered") == 1 + table.section_per_call
+    whole, _ = without_openers([("other", {})])
+    assert not whole.calls and syntax.calls([("other", {})]).replace(table.section_open, "") in whole.content
+
+
+@pytest.mark.parametrize("other", [s for s in SYNTAXES if s.name != "llama-3.1"], ids=name_of)
+def test_json_in_another_familys_markup_is_no_bare_call(other):
+    whole, _ = read(BY_NAME["llama-3.1"], other.calls([TIDE]), FREE)
+    assert (whole.content, whole.calls) == (other.calls([TIDE]), [])
+
+
 @families(lambda syntax: not syntax.value_closer and not syntax.next_message and syntax.parallel)
 def test_a_forgotten_quote_does_not_swallow_the_next_call(syntax):
     whole, _ = read(syntax, turn(syntax, calls=[SAVE, TIDE]).replace('rope"', "rope"), FREE)
@@ -332,6 +367,7 @@ def test_the_schema_types_a_value(schema, written, arguments):
     "parameters",
     [
         {"additionalProperties": STRING},
+        {"type": "dict", "properties": {"a": STRING}},
         {"patternProperties": {"^a": STRING}},
         {"$ref": "#/$defs/All", "$defs": {"All": {"properties": {"a": STRING}}}},
         {"allOf": [{"properties": {"b": {}}}, {"properties": {"a": STRING}}]},
