@@ -86,9 +86,8 @@ async def main(port):
         for name, client in CLIENTS.items():
             began = time.process_time()
             assert await client(port, shape) == streams * steps
-            print(
-                f"{shape:10} {name:16} {(time.process_time() - began) / streams / steps * 1e6:6.1f} µs a message"
-            )
+            cost = (time.process_time() - began) / streams / steps * 1e6
+            print(f"{shape:10} {name:16} {cost:6.1f} µs a message", flush=True)
 
 
 if __name__ == "__main__" and sys.argv[1:]:
