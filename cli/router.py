@@ -57,7 +57,7 @@ _limit_options = options(
         "--reader-timeout",
         type=SECONDS,
         default=Limits.reader_timeout,
-        help="Then a stalled client is dropped.",
+        help="Then a client that stalls, sending or reading, is dropped.",
     ),
 )
 

@@ -12,17 +12,23 @@ log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 1.0
 RETRY_SECONDS = 0.25
+_DESCRIBE_TIMEOUTS = 6  # describing an engine takes several requests
 
 
 class EngineHealth:
     def __init__(
-        self, engine: Engine, timeout: float, changed: Callable[[], None], hung: Callable[[], None]
+        self,
+        engine: Engine,
+        timeout: float,
+        legs: Callable[[], int],
+        changed: Callable[[], None],
+        hung: Callable[[], None],
     ) -> None:
         self._engine, self._timeout, self._changed, self._hung = engine, timeout, changed, hung
-        self._suspect = asyncio.Event()
+        self._legs, self._suspect = legs, asyncio.Event()
         self.capabilities: wire.Capabilities | None = None
         self.problem = "the engine has not answered yet"
-        self.load = 0
+        self.outside_load = 0  # the engine's requests that did not come through this shim
 
     def crashed(self, why: str) -> None:
         """A request found the engine gone: take no more work until it has described itself again."""
@@ -42,14 +48,22 @@ class EngineHealth:
             except TimeoutError:
                 self._report(f"the engine did not answer a health check within {self._timeout:g} s")
                 self._hung()
+            except Exception as error:
+                if self.capabilities is None:
+                    raise
+                self._report(f"the health check failed ({type(error).__name__})")
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._suspect.wait(), RETRY_SECONDS if self.problem else CHECK_SECONDS)
+                async with asyncio.timeout(RETRY_SECONDS if self.problem else CHECK_SECONDS):
+                    await self._suspect.wait()
 
     async def _check(self) -> None:
-        # What returns after an outage may be another engine. No time limit: weights may be loading.
-        described = await self._engine.describe() if self.problem else None
+        # What returns after an outage may be another engine. No limit at first: weights may be loading.
+        async with asyncio.timeout(None if self.capabilities is None else self._timeout * _DESCRIBE_TIMEOUTS):
+            described = await self._engine.describe() if self.problem else None
+        legs = self._legs()
         async with asyncio.timeout(self._timeout):
-            self.load = await self._engine.load()
+            load = await self._engine.load()
+        self.outside_load = max(load - max(legs, self._legs()), 0)
         if described is not None:
             self.capabilities = described
             self._report("")

@@ -30,7 +30,9 @@ class Shim(relay_pb2_grpc.RelayServiceServicer):
         self, role: Role, engine: Engine, tokenizer: str, security: LinkSecurity, engine_timeout: float = 10
     ) -> None:
         self._role, self._engine, self._tokenizer, self._security = role, engine, tokenizer, security
-        self._health = EngineHealth(engine, engine_timeout, self._announce, self._abandon_hung_engine)
+        self._health = EngineHealth(
+            engine, engine_timeout, self._legs, self._announce, self._abandon_hung_engine
+        )
         self._sessions: set[Session] = set()
         self._adopted: deque[int] = deque(maxlen=REMEMBERED_CONVERSATIONS)
         self._releases: set[asyncio.Task[None]] = set()
@@ -112,7 +114,7 @@ class Shim(relay_pb2_grpc.RelayServiceServicer):
             capabilities=self._health.capabilities,
             problem=self._health.problem,
             draining=self._draining,
-            load=max(self._health.load, self._legs()),
+            load=self._health.outside_load + self._legs(),
             own_load=len(session.legs),
         )
 

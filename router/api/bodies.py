@@ -11,6 +11,7 @@ from thinkrelay.router import limits
 from thinkrelay.router.errors import ApiError, invalid
 
 Body = TypeVar("Body", bound=BaseModel)
+_MOST_PROBLEMS = 10_000  # listing a million would stall every stream for seconds
 
 
 async def parse_body(data: bytes, shape: type[Body]) -> Body:
@@ -19,6 +20,8 @@ async def parse_body(data: bytes, shape: type[Body]) -> Body:
     try:
         return shape.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
+        if error.error_count() > _MOST_PROBLEMS:
+            raise invalid(None, f"The body has over {_MOST_PROBLEMS} values of the wrong type.") from None
         raise _first_problem(error.errors(include_url=False, include_input=False)) from None
 
 

@@ -1,5 +1,6 @@
 """What every HTTP API shares: the key, admission, the body, the request id and errors in its own shape."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 ErrorShape = Callable[[ApiError], dict[str, object]]
 _SESSION_HEADERS = ("x-session-id", "x-claude-code-session-id", "session_id")
+_LONG_ANSWER_BYTES = 16 * 1024  # a shorter one fits in the socket's buffer
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,15 @@ class Exchange:
     caller: Caller
 
     async def body(self, shape: type[Body]) -> Body:
-        most = self.pipeline.limits.body_bytes
+        most, timeout = self.pipeline.limits.body_bytes, self.pipeline.limits.reader_timeout
         too_large = ApiError(413, "request_too_large", f"The body is larger than the limit of {most} bytes.")
         if (self.http.content_length or 0) > most:
             raise too_large
         try:
-            data = await self.http.read()
+            async with asyncio.timeout(timeout):
+                data = await self.http.read()
+        except TimeoutError:
+            raise ApiError(408, "request_timeout", f"The body did not arrive within {timeout:g} s.") from None
         except web.HTTPRequestEntityTooLarge:
             raise too_large from None
         except web.RequestPayloadError:
@@ -79,6 +84,8 @@ class Endpoint:
                     keys.check(headers)
                     with pipeline.admit() if self.counted else contextlib.nullcontext():
                         response = await self.serve(exchange)
+                        if (response.content_length or 0) > _LONG_ANSWER_BYTES and not response.prepared:
+                            await _deliver(exchange, response)
             except ApiError as error:
                 response = self._refuse(exchange, error)
             except ConnectionError:
@@ -101,6 +108,29 @@ class Endpoint:
         if error.code == "request_crashes_workers":
             response.headers["X-Should-Retry"] = "false"  # the official SDKs retry a 5xx unless told this
         return response
+
+
+async def _deliver(exchange: Exchange, response: web.StreamResponse) -> None:
+    """Left to aiohttp, a drain would not wait for a long answer, and a stalled client could keep it."""
+    loop, timeout = asyncio.get_running_loop(), exchange.pipeline.limits.reader_timeout
+
+    def drop_if_stalled(unsent_before: int | None) -> None:
+        nonlocal watch
+        if transport := exchange.http.transport:
+            if (unsent := transport.get_write_buffer_size()) == unsent_before:
+                transport.abort()
+            else:
+                watch = loop.call_later(timeout, drop_if_stalled, unsent)
+
+    if exchange.pipeline.draining:
+        response.force_close()
+    watch = loop.call_later(0.1, drop_if_stalled, None)
+    try:
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(exchange.http)
+            await response.write_eof()
+    finally:
+        watch.cancel()
 
 
 def openai_error(error: ApiError) -> dict[str, object]:

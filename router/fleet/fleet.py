@@ -61,7 +61,7 @@ class Fleet:
         worker.retired = True
         if self.workers.get(worker.address) is worker:
             del self.workers[worker.address]
-        await worker.link.close()
+        await asyncio.shield(worker.link.close())  # cut short, it would not tell the streams
 
     async def close(self) -> None:
         await asyncio.gather(*(self.remove(worker) for worker in list(self.workers.values())))

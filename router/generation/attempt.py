@@ -94,6 +94,8 @@ class Attempt:
 
     def interrupt(self, why: Interruption) -> None:
         self._settle(why)
+        if why == "budget" and self._record.outcome in ("stop", "length"):
+            self._record.outcome = why  # the engine ran on to its end while a slow client caught up
 
     def _leg(self, on_end: Callable[[wire.End], None]) -> Leg:
         return Leg(_ignore, _ignore, _ignore, on_end, self._fault)

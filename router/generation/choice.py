@@ -71,9 +71,8 @@ class Choice:
 
     async def _attempt(self) -> AttemptRecord:
         transcript, queued = self.transcript, time.time()
-        pair = await self._fleet.reserve(
-            self._placement, self._limits.queue_timeout, moving=bool(transcript.ids)
-        )
+        moving = any(record.first_token for record in self.attempts)  # even if it has to start over
+        pair = await self._fleet.reserve(self._placement, self._limits.queue_timeout, moving)
         try:
             job, origin = self._brief(pair)
         except BaseException:
@@ -93,7 +92,7 @@ class Choice:
         budget = plan.request.thinking_budget if plan.model.thought_closer_ids else None
         enforced = all(engine.enforces_budget for engine in engines)
         transcript.detach()
-        transcript.enforce_budget(None if enforced else budget)
+        transcript.enforce_budget(None if enforced else budget, plan.max_tokens)
         now = standing(plan, transcript, all(engine.advances_grammar for engine in engines))
         if now.constraint and now.require_reasoning:
             transcript.state.engine_defers = all(engine.defers_grammar for engine in engines)

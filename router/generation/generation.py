@@ -73,7 +73,10 @@ class Generation:
             await choice.run()
         except ApiError as error:
             self.fail(error)
-        except Exception:
+        except (Exception, asyncio.CancelledError):
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # Also when something that it awaited was cancelled, or the choice would end without a word.
             log.exception("request %s failed in the router", self.request.caller.id)
             self.fail(internal())
 

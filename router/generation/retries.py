@@ -50,8 +50,7 @@ class Retries:
             worker.failed()
         if last.outcome == "crashed" and not worker.retired:
             self._count_crash(worker, progressed=tokens - last.first_position >= PROGRESS_TOKENS)
-        recent = attempts[-FRUITLESS_ATTEMPTS:]
-        if len(recent) == FRUITLESS_ATTEMPTS and tokens <= recent[0].first_position:
+        if _fruitless(attempts, tokens) or _fruitless(attempts[:-1], last.first_position):
             raise self._failure(last, f"{FRUITLESS_ATTEMPTS} attempts in a row failed")
         # A lost worker's streams all move at once, and that is no retry storm.
         if worker.usable and not self._budget.spend():
@@ -76,3 +75,8 @@ class Retries:
             return unavailable("overloaded", f"The workers refused this request, and {why}.")
         status = 504 if last.outcome in ("lease", "stall") else 502
         return ApiError(status, "worker_failed", f"A worker failed ({last.outcome}), and {why}.")
+
+
+def _fruitless(attempts: list[AttemptRecord], kept: int) -> bool:
+    """Tokens that are rewound are no progress, which shows only when the next attempt begins."""
+    return len(attempts) >= FRUITLESS_ATTEMPTS and kept <= attempts[-FRUITLESS_ATTEMPTS].first_position

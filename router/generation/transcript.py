@@ -33,6 +33,7 @@ class Transcript:
         self._logprobs: list[Logprob] | None = None if request.sampling.top_logprobs is None else []
         self._hides_reasoning = not request.include_reasoning
         self._budget: int | None = None
+        self._max_tokens = 0
         self._waiting = False
         self._plain = self._logprobs is None and not self._hides_reasoning
 
@@ -55,13 +56,13 @@ class Transcript:
         count = len(self.ids)
         self.chunk_ends.append(count)
         state, sink = self.state, self._sink
-        if self._budget is not None:
-            self._parse_within_budget(self._budget)
-        elif self._waiting:
+        if self._waiting:
             return
-        elif sink.congested:
+        if sink.congested:
             self._waiting = True
             self._blocked()
+        elif self._budget is not None:
+            self._parse_within_budget(count)
         elif not self._plain:
             self.parse_to(count)
         elif events := state.feed(ids):
@@ -77,11 +78,11 @@ class Transcript:
                 for entry in entries
             ]
 
-    def enforce_budget(self, budget: int | None) -> None:
+    def enforce_budget(self, budget: int | None, max_tokens: int) -> None:
         """For engines that cannot: the router closes the thought, and the choice resumes after it."""
-        self._budget = budget
+        self._budget, self._max_tokens = budget, max_tokens
         if budget is not None:
-            self._parse_within_budget(budget)
+            self._parse_within_budget(len(self.ids))
 
     async def catch_up(self, timeout: float) -> None:
         """Hand the waiting tokens to a slow client as it makes room for them."""
@@ -91,9 +92,10 @@ class Transcript:
                     await self._sink.drained()
             except TimeoutError:
                 raise ApiError(408, "slow_reader", f"The client read nothing for {timeout:g} s.") from None
-            self.parse_to(self.state.tokens + _CATCH_UP_TOKENS)
+            self._parse_within_budget(min(self.state.tokens + _CATCH_UP_TOKENS, len(self.ids)))
             self._waiting = self.state.tokens < len(self.ids) and not self.state.finished
-            await asyncio.sleep(0)
+            if self._waiting:  # otherwise new tokens could start a second catch-up beside this one
+                await asyncio.sleep(0)
         if self.state.finished:
             self._interrupt("stop_string")
 
@@ -127,10 +129,11 @@ class Transcript:
         """Go back to after `count` tokens, unless the client has been given something from later ones."""
         rewrite = self.written_through > count
         if rewrite and not self._sink.retract(self._index):
-            return False
+            if not count or self._causes_events_after(count):
+                return False
+            rewrite, self.written_through = False, count
         self._truncate(count)
-        defers, self.state = self.state.engine_defers, self._new_state()
-        self.state.engine_defers = defers
+        self.state = self._fresh_state()
         if rewrite:
             self.written_through = 0
             self.parse_to(count)
@@ -142,6 +145,19 @@ class Transcript:
         """They come before their tokens, which a discarded leg never delivers."""
         self._truncate(len(self.ids))
 
+    def _fresh_state(self) -> ChoiceState:
+        state = self._new_state()
+        state.engine_defers = self.state.engine_defers
+        return state
+
+    def _causes_events_after(self, count: int) -> bool:
+        """A frame may straddle `count`, with all of its events from the tokens before."""
+        if self._logprobs is not None:
+            return True
+        state = self._fresh_state()
+        state.feed(self.ids[:count].tolist())
+        return bool(state.feed(self.ids[count : self.written_through].tolist()))
+
     def _truncate(self, count: int) -> None:
         del self.ids[count:]
         while self.chunk_ends and self.chunk_ends[-1] > count:
@@ -149,17 +165,20 @@ class Transcript:
         if self._logprobs is not None:
             del self._logprobs[count:]
 
-    def _parse_within_budget(self, budget: int) -> None:
+    def _parse_within_budget(self, count: int) -> None:
         state = self.state
-        while state.thinking is not Thinking.CLOSED:
-            if state.thinking is Thinking.OPEN and state.reasoning_tokens >= budget:
+        while (budget := self._budget) is not None:
+            # With no room for the closer, `max_tokens` ends the thought instead.
+            if state.thinking is Thinking.CLOSED or state.tokens + len(self._closer) > self._max_tokens:
+                self._budget = None
+            elif state.thinking is Thinking.OPEN and state.reasoning_tokens >= budget:
                 self._close_thought()
                 return
-            if state.tokens == len(self.ids) or state.finished:
+            elif state.tokens == count or state.finished:
                 return
-            self.parse_to(state.tokens + max(budget - state.reasoning_tokens, 1))
-        self._budget = None
-        self.parse_to(len(self.ids))
+            else:
+                self.parse_to(min(state.tokens + max(budget - state.reasoning_tokens, 1), count))
+        self.parse_to(count)
 
     def _close_thought(self) -> None:
         self._budget = None

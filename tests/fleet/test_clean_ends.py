@@ -6,12 +6,17 @@ import socket
 import aiohttp
 import pytest
 
-from support.deployment import MODEL, Reply, deploy, until
+from support.deployment import HELLO, MODEL, Reply, deploy, until
 from support.processes import free_port
 from support.scripted import fail_at
 from support.turns import END, TOOLS, expected, turn
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.router.answer import Collector
+from thinkrelay.router.api.chat.request import ChatBody
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.request import Caller, RawPrompt, Request
 from thinkrelay.router.server import RouterConfig, running_router
 
 
@@ -137,3 +142,74 @@ async def test_a_reader_that_stays_stalled_is_cancelled(slow_client):
         d.http = slow_client
         async with d.post(stream=True, logprobs=True):
             await until(lambda: idle(d))
+
+
+async def test_a_long_whole_answer_is_open_until_it_is_read_or_its_reader_stalls(slow_client):
+    async with deploy(limits=Limits(reader_timeout=2)) as d:
+        d.write(" word" * 10_000 + END, step_tokens=1000)
+        d.http = slow_client
+        async with d.post(logprobs=True, top_logprobs=12) as stalled:
+            assert d.pipeline.open_requests == 1
+            await until(lambda: idle(d))
+            with pytest.raises(aiohttp.ClientError):
+                await stalled.read()
+        assert (await d.chat()).summary == ("", (" word" * 10_000).strip(), [], ["stop"])
+
+
+async def test_a_body_that_never_ends_gives_up_its_place():
+    async with deploy(limits=Limits(reader_timeout=0.2)) as d:
+        reader, writer = await asyncio.open_connection(*d.url.removeprefix("http://").split(":"))
+        writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\n{")
+        assert b" 408 " in await asyncio.wait_for(reader.readline(), 20)
+        assert idle(d)
+        writer.close()
+
+
+class SlowSink(Collector):
+    congested = True
+
+
+async def test_a_catch_up_ends_in_the_turn_in_which_it_has_caught_up():
+    """Or tokens that come next start a second one, and the two cancel each other's waits."""
+    async with deploy() as d:
+        plan = await d.pipeline.plan(Request(Caller("chat"), "", RawPrompt("Hello")))
+        transcript, tasks = Transcript(0, plan.new_state, plan.request, SlowSink(1), ()), []
+        transcript.attach(lambda why: None, lambda: tasks.append(asyncio.create_task(transcript.catch_up(9))))
+        for _ in range(5):
+            transcript.take(d.encode(" word"))
+            assert sum(not task.done() for task in tasks) == 1
+            await asyncio.sleep(0)
+
+
+async def test_a_choice_whose_wait_is_cancelled_ends_in_an_error():
+    class Broken(SlowSink):
+        async def drained(self):
+            raise asyncio.CancelledError
+
+    async with deploy() as d:
+        d.write(turn())
+        generation = await d.pipeline.prepare(Request(Caller("chat"), "", RawPrompt("Hello")))
+        with pytest.raises(ApiError):
+            await generation.run(Broken(1))
+
+
+async def test_tokens_wait_for_a_slow_reader_under_a_thinking_budget_too():
+    room = asyncio.Event()
+
+    class Stalled(SlowSink):
+        async def drained(self):
+            await room.wait()
+
+    async with deploy() as d:
+        script, sink, whole = d.write(turn()), Stalled(1), Collector(1)
+
+        async def answer(sink):
+            body = ChatBody(messages=HELLO, thinking_token_budget=10)
+            await (await d.pipeline.prepare(body.request(Caller("chat")))).run(sink)
+
+        slow = asyncio.create_task(answer(sink))
+        await until(lambda: script.decodes and idle(d))
+        assert not sink.events(0)
+        room.set()
+        await asyncio.gather(slow, answer(whole))
+        assert sink.message(0) == whole.message(0) and len(script.decodes) == 4

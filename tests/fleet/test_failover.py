@@ -5,11 +5,12 @@ import time
 
 import pytest
 
-from support.deployment import deploy, until
+from support.deployment import Reply, deploy, until
 from support.scripted import fail_at
 from support.turns import END, TOOLS, expected, turn
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.router.fleet import fleet
 from thinkrelay.router.generation.retries import FRUITLESS_ATTEMPTS, RetryBudget
 from thinkrelay.router.limits import Limits
 
@@ -179,3 +180,58 @@ async def test_a_flapping_worker_rests_but_serves_when_no_other_is_left(d):
     assert (worker.state, len(flapping.engine.served)) == ("resting", 0)
     await steady.kill()
     assert (await d.chat()).status == 200
+
+
+async def test_attempts_whose_tokens_are_thrown_away_are_bounded_too(d):
+    script = d.write(turn(), before_step=fail_at(IN_THOUGHT, wire.OUTCOME_FAILED, times=10**6))
+    reply = await d.chat(include_reasoning=False)
+    assert (reply.error["code"], len(script.decodes)) == ("worker_failed", FRUITLESS_ATTEMPTS + 1)
+
+
+async def test_a_forced_call_is_not_lost_because_its_start_shared_a_frame_with_the_thought(d):
+    ids = d.encode(turn())
+    opened = ids.index(d.encode("<tool_call>")[0]) + 1
+    script = d.write(turn(), step_tokens=opened, before_step=fail_at(opened))
+    assert (await d.chat(**FORCED, stream=True)).summary == expected()
+    assert d.model.decode(script.decodes[1].prompt).endswith("holds.\n</think>")
+
+
+async def test_a_stream_that_starts_over_also_waits_for_its_only_worker(monkeypatch):
+    monkeypatch.setattr(fleet, "RECONNECT_GRACE_SECONDS", 0)
+    async with deploy() as d:
+        script = d.write(turn(), before_step=hold_at(IN_THOUGHT, []))
+        async with d.post(tools=TOOLS, stream=True, include_reasoning=False) as response:
+            (shim,) = d.pool("decode")
+            await shim.kill()
+            script.before_step = None
+            await until(lambda: d.pipeline.fleet.queued)
+            shim.start()
+            assert Reply(200, response.headers, await response.read()).summary == expected(thought="")
+
+
+@pytest.mark.parametrize("max_tokens", [10, 11, 12])
+async def test_closing_a_thought_at_its_budget_never_passes_max_tokens(d, max_tokens):
+    d.write(turn())
+    reply = await d.chat(thinking_token_budget=10, max_tokens=max_tokens)
+    assert (reply.usage["completion_tokens"], reply.choices[0].finish_reasons) == (max_tokens, ["length"])
+
+
+@pytest.mark.parametrize("fault", ["describe hangs", "load raises"])
+async def test_a_shim_outlasts_an_odd_health_check(fault):
+    async with deploy() as d:
+        engine = d.pool("decode")[0].engine
+        worker = d.pipeline.fleet.workers[d.pool("decode")[0].address]
+
+        async def hang_once():
+            del engine.describe
+            await asyncio.Event().wait()
+
+        async def fail_once():
+            del engine.load
+            if fault == "load raises":
+                raise ValueError
+            engine.describe = hang_once
+            raise EngineError(wire.OUTCOME_CRASHED, "gone")
+
+        engine.load = fail_once
+        await until(lambda: worker.outages and worker.usable)

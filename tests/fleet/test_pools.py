@@ -10,6 +10,7 @@ from support.processes import free_port, thinkrelay
 from support.turns import END, TOOLS, expected, turn
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.limits import Limits
+from thinkrelay.worker import health
 
 ADMIN = {"Authorization": "Bearer admin"}
 
@@ -125,3 +126,38 @@ async def test_past_a_limit_comes_a_refusal_with_retry_after(limits, status):
         reply = await d.chat(stream=True)
         assert (reply.status, reply.headers["Retry-After"]) == (status, "1")
         holder.cancel()
+
+
+async def test_requests_that_have_ended_are_no_load_though_the_engine_last_counted_them():
+    async with deploy(engine={"max_running": 1}, limits=Limits(queue_timeout=0.2)) as d:
+        shim, gate, checks = d.pool("decode")[0], asyncio.Event(), []
+        worker = d.pipeline.fleet.workers[shim.address]
+
+        async def count_the_request():
+            checks.append(len(shim.engine.running))
+            return checks[-1]
+
+        d.write(f"Hi{END}", before_step=lambda engine, position: gate.wait())
+        answer = asyncio.create_task(d.chat())
+        await until(d.busy)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(health, "CHECK_SECONDS", 3600)  # the next check is the last
+            shim.engine.load = count_the_request
+            await until(lambda: checks)
+        gate.set()
+        await answer
+        heard = worker.capabilities
+        await until(lambda: worker.capabilities is not heard)  # a heartbeat
+        assert (checks, worker.load, (await d.chat()).status) == ([1], 0, 200)
+
+
+async def test_streams_move_though_the_removal_of_their_worker_is_cancelled():
+    async with deploy(decode=2) as d:
+        script = d.write(turn(), pause=60)
+        answer = asyncio.create_task(d.chat(tools=TOOLS))
+        await until(d.busy)
+        script.pause, fleet = 0, d.pipeline.fleet
+        removal = asyncio.create_task(fleet.remove(fleet.workers[d.busy()[0].address]))
+        await asyncio.sleep(0)
+        removal.cancel()
+        assert (await asyncio.wait_for(answer, 20)).summary == expected()

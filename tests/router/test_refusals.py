@@ -114,3 +114,8 @@ async def test_a_wrong_route_gets_a_json_error(d, path, status):
     async with d.http.get(d.url + path) as response:
         assert response.status == status
         assert path in (await response.json())["error"]["message"]
+
+
+async def test_a_flood_of_wrong_values_is_refused_without_listing_them(d):
+    reply = await d.chat(logit_bias=dict.fromkeys(range(20_000), "much"))
+    assert reply.status == 400 and "values of the wrong type" in reply.error["message"]
