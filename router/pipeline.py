@@ -153,7 +153,7 @@ def _affinity(request: Request, prompt: Prompt) -> Affinity:
     if isinstance(request.input, RawPrompt):
         return Affinity(stable_hash(prompt.ids[:1024].tobytes()), prompt.ids)
     # What comes before the model's first turn is the same in every later one.
-    opening = []
+    opening: list[str] = []
     for message in request.input.messages:
         if message.role == "assistant":
             return Affinity(stable_hash("\0".join(opening)), None)

@@ -113,6 +113,7 @@ class Endpoint:
 async def _deliver(exchange: Exchange, response: web.StreamResponse) -> None:
     """Left to aiohttp, a drain would not wait for a long answer, and a stalled client could keep it."""
     loop, timeout = asyncio.get_running_loop(), exchange.pipeline.limits.reader_timeout
+    watch: asyncio.TimerHandle
 
     def drop_if_stalled(unsent_before: int | None) -> None:
         nonlocal watch

@@ -6,8 +6,8 @@ import socket
 import aiohttp
 import pytest
 
-from support.deployment import HELLO, MODEL, Reply, deploy, until
-from support.processes import free_port
+from support.deployment import HELLO, MODEL, Reply, deploy, model_folder, until
+from support.processes import Processes, free_port
 from support.scripted import fail_at
 from support.turns import END, TOOLS, expected, turn
 from thinkrelay.proto import relay_pb2 as wire
@@ -213,3 +213,21 @@ async def test_tokens_wait_for_a_slow_reader_under_a_thinking_budget_too():
         room.set()
         await asyncio.gather(slow, answer(whole))
         assert sink.message(0) == whole.message(0) and len(script.decodes) == 4
+
+
+async def test_a_router_process_finishes_its_stream_and_exits_on_sigterm():
+    async with deploy(prefill=0, decode=0) as d:
+        shim, port = d.add_shim("plain"), free_port()
+        flags = [f"--model={model_folder('qwen3')}", f"--served-model-name={MODEL}", f"--port={port}"]
+        d.write(turn(), pause=0.005)
+        with Processes() as processes:
+            router, url = (
+                processes.start("router", *flags, f"--worker={shim.address}"),
+                f"http://127.0.0.1:{port}",
+            )
+            await asyncio.to_thread(processes.wait_until_ready, url)
+            async with d.post(url, tools=TOOLS, stream=True) as response:
+                router.terminate()
+                assert Reply(200, response.headers, await response.read()).summary == expected()
+            assert await asyncio.to_thread(router.wait, 60) == 0
+            assert "Traceback" not in router.output()
