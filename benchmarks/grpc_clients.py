@@ -15,6 +15,7 @@ import grpclib.encoding.base
 import uvloop
 
 from support.processes import free_port
+from thinkrelay.relay.grpc_stream import GrpcStream
 
 METHOD = "/bench/Stream"
 SHAPES = {"a link": (1, 0.002, 2000), "an engine": (128, 0.04, 100)}  # streams, seconds a step, steps
@@ -78,12 +79,21 @@ async def with_grpclib(port, shape):
         return sum(map(len, await asyncio.gather(*(method(shape.encode()) for _ in range(SHAPES[shape][0])))))
 
 
+async def own_stream(port, shape):
+    headers, messages = [(":scheme", "http"), (":authority", "bench"), (":path", METHOD)], []
+    loop = asyncio.get_running_loop()
+    _, stream = await loop.create_connection(lambda: GrpcStream(headers, messages.append), "127.0.0.1", port)
+    stream.send(shape.encode())
+    await stream.ended
+    return len(messages)
+
+
 CLIENTS = {"grpcio, asyncio": grpcio_asyncio, "grpcio, threads": grpcio_threads, "grpclib": with_grpclib}
 
 
 async def main(port):
     for shape, (streams, _, steps) in SHAPES.items():
-        for name, client in CLIENTS.items():
+        for name, client in (CLIENTS | ({"the link's own": own_stream} if streams == 1 else {})).items():
             began = time.process_time()
             assert await client(port, shape) == streams * steps
             cost = (time.process_time() - began) / streams / steps * 1e6

@@ -103,9 +103,7 @@ def link_security(flags: dict[str, Any]) -> "LinkSecurity":
     if not all(files):
         raise click.UsageError("mutual TLS needs all of --link-cert, --link-key and --link-ca")
     check_certificate("--link-cert, --link-key and --link-ca", certificate, key, authority)
-    tls = MutualTls(
-        certificate.read_bytes(), key.read_bytes(), authority.read_bytes(), flags.get("link_server_name")
-    )
+    tls = MutualTls(certificate, key, authority, flags.get("link_server_name"))
     return LinkSecurity(flags["link_secret"], tls)
 
 

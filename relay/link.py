@@ -5,17 +5,15 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-import grpc
-
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.proto.relay_pb2_grpc import RelayServiceStub
+from thinkrelay.relay.addresses import split_address
+from thinkrelay.relay.grpc_stream import GrpcStream
 from thinkrelay.relay.security import LinkSecurity
 
 RECONNECT_SECONDS = (0.05, 0.1, 0.25, 0.5)
 SILENT_SECONDS = 5  # a shim speaks every second
 _FRAME_BYTES = 2**20  # a frame takes no further start past this size
-
-_Call = grpc.aio.StreamStreamCall[wire.LinkRequest, wire.LinkResponse]
+_PATH = "/thinkrelay.relay.v1.RelayService/Link"
 
 
 class Leg:
@@ -50,7 +48,9 @@ class Link:
         self._starts: dict[int, wire.Start] = {}
         self._cancels: list[int] = []
         self._releases: list[wire.HandOff] = []
-        self._unsent = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._stream: GrpcStream | None = None
+        self._sending: asyncio.Handle | None = None
         self._frames = 0
         self._up = False
         self._task = asyncio.create_task(self._keep_up())
@@ -64,17 +64,17 @@ class Link:
         leg.frames_before = self._frames
         self._legs[leg.id] = leg
         self._starts[leg.id] = start
-        self._unsent.set()
+        self._send_soon()
 
     def cancel(self, leg: Leg) -> None:
         if self._legs.pop(leg.id, None) and self._starts.pop(leg.id, None) is None:
             self._cancels.append(leg.id)
-            self._unsent.set()
+            self._send_soon()
 
     def release(self, hand_off: wire.HandOff) -> None:
         if self._up:
             self._releases.append(hand_off)
-            self._unsent.set()
+            self._send_soon()
 
     async def close(self) -> None:
         self._task.cancel()
@@ -86,58 +86,66 @@ class Link:
         while True:
             silent = False
             try:
-                await self._connect()
-                why = "the shim closed the link"
+                why = await self._connect()
             except TimeoutError:
                 why, silent = f"the shim was silent for {SILENT_SECONDS} s", True
-            except grpc.aio.AioRpcError as error:
-                why = error.details() or error.code().name
+            except (OSError, UnicodeError) as error:
+                why = f"cannot connect: {str(error) or 'the TLS handshake was refused'}"
             failures = 0 if self._up else min(failures + 1, len(RECONNECT_SECONDS) - 1)
             self._drop(why, silent)
             await asyncio.sleep(RECONNECT_SECONDS[failures])
 
-    async def _connect(self) -> None:
-        async with self._security.channel(self._address) as channel:
-            call = RelayServiceStub(channel).Link(metadata=self._security.metadata())  # type: ignore[no-untyped-call]
-            reader = asyncio.create_task(self._read(call))
-            writer = asyncio.create_task(self._write(call))
-            try:
-                await self._listen_for_silence(reader)
-            finally:
-                reader.cancel()
-                writer.cancel()
-                await asyncio.gather(reader, writer, return_exceptions=True)
+    async def _connect(self) -> str:
+        """Returns why the stream ended."""
+        security, (host, port) = self._security, split_address(self._address)
+        headers = [(":scheme", "https" if security.tls else "http"), (":authority", self._address)]
+        headers += [(":path", _PATH), *security.headers()]
+        async with asyncio.timeout(SILENT_SECONDS):
+            _, stream = await self._loop.create_connection(
+                lambda: GrpcStream(headers, self._receive),
+                host,
+                port,
+                ssl=security.tls.client_context() if security.tls else None,
+                server_hostname=(security.tls.server_name or host) if security.tls else None,
+            )
+        self._stream = stream
+        try:
+            return await self._listen_for_silence(stream)
+        finally:
+            stream.end("closed")
 
-    async def _listen_for_silence(self, reader: asyncio.Task[None]) -> None:
+    async def _listen_for_silence(self, stream: GrpcStream) -> str:
         # Silence is counted in turns of this loop, so that a pause of our own is not blamed on the shim.
         quiet = 0
         while quiet < SILENT_SECONDS:
             frames = self._frames
-            await asyncio.wait([reader], timeout=1)
-            if reader.done():
-                return None if reader.cancelled() else reader.result()
+            await asyncio.wait([stream.ended], timeout=1)
+            if stream.ended.done():
+                return stream.ended.result()
             quiet = 0 if self._frames > frames else quiet + 1
         raise TimeoutError
 
-    async def _write(self, call: _Call) -> None:
-        while True:
-            await self._unsent.wait()
-            frame, size = wire.LinkRequest(cancels=self._cancels, releases=self._releases), 0
-            self._cancels, self._releases = [], []
-            while self._starts and size < _FRAME_BYTES:
-                start = self._starts.pop(next(iter(self._starts)))
-                size += start.ByteSize()
-                frame.starts.append(start)
-            if not self._starts:
-                self._unsent.clear()
-            await call.write(frame)
+    def _send_soon(self) -> None:
+        """What is asked for in one turn of the event loop shares a frame."""
+        self._sending = self._sending or self._loop.call_soon(self._send)
 
-    async def _read(self, call: _Call) -> None:
-        while isinstance(frame := await call.read(), wire.LinkResponse):
-            self._frames += 1
-            self._dispatch(frame)
+    def _send(self) -> None:
+        self._sending = None
+        if not (self._up and self._stream and not self._stream.ended.done()):
+            return
+        frame, size = wire.LinkRequest(cancels=self._cancels, releases=self._releases), 0
+        for start in self._starts.values():
+            if size > _FRAME_BYTES:
+                self._stream.send(frame.SerializeToString())
+                frame, size = wire.LinkRequest(), 0
+            frame.starts.append(start)
+            size += start.ByteSize()
+        self._starts, self._cancels, self._releases = {}, [], []
+        self._stream.send(frame.SerializeToString())
 
-    def _dispatch(self, frame: wire.LinkResponse) -> None:
+    def _receive(self, message: bytes) -> None:
+        self._frames += 1
+        frame = wire.LinkResponse.FromString(message)
         legs = self._legs
         for field, items in frame.ListFields():  # in the order of their numbers, and only those present
             match field.name:

@@ -1,38 +1,44 @@
 """How a router and a shim trust each other: a shared secret, mutual TLS, or both."""
 
+import base64
 import hmac
+import ssl
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import grpc
 
 _SECRET_HEADER = "x-thinkrelay-secret-bin"
-_OPTIONS = [
+SERVER_OPTIONS = [
     ("grpc.max_receive_message_length", 256 * 2**20),
-    # A peer that is frozen or cut off sends no reset, so both ends ping.
+    ("grpc.so_reuseport", 0),
+    # A router that is frozen or cut off sends no reset, so the shim pings it.
     ("grpc.keepalive_time_ms", 2000),
     ("grpc.keepalive_timeout_ms", 6000),
     ("grpc.http2.ping_timeout_ms", 6000),
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
-    ("grpc.http2.max_ping_strikes", 0),
 ]
-CHANNEL_OPTIONS = [
-    *_OPTIONS,
-    ("grpc.enable_retries", 0),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits the last one's back-off
-]
-SERVER_OPTIONS = [*_OPTIONS, ("grpc.so_reuseport", 0)]
 
 
 @dataclass(frozen=True)
 class MutualTls:
-    """PEM data. Each end shows its certificate and checks the other's against the authority."""
+    """PEM files. Each end shows its certificate and checks the other's against the authority."""
 
-    certificate: bytes
-    key: bytes = field(repr=False)
-    authority: bytes
+    certificate: Path
+    key: Path
+    authority: Path
     server_name: str | None = None  # what shims' certificates name, where that is not their address
+
+    def client_context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_cert_chain(self.certificate, self.key)
+        context.load_verify_locations(self.authority)
+        context.set_alpn_protocols(["h2"])
+        return context
+
+    def server_credentials(self) -> grpc.ServerCredentials:
+        pair = (self.key.read_bytes(), self.certificate.read_bytes())
+        return grpc.ssl_server_credentials([pair], self.authority.read_bytes(), require_client_auth=True)
 
 
 @dataclass(frozen=True)
@@ -44,24 +50,14 @@ class LinkSecurity:
     def authenticates(self) -> bool:
         return bool(self.secret or self.tls)
 
-    def channel(self, address: str) -> grpc.aio.Channel:
-        if not self.tls:
-            return grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
-        credentials = grpc.ssl_channel_credentials(self.tls.authority, self.tls.key, self.tls.certificate)
-        name = [("grpc.ssl_target_name_override", self.tls.server_name)] if self.tls.server_name else []
-        return grpc.aio.secure_channel(address, credentials, [*CHANNEL_OPTIONS, *name])
-
-    def metadata(self) -> tuple[tuple[str, bytes], ...]:
-        return ((_SECRET_HEADER, self.secret.encode()),) if self.secret else ()
+    def headers(self) -> list[tuple[str, str]]:
+        return [(_SECRET_HEADER, base64.b64encode(self.secret.encode()).decode())] if self.secret else []
 
     def listen(self, server: grpc.aio.Server, address: str) -> int:
         try:
-            if not self.tls:
-                return server.add_insecure_port(address)
-            pair = [(self.tls.key, self.tls.certificate)]
-            return server.add_secure_port(
-                address, grpc.ssl_server_credentials(pair, self.tls.authority, True)
-            )
+            if self.tls:
+                return server.add_secure_port(address, self.tls.server_credentials())
+            return server.add_insecure_port(address)
         except RuntimeError:
             raise OSError(f"cannot listen on {address}") from None
 

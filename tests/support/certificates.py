@@ -21,5 +21,4 @@ class Authority:
         return certificate, key
 
     def mutual(self, name="127.0.0.1", trusts=None):
-        certificate, key = self.issue(name)
-        return MutualTls(certificate.read_bytes(), key.read_bytes(), (trusts or self).file.read_bytes())
+        return MutualTls(*self.issue(name), (trusts or self).file)
