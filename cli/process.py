@@ -30,6 +30,7 @@ def set_up_logging(flags: dict[str, Any]) -> None:
 
 def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, None]]) -> None:
     """The first SIGTERM or Ctrl-C sets the event, to drain. A second one ends the process at once."""
+    import grpc
     import uvloop
 
     async def run() -> None:
@@ -39,6 +40,8 @@ def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, N
             asyncio.get_running_loop().add_signal_handler(
                 number, lambda: task.cancel() if stop.is_set() else stop.set()
             )
+        # Never undone: when its last user goes, grpcio waits for a thread that it has stopped reading from.
+        grpc.aio.init_grpc_aio()
         await serve(stop)
 
     _tune_for_many_streams()

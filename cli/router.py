@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from thinkrelay.cli import capture_flags, models, process
-from thinkrelay.cli.grpc_runtime import keep_grpc_running
 from thinkrelay.cli.options import (
     FILE,
     PORT,
@@ -130,7 +129,6 @@ def router(**flags: Any) -> None:
     )
 
     async def serve(stop: asyncio.Event) -> None:
-        keep_grpc_running()
         async with running_router(model, config):
             await stop.wait()
 

@@ -9,7 +9,6 @@ import click
 
 from thinkrelay.cli import models, process
 from thinkrelay.cli.engines import check_engine_flags, engine_options, make_engine
-from thinkrelay.cli.grpc_runtime import keep_grpc_running
 from thinkrelay.cli.options import (
     PORT,
     link_options,
@@ -54,7 +53,6 @@ def _run(name: str, role_class: str, flags: dict[str, Any]) -> None:
     tracer = click.get_current_context().with_resource(tracer_from_environment(f"thinkrelay-{name}"))
 
     async def serve(stop: asyncio.Event) -> None:
-        keep_grpc_running()
         role = TracedRole(pkgutil.resolve_name(role_class)(), tracer)
         address = join_address(flags["host"], flags["port"])
         shim = Shim(role, make_engine(flags, role.kind, folder), tokenizer, security, flags["engine_timeout"])

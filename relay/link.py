@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -9,6 +10,8 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.addresses import split_address
 from thinkrelay.relay.grpc_stream import GrpcStream
 from thinkrelay.relay.security import LinkSecurity
+
+log = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = (0.05, 0.1, 0.25, 0.5)
 SILENT_SECONDS = 5  # a shim speaks every second
@@ -91,6 +94,9 @@ class Link:
                 why, silent = f"the shim was silent for {SILENT_SECONDS} s", True
             except (OSError, UnicodeError) as error:
                 why = f"cannot connect: {str(error) or 'the TLS handshake was refused'}"
+            except Exception as error:
+                log.exception("the link to %s failed", self._address)
+                why = f"the link failed ({type(error).__name__})"
             failures = 0 if self._up else min(failures + 1, len(RECONNECT_SECONDS) - 1)
             self._drop(why, silent)
             await asyncio.sleep(RECONNECT_SECONDS[failures])

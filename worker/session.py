@@ -41,7 +41,9 @@ class Session:
             end.outcome, end.message = error.outcome, str(error)
             if error.outcome == wire.OUTCOME_CRASHED:
                 self._health.crashed(end.message)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if start.leg not in self.legs:  # cancelled by us, and not by a library under the adapter
+                raise
             log.exception("job %s failed in the shim", start.job.id)
             end.outcome, end.message = wire.OUTCOME_FAILED, f"the shim failed ({type(error).__name__})"
         if self.legs.pop(start.leg, None):

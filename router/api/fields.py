@@ -66,7 +66,7 @@ class SamplingParameters(Parameters):
     seed: int | None = None
     logit_bias: dict[int, float] | None = None
     ignore_eos: bool | None = None
-    stop: str | list[str] | None = None
+    stop: str | Items[str] | None = None
     n: int | None = None
     stream: bool | None = None
     stream_options: dict[str, Any] | None = None

@@ -1,7 +1,6 @@
 """Server-sent events, written straight to the client's socket from the link's reader."""
 
 import asyncio
-import contextlib
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -90,8 +89,10 @@ async def stream(exchange: Exchange, generation: Generation, renderer: Renderer)
         last = renderer.end()
     except ApiError as error:
         last = renderer.error(error)
-    stalled = generation.error is not None and generation.error.code == "slow_reader"
-    await _close(exchange.http, response, last, 0 if stalled else exchange.pipeline.limits.reader_timeout)
+    if generation.error and generation.error.code == "slow_reader":
+        _hang_up(exchange.http)
+    else:
+        await _close(exchange.http, response, last, exchange.pipeline.limits.reader_timeout)
     return response
 
 
@@ -106,10 +107,13 @@ async def _wait_to_begin(run: asyncio.Task[None], sink: _SocketSink) -> None:
 
 
 async def _close(http: web.Request, response: web.StreamResponse, last: bytes, timeout: float) -> None:
-    with contextlib.suppress(ConnectionError):
-        try:
-            async with asyncio.timeout(timeout):
-                await response.write_eof(last)
-        except TimeoutError:
-            if http.transport:
-                http.transport.abort()
+    try:
+        async with asyncio.timeout(timeout):
+            await response.write_eof(last)
+    except (TimeoutError, ConnectionError):
+        _hang_up(http)
+
+
+def _hang_up(http: web.Request) -> None:
+    if http.transport:
+        http.transport.abort()

@@ -9,6 +9,7 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.answer import AnswerEvent, Logprob, Sink
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.generation.attempt import Interruption
+from thinkrelay.router.generation.calls import CallLog
 from thinkrelay.router.request import Request
 
 _CATCH_UP_TOKENS = 2048  # parsed between two turns of the event loop
@@ -25,6 +26,7 @@ class Transcript:
     ) -> None:
         self._index, self._new_state, self._sink, self._closer = index, new_state, sink, closer
         self.state = new_state()
+        self.calls = CallLog()
         self.ids = array("I")
         self.chunk_ends = array("I")
         self.written_through = 0  # the sink has events from this many tokens
@@ -68,6 +70,7 @@ class Transcript:
         elif events := state.feed(ids):
             self.written_through = count
             sink.write(self._index, events)
+            self.calls.note(events)
         if state.finished:
             self._interrupt("stop_string")
 
@@ -135,7 +138,7 @@ class Transcript:
         self._truncate(count)
         self.state = self._fresh_state()
         if rewrite:
-            self.written_through = 0
+            self.written_through, self.calls = 0, CallLog()
             self.parse_to(count)
         else:
             self.state.feed(self.ids.tolist())
@@ -194,3 +197,4 @@ class Transcript:
         if events:
             self.written_through = self.state.tokens
             self._sink.write(self._index, events)
+            self.calls.note(events)
