@@ -10,7 +10,7 @@ demo: $(VENV)/.product
 	$(BIN)/thinkrelay demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # Two real vLLM processes on the CPU, for each transport: 2.5 GB of disk and 6 GB of memory.
 test-vllm: $(VENV)/.dev build/vllm/.installed
@@ -35,11 +35,11 @@ $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=25.1'
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable .
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.product
-	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]' --group dev
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable '.[$(EXTRAS)]' --group dev
 	touch $@
 
 # mypy and import-linter do not read the package-dir mapping, so they get the installed layout as links.

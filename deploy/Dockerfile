@@ -5,7 +5,7 @@ RUN python -m venv /opt/thinkrelay
 # Neither uses a GPU, so torch's CPU build saves several gigabytes.
 RUN /opt/thinkrelay/bin/pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
 COPY . /source
-RUN /opt/thinkrelay/bin/pip install --no-cache-dir '/source[sglang]'
+RUN /opt/thinkrelay/bin/pip install --no-cache-dir '/source[sglang,vllm]'
 
 FROM python:3.12-slim
 COPY --from=build /opt/thinkrelay /opt/thinkrelay
