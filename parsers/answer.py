@@ -25,8 +25,13 @@ def _markup(format: Format, calls_possible: bool) -> Patterns:
         ("gap", [(*gap, PEEK, *opener) for gap in gaps for opener in calls.openers]),
         ("head", BODIES[calls.body].heads(format, calls)),
         ("unclosed", BODIES[calls.body].unclosed_heads(calls)),
-        # Where bare JSON can be a call, an object behind a tag is in some other family's syntax.
-        ("foreign", [(">", SPACE, "{")] if calls.offered_only and "" in calls.open else []),
+        # Where bare JSON can be a call, an object behind these is in some other family's syntax.
+        (
+            "foreign",
+            [(tag, SPACE, "{") for tag in ("<tool_call>", "|>")]
+            if calls.offered_only and "" in calls.open
+            else [],
+        ),
         ("section_open", [shape(calls.section_open)] if calls.section_open else []),
         ("section_close", [shape(calls.section_close)] if calls.section_close else []),
         ("close", map(shape, calls.close)),

@@ -25,6 +25,8 @@ spec:
             - --host=127.0.0.1
             - --port=8000
             - --enable-scale-out
+            - --enable-prompt-tokens-details
+            - --enable-server-load-tracking
             - --reasoning-parser=$(REASONING_PARSER)
             - '--kv-transfer-config={"kv_connector":"NixlConnector","kv_role":"kv_producer"}'
           envFrom:

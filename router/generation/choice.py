@@ -13,7 +13,7 @@ from thinkrelay.router.fleet.fleet import Fleet, Pair, Placement
 from thinkrelay.router.generation.attempt import Attempt, AttemptRecord
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import standing
-from thinkrelay.router.generation.retries import Retries
+from thinkrelay.router.generation.retries import CRASH_PAUSE_SECONDS, Retries
 from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.limits import Limits
 
@@ -51,6 +51,7 @@ class Choice:
                     break
                 if record.outcome != "budget" and self._ending() is None:
                     self._recover(record)
+                    await asyncio.sleep(CRASH_PAUSE_SECONDS if record.outcome == "crashed" else 0)
         finally:
             transcript.detach()
             if self._catching_up and not self._catching_up.cancel() and not self._catching_up.cancelled():

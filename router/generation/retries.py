@@ -1,13 +1,17 @@
 """Whether a failed attempt is followed by another."""
 
+from collections import Counter
+
 from thinkrelay.router.errors import ApiError, unavailable
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.attempt import AttemptRecord
 
 FRUITLESS_ATTEMPTS = 5  # in a row, for one choice
-CRASHES_IN_A_ROW = 2
+CRASHES_IN_A_ROW = 2  # in one role: a node may take a prefill and a decode worker down together
 CRASHES = 4
+# Workers that died together are all known to be gone by then, so the next is not blamed on the request.
+CRASH_PAUSE_SECONDS = 0.05
 PROGRESS_TOKENS = 32  # a request that got this far on a worker has not killed it outright
 
 
@@ -35,7 +39,7 @@ class Retries:
     def __init__(self, fleet: Fleet, budget: RetryBudget) -> None:
         self._fleet, self._budget = fleet, budget
         self._crashes: set[tuple[Worker, int]] = set()
-        self._crashes_in_a_row = 0
+        self._crashes_in_a_row: Counter[int] = Counter()  # by role
 
     def allow(self, attempts: list[AttemptRecord], tokens: int) -> None:
         """Return if the choice may go on after its last attempt, and raise the client's error if not."""
@@ -60,8 +64,10 @@ class Retries:
         if (worker, worker.outages) in self._crashes:
             return
         self._crashes.add((worker, worker.outages))
-        self._crashes_in_a_row = 1 if progressed else self._crashes_in_a_row + 1
-        if self._crashes_in_a_row >= CRASHES_IN_A_ROW or len(self._crashes) >= CRASHES:
+        if progressed:
+            self._crashes_in_a_row.clear()
+        self._crashes_in_a_row[worker.role] += 1
+        if self._crashes_in_a_row[worker.role] >= CRASHES_IN_A_ROW or len(self._crashes) >= CRASHES:
             if not self._fleet.ready:
                 raise self._fleet.refusal()
             message = (

@@ -102,6 +102,11 @@ async def test_a_request_that_kills_workers_reaches_two_of_them():
         assert sum(shim.engine.down for shim in d.pool("decode")) == 2
 
 
+async def test_a_prefill_and_a_decode_worker_that_die_together_are_not_blamed_on_the_request(d):
+    d.write(turn(), before_prefill=fail_at(0), before_step=fail_at(0))
+    assert (await d.chat(tools=TOOLS)).summary == expected()
+
+
 async def test_a_failed_prefill_is_retried_on_another_worker(d):
     d.write(turn(), before_prefill=fail_at(0, wire.OUTCOME_FAILED))
     assert (await d.chat(tools=TOOLS)).summary == expected()
