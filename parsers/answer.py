@@ -21,17 +21,13 @@ def _markup(format: Format, calls_possible: bool) -> Patterns:
     if not (calls and calls_possible):
         return Patterns(opener, think)
     gaps = [calls.before[start:] for start in range(len(calls.before))]
+    # Where bare JSON can be a call, an object behind these is in some other family's syntax.
+    foreign = ("<tool_call>", "|>") if calls.offered_only and "" in calls.open else ()
     return Patterns(
         ("gap", [(*gap, PEEK, *opener) for gap in gaps for opener in calls.openers]),
         ("head", BODIES[calls.body].heads(format, calls)),
         ("unclosed", BODIES[calls.body].unclosed_heads(calls)),
-        # Where bare JSON can be a call, an object behind these is in some other family's syntax.
-        (
-            "foreign",
-            [(tag, SPACE, "{") for tag in ("<tool_call>", "|>")]
-            if calls.offered_only and "" in calls.open
-            else [],
-        ),
+        ("foreign", [(*tag, SPACE, "{") for tag in foreign]),
         ("section_open", [shape(calls.section_open)] if calls.section_open else []),
         ("section_close", [shape(calls.section_close)] if calls.section_close else []),
         ("close", map(shape, calls.close)),
