@@ -53,6 +53,8 @@ class Generation:
             raise
         finally:
             self._tasks = []
+            for choice in self.choices:
+                choice.transcript.close()
             self._running.remove(self)
             self._ended(self)
         if self.error:

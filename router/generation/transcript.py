@@ -46,6 +46,10 @@ class Transcript:
     def detach(self) -> None:
         self.attach(lambda why: None, lambda: None)
 
+    def close(self) -> None:
+        """The sink leads back to the request. Without it, the prompt is freed with no collection."""
+        del self._sink
+
     def begin(self) -> None:
         self._sink.begin()
 
