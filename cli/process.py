@@ -60,4 +60,4 @@ def _tune_for_many_streams() -> None:
     sys.setswitchinterval(0.001)  # how long a busy thread may keep a token waiting
     gc.collect()
     gc.freeze()  # what start-up built lives for good, and walking it would pause every stream
-    gc.set_threshold(3000, 5, 5)  # an ended parser is a cycle, and has often grown old
+    gc.set_threshold(10_000, 2, 3)  # an ended parser is a cycle, and has often grown old

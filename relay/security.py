@@ -12,6 +12,10 @@ _SECRET_HEADER = "x-thinkrelay-secret-bin"
 SERVER_OPTIONS = [
     ("grpc.max_receive_message_length", 256 * 2**20),
     ("grpc.so_reuseport", 0),
+    # A prompt goes in one frame, into a window that needs no pings to size it.
+    ("grpc.http2.max_frame_size", 2**20),
+    ("grpc.http2.lookahead_bytes", 2**24),
+    ("grpc.http2.bdp_probe", 0),
     # A router that is frozen or cut off sends no reset, so the shim pings it.
     ("grpc.keepalive_time_ms", 2000),
     ("grpc.keepalive_timeout_ms", 6000),

@@ -73,7 +73,8 @@ class Pipeline:
     async def render(self, request: Request, most_tokens: int | None = None) -> Prompt:
         """The prompt of a valid request. One that is certain to pass `most_tokens` may be refused unread."""
         self.require_model(request.model)
-        if request.caller.size <= INLINE_BYTES:
+        alone = self.open_requests <= 1  # then a thread would spare no one, and only add to the wait
+        if request.caller.size <= (LARGE_BYTES if alone else INLINE_BYTES):
             return self._render(request, most_tokens)
         pool = self._large_renderer if request.caller.size > LARGE_BYTES else self._renderers
         return await asyncio.get_running_loop().run_in_executor(pool, self._render, request, most_tokens)

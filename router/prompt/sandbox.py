@@ -5,7 +5,8 @@ Each short cut gives what the sandbox itself would, and anything else is left to
 
 from typing import Any
 
-from jinja2 import Template
+from jinja2 import Template, nodes
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace
@@ -14,6 +15,18 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 DICT_ATTRIBUTES = frozenset(dir(dict))
 FORMATTERS = ("format", "format_map")  # the sandbox wraps these
 MISSING = object()
+
+
+class _DictReadingCode(CodeGenerator):
+    """Writes `message.role` as a look-up in place, since most attributes are a plain dict's keys."""
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        if not isinstance(node.node, nodes.Name) or node.attr in DICT_ATTRIBUTES:
+            return super().visit_Getattr(node, frame)
+        owner, key = frame.symbols.ref(node.node.name), repr(node.attr)
+        self.write(f"({owner}[{key}] if type({owner}) is dict and {key} in {owner} else ")
+        super().visit_Getattr(node, frame)
+        return self.write(")")
 
 
 def compile_template(source: str) -> Template:
@@ -44,5 +57,5 @@ def compile_template(source: str) -> Template:
         return callee(context.eval_ctx, *args, **kwargs)
 
     lean = sandbox.overlay()
-    vars(lean).update(getattr=get_attribute, call=call)
+    vars(lean).update(getattr=get_attribute, call=call, code_generator_class=_DictReadingCode)
     return lean.from_string(source)

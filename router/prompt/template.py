@@ -90,9 +90,12 @@ class Template:
             return ""
 
     def _run(self, variables: Json) -> str:
-        output, deadline = self._compiled.generate(variables), time.thread_time() + CPU_SECONDS
+        output, deadline = (
+            self._compiled.root_render_func(self._compiled.new_context(variables)),
+            time.thread_time() + CPU_SECONDS,
+        )
         pieces: list[str] = []
-        while more := list(islice(output, 128)):
+        while more := list(islice(output, 512)):
             pieces += more
             if time.thread_time() > deadline:
                 complaint = (
