@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-LEFT, UNIT, ROW, TOP = 110, 190, 46, 56  # UNIT: the pixels of SMG's cost
+LEFT, UNIT, ROW, TOP = 110, 180, 46, 56  # UNIT: the pixels of SMG's cost
 
 
 def bar(x, y, ratio, colour):
