@@ -33,7 +33,8 @@ async def first_token(gateway, words, count):
 
 
 async def gaps(gateway, disturbed):
-    work = Work(asks(128, disturbed), 128, 0.04, thought=prose(200, disturbed))
+    # On one line: a newline may begin the thought's closer, so a parser rightly holds it for a step.
+    work = Work(asks(128, disturbed), 128, 0.04, thought=prose(200, disturbed).replace("\n", " "))
     huge = Work(asks(30 * disturbed, "huge", HUGE_WORDS), 1)
     bodies = [clients.CHAT.body(request) for request in huge.requests]
     gateway.stage.script_for_long_prompts = gateway.script(huge)
