@@ -79,8 +79,10 @@ def test_causes_groups_and_libraries_own_words_are_withheld(log_with, formatter)
 
 
 @formats
-def test_a_record_is_one_line_of_plain_text(log_with, formatter):
-    log, nasty = log_with(formatter(with_text=True)), "a\nERROR forged\x1b[2J\x9b\udc80"
-    logging.getLogger("thinkrelay.test").warning(nasty, extra={"fields": {"worker": nasty}, "quote": nasty})
-    assert log.getvalue().removesuffix("\n").isprintable()
-    assert log.getvalue().count("forged") == 3
+def test_a_record_is_one_line_of_plain_text(formatter):
+    # Not through a logger: pytest would capture the surrogate, and its workers cannot report one.
+    nasty = "a\nERROR forged\x1b[2J\x9b\udc80"
+    parts = {"name": "thinkrelay.test", "msg": nasty, "fields": {"worker": nasty}, "quote": nasty}
+    line = formatter(with_text=True).format(logging.makeLogRecord(parts))
+    assert line.isprintable()
+    assert line.count("forged") == 3
