@@ -15,7 +15,7 @@ import grpclib.encoding.base
 import uvloop
 
 from support.processes import free_port
-from thinkrelay.relay.grpc_stream import GrpcStream
+from thinkrelay.relay.grpc_client import Connection
 
 METHOD = "/bench/Stream"
 SHAPES = {"a link": (1, 0.002, 2000), "an engine": (128, 0.04, 100)}  # streams, seconds a step, steps
@@ -79,21 +79,25 @@ async def with_grpclib(port, shape):
         return sum(map(len, await asyncio.gather(*(method(shape.encode()) for _ in range(SHAPES[shape][0])))))
 
 
-async def own_stream(port, shape):
-    headers, messages = [(":scheme", "http"), (":authority", "bench"), (":path", METHOD)], []
-    loop = asyncio.get_running_loop()
-    _, stream = await loop.create_connection(lambda: GrpcStream(headers, messages.append), "127.0.0.1", port)
-    stream.send(shape.encode())
-    await stream.ended
+async def own(port, shape):
+    connection, messages = await Connection.open(f"127.0.0.1:{port}"), []
+    calls = [connection.call(METHOD, [], messages.append, shape.encode()) for _ in range(SHAPES[shape][0])]
+    await asyncio.gather(*(call.ended for call in calls))
+    connection.close()
     return len(messages)
 
 
-CLIENTS = {"grpcio, asyncio": grpcio_asyncio, "grpcio, threads": grpcio_threads, "grpclib": with_grpclib}
+CLIENTS = {
+    "grpcio, asyncio": grpcio_asyncio,
+    "grpcio, threads": grpcio_threads,
+    "grpclib": with_grpclib,
+    "ours": own,
+}
 
 
 async def main(port):
     for shape, (streams, _, steps) in SHAPES.items():
-        for name, client in (CLIENTS | ({"the link's own": own_stream} if streams == 1 else {})).items():
+        for name, client in CLIENTS.items():
             began = time.process_time()
             assert await client(port, shape) == streams * steps
             cost = (time.process_time() - began) / streams / steps * 1e6

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.addresses import split_address
-from thinkrelay.relay.grpc_stream import GrpcStream
+from thinkrelay.relay.grpc_client import Call, Connection
 from thinkrelay.relay.security import LinkSecurity
 
 log = logging.getLogger(__name__)
@@ -52,7 +51,7 @@ class Link:
         self._cancels: list[int] = []
         self._releases: list[wire.HandOff] = []
         self._loop = asyncio.get_running_loop()
-        self._stream: GrpcStream | None = None
+        self._stream: tuple[Connection, Call] | None = None
         self._sending: asyncio.Handle | None = None
         self._frames = 0
         self._up = False
@@ -103,31 +102,26 @@ class Link:
 
     async def _connect(self) -> str:
         """Returns why the stream ended."""
-        security, (host, port) = self._security, split_address(self._address)
-        headers = [(":scheme", "https" if security.tls else "http"), (":authority", self._address)]
-        headers += [(":path", _PATH), *security.headers()]
+        tls = self._security.tls
         async with asyncio.timeout(SILENT_SECONDS):
-            _, stream = await self._loop.create_connection(
-                lambda: GrpcStream(headers, self._receive),
-                host,
-                port,
-                ssl=security.tls.client_context() if security.tls else None,
-                server_hostname=(security.tls.server_name or host) if security.tls else None,
+            connection = await Connection.open(
+                self._address, tls.client_context() if tls else None, tls.server_name if tls else None
             )
-        self._stream = stream
         try:
-            return await self._listen_for_silence(stream)
+            call = connection.call(_PATH, self._security.headers(), self._receive)
+            self._stream = connection, call
+            return await self._listen_for_silence(call)
         finally:
-            stream.end("closed")
+            connection.close()
 
-    async def _listen_for_silence(self, stream: GrpcStream) -> str:
+    async def _listen_for_silence(self, call: Call) -> str:
         # Silence is counted in turns of this loop, so that a pause of our own is not blamed on the shim.
         quiet = 0
         while quiet < SILENT_SECONDS:
             frames = self._frames
-            await asyncio.wait([stream.ended], timeout=1)
-            if stream.ended.done():
-                return stream.ended.result()
+            await asyncio.wait([call.ended], timeout=1)
+            if call.ended.done():
+                return call.ended.result().details or "the shim ended the link"
             quiet = 0 if self._frames > frames else quiet + 1
         raise TimeoutError
 
@@ -137,17 +131,20 @@ class Link:
 
     def _send(self) -> None:
         self._sending = None
-        if not (self._up and self._stream and not self._stream.ended.done()):
+        if not (self._up and self._stream):
+            return
+        connection, call = self._stream
+        if call.ended.done():
             return
         frame, size = wire.LinkRequest(cancels=self._cancels, releases=self._releases), 0
         for start in self._starts.values():
             if size > _FRAME_BYTES:
-                self._stream.send(frame.SerializeToString())
+                connection.send(call, frame.SerializeToString())
                 frame, size = wire.LinkRequest(), 0
             frame.starts.append(start)
             size += start.ByteSize()
         self._starts, self._cancels, self._releases = {}, [], []
-        self._stream.send(frame.SerializeToString())
+        connection.send(call, frame.SerializeToString())
 
     def _receive(self, message: bytes) -> None:
         self._frames += 1

@@ -25,7 +25,8 @@ class SglangScheduler(Sglang):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._grpc = GrpcTransport(NAME, target.url, _OTHER_PROTOCOL)
+        service = pb.DESCRIPTOR.services_by_name["SglangScheduler"]
+        self._grpc = GrpcTransport(NAME, target.url, service, _OTHER_PROTOCOL)
         self._stub = rpc.SglangSchedulerStub(self._grpc.channel)
 
     async def describe(self) -> wire.Capabilities:
@@ -53,15 +54,14 @@ class SglangScheduler(Sglang):
             raise cannot_carry("seed", "SGLang's gRPC scheduler protocol")
         return pb.GenerateRequest(
             request_id=task.id,
-            tokenized=pb.TokenizedInput(input_ids=task.prompt),
+            tokenized={"input_ids": task.prompt},
             sampling_params=sampling_parameters(task),
             disaggregated_params=room,
             **request_fields(task),
         )
 
     async def _run(self, task: Task, request: Any, emit: Emit) -> Ending:
-        complete = await self._grpc.stream(
-            self._stub.Generate,
+        complete = await self._grpc.generate(
             request,
             task.traceparent,
             smg.reader(task, emit),

@@ -1,19 +1,23 @@
-"""An engine's gRPC server."""
+"""An engine's gRPC server: questions go through grpcio, and token streams through the leaner client."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import grpc
+from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.engines.transport.aborts import Abort, Aborts
 from thinkrelay.engines.transport.errors import mismatch, reported
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.grpc_client import Connection
 
 T = TypeVar("T")
 
+_CONNECT_SECONDS = 5
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.initial_reconnect_backoff_ms", 200),
@@ -32,10 +36,14 @@ _MAYBE_GONE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 class GrpcTransport:
-    def __init__(self, engine: str, url: str, other_protocol: str) -> None:
-        """`other_protocol` is what to tell someone whose server does not know our methods."""
-        self._engine, self._other_protocol = engine, other_protocol
-        self.channel = grpc.aio.insecure_channel(urlsplit(url).netloc, _CHANNEL_OPTIONS)
+    def __init__(self, engine: str, url: str, service: Any, other_protocol: str) -> None:
+        """`service` is the one with `Generate`; `other_protocol` is the remedy where it is not served."""
+        self._engine, self._address, self._other_protocol = engine, urlsplit(url).netloc, other_protocol
+        self._path = f"/{service.full_name}/Generate"
+        self._parse = GetMessageClass(service.methods_by_name["Generate"].output_type).FromString
+        self._connections: list[Connection] = []
+        self._connecting = asyncio.Lock()
+        self.channel = grpc.aio.insecure_channel(self._address, _CHANNEL_OPTIONS)
         self._health: Any = health_pb2_grpc.HealthStub(self.channel)
         self._aborts = Aborts()
 
@@ -48,39 +56,57 @@ class GrpcTransport:
             outcome = wire.OUTCOME_REFUSED if error.code() in _MAYBE_GONE else wire.OUTCOME_FAILED
             raise reported(self._engine, outcome, error.details()) from None
 
-    async def stream(
-        self, method: Any, request: Any, traceparent: str, take: Callable[[Any], T | None], abort: Abort
+    async def generate(
+        self, request: Any, traceparent: str, take: Callable[[Any], T | None], abort: Abort
     ) -> T:
         """Give `take` each message, and return the last result that it has."""
-        connected = self.channel.get_state() == grpc.ChannelConnectivity.READY
-        call = method(request, metadata=[("traceparent", traceparent)] if traceparent else None)
-        result, begun = None, False
+        result, begun, parse = None, False, self._parse
+
+        def receive(message: bytes) -> None:
+            nonlocal result, begun
+            begun = True
+            result = take(parse(message)) or result
+
+        connection = await self._connection_with_room()
+        metadata = [("traceparent", traceparent)] if traceparent else []
+        call = connection.call(self._path, metadata, receive, request.SerializeToString())
         try:
-            while (message := await call.read()) is not grpc.aio.EOF:
-                begun = True
-                result = take(message) or result
-        except grpc.aio.AioRpcError as error:
-            outcome = await self._outcome(error.code(), connected, begun)
-            raise reported(self._engine, outcome, error.details()) from None
+            status = await call.ended
         except BaseException:
-            call.cancel()
+            connection.cancel(call)
             self._aborts.send(abort)
             raise
+        if status.code != grpc.StatusCode.OK:
+            raise reported(self._engine, await self._outcome(status.code, begun), status.details)
         if result is None:
             raise EngineError(wire.OUTCOME_FAILED, f"{self._engine} ended the stream without a finish reason")
         return result
 
     async def close(self) -> None:
         await self._aborts.finish()
+        for connection in self._connections:
+            connection.close()
         await self.channel.close()
 
-    async def _outcome(self, code: grpc.StatusCode, connected: bool, begun: bool) -> wire.Outcome:
+    async def _connection_with_room(self) -> Connection:
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS), self._connecting:
+                self._connections = [known for known in self._connections if not known.retired]
+                for connection in self._connections:
+                    if connection.has_room:
+                        return connection
+                connection = await Connection.open(self._address)
+        except OSError as error:
+            why = f"cannot connect: {str(error) or f'no answer within {_CONNECT_SECONDS} s'}"
+            raise reported(self._engine, wire.OUTCOME_REFUSED, why) from None
+        self._connections.append(connection)
+        return connection
+
+    async def _outcome(self, code: grpc.StatusCode, begun: bool) -> wire.Outcome:
         if code not in _MAYBE_GONE:
             outcome = _OUTCOMES.get(code, wire.OUTCOME_FAILED)
-        elif (connected or begun) and not await self._answers():
-            outcome = wire.OUTCOME_CRASHED
         else:
-            outcome = wire.OUTCOME_REFUSED
+            outcome = wire.OUTCOME_REFUSED if await self._answers() else wire.OUTCOME_CRASHED
         return wire.OUTCOME_FAILED if begun and outcome == wire.OUTCOME_REFUSED else outcome
 
     async def _answers(self) -> bool:

@@ -23,8 +23,8 @@ _SPELLINGS = 20
 class TrtllmOpenEngine:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._grpc = GrpcTransport(NAME, target.url, _OTHER_PROTOCOL)
-        self._inference = rpc.InferenceStub(self._grpc.channel)  # type: ignore[no-untyped-call]
+        service = pb.DESCRIPTOR.services_by_name["Inference"]
+        self._grpc = GrpcTransport(NAME, target.url, service, _OTHER_PROTOCOL)
         self._control = rpc.ControlStub(self._grpc.channel)  # type: ignore[no-untyped-call]
         self._model = ""
         self._frees_sessions = False
@@ -113,7 +113,7 @@ class TrtllmOpenEngine:
         request = pb.GenerateRequest(
             request_id=task.id,
             model=self._model,
-            token_ids=pb.TokenIds(ids=task.prompt),
+            token_ids={"ids": task.prompt},
             sampling=pb.SamplingParams(
                 **common_sampling(sampling),
                 top_k=sampling.top_k,
@@ -136,8 +136,7 @@ class TrtllmOpenEngine:
     async def _run(
         self, task: Task, request: pb.GenerateRequest, take: Callable[[Any], Ending | None]
     ) -> Ending:
-        return await self._grpc.stream(
-            self._inference.Generate,
+        return await self._grpc.generate(
             request,
             task.traceparent,
             take,

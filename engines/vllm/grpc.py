@@ -37,7 +37,8 @@ _ALWAYS_DEFERS = (
 class VllmGrpc(Vllm):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._grpc = GrpcTransport(NAME, target.url, _OTHER_PROTOCOL)
+        service = pb.DESCRIPTOR.services_by_name["VllmEngine"]
+        self._grpc = GrpcTransport(NAME, target.url, service, _OTHER_PROTOCOL)
         self._stub = rpc.VllmEngineStub(self._grpc.channel)
 
     async def describe(self) -> wire.Capabilities:
@@ -88,7 +89,7 @@ class VllmGrpc(Vllm):
         sampling = task.sampling
         request = pb.GenerateRequest(
             request_id=task.id,
-            tokenized=pb.TokenizedInput(input_ids=task.prompt),
+            tokenized={"input_ids": task.prompt},
             sampling_params=pb.SamplingParams(
                 **sampling_parameters(sampling),
                 # The field has 32 bits. A folded seed repeats as well as a whole one.
@@ -99,8 +100,7 @@ class VllmGrpc(Vllm):
             kv_transfer_params_json=json.dumps(blocks) if blocks else None,
             stream=True,
         )
-        return await self._grpc.stream(
-            self._stub.Generate,
+        return await self._grpc.generate(
             request,
             task.traceparent,
             smg.reader(task, emit),

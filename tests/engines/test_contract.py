@@ -12,6 +12,7 @@ from support.stand_ins.fleet import KINDS, Bench
 from support.turns import END
 from thinkrelay.engines.protocol import Ending, EngineError, Task
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.grpc_client import MOST_CALLS
 
 ANSWER = f"One two three four five.{END}"
 SAMPLING = {
@@ -162,6 +163,19 @@ async def test_a_cancel_aborts_the_request(pair):
     running.cancel()
     await until(lambda: task.id in pair.engine.aborted and not pair.engine.running)
     assert await pair.decode.load() == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_more_requests_at_once_than_one_connection_takes(kind):
+    async def answer():
+        own = []
+        await pair.decode.generate(pair.task(), None, lambda ids, _: own.extend(ids))
+        return own
+
+    async with Bench(kind) as bench:
+        pair, count = Pair(bench, None, await bench.described("plain")), 2 * MOST_CALLS + 1
+        ids = pair.stage.write(ANSWER)
+        assert await asyncio.gather(*(answer() for _ in range(count))) == [ids] * count
 
 
 async def test_a_bad_grammar_is_a_rejection(pair):

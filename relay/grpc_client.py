@@ -1,0 +1,266 @@
+"""The client end of gRPC streams, read on the event loop itself.
+
+grpcio passes each message through its own threads, which costs more than all the tokens in it
+(`benchmarks/grpc_clients.py`). Here h2 speaks HTTP/2, but the frames that come with every message are
+kept from it: DATA altogether, and WINDOW_UPDATE until the room is needed.
+"""
+
+import asyncio
+import ssl
+import struct
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import h2.config
+import h2.connection
+import h2.events
+import h2.exceptions
+from grpc import StatusCode
+from h2.errors import ErrorCodes
+from h2.settings import SettingCodes
+from hyperframe.frame import DataFrame, GoAwayFrame, WindowUpdateFrame
+
+from thinkrelay.relay.addresses import split_address
+
+MOST_CALLS = 128  # at once on a connection, since h2 walks them all to open one more
+_LAST_STREAM = 2**31 - 3
+_WINDOW = 2**24
+_FRAME_HEADER = struct.Struct(">BHBBI")  # the length's high byte and low two, type, flags, stream
+_PADDED = 0x8
+_MESSAGE_HEADER = struct.Struct(">?I")  # compressed, length
+_CODES = {str(code.value[0]): code for code in StatusCode}
+# The headers sent are our own, and of those received only the status is read.
+_CONFIG = h2.config.H2Configuration(
+    header_encoding="latin-1",
+    validate_outbound_headers=False,
+    normalize_outbound_headers=False,
+    validate_inbound_headers=False,
+    normalize_inbound_headers=False,
+)
+
+
+class Status(NamedTuple):
+    code: StatusCode
+    details: str
+
+
+class Call:
+    """One stream. If `receive` raises, the call is cancelled and `ended` has the exception."""
+
+    __slots__ = ("ended", "id", "last_sent", "partial", "receive", "unacknowledged", "unsent")
+
+    def __init__(self, id: int, receive: Callable[[bytes], None]) -> None:
+        self.id, self.receive = id, receive
+        self.ended: asyncio.Future[Status] = asyncio.get_running_loop().create_future()
+        self.partial, self.unsent = bytearray(), bytearray()
+        self.unacknowledged = 0
+        self.last_sent = False
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, scheme: str, authority: str) -> None:
+        self._origin = [(":method", "POST"), (":scheme", scheme), (":authority", authority)]
+        self._http = h2.connection.H2Connection(_CONFIG)
+        self._calls: dict[int, Call] = {}
+        self._sending: dict[int, Call] = {}
+        self._credit = {0: 0}  # by stream, the window updates that h2 has not seen; zero is the connection
+        self._frames = bytearray()
+        self._unacknowledged = 0
+        self._greeted = asyncio.Event()
+        self._failure = ""
+        self.retired = False  # it takes no new call
+
+    @classmethod
+    async def open(
+        cls, address: str, tls: ssl.SSLContext | None = None, server_name: str | None = None
+    ) -> "Connection":
+        """Returns once the server has stated its limits. Raises `OSError`."""
+        host, port = split_address(address)
+        _, connection = await asyncio.get_running_loop().create_connection(
+            lambda: cls("https" if tls else "http", address),
+            host,
+            port,
+            ssl=tls,
+            server_hostname=(server_name or host) if tls else None,
+        )
+        try:
+            await connection._greeted.wait()
+        except BaseException:
+            connection.close()
+            raise
+        if connection.retired:
+            raise ConnectionError(connection._failure)
+        return connection
+
+    @property
+    def has_room(self) -> bool:
+        most = min(MOST_CALLS, self._http.remote_settings.max_concurrent_streams)
+        return not self.retired and len(self._calls) < most
+
+    def call(
+        self,
+        path: str,
+        metadata: Iterable[tuple[str, str]],
+        receive: Callable[[bytes], None],
+        only_message: bytes | None = None,
+    ) -> Call:
+        """Needs `has_room`. Without `only_message` the call stays open for `send`."""
+        call = Call(self._http.get_next_available_stream_id(), receive)
+        grpc = [(":path", path), ("te", "trailers"), ("content-type", "application/grpc")]
+        self._http.send_headers(call.id, [*self._origin, *grpc, *metadata])
+        self._calls[call.id], self._credit[call.id] = call, 0
+        self.retired = call.id >= _LAST_STREAM
+        if only_message is None:
+            self._write()
+        else:
+            call.last_sent = True
+            self.send(call, only_message)
+        return call
+
+    def send(self, call: Call, message: bytes) -> None:
+        if call.id in self._calls:
+            call.unsent += _MESSAGE_HEADER.pack(False, len(message))
+            call.unsent += message
+            self._sending[call.id] = call
+            self._write()
+
+    def cancel(self, call: Call) -> None:
+        self._end(call.id, Status(StatusCode.CANCELLED, "cancelled"))
+        self._write()
+
+    def close(self, why: str = "the connection was closed") -> None:
+        self.retired, self._failure = True, self._failure or why
+        self._transport.abort()
+        self._greeted.set()
+        for id in list(self._calls):
+            self._end(id, Status(StatusCode.UNAVAILABLE, self._failure))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport: asyncio.Transport = transport  # type: ignore[assignment]
+        self._http.initiate_connection()
+        self._http.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW})
+        self._http.increment_flow_control_window(_WINDOW)
+        self._write()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.close(str(error or "the connection was closed"))
+
+    def data_received(self, data: bytes) -> None:
+        frames, start = self._frames, 0
+        frames += data
+        while (body := start + _FRAME_HEADER.size) <= len(frames):
+            high, low, kind, flags, stream = _FRAME_HEADER.unpack_from(frames, start)
+            if (end := body + (high << 16 | low)) > len(frames):
+                break
+            if kind == DataFrame.type:
+                self._unacknowledged += end - body
+                if call := self._calls.get(stream):
+                    call.unacknowledged += end - body
+                    call.partial += (
+                        frames[body + 1 : end - frames[body]] if flags & _PADDED else frames[body:end]
+                    )
+                    self._read_messages(call)
+            elif kind == WindowUpdateFrame.type:
+                if stream in self._credit:
+                    self._credit[stream] += int.from_bytes(frames[body:end])
+                if self._sending:
+                    self._write()
+            elif kind == GoAwayFrame.type:  # h2 would refuse the rest of the calls that may still finish
+                self._retire(last_served=int.from_bytes(frames[body : body + 4]))
+            else:
+                self._read_control_frame(bytes(frames[start:end]))
+            start = end
+        del frames[:start]
+        if self._unacknowledged > _WINDOW // 2:
+            self._acknowledge(0, self._unacknowledged)
+            self._unacknowledged = 0
+
+    def _read_messages(self, call: Call) -> None:
+        partial = call.partial
+        while len(partial) >= _MESSAGE_HEADER.size:
+            if (end := _MESSAGE_HEADER.size + _MESSAGE_HEADER.unpack_from(partial)[1]) > len(partial):
+                break
+            message = bytes(partial[_MESSAGE_HEADER.size : end])
+            del partial[:end]
+            try:
+                call.receive(message)
+            except Exception as error:
+                self._end(call.id, error)
+                self._write()
+        if call.unacknowledged > _WINDOW // 2 and call.id in self._calls:
+            self._acknowledge(call.id, call.unacknowledged)
+            call.unacknowledged = 0
+
+    def _acknowledge(self, stream: int, size: int) -> None:
+        if not self._failure:
+            self._transport.write(WindowUpdateFrame(stream, size).serialize())
+
+    def _read_control_frame(self, frame: bytes) -> None:
+        try:
+            events = self._http.receive_data(frame)
+        except h2.exceptions.ProtocolError as error:
+            return self.close(f"the peer does not speak gRPC ({error})")
+        for event in events:
+            if isinstance(event, h2.events.ResponseReceived | h2.events.TrailersReceived):
+                if event.stream_ended:
+                    self._end(event.stream_id, _status({str(k): str(v) for k, v in event.headers}))
+            elif isinstance(event, h2.events.StreamReset):
+                self._end(event.stream_id, Status(StatusCode.UNAVAILABLE, "the peer dropped the call"))
+            elif isinstance(event, h2.events.RemoteSettingsChanged):
+                self._greeted.set()
+        return self._write()
+
+    def _retire(self, last_served: int) -> None:
+        self.retired = True
+        for id in [id for id in self._calls if id > last_served]:
+            self._end(id, Status(StatusCode.UNAVAILABLE, "the peer is shutting down"))
+        self._write()
+
+    def _end(self, id: int, result: Status | Exception) -> None:
+        if not (call := self._calls.pop(id, None)):
+            return
+        self._sending.pop(id, None)
+        del self._credit[id]
+        call.partial.clear()
+        if not self._failure and (stream := self._http.streams.get(id)) and not stream.closed:
+            self._http.reset_stream(id, ErrorCodes.CANCEL)
+        if call.ended.done():  # cancelled with the task that awaited it
+            return
+        if isinstance(result, Status):
+            call.ended.set_result(result)
+        else:
+            call.ended.set_exception(result)
+
+    def _redeem(self, stream: int) -> None:
+        if credit := self._credit[stream]:
+            self._credit[stream] = 0
+            self._http.receive_data(WindowUpdateFrame(stream, credit).serialize())
+
+    def _write(self) -> None:
+        if self._failure:
+            return
+        http = self._http
+        for id, call in list(self._sending.items()):
+            unsent = call.unsent
+            if len(unsent) > http.local_flow_control_window(id):
+                self._redeem(0)
+                self._redeem(id)
+            while (
+                unsent and (room := min(http.local_flow_control_window(id), http.max_outbound_frame_size)) > 0
+            ):
+                http.send_data(id, bytes(unsent[:room]), end_stream=call.last_sent and len(unsent) <= room)
+                del unsent[:room]
+            if not unsent:
+                del self._sending[id]
+        if data := http.data_to_send():
+            self._transport.write(data)
+        if self.retired and not self._calls:
+            self.close("the peer is shutting down")
+
+
+def _status(headers: dict[str, str]) -> Status:
+    if "grpc-status" not in headers:
+        return Status(StatusCode.UNKNOWN, f"the peer answered with HTTP status {headers.get(':status')}")
+    code = _CODES.get(headers["grpc-status"], StatusCode.UNKNOWN)
+    return Status(code, unquote(headers.get("grpc-message", "")))
