@@ -22,6 +22,7 @@ _STRING_BODY = r'"(?:[^"\\\x00-\x1f]|\\.)*+'
 _JSON_START = re.compile(
     rf'(?:true|false|null|[-+.0-9eE\s\[\]{{}},:]|{_STRING_BODY}")*+(?:{_STRING_BODY}\\?|[a-z]{{1,4}})?'
 )
+_MAY_DECODE = re.compile(rf"[\[{{].*|{_NUMBER_START.pattern}|[A-Za-z]{{0,5}}\s*", re.DOTALL)
 _CONTAINERS = {"[": "array", "{": "object"}
 _NEED_ESCAPING = '"\\' + "".join(map(chr, range(0x20)))
 _EVIDENCE = 120  # this much JSON shows that a container is meant, and it starts to stream
@@ -69,6 +70,7 @@ class Value:
         self._mode = "undecided"
         self._held: list[str] = []
         self._start = ""  # the first characters after any whitespace
+        self._start_known = False  # no more of it could change what the value reads as
         if self._decodable == {"string"}:
             self._stream("string")
 
@@ -77,13 +79,14 @@ class Value:
             self._held.append(text)
         else:
             self._reader.arguments(escaped(text) if self._mode == "string" else text)
-        if len(self._start) < _EVIDENCE:
+        if not self._start_known:
             self._start = (self._start + text).lstrip()[:_EVIDENCE]
+            self._start_known = len(self._start) == _EVIDENCE or not _MAY_DECODE.fullmatch(self._start)
             if self._mode == "undecided" and self._start:
                 self._decide_early()
 
     def lane(self) -> Lane | None:
-        if self._mode == "undecided" or len(self._start) < _EVIDENCE:
+        if self._mode == "undecided" or not self._start_known:
             return None
         return string_lane(self._reader) if self._mode == "string" else self._reader.arguments_lane()
 

@@ -27,6 +27,18 @@ class Renderer(Protocol):
 
 
 class _SocketSink:
+    __slots__ = (
+        "_chunked",
+        "_early",
+        "_protocol",
+        "_render",
+        "_start",
+        "_transport",
+        "_writer",
+        "begun",
+        "silent",
+    )
+
     def __init__(self, http: web.Request, renderer: Renderer) -> None:
         if http.transport is None:
             raise ConnectionResetError
@@ -40,7 +52,7 @@ class _SocketSink:
 
     @property
     def congested(self) -> bool:
-        return self._protocol.writing_paused
+        return self._transport.get_write_buffer_size() > 0 and self._protocol.writing_paused
 
     async def drained(self) -> None:
         await self._writer.drain()

@@ -28,7 +28,6 @@ class Transcript:
         self.state = new_state()
         self.calls = CallLog()
         self.ids = array("I")
-        self.chunk_ends = array("I")
         self.written_through = 0  # the sink has events from this many tokens
         self.finish_reason: str | None = None
         self.detach()
@@ -60,7 +59,6 @@ class Transcript:
         """The hot path: no await between a frame and the socket."""
         self.ids.fromlist(ids)
         count = len(self.ids)
-        self.chunk_ends.append(count)
         state, sink = self.state, self._sink
         if self._waiting:
             return
@@ -167,8 +165,6 @@ class Transcript:
 
     def _truncate(self, count: int) -> None:
         del self.ids[count:]
-        while self.chunk_ends and self.chunk_ends[-1] > count:
-            self.chunk_ends.pop()
         if self._logprobs is not None:
             del self._logprobs[count:]
 

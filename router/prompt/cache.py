@@ -2,7 +2,7 @@
 
 from typing import Generic, TypeVar
 
-Key = TypeVar("Key", str, bytes)
+Key = TypeVar("Key", str, bytes, int)
 Value = TypeVar("Value")
 
 ENTRY_BYTES = 150  # what an entry costs beyond its contents

@@ -4,6 +4,7 @@ import re
 import sys
 from array import array
 from collections.abc import Iterable
+from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
@@ -52,9 +53,13 @@ class Encoder:
             self._strip_beside_tokens(parts)
         if parts[0]:
             parts[0] = BEGINNING + parts[0]
-        ids = array("I")
-        for part, known in zip(parts, map(self._cache.young.get, parts), strict=True):
-            ids.frombytes(self._learn(part, len(ids), max_tokens) if known is None else known)
+        packed: list[Any] = list(map(self._cache.young.get, parts))
+        learned = index = 0
+        for _ in range(packed.count(None)):
+            index = packed.index(None, index)
+            packed[index] = self._learn(parts[index], learned // 4, max_tokens)
+            learned += len(packed[index])
+        ids = array("I", b"".join(packed))
         if max_tokens is not None and len(ids) > max_tokens:
             raise PromptTooLong(len(ids), max_tokens)
         return ids

@@ -439,3 +439,22 @@ def test_call_ids_keep_their_shape():
 def test_decisions_are_bounded_and_keep_the_ending():
     _, state = read(BY_NAME["qwen3"], "x</think>" * 2000, FORCED)
     assert len(state.decisions) < 320 and state.decisions[-1].rule == "constraint_unmet"
+
+
+@pytest.mark.parametrize(
+    ("text", "looks_like_json"),
+    [
+        ("true", True),
+        ("  None  ", True),
+        ("-12.5e3", True),
+        ('{"a": [1, 2], "b": "three four"}', True),
+        ("true enough", False),
+        ("12 ropes", False),
+        ("[sic] rope", False),
+    ],
+)
+def test_a_string_that_looks_like_json_is_noted(text, looks_like_json):
+    syntax = BY_NAME["qwen3.5"]
+    answer, state = read(syntax, turn(syntax, calls=[("save", {"text": text})]), FREE)
+    assert json.loads(answer.calls[0].arguments) == {"text": text}
+    assert any(decision.rule == "value_kept_as_string" for decision in state.decisions) == looks_like_json
