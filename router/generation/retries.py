@@ -34,10 +34,11 @@ class RetryBudget:
 
 
 class Retries:
-    """One request's failures. Its choices share them, so that one worker's death counts once."""
+    """One request's failures. Its choices share them, so that what befalls them all counts once."""
 
     def __init__(self, fleet: Fleet, budget: RetryBudget) -> None:
         self._fleet, self._budget = fleet, budget
+        self._failures: set[tuple[Worker, int]] = set()  # with the attempt's number
         self._crashes: set[tuple[Worker, int]] = set()
         self._crashes_in_a_row: Counter[int] = Counter()  # by role
 
@@ -50,7 +51,8 @@ class Retries:
             raise ApiError(500, "worker_mismatch", f"The workers do not match: {last.message}.")
         worker = last.culprit
         assert worker is not None
-        if worker.usable:
+        if worker.usable and (worker, len(attempts)) not in self._failures:
+            self._failures.add((worker, len(attempts)))
             worker.failed()
         if last.outcome == "crashed" and not worker.retired:
             self._count_crash(worker, progressed=tokens - last.first_position >= PROGRESS_TOKENS)

@@ -187,6 +187,12 @@ async def test_a_flapping_worker_rests_but_serves_when_no_other_is_left(d):
     assert (await d.chat()).status == 200
 
 
+async def test_one_failure_of_many_choices_rests_no_worker(d):
+    d.write(turn(), before_step=fail_at(IN_THOUGHT, wire.OUTCOME_FAILED, times=4))
+    assert (await d.chat(n=4)).status == 200
+    assert {worker.state for worker in d.pipeline.fleet.workers.values()} == {"ready"}
+
+
 async def test_attempts_whose_tokens_are_thrown_away_are_bounded_too(d):
     script = d.write(turn(), before_step=fail_at(IN_THOUGHT, wire.OUTCOME_FAILED, times=10**6))
     reply = await d.chat(include_reasoning=False)
