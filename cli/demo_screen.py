@@ -8,6 +8,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from thinkrelay.telemetry.logs import printable
+
 _TAIL_CHARACTERS = 48
 
 
@@ -86,4 +88,4 @@ def _fields(**values: object) -> Text:
 
 def _text(words: str, style: str = "") -> Text:
     """Text as text: no markup is read, and no control character reaches the terminal."""
-    return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in words), style)
+    return Text("\n".join(map(printable, words.split("\n"))), style)
