@@ -19,14 +19,28 @@ def locate(model: str, *, weights: bool = False) -> Path:
 
     from huggingface_hub import snapshot_download
 
+    from thinkrelay.cli.progress import LateProgress
+
     patterns = ["*.json", "*.jinja", *(["*.safetensors"] if weights else [])]
     try:
-        return Path(snapshot_download(model, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        return Path(
+            snapshot_download(
+                model, allow_patterns=patterns, ignore_patterns=["*/*"], tqdm_class=LateProgress
+            )
+        )
     except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
         raise click.ClickException(
-            f"the model {model} is not a folder, and the Hub did not give it: {reason}"
+            f"the model {model} is not a folder, and the Hub did not give it: {_reason(error)}"
         ) from None
+
+
+def _reason(error: Exception) -> str:
+    from huggingface_hub.errors import HfHubHTTPError
+
+    for cause in (error, error.__cause__):  # the Hub's client wraps some refusals, in words about its cache
+        if isinstance(cause, HfHubHTTPError) and (status := cause.response.status_code) in (401, 403, 404):
+            return f"it answered {status}. Check the name, and set HF_TOKEN if the model is gated or private"
+    return str(error).strip().splitlines()[0]
 
 
 def load_model(folder: Path, flags: dict[str, Any]) -> "Model":

@@ -1,0 +1,47 @@
+"""What a command says while it fetches a model."""
+
+import io
+import os
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from support.models import BASE
+from support.processes import thinkrelay
+from thinkrelay.cli import models, progress
+
+
+def test_a_model_that_is_already_here_draws_no_progress_bars():
+    models.locate(BASE)
+    result = thinkrelay("explain", "--model", BASE, "Hello", env=os.environ | {"TQDM_POSITION": "-1"})
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_download_that_takes_a_while_shows_its_progress(monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.05)
+    screen = io.StringIO()
+    with progress.LateProgress(total=2, file=screen, mininterval=0) as bar:
+        time.sleep(0.1)
+        bar.update()
+        assert "1/2" in screen.getvalue()
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_the_hubs_refusal_gets_one_line_with_the_remedy(status, tmp_path):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(status)
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        variables = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_OFFLINE": "0",
+        }
+        result = thinkrelay("check", "someone/gated", env=os.environ | variables)
+        hub.shutdown()
+    assert result.returncode == 1 and result.stderr.count("\n") == 1, result.stderr
+    assert f"it answered {status}." in result.stderr and "HF_TOKEN" in result.stderr
