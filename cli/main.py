@@ -39,7 +39,8 @@ class _Commands(click.Group):
 def thinkrelay() -> None:
     """Serve reasoning models with prefill and decode on different machines.
 
-    Every flag can also come from a variable: --served-model-name from THINKRELAY_SERVED_MODEL_NAME.
+    Every flag of the commands that serve can also come from a variable: --served-model-name from
+    THINKRELAY_SERVED_MODEL_NAME.
     """
 
 

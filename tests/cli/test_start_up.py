@@ -8,6 +8,7 @@ import pytest
 
 from support.deployment import model_folder
 from support.processes import Processes, free_port, thinkrelay
+from thinkrelay.cli import main
 
 WORKERS = ("--prefill", f"127.0.0.1:{free_port()}", "--decode", f"127.0.0.1:{free_port()}")
 
@@ -17,6 +18,11 @@ def test_help_and_version_import_nothing_heavy(flag):
     imports = thinkrelay(flag, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "click" in modules and not modules & {"torch", "transformers", "grpc"}
+
+
+@pytest.mark.parametrize("name", ["demo", "serve", "router", "prefill", "decode", "worker"])
+def test_every_flag_of_a_command_that_serves_has_a_variable(name):
+    assert all(flag.envvar for flag in main.thinkrelay.get_command(None, name).params)
 
 
 @pytest.mark.parametrize(
