@@ -2,12 +2,13 @@
 
 grpcio passes each message through its own threads, which costs more than all the tokens in it
 (`benchmarks/grpc_clients.py`). Here h2 speaks HTTP/2, but the frames that come with every message are
-kept from it: DATA altogether, and WINDOW_UPDATE until the room is needed.
+kept from it: DATA, and WINDOW_UPDATE, which is added straight to its windows.
 """
 
 import asyncio
 import ssl
 import struct
+import zlib
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -26,10 +27,18 @@ from thinkrelay.relay.addresses import split_address
 MOST_CALLS = 128  # at once on a connection, since h2 walks them all to open one more
 _LAST_STREAM = 2**31 - 3
 _WINDOW = 2**24
+_SETTINGS: dict[SettingCodes | int, int] = {
+    SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW,
+    # An error may quote a whole prompt. Headers past these limits, in 64 frames, cost the connection.
+    SettingCodes.MAX_HEADER_LIST_SIZE: 2**24,
+    SettingCodes.MAX_FRAME_SIZE: 2**18,
+}
 _FRAME_HEADER = struct.Struct(">BHBBI")  # the length's high byte and low two, type, flags, stream
-_PADDED = 0x8
+_END_STREAM, _PADDED = 0x1, 0x8
 _MESSAGE_HEADER = struct.Struct(">?I")  # compressed, length
+_GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS  # grpcio's server, if set to compress, does so unasked
 _CODES = {str(code.value[0]): code for code in StatusCode}
+_PROXY_UNAVAILABLE = ("429", "502", "503", "504")
 # The headers sent are our own, and of those received only the status is read.
 _CONFIG = h2.config.H2Configuration(
     header_encoding="latin-1",
@@ -64,7 +73,6 @@ class Connection(asyncio.Protocol):
         self._http = h2.connection.H2Connection(_CONFIG)
         self._calls: dict[int, Call] = {}
         self._sending: dict[int, Call] = {}
-        self._credit = {0: 0}  # by stream, the window updates that h2 has not seen; zero is the connection
         self._frames = bytearray()
         self._unacknowledged = 0
         self._greeted = asyncio.Event()
@@ -89,7 +97,8 @@ class Connection(asyncio.Protocol):
         except BaseException:
             connection.close()
             raise
-        if connection.retired:
+        if not connection.has_room:
+            connection.close("the peer takes no calls")
             raise ConnectionError(connection._failure)
         return connection
 
@@ -109,7 +118,7 @@ class Connection(asyncio.Protocol):
         call = Call(self._http.get_next_available_stream_id(), receive)
         grpc = [(":path", path), ("te", "trailers"), ("content-type", "application/grpc")]
         self._http.send_headers(call.id, [*self._origin, *grpc, *metadata])
-        self._calls[call.id], self._credit[call.id] = call, 0
+        self._calls[call.id] = call
         self.retired = call.id >= _LAST_STREAM
         if only_message is None:
             self._write()
@@ -139,7 +148,7 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport: asyncio.Transport = transport  # type: ignore[assignment]
         self._http.initiate_connection()
-        self._http.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW})
+        self._http.update_settings(_SETTINGS)
         self._http.increment_flow_control_window(_WINDOW)
         self._write()
 
@@ -157,13 +166,14 @@ class Connection(asyncio.Protocol):
                 self._unacknowledged += end - body
                 if call := self._calls.get(stream):
                     call.unacknowledged += end - body
-                    call.partial += (
-                        frames[body + 1 : end - frames[body]] if flags & _PADDED else frames[body:end]
-                    )
-                    self._read_messages(call)
+                    if flags:
+                        self._read_flagged_data(call, flags, frames[body:end])
+                    else:
+                        call.partial += frames[body:end]
+                        self._read_messages(call)
             elif kind == WindowUpdateFrame.type:
-                if stream in self._credit:
-                    self._credit[stream] += int.from_bytes(frames[body:end])
+                if owner := self._http.streams.get(stream) if stream else self._http:
+                    owner.outbound_flow_control_window += int.from_bytes(frames[body:end])
                 if self._sending:
                     self._write()
             elif kind == GoAwayFrame.type:  # h2 would refuse the rest of the calls that may still finish
@@ -176,15 +186,23 @@ class Connection(asyncio.Protocol):
             self._acknowledge(0, self._unacknowledged)
             self._unacknowledged = 0
 
+    def _read_flagged_data(self, call: Call, flags: int, data: bytearray) -> None:
+        call.partial += data[1 : len(data) - data[0]] if flags & _PADDED else data
+        self._read_messages(call)
+        if flags & _END_STREAM:
+            self._end(call.id, Status(StatusCode.UNKNOWN, "the peer ended the call without a status"))
+            self._write()
+
     def _read_messages(self, call: Call) -> None:
         partial = call.partial
         while len(partial) >= _MESSAGE_HEADER.size:
-            if (end := _MESSAGE_HEADER.size + _MESSAGE_HEADER.unpack_from(partial)[1]) > len(partial):
+            compressed, length = _MESSAGE_HEADER.unpack_from(partial)
+            if (end := _MESSAGE_HEADER.size + length) > len(partial):
                 break
             message = bytes(partial[_MESSAGE_HEADER.size : end])
             del partial[:end]
             try:
-                call.receive(message)
+                call.receive(zlib.decompress(message, _GZIP_OR_DEFLATE) if compressed else message)
             except Exception as error:
                 self._end(call.id, error)
                 self._write()
@@ -203,8 +221,9 @@ class Connection(asyncio.Protocol):
             return self.close(f"the peer does not speak gRPC ({error})")
         for event in events:
             if isinstance(event, h2.events.ResponseReceived | h2.events.TrailersReceived):
-                if event.stream_ended:
-                    self._end(event.stream_id, _status({str(k): str(v) for k, v in event.headers}))
+                headers = {str(name): str(value) for name, value in event.headers}
+                if event.stream_ended or not _is_grpc(headers):
+                    self._end(event.stream_id, _status(headers))
             elif isinstance(event, h2.events.StreamReset):
                 self._end(event.stream_id, Status(StatusCode.UNAVAILABLE, "the peer dropped the call"))
             elif isinstance(event, h2.events.RemoteSettingsChanged):
@@ -221,7 +240,6 @@ class Connection(asyncio.Protocol):
         if not (call := self._calls.pop(id, None)):
             return
         self._sending.pop(id, None)
-        del self._credit[id]
         call.partial.clear()
         if not self._failure and (stream := self._http.streams.get(id)) and not stream.closed:
             self._http.reset_stream(id, ErrorCodes.CANCEL)
@@ -232,20 +250,12 @@ class Connection(asyncio.Protocol):
         else:
             call.ended.set_exception(result)
 
-    def _redeem(self, stream: int) -> None:
-        if credit := self._credit[stream]:
-            self._credit[stream] = 0
-            self._http.receive_data(WindowUpdateFrame(stream, credit).serialize())
-
     def _write(self) -> None:
         if self._failure:
             return
         http = self._http
         for id, call in list(self._sending.items()):
             unsent = call.unsent
-            if len(unsent) > http.local_flow_control_window(id):
-                self._redeem(0)
-                self._redeem(id)
             while (
                 unsent and (room := min(http.local_flow_control_window(id), http.max_outbound_frame_size)) > 0
             ):
@@ -259,8 +269,14 @@ class Connection(asyncio.Protocol):
             self.close("the peer is shutting down")
 
 
+def _is_grpc(headers: dict[str, str]) -> bool:
+    return headers.get(":status") == "200" and headers.get("content-type", "").startswith("application/grpc")
+
+
 def _status(headers: dict[str, str]) -> Status:
     if "grpc-status" not in headers:
-        return Status(StatusCode.UNKNOWN, f"the peer answered with HTTP status {headers.get(':status')}")
+        status = headers.get(":status")
+        code = StatusCode.UNAVAILABLE if status in _PROXY_UNAVAILABLE else StatusCode.UNKNOWN
+        return Status(code, f"the peer answered with HTTP status {status}")
     code = _CODES.get(headers["grpc-status"], StatusCode.UNKNOWN)
     return Status(code, unquote(headers.get("grpc-message", "")))

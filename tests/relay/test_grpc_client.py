@@ -1,18 +1,22 @@
-"""Our gRPC client against grpcio's server."""
+"""Our gRPC client against grpcio's server, and against frames that it does not send."""
 
 import asyncio
 import contextlib
 import random
+import socket
 
 import grpc
+import hpack
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from hyperframe.frame import ContinuationFrame, DataFrame, HeadersFrame, SettingsFrame, WindowUpdateFrame
 
 from support.deployment import until
 from thinkrelay.relay.grpc_client import MOST_CALLS, Connection
 
 OK = grpc.StatusCode.OK
+GRPC_RESPONSE = {":status": "200", "content-type": "application/grpc"}
 
 
 class Service:
@@ -24,6 +28,8 @@ class Service:
         async for message in messages:
             if message == b"refuse":
                 await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "100% refusé")
+            if message.startswith(b"quote"):
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, message.decode())
             yield message
 
     async def twice(self, message, context):
@@ -55,6 +61,22 @@ async def serving(kind=Connection, **options):
     finally:
         connection.close()
         await service.server.stop(0)
+
+
+@contextlib.asynccontextmanager
+async def bare_peer(settings=None):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        opening = asyncio.create_task(Connection.open(f"127.0.0.1:{listener.getsockname()[1]}"))
+        peer, _ = await asyncio.get_running_loop().sock_accept(listener)
+    with peer:
+        peer.send(SettingsFrame(0, settings).serialize())
+        with contextlib.closing(await opening) as connection:
+            yield peer, connection
+
+
+def headers(call, fields, *flags):
+    return HeadersFrame(call.id, hpack.Encoder().encode(fields), flags=flags).serialize()
 
 
 def start(connection, method, message=None):
@@ -148,3 +170,56 @@ async def test_a_server_of_another_protocol_is_an_error():
     async with TestServer(web.Application()) as server:
         with pytest.raises(ConnectionError):
             await Connection.open(f"127.0.0.1:{server.port}")
+
+
+@pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
+async def test_a_server_may_compress(compression):
+    async with serving(default_compression_algorithm=compression.value) as (_, connection):
+        call, received = start(connection, "Twice", bytes(1000))
+        await until(lambda: received or call.ended.done())
+        assert received == [bytes(1000)]
+
+
+async def test_an_error_that_quotes_a_long_prompt_harms_no_other_call():
+    async with serving() as (service, connection):
+        kept, _ = start(connection, "Twice", b"a")
+        quote = "quote" + "12345, " * 300_000 + "6"
+        refused, _ = start(connection, "Echo", quote.encode())
+        code, details = await refused.ended
+        assert (code, len(details)) == (grpc.StatusCode.INVALID_ARGUMENT, len(quote))
+        service.may_finish.set()
+        assert (await kept.ended).code == OK
+
+
+@pytest.mark.parametrize(
+    ("fields", "body", "code", "messages"),
+    [
+        ({":status": "503"}, b"no healthy upstream", grpc.StatusCode.UNAVAILABLE, []),
+        ({":status": "500", "content-type": "text/html"}, bytes(5), grpc.StatusCode.UNKNOWN, []),
+        ({":status": "200", "content-type": "text/html"}, bytes(5), grpc.StatusCode.UNKNOWN, []),
+        (GRPC_RESPONSE, bytes(5), grpc.StatusCode.UNKNOWN, [b""]),
+    ],
+)
+async def test_an_answer_without_trailers_ends_the_call(fields, body, code, messages):
+    async with bare_peer() as (peer, connection):
+        call, received = start(connection, "Twice", b"")
+        last = DataFrame(call.id, body, flags=["END_STREAM", "PADDED"], pad_length=3)
+        peer.send(headers(call, fields, "END_HEADERS") + last.serialize())
+        await until(call.ended.done)
+        assert (call.ended.result().code, received, connection.has_room) == (code, messages, True)
+
+
+async def test_a_message_can_be_sent_while_headers_are_half_read():
+    async with bare_peer() as (_, connection):
+        call, _ = start(connection, "Echo")
+        connection.data_received(WindowUpdateFrame(0, 10**6).serialize())
+        connection.data_received(headers(call, GRPC_RESPONSE | {"grpc-status": "0"}, "END_STREAM"))
+        connection.send(call, bytes(100_000))
+        connection.data_received(ContinuationFrame(call.id, flags=["END_HEADERS"]).serialize())
+        assert (await call.ended).code == OK
+
+
+async def test_a_server_that_takes_no_calls_is_an_error():
+    with pytest.raises(ConnectionError, match="no calls"):
+        async with bare_peer({SettingsFrame.MAX_CONCURRENT_STREAMS: 0}):
+            pass
