@@ -52,6 +52,7 @@ _CONFIG = h2.config.H2Configuration(
 class Status(NamedTuple):
     code: StatusCode
     details: str
+    unseen: bool = False  # the peer says that it never began the call
 
 
 class Call:
@@ -225,7 +226,10 @@ class Connection(asyncio.Protocol):
                 if event.stream_ended or not _is_grpc(headers):
                     self._end(event.stream_id, _status(headers))
             elif isinstance(event, h2.events.StreamReset):
-                self._end(event.stream_id, Status(StatusCode.UNAVAILABLE, "the peer dropped the call"))
+                unseen = event.error_code == ErrorCodes.REFUSED_STREAM
+                self._end(
+                    event.stream_id, Status(StatusCode.UNAVAILABLE, "the peer dropped the call", unseen)
+                )
             elif isinstance(event, h2.events.RemoteSettingsChanged):
                 self._greeted.set()
         return self._write()
@@ -233,7 +237,7 @@ class Connection(asyncio.Protocol):
     def _retire(self, last_served: int) -> None:
         self.retired = True
         for id in [id for id in self._calls if id > last_served]:
-            self._end(id, Status(StatusCode.UNAVAILABLE, "the peer is shutting down"))
+            self._end(id, Status(StatusCode.UNAVAILABLE, "the peer is shutting down", unseen=True))
         self._write()
 
     def _end(self, id: int, result: Status | Exception) -> None:

@@ -13,7 +13,7 @@ from thinkrelay.engines.protocol import EngineError
 from thinkrelay.engines.transport.aborts import Abort, Aborts
 from thinkrelay.engines.transport.errors import mismatch, reported
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.grpc_client import Connection
+from thinkrelay.relay.grpc_client import Connection, Status
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class GrpcTransport:
             self._aborts.send(abort)
             raise
         if status.code != grpc.StatusCode.OK:
-            raise reported(self._engine, await self._outcome(status.code, begun), status.details)
+            raise reported(self._engine, await self._outcome(status, begun), status.details)
         if result is None:
             raise EngineError(wire.OUTCOME_FAILED, f"{self._engine} ended the stream without a finish reason")
         return result
@@ -102,11 +102,11 @@ class GrpcTransport:
         self._connections.append(connection)
         return connection
 
-    async def _outcome(self, code: grpc.StatusCode, begun: bool) -> wire.Outcome:
-        if code not in _MAYBE_GONE:
-            outcome = _OUTCOMES.get(code, wire.OUTCOME_FAILED)
+    async def _outcome(self, status: Status, begun: bool) -> wire.Outcome:
+        if status.code not in _MAYBE_GONE:
+            outcome = _OUTCOMES.get(status.code, wire.OUTCOME_FAILED)
         else:
-            outcome = wire.OUTCOME_REFUSED if await self._answers() else wire.OUTCOME_CRASHED
+            outcome = wire.OUTCOME_REFUSED if status.unseen or await self._answers() else wire.OUTCOME_CRASHED
         return wire.OUTCOME_FAILED if begun and outcome == wire.OUTCOME_REFUSED else outcome
 
     async def _answers(self) -> bool:

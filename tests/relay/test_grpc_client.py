@@ -13,7 +13,7 @@ from aiohttp.test_utils import TestServer
 from hyperframe.frame import ContinuationFrame, DataFrame, HeadersFrame, SettingsFrame, WindowUpdateFrame
 
 from support.deployment import until
-from thinkrelay.relay.grpc_client import MOST_CALLS, Connection
+from thinkrelay.relay.grpc_client import MOST_CALLS, Connection, Status
 
 OK = grpc.StatusCode.OK
 GRPC_RESPONSE = {":status": "200", "content-type": "application/grpc"}
@@ -127,7 +127,7 @@ async def test_the_servers_errors_are_the_status():
     async with serving() as (_, connection):
         call, _ = start(connection, "Echo")
         connection.send(call, b"refuse")
-        assert await call.ended == (grpc.StatusCode.INVALID_ARGUMENT, "100% refusé")
+        assert await call.ended == Status(grpc.StatusCode.INVALID_ARGUMENT, "100% refusé")
         unknown, _ = start(connection, "Nonesuch", bytes(3_000_000))
         assert (await unknown.ended).code == grpc.StatusCode.UNIMPLEMENTED
 
@@ -185,7 +185,7 @@ async def test_an_error_that_quotes_a_long_prompt_harms_no_other_call():
         kept, _ = start(connection, "Twice", b"a")
         quote = "quote" + "12345, " * 300_000 + "6"
         refused, _ = start(connection, "Echo", quote.encode())
-        code, details = await refused.ended
+        code, details, _ = await refused.ended
         assert (code, len(details)) == (grpc.StatusCode.INVALID_ARGUMENT, len(quote))
         service.may_finish.set()
         assert (await kept.ended).code == OK
