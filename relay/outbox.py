@@ -1,15 +1,13 @@
 """The shim's end of a link: what it has to tell one router, gathered into frames."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from thinkrelay.proto import relay_pb2 as wire
 
-# A frame costs both ends far more than a token does. The loop's shortest timer takes anything up to a tick,
-# so one that fires before this much has passed is set again, which still leaves room under 2 ms.
-GATHER_SECONDS = 0.0008
-_TICK_SECONDS = 0.001
+# A frame costs both ends far more than a token does. uvloop fires this after anything up to 2 ms, since each
+# wake-up starts its wait afresh, so there is no room for a second timer.
+GATHER_SECONDS = 0.001
 
 
 class Outbox:
@@ -26,7 +24,7 @@ class Outbox:
         else:
             self._tokens[leg] = list(ids)
         if self._timer is None:
-            self._gather(time.monotonic() + GATHER_SECONDS)
+            self._timer = self._loop.call_later(GATHER_SECONDS, self._due.set)
 
     def logprobs(self, leg: int, entries: Sequence[wire.TokenLogprob]) -> None:
         self._frame.logprobs.add(leg=leg, entries=entries)
@@ -56,12 +54,6 @@ class Outbox:
         while True:
             await self._due.wait()
             await write(self._take_frame())
-
-    def _gather(self, until: float) -> None:
-        if time.monotonic() < until:
-            self._timer = self._loop.call_later(_TICK_SECONDS, self._gather, until)
-        else:
-            self.flush()
 
     def _take_frame(self) -> wire.LinkResponse:
         self._due.clear()
