@@ -1,4 +1,4 @@
-"""Draws what `cpu.py --save` wrote: `python benchmarks/chart.py FIGURES.json CHART.svg`."""
+"""Draws what `cpu.py` saved: `python benchmarks/chart.py build/cpu.json docs/images/cpu.svg`."""
 
 import json
 import sys
@@ -16,14 +16,14 @@ def bar(x, y, ratio, colour):
 
 
 def chart(figures):
-    ours = figures.pop("thinkrelay")
-    bottom, parts = TOP + ROW * len(ours), []
+    bottom, parts = TOP + ROW * len(figures), []
     parts.append(f'<path d="M{LEFT + UNIT} {TOP - 6}V{bottom}" stroke="#c2410c" stroke-dasharray="4 3"/>')
     parts.append(
         f'<text x="{LEFT + UNIT}" y="{bottom + 16}" text-anchor="middle" fill="#c2410c">SMG = 1</text>'
     )
-    for row, (work, cost) in enumerate(ours.items()):
-        best, y = min(peer[work]["router"] for peer in figures.values()), TOP + ROW * row
+    for row, (work, costs) in enumerate(figures.items()):
+        cost = costs.pop("thinkrelay")
+        best, y = min(peer["router"] for peer in costs.values()), TOP + ROW * row
         parts.append(f'<text x="{LEFT - 10}" y="{y + 22}" text-anchor="end">{work}</text>')
         parts.append(bar(LEFT, y, cost["router"] / best, "#1d4ed8"))
         parts.append(bar(LEFT, y + 18, cost["with_shims"] / best, "#a5b4d4"))

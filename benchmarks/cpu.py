@@ -2,58 +2,65 @@
 
 import argparse
 import asyncio
+import contextlib
 import json
-import statistics
 import sys
+from functools import partial
 from pathlib import Path
 
 from rig.gateway import OURS, PEERS, deploy
+from rig.rounds import ROUNDS, in_turns
 from rig.work import WORKS
 
 MOST = {"reasoning": 0.8, "call": 0.8, "long-call": 1.1, "new-prompt": 1.1, "agent-turn": 1.1}
 LEAST_READS_A_TOKEN = 0.7  # of 40 ms streams: fewer means that tokens are held back
 
 
-async def measure(name, works, rounds):
-    figures = {}
-    async with deploy(name) as gateway:
-        for work in works:
-            costs = [vars(await gateway.cost(WORKS[work](seed))) for seed in range(rounds)]
-            cost = figures[work] = {key: statistics.median(cost[key] for cost in costs) for key in costs[0]}
-            print(
-                f"{name:13}{work:11}{cost['router']:9.1f} µs a {WORKS[work](0).unit} in the router,"
-                f"{cost['with_shims']:9.1f} with shims",
-                flush=True,
-            )
+async def measure(gateways, work, rounds):
+    def cost(gateway, seed):
+        return gateway.cost(WORKS[work](seed))
+
+    costs = await in_turns({name: partial(cost, gateway) for name, gateway in gateways.items()}, rounds)
+    for name, median in costs.items():
         print(
-            f"{name:13}first answer after {gateway.start_up_seconds:.1f} s;"
-            f" {gateway.idle_mebibytes:.0f} MiB then, {gateway.memory():.0f} MiB after the work"
+            f"{name:13}{work:11}{median.router:9.1f} µs a {WORKS[work](0).unit} in the router,"
+            f"{median.with_shims:9.1f} with shims",
+            flush=True,
         )
-    return figures
+    return costs
+
+
+def misses(work, costs):
+    ours, best = costs[OURS], min(costs[peer].router for peer in PEERS)
+    held = work in ("reasoning", "call") and ours.reads_a_token < LEAST_READS_A_TOKEN
+    ratios = f"{ours.router / best:.2f} of SMG's CPU, {ours.with_shims / best:.2f} with shims"
+    print(f"{work:11}{ratios}{'; HOLDS TOKENS BACK' * held}")
+    return held or ours.router / best > MOST[work]
 
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", choices=WORKS, action="append", help="default: all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--alone", action="store_true", help="without the peer, for profiling")
-    parser.add_argument("--save", type=Path, help="write the figures as JSON, for chart.py")
+    parser.add_argument("--save", type=Path, default=Path("build/cpu.json"), help="the figures, for chart.py")
     args = parser.parse_args()
 
-    works = args.work or list(WORKS)
-    figures = {
-        name: await measure(name, works, args.rounds) for name in (OURS, *(() if args.alone else PEERS))
-    }
-    if args.save:
-        args.save.write_text(json.dumps(figures, indent=1))
-    missed = False
-    for work in () if args.alone else works:
-        ours, best = figures[OURS][work], min(figures[peer][work]["router"] for peer in PEERS)
-        held = work in ("reasoning", "call") and ours["reads_a_token"] < LEAST_READS_A_TOKEN
-        missed |= held or ours["router"] / best > MOST[work]
-        ratios = f"{ours['router'] / best:.2f} of SMG's CPU, {ours['with_shims'] / best:.2f} with shims"
-        print(f"{work:11}{ratios}{'; HOLDS TOKENS BACK' * held}")
-    return missed
+    async with contextlib.AsyncExitStack() as stack:
+        names = [OURS] if args.alone else [OURS, *PEERS]
+        gateways = {name: await stack.enter_async_context(deploy(name)) for name in names}
+        figures = {work: await measure(gateways, work, args.rounds) for work in args.work or WORKS}
+        for name, gateway in gateways.items():
+            print(
+                f"{name:13}first answer after {gateway.start_up_seconds:.1f} s;"
+                f" {gateway.idle_mebibytes:.0f} MiB then, {gateway.memory():.0f} MiB after the work"
+            )
+    if args.alone:
+        return False
+    args.save.parent.mkdir(parents=True, exist_ok=True)
+    args.save.write_text(json.dumps(figures, indent=1, default=vars))
+    missed = [work for work, costs in figures.items() if misses(work, costs)]
+    return bool(missed)
 
 
 if __name__ == "__main__":

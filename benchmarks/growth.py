@@ -1,51 +1,42 @@
 """The router's CPU for one unit at ten times the streams, prompt length, argument length and workers."""
 
 import asyncio
+from dataclasses import replace
+from functools import partial
 
 from rig.gateway import OURS, deploy
-from rig.work import WORKS, Work, asks, prose
+from rig.rounds import in_turns
+from rig.work import Work, asks, prose
 
 
-def report(what, small, large):
-    print(f"{what}: {small:.2f} µs, then {large:.2f} µs: {large / small:.2f} times", flush=True)
+async def compare(what, measure, small, large):
+    """`small` and `large` are each a gateway and a size."""
+    costs = await in_turns({"small": partial(measure, *small), "large": partial(measure, *large)})
+    before, after = (cost.router for cost in costs.values())
+    print(f"{what}: {before:.2f} µs, then {after:.2f} µs: {after / before:.2f} times", flush=True)
 
 
-async def streams(gateway, count):
-    return (await gateway.cost(Work(asks(count, count), count, 0.05, thought=prose(150, count)))).router
+async def streams(gateway, count, seed):
+    return await gateway.cost(Work(asks(count, (count, seed)), count, 0.05, thought=prose(120, seed)))
 
 
-async def prompt(gateway, words):
-    cost = await gateway.cost(Work(asks(20, words, words), 1))
-    return cost.router / gateway.stage.prompt_tokens
+async def prompt(gateway, words, seed):
+    cost = await gateway.cost(Work(asks(20, (words, seed), words), 1))
+    return replace(cost, router=cost.router / gateway.stage.prompt_tokens)
 
 
-async def argument(gateway, words):
-    return (await gateway.cost(Work(asks(8, words), 8, 0.002, argument=prose(words, words)))).router
+async def argument(gateway, words, seed):
+    return await gateway.cost(Work(asks(8, (words, seed)), 8, 0.002, argument=prose(words, seed)))
 
 
 async def main():
-    async with deploy(OURS) as gateway:
-        report("a token, 32 and 320 streams", await streams(gateway, 32), await streams(gateway, 320))
-        report(
-            "a prompt's token, 9,000 and 90,000 words",
-            await prompt(gateway, 9000),
-            await prompt(gateway, 90_000),
-        )
-        report(
-            "an argument's token, 700 and 7,000 words",
-            await argument(gateway, 700),
-            await argument(gateway, 7000),
-        )
-        one_pair = await gateway.cost(WORKS["reasoning"](1))
-        few_streams = await streams(gateway, 32)
-    async with deploy(OURS, pairs=10) as gateway:
-        report(
-            "a token, 1 and 10 pairs of workers with 32 streams each",
-            few_streams,
-            await streams(gateway, 320),
-        )
-        shared = await gateway.cost(WORKS["reasoning"](10))
-        report("a token, 1 and 10 pairs of workers sharing 128 streams", one_pair.router, shared.router)
+    async with deploy(OURS) as one:
+        await compare("a token, 32 and 320 streams", streams, (one, 32), (one, 320))
+        await compare("a prompt's token, 9,000 and 90,000 words", prompt, (one, 9000), (one, 90_000))
+        await compare("an argument's token, 700 and 7,000 words", argument, (one, 700), (one, 7000))
+        async with deploy(OURS, pairs=10) as ten:
+            await compare("a token, 1 and 10 pairs with 32 streams each", streams, (one, 32), (ten, 320))
+            await compare("a token, 1 and 10 pairs sharing 128 streams", streams, (one, 128), (ten, 128))
 
 
 if __name__ == "__main__":
