@@ -18,6 +18,7 @@ class Limits:
 
 
 JSON_VALUES = 1_500_000
+BODY_DEPTH = 200  # pydantic's JSON parser sets this one
 MESSAGES = 20_000
 TOOLS = 1024
 SCHEMA_BYTES = 2**20  # of one schema

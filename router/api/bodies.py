@@ -43,5 +43,7 @@ def _first_problem(problems: list[ErrorDetails]) -> ApiError:
         ):
             path += f".{step[:64]}"  # what is left out is pydantic's name for a union's member
     if problem["type"] == "json_invalid":
+        if "recursion limit" in problem["msg"]:
+            return invalid(None, f"The body is nested more than {limits.BODY_DEPTH} levels deep.")
         return invalid(None, f"The body is not valid JSON: {problem['msg'].removeprefix('Invalid JSON: ')}.")
     return invalid(path.lstrip(".") or None, problem["msg"].removeprefix("Value error, ")[:500])

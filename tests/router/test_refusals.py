@@ -119,3 +119,12 @@ async def test_a_wrong_route_gets_a_json_error(d, path, status):
 async def test_a_flood_of_wrong_values_is_refused_without_listing_them(d):
     reply = await d.chat(logit_bias=dict.fromkeys(range(20_000), "much"))
     assert reply.status == 400 and "values of the wrong type" in reply.error["message"]
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+async def test_the_limit_on_a_bodys_depth_is_the_one_named(d, extra):
+    d.write(f"Hi{END}")
+    depth = limits.BODY_DEPTH - 1 + extra
+    reply = await d.chat(metadata=json.loads("[" * depth + "1" + "]" * depth))
+    assert reply.status == (400 if extra else 200)
+    assert not extra or f"more than {limits.BODY_DEPTH} levels" in reply.error["message"]
