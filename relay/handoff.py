@@ -10,6 +10,7 @@ from thinkrelay.parsers import Thinking
 from thinkrelay.proto import relay_pb2 as wire
 
 VERSION = 1
+STARTING = "the engine has not answered yet"  # a shim's first problem, which is no fault
 
 THINKING = {
     Thinking.OPEN: wire.THINKING_OPEN,

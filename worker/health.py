@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from thinkrelay.engines.protocol import Engine, EngineError
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.handoff import STARTING
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ class EngineHealth:
         self._engine, self._timeout, self._changed, self._hung = engine, timeout, changed, hung
         self._legs, self._suspect = legs, asyncio.Event()
         self.capabilities: wire.Capabilities | None = None
-        self.problem = "the engine has not answered yet"
+        self.problem = STARTING
         self.outside_load = 0  # the engine's requests that did not come through this shim
 
     def crashed(self, why: str) -> None:

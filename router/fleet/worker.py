@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.handoff import VERSION, role_name
+from thinkrelay.relay.handoff import STARTING, VERSION, role_name
 from thinkrelay.relay.link import Link
 from thinkrelay.relay.security import LinkSecurity
 
@@ -107,7 +107,7 @@ class Worker:
     def _set_problem(self, problem: str) -> None:
         if problem != self.problem:
             expected = self._draining or self.retired
-            level = logging.WARNING if problem and not expected else logging.INFO
+            level = logging.WARNING if problem not in ("", STARTING) and not expected else logging.INFO
             log.log(level, "%s worker %s: %s", role_name(self.role), self.address, problem or "ready")
             if problem and not self.problem and not expected:
                 self._note_outage(rest_at_once=False)
