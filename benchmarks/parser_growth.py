@@ -5,14 +5,16 @@ run fails if one is above 12.
 """
 
 import gc
+import itertools
 import sys
 import time
+from collections.abc import Iterator
 
 from thinkrelay.parsers import ChoiceState, OutputSpec, Tool, Vocabulary, load_format, reasoning_prefill
 
 SMALL, LARGE, MOST = 100_000, 1_000_000, 12
 TOKEN_BYTES = 4
-ROUNDS = 2
+PARTS = 10  # of the small input
 SPEC = OutputSpec((Tool("save", {"properties": {"text": {"type": "string"}}}),))
 PROSE = "the tide at Ostby turns at noon and the boats go out with it "
 # The text before a call's one string value, and after it.
@@ -53,16 +55,27 @@ class Run:
         self._vocabulary = Vocabulary(dict(enumerate(pieces)))
         self._format = load_format(name)
 
-    def seconds(self, times: int) -> float:
+    def parts(self, count: int) -> Iterator[float]:
+        """Parse it all once, and pause `count` times to give the CPU time taken since the last pause."""
         prefill = reasoning_prefill(self._format, "", thinks=True)
-        gc.collect()
-        start = time.process_time()
-        for _ in range(times):
-            state = ChoiceState(self._format, self._vocabulary, prefill, SPEC)
-            for token in self.tokens:
+        state, size = ChoiceState(self._format, self._vocabulary, prefill, SPEC), len(self.tokens)
+        for part in range(count):
+            tokens = self.tokens[size * part // count : size * (part + 1) // count]
+            start = time.process_time()
+            for token in tokens:
                 state.feed(token)
-            state.finish(cut=False)
-        return (time.process_time() - start) / times
+            if part == count - 1:
+                state.finish(cut=False)
+            yield time.process_time() - start
+
+
+def seconds(small: Run, large: Run) -> tuple[float, float]:
+    """The two take turns every few milliseconds, so that a busy machine slows them alike."""
+    repeats = LARGE // SMALL
+    gc.collect()
+    small_parts = itertools.chain.from_iterable(small.parts(PARTS) for _ in range(repeats))
+    small_times, large_times = zip(*zip(small_parts, large.parts(PARTS * repeats), strict=True), strict=True)
+    return sum(small_times) / repeats, sum(large_times)
 
 
 def main() -> int:
@@ -71,9 +84,7 @@ def main() -> int:
     for name in sys.argv[1:] or CALLS:
         for workload, (first, unit, last) in workloads(name).items():
             small, large = (Run(name, first + unit * (size // len(unit)) + last) for size in (SMALL, LARGE))
-            # Both sizes run equally long and in turns, so that a busy machine slows them alike.
-            rounds = [(small.seconds(LARGE // SMALL), large.seconds(1)) for _ in range(ROUNDS)]
-            small_time, large_time = map(min, zip(*rounds, strict=True))
+            small_time, large_time = seconds(small, large)
             ratio = large_time / small_time
             worst = max(worst, ratio)
             print(
