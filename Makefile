@@ -77,7 +77,7 @@ api-check: $(VENV)/.dev
 	bindings/go/debian-go vet thinkrelay thinkrelay/example thinkrelay/internal/turn
 	bindings/go/debian-go test thinkrelay
 
-# About 35 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
+# About 27 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
 .PHONY: bench
 BENCHMARKS ?= cpu latency apis growth tracing_cost parser_throughput parser_growth grpc_clients prefix_routing soak
 
