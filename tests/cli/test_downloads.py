@@ -1,16 +1,17 @@
 """What a command says while it fetches a model."""
 
-import io
 import os
+import subprocess
+import sys
+import textwrap
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from support.models import BASE
 from support.processes import thinkrelay
-from thinkrelay.cli import models, progress
+from thinkrelay.cli import models
 
 
 def test_a_model_that_is_already_here_draws_no_progress_bars():
@@ -20,12 +21,18 @@ def test_a_model_that_is_already_here_draws_no_progress_bars():
 
 
 def test_a_download_that_takes_a_while_shows_its_progress(monkeypatch):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.05)
-    screen = io.StringIO()
-    with progress.LateProgress(total=2, file=screen, mininterval=0) as bar:
-        time.sleep(0.1)
-        bar.update()
-        assert "1/2" in screen.getvalue()
+    # In a process of its own: loading a model turns the Hub's bars off for good.
+    download = """
+        import time
+        from thinkrelay.cli import progress
+        progress._QUIET_SECONDS = 0.05
+        with progress.LateProgress(total=2, mininterval=0) as bar:
+            time.sleep(0.1)
+            bar.update()
+    """
+    monkeypatch.delenv("HF_HUB_DISABLE_PROGRESS_BARS", raising=False)
+    result = subprocess.run([sys.executable, "-c", textwrap.dedent(download)], capture_output=True, text=True)
+    assert "1/2" in result.stderr
 
 
 @pytest.mark.parametrize("status", [401, 403, 404])
