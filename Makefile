@@ -14,10 +14,10 @@ test: $(VENV)/.dev
 
 # Two real vLLM processes on the CPU, for each transport: 2.5 GB of disk and 6 GB of memory.
 test-vllm: $(VENV)/.dev build/vllm/.installed
-	VLLM_VENV=build/vllm $(BIN)/pytest tests/vllm/check_pair.py $(ARGS)
+	REAL_ENGINE=vllm $(BIN)/pytest tests/real_engines/checks.py $(ARGS)
 
-build/vllm/.installed: tests/vllm/install.sh
-	PYTHON=$(PYTHON) $< build/vllm
+build/%/.installed: tests/real_engines/install_%.sh
+	PYTHON=$(PYTHON) $< $(@D)
 	touch $@
 
 # Codex and Claude Code from npm, in a network namespace that holds only the deployment. Needs root.
