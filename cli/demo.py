@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thinkrelay.cli.options import option
-from thinkrelay.cli.serve import ENGINE_FLAGS, SMALL_MODEL, given, optional_model, template_flags
+from thinkrelay.cli.serve import ENGINE_FLAGS, SMALL_MODEL, optional_model, template_flags
 
 if TYPE_CHECKING:
     from thinkrelay.cli.serve_fleet import LocalFleet
@@ -58,7 +58,7 @@ _CALL_TOKENS = 128
     type=click.IntRange(0),
     help=f"Tokens after which the thought is closed.  [default: {_SMALL_BUDGET}, or {_BUDGET} with --model]",
 )
-def demo(model: str | None, question: str, thinking_budget: int | None, **_: Any) -> None:
+def demo(model: str | None, question: str, thinking_budget: int | None, **engine: str) -> None:
     """Start a deployment, show one request's way through it, and exit."""
     from rich.live import Live
 
@@ -84,7 +84,7 @@ def demo(model: str | None, question: str, thinking_budget: int | None, **_: Any
     [port] = free_ports(1)
     with (
         local_fleet(
-            model or SMALL_MODEL, "127.0.0.1", port, template_flags(model), given(ENGINE_FLAGS)
+            model or SMALL_MODEL, "127.0.0.1", port, template_flags(model), (), False, **engine
         ) as fleet,
         Live(screen, refresh_per_second=10),
     ):

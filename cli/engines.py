@@ -54,7 +54,7 @@ engine_options = options(
         "--dtype",
         type=click.Choice(["auto", "float32", "bfloat16", "float16"]),
         default="auto",
-        help="Embedded.",
+        help="Embedded: auto is float32 on a CPU with room for it, and otherwise the checkpoint's type.",
     ),
     option("--device", default="auto", help="Embedded: auto, cpu, cuda or cuda:N."),
 )

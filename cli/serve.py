@@ -35,9 +35,11 @@ def serve(**flags: Any) -> None:
     require_authentication(flags, bool(flags["api_key"]), "--api-key")
     inspector_flags, page = local_inspector(flags)
     router_flags = [*template_flags(flags["model"]), *given(_ROUTER_FLAGS), *inspector_flags]
-    shim_flags = given(ENGINE_FLAGS + _LOG_FLAGS)
+    engine = {"dtype": flags["dtype"], "device": flags["device"]}
     model, tls = flags["model"] or SMALL_MODEL, bool(flags["tls_cert"])
-    with local_fleet(model, flags["host"], flags["port"], router_flags, shim_flags, tls) as fleet:
+    with local_fleet(
+        model, flags["host"], flags["port"], router_flags, given(_LOG_FLAGS), tls, **engine
+    ) as fleet:
         try:
             click.echo(f"Serving {flags['served_model_name'] or model} at {fleet.url}/v1")
             if page:

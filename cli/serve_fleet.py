@@ -20,6 +20,8 @@ import click
 from rich.console import Console
 
 from thinkrelay.cli import models, process
+from thinkrelay.engines.embedded.engine import dtype_for_pair
+from thinkrelay.engines.protocol import EngineError
 from thinkrelay.relay.addresses import join_address
 
 _POLL_SECONDS = 0.1
@@ -137,8 +139,11 @@ def local_fleet(
     host: str,
     port: int,
     router_flags: Sequence[str],
-    shim_flags: Sequence[str],
+    shim_flags: Sequence[str] = (),
     tls: bool = False,
+    *,
+    dtype: str = "auto",
+    device: str = "auto",
 ) -> Iterator[LocalFleet]:
     """Yields once it can serve. Within it, SIGTERM raises `KeyboardInterrupt` as Ctrl-C does."""
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -146,6 +151,11 @@ def local_fleet(
     process.require_free_port(host, port)
     folder = models.locate(model, weights=True)
     models.fingerprint(folder)
+    try:
+        dtype = dtype_for_pair(folder, dtype, device)
+    except EngineError as error:
+        raise click.ClickException(str(error)) from None
+    shim_flags = [*shim_flags, f"--dtype={dtype}", f"--device={device}"]
 
     link = f"--link-secret={secrets.token_hex(16)}"  # other users of this machine can reach loopback
     shims = dict(zip(("prefill", "decode"), free_ports(2), strict=True))
@@ -159,7 +169,7 @@ def local_fleet(
         for command, flags in commands.items():
             fleet.children.append(Child(command, [*flags, link]))
             stack.callback(fleet.children[-1].kill)
-        click.echo(f"Starting router, prefill and decode for {model}", err=True)
+        click.echo(f"Starting router, prefill and decode for {model} in {dtype}", err=True)
         with Console(stderr=True).status("Loading the weights"):
             fleet.wait_until_ready()
         yield fleet

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -136,11 +136,24 @@ class EmbeddedEngine:
     def _load(self) -> "Runtime":
         from thinkrelay.engines.embedded.runtime import Runtime
 
-        try:
-            return Runtime(
-                self._folder, self._dtype, self._device, shares_cores=self._role != wire.ROLE_PLAIN
-            )
-        except Exception as error:  # torch and transformers raise all kinds
-            reason = str(error).strip().partition("\n")[0]
-            message = f"the embedded engine cannot run {self._folder}: {reason}"
-            raise EngineError(wire.OUTCOME_MISMATCH, message) from error
+        with _refusing(self._folder):
+            return Runtime(self._folder, self._dtype, self._device, has_peer=self._role != wire.ROLE_PLAIN)
+
+
+def dtype_for_pair(folder: Path, dtype: str, device: str) -> str:
+    """The one type for a prefill and a decode engine that are about to start on this machine."""
+    from thinkrelay.engines.embedded.capacity import find_device
+    from thinkrelay.engines.embedded.footprint import fitting_dtype
+
+    with _refusing(folder):
+        return fitting_dtype(folder, dtype, find_device(device), copies=2)
+
+
+@contextlib.contextmanager
+def _refusing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # torch and transformers raise all kinds
+        reason = str(error).strip().partition("\n")[0]
+        message = f"the embedded engine cannot run {folder}: {reason}"
+        raise EngineError(wire.OUTCOME_MISMATCH, message) from error

@@ -10,27 +10,30 @@ import torch
 import transformers
 
 from thinkrelay.engines.embedded.cache import SUPPORTED_LAYERS, Memory, extract, fill
+from thinkrelay.engines.embedded.capacity import find_device
+from thinkrelay.engines.embedded.footprint import fitting_dtype
+from thinkrelay.engines.embedded.widening import widen_products
 
 PROMPT_CHUNK = 256  # tokens read between two steps of the running batch
 
 
 class Model:
-    """Raises `ValueError` for an architecture whose cache cannot be moved and batched."""
+    """Raises `ValueError` for a model that does not fit, or whose cache cannot be moved and batched."""
 
-    def __init__(self, folder: Path, dtype: str, device: str, *, shares_cores: bool) -> None:
-        if shares_cores and "OMP_NUM_THREADS" not in os.environ:
+    def __init__(self, folder: Path, dtype: str, device: str, *, has_peer: bool) -> None:
+        if has_peer and "OMP_NUM_THREADS" not in os.environ:
             # Threads spin while they wait for one another, so two full pools on one machine crawl.
             torch.set_num_threads(max(1, torch.get_num_threads() // 2))
-        if device == "auto":
-            device = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        self.device = torch.device(device)
-        if dtype == "auto" and self.device.type == "cpu":
-            dtype = "float32"  # most processors only emulate the narrower types
+        self.device = find_device(device)
+        dtype = fitting_dtype(folder, dtype, self.device, has_peer=has_peer)
         transformers.logging.disable_progress_bar()
         # On a GPU, transformers would by default download kernels from the Hub and run them.
         self._network = transformers.AutoModelForCausalLM.from_pretrained(
             folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, use_kernels=False
         ).to(self.device)
+        # With AVX-512, torch has matrix products of its own for narrow types.
+        if self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() != "AVX512":
+            widen_products(self._network)
 
         config = self._network.config.get_text_config(decoder=True)
         self.vocabulary_size: int = self._network.get_output_embeddings().weight.shape[0]

@@ -17,8 +17,8 @@ from thinkrelay.proto import relay_pb2 as wire
 class Runtime:
     """A loaded model. Its methods block, so the event loop calls them in threads."""
 
-    def __init__(self, folder: Path, dtype: str, device: str, *, shares_cores: bool) -> None:
-        self.model = Model(folder, dtype, device, shares_cores=shares_cores)
+    def __init__(self, folder: Path, dtype: str, device: str, *, has_peer: bool) -> None:
+        self.model = Model(folder, dtype, device, has_peer=has_peer)
         self._grammars = Grammars(folder, self.model.vocabulary_size)
         self.stepper = Stepper(self.model)
 
