@@ -22,10 +22,11 @@ def locate(model: str, *, weights: bool = False) -> Path:
     from thinkrelay.cli.progress import LateProgress
 
     patterns = ["*.json", "*.jinja", *(["*.safetensors"] if weights else [])]
+    ignored = ["*/*.json", "*/*.safetensors"]  # of what subfolders hold, only named templates are wanted
     try:
         return Path(
             snapshot_download(
-                model, allow_patterns=patterns, ignore_patterns=["*/*"], tqdm_class=LateProgress
+                model, allow_patterns=patterns, ignore_patterns=ignored, tqdm_class=LateProgress
             )
         )
     except (OSError, ValueError) as error:

@@ -67,7 +67,9 @@ def _trials(
 ) -> Iterator[Trial]:
     format, habits = model.format, model.habits
     variables = model.switch.variables(conversation, effort_none_is_off=format.effort_none_is_off)
-    most_calls = 2 if habits.parallel_calls else 1 if habits.calls or format.calls else 0
+    most_calls = 1 if habits.calls or format.calls else 0
+    if habits.parallel_calls or (format.calls and format.calls.parallel and not habits.calls):
+        most_calls = 2
     for calls, name in enumerate(TURNS[: most_calls + 1]):
         turn = model.turns.write(format, variables, calls=calls, thinks=prefill.expects_reasoning)
         grammar_fault = _grammar_fault(model, turn) if format.calls else None
@@ -100,6 +102,10 @@ def _adaptations(model: Model) -> Iterator[str]:
         yield "neighbouring messages of one role are joined"
     if model.format.calls and not habits.tools:
         yield "tools are described in the system text"
+    if model.format.calls and not habits.calls:
+        yield "past calls are written by the format"
+    if model.format.calls and not habits.results:
+        yield "tool results become a user's messages"
     if habits.calls and not habits.parallel_calls:
         yield "parallel calls become one turn each"
     if habits.calls and not habits.content_with_calls:

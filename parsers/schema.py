@@ -53,6 +53,10 @@ def branches(schema: Any, root: Schema) -> list[Schema]:
     return expand(schema, ())
 
 
+def type_of(value: object) -> str:
+    return _PYTHON_TYPES[type(value)]
+
+
 def properties_of(branch: Schema) -> Schema:
     properties = branch.get("properties")
     return properties if isinstance(properties, dict) else {}

@@ -11,6 +11,7 @@ SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "seq_length", "n_positions")
 NO_LIMIT = 10**12  # transformers writes a larger number as model_max_length when there is none
 DEFAULT_CONTEXT = 32768
+NAMED_TEMPLATES = "additional_chat_templates"
 
 
 class ModelError(ValueError):
@@ -21,6 +22,7 @@ class ModelError(ValueError):
 class Checkpoint:
     tokenizer: Tokenizer
     template: str
+    tools_template: str  # for requests that offer tools; most checkpoints have only the one
     special_tokens: dict[str, str]  # bos_token and its like, which templates read
     model_type: str
     context_length: int
@@ -46,9 +48,13 @@ def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) 
     ends = [tokenizer.token_to_id(special_tokens.get("eos_token", ""))]
     for stated in (generation.get("eos_token_id"), config.get("eos_token_id")):
         ends += stated if isinstance(stated, list) else [stated]
+    named = {"default": _read_text(chat_template)} if chat_template else _own_templates(folder, settings)
+    if not (template := named.get("default") or named.get("tool_use")):
+        raise ModelError(f"{name} ships no default Jinja chat template; give one with --chat-template FILE")
     return Checkpoint(
         tokenizer=tokenizer,
-        template=_read_text(chat_template) if chat_template else _own_template(folder, settings, name),
+        template=template,
+        tools_template=named.get("tool_use") or template,
         special_tokens=special_tokens,
         model_type=model_type,
         context_length=_context_length(config, settings),
@@ -70,16 +76,18 @@ def _read_tokenizer(folder: Path, name: str) -> Tokenizer:
     return tokenizer
 
 
-def _own_template(folder: Path, settings: dict[str, Any], name: str) -> str:
-    if (file := folder / "chat_template.jinja").is_file():
-        return _read_text(file)
-    template = settings.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template")
-    if isinstance(template, list):
-        named = {entry.get("name"): entry.get("template") for entry in template}
-        template = named.get("tool_use") or named.get("default")
-    if not isinstance(template, str):
-        raise ModelError(f"{name} ships no Jinja chat template; give one with --chat-template FILE")
-    return template
+def _own_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
+    """By name. As in transformers, template files replace all that the settings hold."""
+    files = {file.stem: file for file in folder.glob(f"{NAMED_TEMPLATES}/*.jinja")}
+    if (default := folder / "chat_template.jinja").is_file():
+        files = {"default": default} | files
+    if files:
+        return {name: _read_text(file) for name, file in files.items()}
+    stated = settings.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template")
+    if isinstance(stated, list):
+        stated = {entry.get("name"): entry.get("template") for entry in stated if isinstance(entry, dict)}
+    named = stated if isinstance(stated, dict) else {"default": stated}
+    return {name: source for name, source in named.items() if isinstance(source, str)}
 
 
 def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:

@@ -5,8 +5,10 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 from thinkrelay.parsers import Format
+from thinkrelay.parsers.writer import WrittenCall, write_calls
 from thinkrelay.router.prompt.cache import OBJECT_BYTES, Cache
 from thinkrelay.router.prompt.conversation import Message, PromptError
 from thinkrelay.router.prompt.guard import Guard, any_of
@@ -56,22 +58,23 @@ class History:
                 entry = say(role, self._assistant_text(message.content))
                 if message.reasoning:
                     entry |= dict.fromkeys(self._habits.reasoning_keys, text(message.reasoning, FIELD))
-                if message.calls:
-                    entry["tool_calls"] = []
+                shown = []
                 for call in message.calls:
                     made[call.id] = id, name = (
                         self._call_id(call.id, call.name, calls),
                         text(call.name, FIELD),
                     )
-                    entry["tool_calls"].append(call_json(id, name, self._arguments(call.arguments)))
+                    shown.append(WrittenCall(id, name, self._arguments(call.arguments)))
                     calls += 1
+                if shown:
+                    entry = with_calls(entry, shown, self._habits, self._format)
             else:
                 if role == "developer" and not self._habits.developer_role:
                     role = "system"
                 entry = say(role, text(message.content, FIELD))
-                if role == "tool":
-                    if not self._habits.results:
-                        raise PromptError("this model's chat template cannot show tool results", FIELD)
+                if role == "tool" and not self._habits.results:
+                    entry["role"] = "user"
+                elif role == "tool":
                     id, name = made.get(message.call_id, ("", ""))
                     entry["tool_call_id"] = id or self._call_id(message.call_id, message.name, calls)
                     if name and self._habits.finds_result_names:
@@ -96,18 +99,14 @@ class History:
                 id = hashlib.sha256(str(index).encode()).hexdigest()[: len(id)]
         return self._guard.text(id, FIELD)
 
-    def _arguments(self, written: str) -> object:
+    def _arguments(self, written: str) -> Any:
         shaped = self._known_arguments.get(written) or self._shape_arguments(written.strip() and written)
         self._known_arguments.put(written, shaped, OBJECT_BYTES * len(written))
         return shaped
 
     def _shape_arguments(self, written: str) -> object:
         habits, written = self._habits, written or "{}"
-        if not habits.calls:
-            raise PromptError(
-                "this model's chat template cannot show past tool calls; --chat-template replaces it", FIELD
-            )
-        if habits.object_arguments:
+        if habits.object_arguments or not habits.text_arguments:
             try:
                 if isinstance(parsed := json.loads(written), dict):
                     return self._guard.value(parsed, FIELD)
@@ -153,6 +152,18 @@ class History:
         else:
             yield say("assistant", message["content"]) | thought
             yield {key: value for key, value in message.items() if key not in thought} | {"content": ""}
+
+
+def with_calls(message: Json, calls: list[WrittenCall], habits: Habits, format: Format) -> Json:
+    """Where the template would leave the calls out, the format writes them after the message's text."""
+    if habits.calls:
+        return message | {"tool_calls": [call_json(*call) for call in calls]}
+    if not format.calls or format.messages:
+        raise PromptError(
+            "this model's chat template cannot show past tool calls; --chat-template replaces it", FIELD
+        )
+    before = message["content"] and message["content"] + format.calls.before
+    return message | {"content": before + write_calls(format, calls)}
 
 
 def _one_call_a_turn(messages: list[Json]) -> list[Json]:

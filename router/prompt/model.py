@@ -73,13 +73,17 @@ class Model:
         self.vocabulary = Vocabulary.from_tokenizer(self.tokenizer, self.end_ids)
         self._required_first = required_first
 
-        self._template = template = Template(checkpoint.template, checkpoint.special_tokens)
-        self.switch = Switch(template)
-        self.habits = learn_habits(template, self.switch.on)
+        sources = dict.fromkeys([checkpoint.tools_template, checkpoint.template])
+        templates = [Template(source, checkpoint.special_tokens) for source in sources]
+        switches = [Switch(template) for template in templates]
+        habits = [learn_habits(one, switch.on) for one, switch in zip(templates, switches, strict=True)]
+        template, self.switch, self.habits = templates[0], switches[0], habits[0]
         self.turns = TurnWriter(checkpoint, template, self.habits, self.vocabulary)
         if format is None:
             names = [checkpoint.model_type, Path(name).name, name]
-            self.format, self.format_reason = detect_format(self.turns, self.habits, self.switch, names)
+            self.format, self.format_reason = detect_format(
+                template, self.turns, self.habits, self.switch, names
+            )
         else:
             try:
                 self.format, self.format_reason = load_format(format), "it was given with --format"
@@ -95,38 +99,39 @@ class Model:
 
         loop = tool_loop(as_text=not self.habits.object_arguments)
         sample = template.attempt([say("system", REMARK), *loop], TOOLS, self.switch.on)
-        used = [template.source, sample, *self.format.markers, *checkpoint.special_tokens.values()]
+        used = [*sources, sample, *self.format.markers, *checkpoint.special_tokens.values()]
         used += checkpoint.end_tokens
         control = control_tokens(self.tokenizer, used)
         self._guard = Guard([token.content for token in control.values()])
         self._encoder = Encoder(self.tokenizer, control)
-        self._history = History(self.habits, self.format, self._guard)
+        histories = [History(one, self.format, self._guard) for one in habits]
+        ways = list(zip(templates, switches, histories, strict=True))
+        self._with_tools, self._without_tools = ways[0], ways[-1]
         self._tools = ToolShelf(self.habits, self.format, self._guard)
 
     def render(self, conversation: Conversation, *, max_tokens: int | None = None) -> Prompt:
         """Thread-safe. Raises PromptError, or PromptTooLong if the prompt has more than `max_tokens`."""
         spec = self._spec(conversation)
+        template, switch, history = self._with_tools if spec.tools else self._without_tools
         if max_tokens is not None:
             self._refuse_if_too_long(conversation.messages, max_tokens)
         try:
-            variables = self._variables(conversation)
+            variables = self._variables(conversation, template, switch)
             tools, tools_text = self._tools.present(spec.tools)
-            messages = self._history.shape(conversation.messages, tools_text)
+            messages = history.shape(conversation.messages, tools_text)
         except RecursionError:
             raise PromptError("the request is nested too deeply") from None
         continued = conversation.continue_final_message
-        text, tail = render_with_tail(self._template, messages, tools, variables, continued=continued)
+        text, tail = render_with_tail(template, messages, tools, variables, continued=continued)
 
-        thinks = self.thinks and self.switch.is_on(
-            variables, effort_none_is_off=self.format.effort_none_is_off
-        )
+        thinks = self.thinks and switch.is_on(variables, effort_none_is_off=self.format.effort_none_is_off)
         begun = continued and bool(messages[-1]["content"].strip())
         prefill = reasoning_prefill(self.format, tail, thinks=thinks, continued=begun)
         try:
             constraint = build_constraint(self.format, prefill, spec)
         except ConstraintError as error:
             raise PromptError(str(error), error.field) from None
-        if prefill.rule == "may_think" and self.switch.is_ignored(conversation):
+        if prefill.rule == "may_think" and switch.is_ignored(conversation):
             # The grammar admits the thought that was asked for, but no engine waits for it.
             prefill = reasoning_prefill(self.format, tail, thinks=False)
             constraint = constraint and replace(constraint, after_thought="")
@@ -163,20 +168,19 @@ class Model:
             raise PromptError("a call is required, but no tool is offered", "tool_choice")
         if spec.named_tool is not None and all(tool.name != spec.named_tool for tool in spec.tools):
             raise PromptError(f"the tool {spec.named_tool!r} is not among those offered", "tool_choice")
-        if self.format is PLAIN:
-            if spec.tools and spec.tool_choice != "none":
-                raise PromptError(f"{self.name} {NO_FORMAT.format('call tools')}", "tools")
-            if conversation.thinking:
-                raise PromptError(f"{self.name} {NO_FORMAT.format('be made to think')}", "thinking")
+        if not self.format.calls and spec.tools and spec.tool_choice != "none":
+            raise PromptError(f"{self.name} {NO_FORMAT.format('call tools')}", "tools")
+        if self.format is PLAIN and conversation.thinking:
+            raise PromptError(f"{self.name} {NO_FORMAT.format('be made to think')}", "thinking")
         if self._required_first:
             spec = with_required_first(spec)
         return replace(spec, earlier_calls=sum([len(message.calls) for message in conversation.messages]))
 
-    def _variables(self, conversation: Conversation) -> Json:
+    def _variables(self, conversation: Conversation, template: Template, switch: Switch) -> Json:
         field = "chat_template_kwargs"
-        if reserved := self._template.reserved.intersection(conversation.template_kwargs):
+        if reserved := template.reserved.intersection(conversation.template_kwargs):
             raise PromptError(f"{field} cannot set {', '.join(sorted(reserved))}", field)
-        own = self.switch.variables(conversation, effort_none_is_off=self.format.effort_none_is_off)
+        own = switch.variables(conversation, effort_none_is_off=self.format.effort_none_is_off)
         own = {name: self._guard.value(value, "reasoning_effort") for name, value in own.items()}
         return own | {
             name: self._guard.value(value, field) for name, value in conversation.template_kwargs.items()

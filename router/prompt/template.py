@@ -1,7 +1,7 @@
 """A chat template, run in transformers' sandbox."""
 
 import time
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 from jinja2 import TemplateSyntaxError
@@ -41,10 +41,11 @@ class Template:
         )
         # Templates of vision models may want content as a list of parts, and show nothing of a string.
         greeting = [{"role": "user", "content": GREETING}]
-        for wants_parts in (False, True):
-            self._wants_parts = wants_parts
+        # Those for tool use may loop over `tools` without asking whether there are any.
+        for self._wants_parts, self._loops_over_tools in product((False, True), repeat=2):
             if GREETING in self.attempt(greeting):
                 return
+        self._wants_parts = self._loops_over_tools = False
         try:
             self.render(greeting, None, {})
         except PromptError as error:
@@ -62,6 +63,8 @@ class Template:
         """All arguments must be plain JSON values."""
         if self._wants_parts:
             messages = [m | {"content": [{"type": "text", "text": m.get("content", "")}]} for m in messages]
+        if tools is None and self._loops_over_tools:
+            tools = []
         own = {"messages": messages, "tools": tools, "add_generation_prompt": generation_prompt}
         try:
             return self._run(self._given | variables | own)

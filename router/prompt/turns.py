@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Any
 
 from thinkrelay.parsers import (
     ChoiceState,
@@ -14,9 +15,11 @@ from thinkrelay.parsers import (
     collect,
     reasoning_prefill,
 )
+from thinkrelay.parsers.writer import WrittenCall
 from thinkrelay.router.prompt.checkpoint import Checkpoint
 from thinkrelay.router.prompt.guard import any_of
 from thinkrelay.router.prompt.habits import Habits
+from thinkrelay.router.prompt.history import with_calls
 from thinkrelay.router.prompt.probes import (
     ARGUMENTS,
     ASK,
@@ -25,7 +28,6 @@ from thinkrelay.router.prompt.probes import (
     THOUGHT,
     TOOL,
     TOOLS,
-    call_json,
     say,
 )
 from thinkrelay.router.prompt.template import Json, Template
@@ -71,6 +73,8 @@ class TurnWriter:
             text = text.removeprefix(format.thought_closer)
             if prefill.starts_in_reasoning:
                 text = THOUGHT + format.thought_closer + text
+        elif prefill.expects_reasoning and (thought := format.thought) and thought.close not in text:
+            text = thought.padding.join([thought.open, THOUGHT, thought.close]) + thought.after + text
         return Turn(prefill, text, calls)
 
     def misreading(self, format: Format, turn: Turn) -> str:
@@ -92,11 +96,13 @@ class TurnWriter:
         message = say("assistant", "" if calls else REMARK)
         if thought:
             message |= dict.fromkeys(self._habits.reasoning_keys, THOUGHT)
-        for index, arguments in enumerate(ARGUMENTS[:calls]):
-            written = arguments if self._habits.object_arguments else json.dumps(arguments)
-            call = call_json(format.call_id(TOOL.name, index), TOOL.name, written)
-            message.setdefault("tool_calls", []).append(call)
-        return message
+        habits = self._habits
+        shape: Any = json.dumps if habits.text_arguments and not habits.object_arguments else dict
+        made = [
+            WrittenCall(format.call_id(TOOL.name, index), TOOL.name, shape(arguments))
+            for index, arguments in enumerate(ARGUMENTS[:calls])
+        ]
+        return with_calls(message, made, habits, format) if made else message
 
 
 def _decoded(arguments: str) -> object:

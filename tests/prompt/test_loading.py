@@ -4,11 +4,13 @@ import subprocess
 import sys
 
 import pytest
+from transformers import AutoTokenizer
 
-from support.conversations import ASK, call, chat, result, text_of
-from support.models import CONTEXT, build_model
+from support.conversations import ASK, TIDE, call, chat, result, text_of
+from support.models import CONTEXT, TEMPLATES, build_model
 from thinkrelay.parsers import PLAIN, OutputSpec, Tool
 from thinkrelay.router.prompt import Conversation, Message, Model, ModelError, PromptError, PromptTooLong
+from thinkrelay.router.prompt.probes import tool_json
 
 
 def test_limits_and_defaults_come_from_the_folder(tmp_path):
@@ -115,3 +117,35 @@ def test_loading_a_model_does_not_import_torch(folder_of):
         "Model.load(pathlib.Path(sys.argv[1]), name='m'); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, folder_of("qwen3")], check=True)
+
+
+NAMED = {
+    "default": "{% for m in messages %}plain {{ m.role }}: {{ m.content }}\n{% endfor %}",
+    "tool_use": "{% for t in tools %}{{ t | tojson }}{% endfor %}" + (TEMPLATES / "qwen3.jinja").read_text(),
+    "rag": "{{ documents }}",
+}
+
+
+@pytest.mark.parametrize("in_files", [False, True])
+def test_named_templates_are_chosen_as_transformers_chooses_them(in_files, tmp_path):
+    folder = build_model("qwen3", tmp_path, template=NAMED["default"])
+    if in_files:
+        (folder / "additional_chat_templates").mkdir()
+        for name in ("tool_use", "rag"):
+            (folder / "additional_chat_templates" / f"{name}.jinja").write_text(NAMED[name])
+    else:
+        (folder / "chat_template.jinja").unlink()
+        settings = json.loads((folder / "tokenizer_config.json").read_text())
+        settings["chat_template"] = [{"name": name, "template": text} for name, text in NAMED.items()]
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    model, theirs = Model.load(folder, name="m"), AutoTokenizer.from_pretrained(folder)
+    for tools in ((), (TIDE,)):
+        assert text_of(model, chat(ASK, tools=tools)) == theirs.apply_chat_template(
+            [{"role": "user", "content": ASK.content}],
+            tools=[tool_json(tool) for tool in tools] or None,
+            add_generation_prompt=True,
+            tokenize=False,
+        )
+    # The default template knows nothing of calls, and still no part of the history is lost.
+    text = text_of(model, chat(ASK, Message("assistant", calls=(call(port="Ostby"),)), result(), tools=()))
+    assert '<tool_call>\n{"name": "get_tide", "arguments": {"port": "Ostby"}}' in text
