@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FOLDERS := cli client decode_worker_shim diagnostics engines parsers prefill_worker_shim proto relay router telemetry worker
 EXTRAS := sglang
 
-.PHONY: demo test test-agents test-vllm lint proto proto-check links
+.PHONY: demo test test-agents test-model test-vllm lint proto proto-check links
 
 demo: $(VENV)/.product
 	$(BIN)/thinkrelay demo
@@ -15,6 +15,10 @@ test: $(VENV)/.dev
 # Two real vLLM processes on the CPU, for each transport: 2.5 GB of disk and 6 GB of memory.
 test-vllm: $(VENV)/.dev build/vllm/.installed
 	REAL_ENGINE=vllm $(BIN)/pytest tests/real_engines/checks.py $(ARGS)
+
+# SmolLM3-3B on the embedded engine, then on a vLLM pair: 6 GB of weights, and the whole of a 24 GB machine.
+test-model: $(VENV)/.dev build/vllm/.installed
+	$(BIN)/pytest tests/real_engines/trained_model.py --basetemp build/test-model $(ARGS)
 
 build/%/.installed: tests/real_engines/install_%.sh
 	PYTHON=$(PYTHON) $< $(@D)

@@ -1,0 +1,209 @@
+"""A model that was trained to think and call tools, served with no flags, through the official SDKs.
+
+`make test-model` runs this. On a CPU a step costs little more for eight answers than for one, so all the
+conversations are held at once, and each test then looks at one.
+"""
+
+import asyncio
+import contextlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import anthropic
+import openai
+import pytest
+from huggingface_hub import snapshot_download
+
+from support.processes import Processes, free_port
+from support.real_engines.fleet import Fleet
+from support.real_engines.vllm import Vllm
+
+pytestmark = pytest.mark.timeout(3600)
+
+MODEL = "HuggingFaceTB/SmolLM3-3B"
+VLLM_FLAGS = "--dtype bfloat16 --reasoning-parser qwen3 --kv-cache-memory-bytes 900000000"
+# Neither changes how the model is read: a CPU is slow, and the answers are kept.
+ROUTER_FLAGS = ("--first-token-timeout", 1800, "--token-timeout", 900, "--capture-keep", "all")
+SYSTEM = "Think in one or two short sentences."  # without one, the template adds 200 tokens of its own
+MAX_TOKENS, BUDGET = 400, 24
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+CAPITAL = {
+    "type": "object",
+    "properties": {"capital": {"type": "string"}},
+    "required": ["capital"],
+    "additionalProperties": False,
+}
+TOOL = {"name": "get_temperature", "description": "The temperature in one city."}
+TEMPERATURES = {"Oslo": "-7", "Lima": "23"}
+
+
+@dataclass
+class Turn:
+    thought: str
+    text: str
+    calls: list[tuple[str, str, dict]]  # id, name and arguments
+    finish: str
+
+
+class OpenAiChat:
+    ANSWERED, CALLED = "stop", "tool_calls"
+
+    def __init__(self, url, question):
+        self._client = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none", timeout=None, max_retries=0)
+        self._messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
+
+    async def ask(self, *, tools=False, forced=False, schema=None, budget=None, thinks=True):
+        body = {"extra_body": {"thinking_token_budget": budget}} if budget else {}
+        if tools:
+            body["tools"] = [{"type": "function", "function": TOOL | {"parameters": CITY}}]
+            body["tool_choice"] = "required" if forced else "auto"
+        if schema:
+            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+        if not thinks:
+            body["reasoning_effort"] = "none"
+        answer = await self._client.chat.completions.create(
+            model=MODEL, messages=self._messages, temperature=0, max_tokens=MAX_TOKENS, **body
+        )
+        message = answer.choices[0].message
+        self._messages.append(message)
+        calls = [(c.id, c.function.name, json.loads(c.function.arguments)) for c in message.tool_calls or ()]
+        thought = getattr(message, "reasoning_content", None) or ""
+        return Turn(thought, message.content or "", calls, answer.choices[0].finish_reason)
+
+    def give(self, results):
+        self._messages += [{"role": "tool", "tool_call_id": id, "content": text} for id, text in results]
+
+
+class AnthropicChat:
+    ANSWERED, CALLED = "end_turn", "tool_use"
+
+    def __init__(self, url, question):
+        self._client = anthropic.AsyncAnthropic(base_url=url, api_key="none", timeout=None, max_retries=0)
+        self._messages = [{"role": "user", "content": question}]
+
+    async def ask(self, *, tools=False, forced=False, schema=None, budget=None, thinks=True):
+        body = {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget else {}
+        if tools:
+            body["tools"] = [TOOL | {"input_schema": CITY}]
+            body["tool_choice"] = {"type": "any" if forced else "auto"}
+        if schema:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        if not thinks:
+            body["thinking"] = {"type": "disabled"}
+        async with self._client.messages.stream(
+            model=MODEL,
+            system=SYSTEM,
+            messages=self._messages,
+            max_tokens=MAX_TOKENS,
+            extra_body={"temperature": 0},
+            **body,
+        ) as stream:
+            message = await stream.get_final_message()
+        blocks = message.content
+        self._messages.append({"role": "assistant", "content": blocks})
+        return Turn(
+            "".join(block.thinking for block in blocks if block.type == "thinking"),
+            "".join(block.text for block in blocks if block.type == "text"),
+            [(block.id, block.name, block.input) for block in blocks if block.type == "tool_use"],
+            message.stop_reason,
+        )
+
+    def give(self, results):
+        blocks = [{"type": "tool_result", "tool_use_id": id, "content": text} for id, text in results]
+        self._messages.append({"role": "user", "content": blocks})
+
+
+async def tool_loop(chat, thinks):
+    first = await chat.ask(tools=True, thinks=thinks)
+    chat.give((id, f"{given['city']}: {TEMPERATURES[given['city']]} C") for id, _, given in first.calls)
+    return first, await chat.ask(tools=True, thinks=thinks)
+
+
+def conversations(sdk, url):
+    # One SDK's loop thinks and the other's does not, so both ways are seen.
+    both = "Get the temperature in Oslo and in Lima, with one call for each."
+    return {
+        "thought": sdk(url, "What is 17 + 25?").ask(),
+        "loop": tool_loop(sdk(url, both), thinks=sdk is OpenAiChat),
+        "forced": sdk(url, "Do I need a coat in Oslo?").ask(tools=True, forced=True, budget=BUDGET),
+        "json": sdk(url, "What is the capital of Peru? Answer in JSON.").ask(schema=CAPITAL, budget=BUDGET),
+    }
+
+
+@contextlib.asynccontextmanager
+async def embedded(*flags):
+    with Processes() as processes:
+        url = f"http://127.0.0.1:{(port := free_port())}"
+        processes.start("serve", "--model", MODEL, "--port", port, *flags)
+        await asyncio.to_thread(processes.wait_until_ready, url, 1800)
+        yield url
+
+
+@contextlib.asynccontextmanager
+async def vllm(*flags):
+    folder = snapshot_download(MODEL, allow_patterns=["*.json", "*.jinja", "*.safetensors"])
+    async with Fleet(Vllm("http", VLLM_FLAGS), Path(folder)) as fleet:
+        for role in ("prefill", "decode"):
+            fleet.add_engine(role)
+            fleet.add_shim(role, fleet.engines[role])
+        yield await fleet.add_router("--served-model-name", MODEL, *flags, **fleet.shims)
+
+
+@pytest.fixture(scope="module", params=[embedded, vllm])
+async def outcomes(request, tmp_path_factory):
+    captures = tmp_path_factory.mktemp(request.param.__name__, numbered=False)
+    async with request.param(*ROUTER_FLAGS, "--capture", captures) as url:
+        held = {
+            (sdk, name): conversation
+            for sdk in (OpenAiChat, AnthropicChat)
+            for name, conversation in conversations(sdk, url).items()
+        }
+        ended = await asyncio.gather(*held.values(), return_exceptions=True)
+        await asyncio.sleep(1)  # the last capture is written after its answer
+        yield dict(zip(held, ended, strict=True))
+
+
+@pytest.fixture(params=[OpenAiChat, AnthropicChat])
+def sdk(request):
+    return request.param
+
+
+@pytest.fixture
+def outcome(outcomes, sdk):
+    def outcome(name):
+        if isinstance(result := outcomes[sdk, name], Exception):
+            raise result
+        return result
+
+    return outcome
+
+
+def test_a_thought_comes_apart_from_its_answer(outcome, sdk):
+    turn = outcome("thought")
+    assert turn.thought.strip() and "42" in turn.text and turn.finish == sdk.ANSWERED
+    assert "think>" not in turn.thought + turn.text
+
+
+def test_calls_are_made_in_parallel(outcome, sdk):
+    turn, _ = outcome("loop")
+    assert [call[1:] for call in turn.calls] == [(TOOL["name"], {"city": city}) for city in TEMPERATURES]
+    assert turn.finish == sdk.CALLED and "tool_call" not in turn.text
+
+
+def test_a_tool_loop_ends_in_an_answer_from_the_results(outcome, sdk):
+    _, turn = outcome("loop")
+    assert all(degrees in turn.text for degrees in TEMPERATURES.values())
+    assert (turn.calls, turn.finish) == ([], sdk.ANSWERED)
+
+
+def test_a_forced_call_follows_a_thought(outcome, sdk):
+    turn = outcome("forced")
+    assert turn.thought.strip() and (turn.text, turn.finish) == ("", sdk.CALLED)
+    assert turn.calls[0][1:] == (TOOL["name"], {"city": "Oslo"})
+
+
+def test_an_answer_is_json_after_a_thought(outcome, sdk):
+    turn = outcome("json")
+    assert turn.thought.strip() and turn.finish == sdk.ANSWERED
+    assert json.loads(turn.text) == {"capital": "Lima"}
