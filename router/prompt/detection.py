@@ -53,7 +53,8 @@ def _described_in(instructions: str) -> list[Format]:
 
 def _call_markup(format: Format) -> set[str]:
     calls, elements = format.calls, format.arguments
-    if not calls or format.messages or not format.verified:
+    # The keys of a bare object would also be found in the tools' own JSON.
+    if not calls or format.messages or not format.verified or not calls.open[0]:
         return set()
     texts = [calls.section_open, calls.open[0], *calls.close[:1], calls.section_close, calls.quote]
     texts += [elements.open[0], elements.close] if elements else []
