@@ -73,6 +73,11 @@ class Link:
             self._cancels.append(leg.id)
             self._send_soon()
 
+    def taken(self, leg: Leg) -> None:
+        """Decode has read this ended leg's hand-off, so a draining shim need not wait for its lease."""
+        if self._up:
+            self._cancels.append(leg.id)  # it goes with the next frame, or at the next heartbeat
+
     def release(self, hand_off: wire.HandOff) -> None:
         if self._up:
             self._releases.append(hand_off)
@@ -157,6 +162,8 @@ class Link:
                 case "status":
                     self._up = True
                     self._watcher.reported(items)
+                    if self._cancels:
+                        self._send_soon()
                 case "hand_offs":
                     for item in items:
                         if leg := legs.get(item.leg):

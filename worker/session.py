@@ -9,6 +9,7 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.outbox import Outbox
 from thinkrelay.worker.health import EngineHealth
 from thinkrelay.worker.role import Assignment, Role
+from thinkrelay.worker.unread import UnreadHandOffs
 
 log = logging.getLogger(__name__)
 
@@ -18,11 +19,14 @@ class Session:
         self._role, self._engine, self._health, self._tokenizer = role, engine, health, tokenizer
         self.outbox = Outbox()
         self.legs: dict[int, asyncio.Task[None]] = {}
+        self.unread = UnreadHandOffs()
 
     def start(self, start: wire.Start) -> None:
         self.legs[start.leg] = asyncio.create_task(self._run(start))
 
     def cancel(self, leg: int) -> None:
+        """Routers also cancel a prefill leg that has ended, to say that decode has read its hand-off."""
+        self.unread.forget(leg)
         if task := self.legs.pop(leg, None):
             task.cancel()
 
@@ -67,6 +71,7 @@ class Session:
                 outbox.flush()
 
         def hand_off(record: wire.HandOff) -> None:
+            self.unread.add(leg, record)
             outbox.hand_off(leg, record)
 
         return Assignment(start, self._engine, capabilities, self._tokenizer, emit, hand_off)

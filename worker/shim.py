@@ -93,6 +93,7 @@ class Shim(relay_pb2_grpc.RelayServiceServicer):
         for leg in frame.cancels:
             session.cancel(leg)
         for hand_off in frame.releases:
+            session.unread.released(hand_off)
             task = asyncio.create_task(self._release(hand_off))
             self._releases.add(task)
             task.add_done_callback(self._releases.discard)
@@ -121,6 +122,9 @@ class Shim(relay_pb2_grpc.RelayServiceServicer):
     def _legs(self) -> int:
         return sum(len(session.legs) for session in self._sessions)
 
+    def _unread(self) -> int:
+        return sum(len(session.unread) for session in self._sessions)
+
     def _announce(self) -> None:
         for session in self._sessions:
             session.outbox.status(self._status(session))
@@ -139,12 +143,12 @@ class Shim(relay_pb2_grpc.RelayServiceServicer):
 
     async def _drain(self, stop: asyncio.Event, timeout: float) -> None:
         await stop.wait()
-        log.info("draining %d requests", self._legs())
+        log.info("draining %d requests and %d unread hand-offs", self._legs(), self._unread())
         self._draining = True
         self._announce()
         began = busy_at = time.monotonic()
         while self._sessions and (now := time.monotonic()) < min(began + timeout, busy_at + QUIET_SECONDS):
-            busy_at = now if self._legs() else busy_at
+            busy_at = now if self._legs() or self._unread() else busy_at
             await asyncio.sleep(0.02)
         for session in self._sessions:  # routers move these to other workers
             session.abort_all(wire.OUTCOME_REFUSED, "the worker is shutting down")

@@ -122,13 +122,20 @@ class Attempt:
         if self._lease:
             self._lease.cancel()
         self._record.first_token = time.time()
+        self._report_taken()
         self._decode.on_tokens = self._receiver.take  # from here on, frames go straight to the choice
         self._receiver.begin()
         return self._receiver.take(ids)
 
+    def _report_taken(self) -> None:
+        prefill = self._record.pair.prefill
+        if prefill and self._lease and self._record.first_token and self._prefill_over.is_set():
+            prefill.link.taken(self._prefill)
+
     def _prefill_ended(self, end: wire.End) -> None:
         record = self._record
         self._free_prefill()
+        self._report_taken()
         if end.outcome in (wire.OUTCOME_STOP, wire.OUTCOME_LENGTH):
             record.cached_tokens = end.cached_tokens
             if record.hand_off is None:

@@ -1,6 +1,7 @@
 """However a request ends, nothing is left running, and a restart fails no one."""
 
 import asyncio
+import contextlib
 import socket
 
 import aiohttp
@@ -11,6 +12,7 @@ from support.processes import Processes, free_port
 from support.scripted import fail_at
 from support.turns import END, TOOLS, expected, turn
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.link import Link
 from thinkrelay.router.answer import Collector
 from thinkrelay.router.api.chat.request import ChatBody
 from thinkrelay.router.errors import ApiError
@@ -18,6 +20,7 @@ from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.request import Caller, RawPrompt, Request
 from thinkrelay.router.server import RouterConfig, running_router
+from thinkrelay.worker.shim import QUIET_SECONDS
 
 
 async def for_ever(engine, position):
@@ -76,6 +79,53 @@ async def test_a_rolling_restart_of_the_shims_fails_no_request():
         restarting = False
         await clients
         assert answers == [expected()] * len(answers) and len(answers) >= 6
+
+
+@contextlib.asynccontextmanager
+async def draining_with_an_unread_hand_off(lease=900, drain_timeout=900):
+    """Decode waits for `may_read`, and then stops at its fifth token until the drain is over."""
+    async with deploy(prefill=0, decode=0) as d:
+        prefill = d.add_shim("prefill", drain_timeout=drain_timeout)
+        prefill.engine.lease_seconds, d.may_read = lease, asyncio.Event()
+        d.add_shim("decode")
+        await d.add_router()
+
+        async def before_step(_, position):
+            await (asyncio.shield(d.drain) if position == 5 else d.may_read.wait())
+
+        d.write(turn(), before_step=before_step)
+        d.answer = asyncio.create_task(d.chat(tools=TOOLS))
+        await until(d.busy)
+        d.drain = asyncio.create_task(prefill.drain())
+        yield d
+        d.answer.cancel()
+
+
+@pytest.mark.parametrize("ending", ["read", "released"])
+async def test_a_draining_prefill_shim_stays_while_a_hand_off_is_unread(ending):
+    async with draining_with_an_unread_hand_off() as d:
+        await asyncio.sleep(3 * QUIET_SECONDS)
+        assert not d.drain.done()
+        if ending == "read":
+            d.may_read.set()
+            assert (await d.answer).summary == expected()
+        else:
+            d.answer.cancel()
+        await until(d.drain.done)
+
+
+async def test_a_drain_waits_out_the_lease_if_the_router_does_not_say_what_was_read(monkeypatch):
+    monkeypatch.setattr(Link, "taken", lambda *_: None)
+    began = asyncio.get_running_loop().time()
+    async with draining_with_an_unread_hand_off(lease=3) as d:
+        d.may_read.set()
+        assert (await d.answer).summary == expected()
+        assert asyncio.get_running_loop().time() - began > 3
+
+
+async def test_an_unread_hand_off_does_not_outlast_the_drain_timeout():
+    async with draining_with_an_unread_hand_off(drain_timeout=0.1) as d:
+        await until(d.drain.done)
 
 
 async def test_streams_that_outlast_a_shims_drain_move():
