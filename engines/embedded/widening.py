@@ -24,8 +24,9 @@ def _product(layer: torch.nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
     # One buffer serves every block, since fresh memory costs more than the product does.
     block = columns.new_empty(_BLOCK_ROWS, layer.in_features)
     outputs = columns.new_empty(layer.out_features, columns.shape[1])
-    for rows, part in zip(layer.weight.split(_BLOCK_ROWS), outputs.split(_BLOCK_ROWS), strict=True):
-        torch.mm(block[: len(rows)].copy_(rows), columns, out=part)
+    for start in range(0, layer.out_features, _BLOCK_ROWS):
+        rows = layer.weight[start : start + _BLOCK_ROWS]
+        torch.mm(block[: len(rows)].copy_(rows), columns, out=outputs[start : start + _BLOCK_ROWS])
     if layer.bias is not None:
         outputs += layer.bias[:, None]
     return outputs.to(inputs.dtype).T.contiguous().view(*inputs.shape[:-1], -1)
