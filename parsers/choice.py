@@ -76,6 +76,25 @@ class ChoiceState:
     def engine_defers(self, defers: bool) -> None:
         self._framing.engine_defers = defers
 
+    @property
+    def closer_forced(self) -> bool:
+        """Whether a budget closed the first thought, and not the model."""
+        return self._framing.closer_forced
+
+    @property
+    def thinking_budget(self) -> int | None:
+        """How many tokens the model may write after the first thought's opener before a closer is forced."""
+        return self._framing.thinking_budget
+
+    def limit_thought(self, tokens_left: int | None) -> None:
+        """Say that a closer will be forced after so many more tokens of the first thought, or never.
+
+        The parser forces nothing. It only tells such a closer from the model's own.
+        """
+        if self.thinking is not Thinking.CLOSED:
+            spent = self.tokens - self._framing.opener_end if self.thinking is Thinking.OPEN else 0
+            self._framing.thinking_budget = None if tokens_left is None else spent + tokens_left
+
     def feed(self, ids: Sequence[int]) -> list[Event]:
         texts = self._texts
         if len(ids) == 1 and (text := texts.get(ids[0])) and not self._matters(text):

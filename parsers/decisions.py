@@ -18,6 +18,7 @@ _ORDINARY = {
     "thought_opened": "The model opened a thought, which the prompt had left to it.",
     "no_thought": "The model could have opened a thought and did not.",
     "thought_closed": "The thought's closer came, so reasoning ends here.",
+    "closer_forced": "The thinking budget was spent, so this closer was forced on the model.",
     "late_think_marker": "Only a turn's first thought is reasoning, so this think marker is text.",
     "spelled_marker": "A marker spelled in ordinary tokens is text, since the vocabulary has a token for it.",
     "message_opened": "A message's header says what its body is.",

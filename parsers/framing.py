@@ -35,6 +35,11 @@ class Framing(Reader):
         self.thinking = Thinking(prefill.tail) if format.thought_closer else Thinking.CLOSED
         self.thought_end: int | None = None
         self.engine_defers = False
+        self.thinking_budget: int | None = None
+        self.closer_forced = False
+        self.opener_end = (
+            0  # tokens read when the first thought's opener was complete; 0 if the prompt has it
+        )
         self._thought_tokens = 0
         self._thought_start: int | None = None
         self._framing_tokens = vocabulary.added_tokens_in(format.framing_markers)
@@ -63,14 +68,21 @@ class Framing(Reader):
         self._out.decide(rule, "reasoning")
         self._thought_start = first_token
         if self.thinking is Thinking.UNDECIDED:
-            self.thinking = Thinking.OPEN
+            self.thinking, self.opener_end = Thinking.OPEN, self._out.position + 1
+
+    @property
+    def _budget_spent(self) -> bool:
+        """Whether the token being read lies past the first thought's budget, where the model has no say."""
+        if self.thinking is not Thinking.OPEN or self.thinking_budget is None:
+            return False
+        return self._out.position - self.opener_end >= self.thinking_budget
 
     def _close_thought(self, after: str) -> None:
-        end = self._out.position + 1
-        self._out.decide("thought_closed", after)
+        end, forced = self._out.position + 1, self._budget_spent
+        self._out.decide("closer_forced" if forced else "thought_closed", after)
         self._thought_tokens, self._thought_start = self.reasoning_tokens(end), None
         if self.thinking is Thinking.OPEN:
-            self.thinking, self.thought_end = Thinking.CLOSED, end
+            self.thinking, self.thought_end, self.closer_forced = Thinking.CLOSED, end, forced
 
     def _counts(self, hit: Hit) -> bool:
         waiting = self.engine_defers and self.thinking is not Thinking.CLOSED

@@ -78,6 +78,7 @@ class Capture(BaseModel):
     spec: OutputSpec
     include_reasoning: bool = True
     engine_defers: bool = False
+    thinking_budget: int | None = Field(None, ge=0)
     format: str
     format_table: dict[str, Any] | None = None  # only of a format that is not built in
     cut: bool | None  # None: the parser was never told that the output had ended
@@ -106,6 +107,7 @@ class Capture(BaseModel):
         )
         state = ChoiceState(self.load_format(), vocabulary, self.prefill, self.spec)
         state.engine_defers = self.engine_defers
+        state.limit_thought(self.thinking_budget)
         return state, [number[id] for id, _ in self.tokens]
 
     def load_format(self) -> Format:

@@ -107,6 +107,8 @@ class Choice:
             job.constraint_consumed = now.constraint_consumed
         if budget is not None and now.thinking is not Thinking.CLOSED:
             job.thinking_budget = max(budget - transcript.state.reasoning_tokens, 0)
+            # Engines do not report that they forced a closer, so the parser counts along with them.
+            transcript.state.limit_thought(job.thinking_budget if enforced else None)
         origin = wire.Origin(
             thinking=THINKING[now.thinking],
             require_reasoning=now.require_reasoning,

@@ -153,6 +153,7 @@ class Transcript:
     def _fresh_state(self) -> ChoiceState:
         state = self._new_state()
         state.engine_defers = self.state.engine_defers
+        state.limit_thought(self.state.thinking_budget)
         return state
 
     def _causes_events_after(self, count: int) -> bool:
@@ -185,6 +186,7 @@ class Transcript:
 
     def _close_thought(self) -> None:
         self._budget = None
+        self.state.limit_thought(0)
         self._truncate(self.state.tokens)
         self.ids.extend(self._closer)
         self.take_logprobs([wire.TokenLogprob()] * len(self._closer))

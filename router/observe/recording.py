@@ -90,6 +90,7 @@ def capture_of(generation: Generation, choice: Choice) -> Capture:
         spec=plan.prompt.spec,
         include_reasoning=request.include_reasoning,
         engine_defers=state.engine_defers,
+        thinking_budget=state.thinking_budget,
         cut=state.cut,
         chunk_ends=state.chunk_ends.tolist(),
         **parser_inputs(plan.format, plan.model.vocabulary, choice.transcript.ids[: state.tokens]),

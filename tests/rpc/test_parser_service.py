@@ -62,6 +62,16 @@ async def test_any_split_of_the_tokens_gives_the_same_answer(d, client, seed):
     assert "call_ended" in [decision["rule"] for decision in answer.explanation["choices"][0]["decisions"]]
 
 
+@pytest.mark.parametrize(
+    ("budget", "rule"), [(None, "thought_closed"), (0, "closer_forced"), (1, "thought_closed")]
+)
+async def test_the_state_carries_the_thinking_budget(d, client, budget, rule):
+    parser = client.parser(await client.prepare(HELLO, explain=True, thinking_token_budget=budget))
+    await parser.feed(d.encode("<think></think>Yes"))
+    await parser.finish()
+    assert parser.answer().explanation["choices"][0]["decisions"][1]["rule"] == rule
+
+
 async def test_the_state_carries_stop_strings_and_hidden_reasoning(d, client):
     parser = client.parser(await client.prepare(HELLO, stop="STOP", include_reasoning=False))
     events = await parser.feed(d.encode("<think>\nSTOP?\n</think>\n\nYes STOP no"))

@@ -44,6 +44,7 @@ def describe_state(plan: Plan, fingerprint: str) -> api.ParserState:
         explain=plan.request.explain,
         earlier_calls=spec.earlier_calls,
         prompt_tokens=len(plan.prompt.ids),
+        thinking_token_budget=plan.request.thinking_budget,
     )
 
 
@@ -69,6 +70,8 @@ def restore_state(first: api.ParseRequest, fingerprint: str, call: Call) -> Choi
         raise invalid(f"parser_state.{FIELDS.get(field, field)}", problem) from None
     state = ChoiceState(model.format, model.vocabulary, prefill, spec)
     state.engine_defers = first.engine_defers_grammar
+    if given.HasField("thinking_token_budget"):
+        state.limit_thought(given.thinking_token_budget)
     return state
 
 

@@ -1,0 +1,25 @@
+"""A closer that a budget forced, told from the model's own in every family that thinks."""
+
+import pytest
+
+from support.syntaxes import SYNTAXES, name_of
+from support.vocabularies import Speller, play
+from thinkrelay.parsers import ChoiceState, OutputSpec
+
+
+@pytest.mark.parametrize("syntax", [syntax for syntax in SYNTAXES if syntax.thought], ids=name_of)
+@pytest.mark.parametrize("whole_markers", [True, False])
+@pytest.mark.parametrize("size", [1, 1000])
+def test_a_closer_is_forced_exactly_when_it_ends_past_the_budget(syntax, whole_markers, size):
+    speller = Speller(syntax.tokens.split() if whole_markers else ())
+    opener, closer = syntax.format.thought_opener, syntax.format.thought_closer
+    text = syntax.turn("Let me see.", "Yes.", ())
+    inside = text if syntax.prefill.starts_in_reasoning else text.partition(opener)[2]
+    needed = len(speller.encode(inside.partition(closer)[0] + closer))
+
+    for budget, forced in ((None, False), (needed, False), (needed - 1, True), (0, True)):
+        state = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, OutputSpec())
+        state.limit_thought(budget)
+        play(state, speller.encode(text), size)
+        rules = {decision.rule for decision in state.decisions} & {"closer_forced", "thought_closed"}
+        assert (state.closer_forced, rules) == (forced, {"closer_forced" if forced else "thought_closed"})
