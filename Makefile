@@ -6,8 +6,9 @@ EXTRAS := sglang
 
 .PHONY: demo test test-agents test-model test-vllm lint proto proto-check links
 
+# With a trained reasoning model: make demo MODEL=HuggingFaceTB/SmolLM3-3B
 demo: $(VENV)/.product
-	$(BIN)/thinkrelay demo
+	$(BIN)/thinkrelay demo $(if $(MODEL),--model "$(MODEL)")
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)

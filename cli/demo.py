@@ -46,7 +46,9 @@ EARLIER_TURN: list[dict[str, Any]] = [
     {"role": "tool", "tool_call_id": "call_1", "content": "2 degrees, snow"},
     {"role": "assistant", "content": "Yes, it will be 2 degrees with snow."},
 ]
-_SMALL_BUDGET, _BUDGET = 32, 192
+# Without a system message, some templates add a long one that asks for long thoughts.
+SYSTEM_TURN = [{"role": "system", "content": "You are a helpful assistant. Keep your thinking short."}]
+_SMALL_BUDGET, _BUDGET = 32, 512
 _CALL_TOKENS = 128
 
 
@@ -69,7 +71,7 @@ def demo(model: str | None, question: str, thinking_budget: int | None, **engine
         thinking_budget = _BUDGET if model else _SMALL_BUDGET
     request = {
         "model": model or SMALL_MODEL,
-        "messages": [*([] if model else EARLIER_TURN), {"role": "user", "content": question}],
+        "messages": [*(SYSTEM_TURN if model else EARLIER_TURN), {"role": "user", "content": question}],
         "tools": [{"type": "function", "function": TOOL}],
         "tool_choice": "required",
         "parallel_tool_calls": False,
@@ -80,7 +82,7 @@ def demo(model: str | None, question: str, thinking_budget: int | None, **engine
         "stream_options": {"include_usage": True},
         "explain": True,
     }
-    screen = Screen(question, thinking_budget)
+    screen = Screen(question, thinking_budget, model or SMALL_MODEL, example=[] if model else EARLIER_TURN)
     [port] = free_ports(1)
     with (
         local_fleet(

@@ -1,7 +1,7 @@
 """The demo's one screen, filled in from the chunks of a Chat Completions stream."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.console import RenderableType
@@ -11,11 +11,20 @@ from rich.text import Text
 from thinkrelay.telemetry.logs import printable
 
 _TAIL_CHARACTERS = 48
+_LIVE_THOUGHT_CHARACTERS = 600  # a live screen that outgrows the terminal hides its newest lines
+_IMITATES = (
+    "This small model was never trained to think or call tools. It imitates the example below, which is in "
+    "its prompt. For a real thought, run: make demo MODEL=HuggingFaceTB/SmolLM3-3B"
+)
+_PACE = "On a CPU core, a 3B model writes about one token a second."
 
 
 class Screen:
-    def __init__(self, question: str, budget: int) -> None:
-        self._question, self._budget = question, budget
+    def __init__(
+        self, question: str, budget: int, model: str, example: Sequence[dict[str, Any]] = ()
+    ) -> None:
+        """`example` is the earlier turn that the model is given to imitate, if there is one."""
+        self._question, self._budget, self._model, self._example = question, budget, model, example
         self._thought = self._content = self._name = self._arguments = self._finish = ""
         self._usage: dict[str, Any] = {}
         self._explain: dict[str, Any] = {}
@@ -43,11 +52,18 @@ class Screen:
         return table
 
     def _rows(self) -> Iterator[tuple[str, str, RenderableType]]:
+        yield "", "Model", _text(self._model)
+        yield "", "", _text(_IMITATES if self._example else _PACE)
+        if self._example:
+            yield "client", "Example", _text("\n".join(_example_lines(self._example)), "dim")
         yield "client", "Question", _text(self._question)
         yield "", "", _fields(tool_choice="required", thinking_token_budget=self._budget)
         if self._explain:
             yield from self._relay()
-        yield "decode", "Thought", _text(self._thought.strip(), "italic yellow")
+        thought = self._thought.strip()
+        if not self._finish and len(thought) > _LIVE_THOUGHT_CHARACTERS:
+            thought = "…" + thought[-_LIVE_THOUGHT_CHARACTERS:]
+        yield "decode", "Imitated thought" if self._example else "Thought", _text(thought, "italic yellow")
         if self._content.strip():
             yield "", "Content", _text(self._content.strip())
         yield "", "Call", _text(f"{self._name}({self._arguments})" if self._name else "", "bold green")
@@ -76,6 +92,16 @@ class Screen:
             rule = _text(decision["rule"], "bold")
             table.add_row(f"token {decision['position']}", Text.assemble(rule, " ", _text(decision["why"])))
         return table
+
+
+def _example_lines(messages: Sequence[dict[str, Any]]) -> Iterator[str]:
+    for message in messages:
+        if thought := message.get("reasoning_content"):
+            yield f"thought: {thought}"
+        for call in message.get("tool_calls", ()):
+            yield "call: {name}({arguments})".format_map(call["function"])
+        if content := message.get("content"):
+            yield f"{message['role']}: {content}"
 
 
 def _fields(**values: object) -> Text:

@@ -44,7 +44,7 @@ def explain(source: str | None, as_json: bool, color: bool | None, **flags: Any)
 
     \b
       thinkrelay explain captures/20260101T120000.000Z-3f2a-0.json
-      thinkrelay explain --model Qwen/Qwen3-0.6B '<think>Hm.</think>Hello'
+      thinkrelay explain --model HuggingFaceTB/SmolLM3-3B '<think>Hm.</think>Hello'
     """
     from thinkrelay.diagnostics.explain import Screen
     from thinkrelay.diagnostics.replay import replay

@@ -22,7 +22,7 @@ _LOG_FLAGS = [flag for flag in router.params if flag.opts[0].startswith("--log-"
 optional_model = option(
     "--model",
     metavar="NAME|FOLDER",
-    help=f"A Hugging Face Hub name or a folder.  [default: {SMALL_MODEL}, made to think]",
+    help=f"A Hugging Face Hub name or a folder.  [default: {SMALL_MODEL}, with our template]",
 )
 
 

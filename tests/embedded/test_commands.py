@@ -63,7 +63,7 @@ def serving(model, *flags, **settings):
     wait_until(lambda: not alive(family), 30)
 
 
-def test_the_demo_thinks_and_calls(tmp_path):
+def test_the_quick_demo_shows_its_example_its_forced_closer_and_a_call(tmp_path):
     result = thinkrelay("demo", cwd=tmp_path, env={**os.environ, "COLUMNS": "200"})
     assert result.returncode == 0, result.stderr
     for shown in (
@@ -72,13 +72,28 @@ def test_the_demo_thinks_and_calls(tmp_path):
         'thinking="open" require_reasoning=true constraint_mode="deferred"',
         "I should get the forecast for Lisbon.",
         'get_weather({"city": "Lisbon", "unit": "celsius"})',
-        "thought_closed",
+        "It imitates the example below",
+        "thought: The user is going to Oslo",
+        "token 34 closer_forced",
     ):
         assert shown in result.stdout
+    assert "thought_closed" not in result.stdout
+
+
+def test_a_named_models_thought_is_its_own_and_is_shown_whole_at_the_end():
+    def shown():
+        Console(file=(terminal := io.StringIO())).print(screen)
+        return terminal.getvalue()
+
+    screen = Screen("Why?", 512, "trained")
+    screen.take({"choices": [{"delta": {"reasoning_content": "First. " + "More. " * 200 + "Last."}}]})
+    assert ("First." in shown(), "Last." in shown()) == (False, True)
+    screen.take({"choices": [{"delta": {}, "finish_reason": "stop"}]})
+    assert ("First." in shown(), "imitate" in shown().lower()) == (True, False)
 
 
 def test_model_output_stays_text_on_the_screen():
-    screen, terminal = Screen("[red]why", 1), io.StringIO()
+    screen, terminal = Screen("[red]why", 1, "small"), io.StringIO()
     screen.take({"choices": [{"delta": {"reasoning_content": "[/bold]\x1b[2J\x9b\r."}}]})
     Console(file=terminal).print(screen)
     assert "[red]why" in terminal.getvalue()
