@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FOLDERS := cli client decode_worker_shim diagnostics engines parsers prefill_worker_shim proto relay router telemetry worker
+FOLDERS := cli client decode_worker_shim diagnostics engines model parsers prefill_worker_shim proto relay router telemetry worker
 EXTRAS := sglang
 
 .PHONY: demo test test-agents test-model test-vllm lint proto proto-check links

@@ -23,8 +23,8 @@ import psutil
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from thinkrelay.router.prompt.memory import release_freed_memory
-from thinkrelay.router.prompt.text_tokenizer import TextTokenizer
+from thinkrelay.model.memory import release_freed_memory
+from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
 
 SIZE = 8000  # characters a text: about 2,000 tokens
 ODD = [

@@ -10,7 +10,7 @@ from thinkrelay.cli.options import prompt_options
 
 if TYPE_CHECKING:
     from thinkrelay.diagnostics.check import Report
-    from thinkrelay.router.prompt import Model
+    from thinkrelay.model import Model
 
 SHOWN_TAIL = 48  # characters
 

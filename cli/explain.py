@@ -123,7 +123,7 @@ def _from_pasted(text: str, flags: dict[str, Any]) -> "Capture":
         raise click.UsageError("the output is not UTF-8")
 
     from thinkrelay.diagnostics.explain_pasted import capture_pasted, read_tools
-    from thinkrelay.router.prompt import PromptError
+    from thinkrelay.model import PromptError
 
     tools = None
     if (given := flags["tools"]) is not None:

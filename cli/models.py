@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from thinkrelay.router.prompt import Model
+    from thinkrelay.model import Model
 
 
 def locate(model: str, *, weights: bool = False) -> Path:
@@ -47,7 +47,7 @@ def _reason(error: Exception) -> str:
 def load_model(folder: Path, flags: dict[str, Any]) -> "Model":
     """`flags` holds `--model` and the `prompt_options`."""
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    from thinkrelay.router.prompt import Model, ModelError
+    from thinkrelay.model import Model, ModelError
 
     try:
         return Model.load(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import xgrammar
 
+from thinkrelay.model import Conversation, Message, Model, PromptError
+from thinkrelay.model.detect.sample_turns import Turn
+from thinkrelay.model.template.probes import QUESTION, TOOL
 from thinkrelay.parsers import ConstraintError, OutputSpec, ReasoningPrefill, build_constraint
-from thinkrelay.router.prompt import Conversation, Message, Model, PromptError
-from thinkrelay.router.prompt.probes import QUESTION, TOOL
-from thinkrelay.router.prompt.turns import Turn
 
 MODES = {"default": None, "thinking on": True, "thinking off": False}
 TURNS = ("an answer", "one call", "two calls")
@@ -65,10 +65,10 @@ def check_model(model: Model) -> Report:
 def _trials(
     model: Model, mode: str, conversation: Conversation, prefill: ReasoningPrefill
 ) -> Iterator[Trial]:
-    format, habits = model.format, model.habits
+    format, traits = model.format, model.traits
     variables = model.switch.variables(conversation, effort_none_is_off=format.effort_none_is_off)
-    most_calls = 1 if habits.calls or format.calls else 0
-    if habits.parallel_calls or (format.calls and format.calls.parallel and not habits.calls):
+    most_calls = 1 if traits.calls or format.calls else 0
+    if traits.parallel_calls or (format.calls and format.calls.parallel and not traits.calls):
         most_calls = 2
     for calls, name in enumerate(TURNS[: most_calls + 1]):
         turn = model.turns.write(format, variables, calls=calls, thinks=prefill.expects_reasoning)
@@ -93,20 +93,20 @@ def _grammar_fault(model: Model, turn: Turn) -> str:
 
 
 def _adaptations(model: Model) -> Iterator[str]:
-    habits = model.habits
-    if not habits.developer_role:
+    traits = model.traits
+    if not traits.developer_role:
         yield "developer messages become system messages"
-    if not (habits.first_system and habits.late_system):
-        yield f"{'later' if habits.first_system else 'all'} system messages become a user's"
-    if habits.alternates:
+    if not (traits.first_system and traits.late_system):
+        yield f"{'later' if traits.first_system else 'all'} system messages become a user's"
+    if traits.alternates:
         yield "neighbouring messages of one role are joined"
-    if model.format.calls and not habits.tools:
+    if model.format.calls and not traits.tools:
         yield "tools are described in the system text"
-    if model.format.calls and not habits.calls:
+    if model.format.calls and not traits.calls:
         yield "past calls are written by the format"
-    if model.format.calls and not habits.results:
+    if model.format.calls and not traits.results:
         yield "tool results become a user's messages"
-    if habits.calls and not habits.parallel_calls:
+    if traits.calls and not traits.parallel_calls:
         yield "parallel calls become one turn each"
-    if habits.calls and not habits.content_with_calls:
-        yield f"text beside calls {'is left out' if habits.alternates else 'becomes a turn of its own'}"
+    if traits.calls and not traits.content_with_calls:
+        yield f"text beside calls {'is left out' if traits.alternates else 'becomes a turn of its own'}"

@@ -8,6 +8,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from thinkrelay.model import Model, Prompt, PromptError, PromptTooLong
 from thinkrelay.parsers import PLAIN, OutputSpec, reasoning_prefill
 from thinkrelay.router.errors import ApiError, ContextOverflow, invalid, unavailable
 from thinkrelay.router.fleet.fleet import Fleet
@@ -15,10 +16,10 @@ from thinkrelay.router.fleet.routing import Affinity, stable_hash
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.retries import RetryBudget
+from thinkrelay.router.grammar_check.checker import GrammarChecker
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.observe.metrics import Metrics
 from thinkrelay.router.observe.monitor import Monitor
-from thinkrelay.router.prompt import GrammarChecker, Model, Prompt, PromptError, PromptTooLong
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.validation import validate
 from thinkrelay.telemetry.tracing import Tracer

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from thinkrelay.router.prompt import Conversation
+from thinkrelay.model import Conversation
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from thinkrelay.model import Model
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.addresses import join_address
 from thinkrelay.relay.security import LinkSecurity
@@ -25,7 +26,6 @@ from thinkrelay.router.limits import Limits
 from thinkrelay.router.observe.captures import CaptureConfig, capturing
 from thinkrelay.router.observe.recording import RecordingPipeline
 from thinkrelay.router.pipeline import Pipeline
-from thinkrelay.router.prompt import Model
 from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from thinkrelay.model import Conversation
 from thinkrelay.parsers import OutputSpec
 from thinkrelay.router import limits
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.prompt import Conversation
 from thinkrelay.router.request import RawPrompt, Request, Sampling
 
 _RANGES: dict[str, tuple[float, float]] = {

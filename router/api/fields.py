@@ -6,10 +6,10 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from thinkrelay.model import Conversation
 from thinkrelay.parsers import Tool
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.generation import Generation
-from thinkrelay.router.prompt import Conversation
 from thinkrelay.router.request import Caller, Request, Sampling
 
 Value = TypeVar("Value")

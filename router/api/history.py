@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from thinkrelay.router.prompt import Message, PastCall
+from thinkrelay.model import Message, PastCall
 
 _SEAL = "tr1."  # the version of a sealed thought
 

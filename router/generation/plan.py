@@ -3,9 +3,9 @@
 from array import array
 from dataclasses import dataclass
 
+from thinkrelay.model import Model, Prompt
 from thinkrelay.parsers import ChoiceState, Format
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.prompt import Model, Prompt
 from thinkrelay.router.request import Request
 
 _NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}

@@ -6,8 +6,8 @@ import pytest
 
 from support.agent_apis import post
 from support.turns import END
+from thinkrelay.model import Message
 from thinkrelay.router.api.fields import Parameters
-from thinkrelay.router.prompt import Message
 
 MARK = "a text that only this test sends"
 SAID = [{"role": "user", "content": MARK}]

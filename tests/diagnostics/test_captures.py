@@ -16,10 +16,10 @@ from support.deployment import deploy, model_folder, until
 from support.processes import thinkrelay
 from support.scripted import fail_at
 from thinkrelay.diagnostics.replay import replay
+from thinkrelay.model import Model
 from thinkrelay.parsers import ChoiceState
 from thinkrelay.router.observe import backlog
 from thinkrelay.router.observe.captures import CaptureConfig
-from thinkrelay.router.prompt import Model
 from thinkrelay.telemetry import capture_folder
 from thinkrelay.telemetry.annotation import annotate
 from thinkrelay.telemetry.capture import Capture

@@ -2,8 +2,8 @@
 
 import json
 
+from thinkrelay.model import Conversation, Message, PastCall
 from thinkrelay.parsers import OutputSpec, Tool
-from thinkrelay.router.prompt import Conversation, Message, PastCall
 
 PORT = {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]}
 TIDE = Tool("get_tide", PORT, "High tide at a port")

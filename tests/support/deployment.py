@@ -15,10 +15,10 @@ from support.models import build_model
 from support.processes import free_port
 from support.scripted import Script, ScriptedEngine
 from thinkrelay.decode_worker_shim.role import DecodeRole
+from thinkrelay.model import Model
 from thinkrelay.prefill_worker_shim.role import PrefillRole
 from thinkrelay.relay.handoff import tokenizer_fingerprint
 from thinkrelay.relay.security import LinkSecurity
-from thinkrelay.router.prompt import Model
 from thinkrelay.router.server import RouterConfig, running_router
 from thinkrelay.worker.plain import PlainRole
 from thinkrelay.worker.shim import Shim

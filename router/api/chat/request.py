@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+from thinkrelay.model import Conversation, Message, PastCall
 from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
@@ -18,7 +19,6 @@ from thinkrelay.router.api.fields import (
     required,
 )
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.prompt import Conversation, Message, PastCall
 from thinkrelay.router.request import Caller, Request
 
 

@@ -6,10 +6,10 @@ from typing import Any, Literal, Required
 
 from typing_extensions import TypedDict
 
+from thinkrelay.model import Message, PastCall
 from thinkrelay.router.api.fields import Items, required
 from thinkrelay.router.api.history import History, joined, left_out, unseal
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.prompt import Message, PastCall
 
 # Claude Code's differs from request to request, so no prefix that held it would ever be found in a cache.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
+from thinkrelay.model import Conversation, Message
 from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
 from thinkrelay.router.api.fields import ConversationParameters, Effort, Items, required
 from thinkrelay.router.api.messages.content import Block, Turn, read_messages
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.prompt import Conversation, Message
 from thinkrelay.router.request import Caller, Request
 
 FIELD_NAMES = {

@@ -5,11 +5,11 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
+from thinkrelay.model import Message, PastCall, Role
 from thinkrelay.router.api.fields import Items, required
 from thinkrelay.router.api.history import History, joined, left_out, unseal
 from thinkrelay.router.api.responses.tools import CUSTOM_ARGUMENT, flat_name
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.prompt import Message, PastCall, Role
 
 STATELESS = "this router stores no responses: set `store` to false, and send every earlier item in `input`"
 _TEXT_PARTS = ("input_text", "output_text", "text", "reasoning_text", "summary_text")

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from thinkrelay.model import Conversation
 from thinkrelay.parsers import OutputSpec
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
@@ -19,7 +20,6 @@ from thinkrelay.router.api.fields import (
 from thinkrelay.router.api.responses.items import STATELESS, Item, read_input
 from thinkrelay.router.api.responses.tools import Toolbox, ToolParam
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.prompt import Conversation
 from thinkrelay.router.request import Caller, Request
 
 FIELD_NAMES = {"messages": "input", "max_tokens": "max_output_tokens", "response_format": "text.format"}

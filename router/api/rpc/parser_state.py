@@ -4,13 +4,13 @@ import dataclasses
 
 from pydantic_core import to_json
 
+from thinkrelay.model import Conversation, Message
 from thinkrelay.parsers import ChoiceState, ReasoningPrefill, Schema, Thinking
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.call import Call
 from thinkrelay.router.api.rpc.request import FIELDS, TOOL_MODES, to_output
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.prompt import Conversation, Message
 from thinkrelay.router.request import Request
 from thinkrelay.router.validation import validate
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from thinkrelay.model import Conversation, Message, PastCall, Role
 from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
 from thinkrelay.router.api.fields import allowed_tools
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.prompt import Conversation, Message, PastCall, Role
 from thinkrelay.router.request import Caller, Request, Sampling
 
 FIELDS = {

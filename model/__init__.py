@@ -1,0 +1,24 @@
+"""From a conversation to token ids, a ReasoningPrefill and a constraint."""
+
+from thinkrelay.model.checkpoint import ModelError
+from thinkrelay.model.conversation import (
+    Conversation,
+    Message,
+    PastCall,
+    PromptError,
+    PromptTooLong,
+    Role,
+)
+from thinkrelay.model.model import Model, Prompt
+
+__all__ = [
+    "Conversation",
+    "Message",
+    "Model",
+    "ModelError",
+    "PastCall",
+    "Prompt",
+    "PromptError",
+    "PromptTooLong",
+    "Role",
+]

@@ -1,0 +1,187 @@
+"""A served model: everything between a conversation and the ids that an engine is sent."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from thinkrelay.model.checkpoint import Checkpoint, ModelError, read_checkpoint
+from thinkrelay.model.conversation import Conversation, Message, PromptError, PromptTooLong
+from thinkrelay.model.detect.detection import detect_format
+from thinkrelay.model.detect.sample_turns import TurnWriter
+from thinkrelay.model.memory import release_freed_memory
+from thinkrelay.model.required_first import with_required_first
+from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.history import History
+from thinkrelay.model.template.probes import ASK, REMARK, TOOLS, say, tool_loop
+from thinkrelay.model.template.tail import render_with_tail
+from thinkrelay.model.template.thinking_switch import ThinkingSwitch
+from thinkrelay.model.template.tools import ToolPresenter
+from thinkrelay.model.template.traits import learn_traits
+from thinkrelay.model.tokenize.control_tokens import SENTINEL, ControlTokenEscaper, check_unicode
+from thinkrelay.model.tokenize.encoder import AMPLE_TOKEN, Encoder, control_tokens
+from thinkrelay.parsers import (
+    PLAIN,
+    Constraint,
+    ConstraintError,
+    FormatError,
+    OutputSpec,
+    ReasoningPrefill,
+    Vocabulary,
+    build_constraint,
+    load_format,
+    reasoning_prefill,
+)
+
+SHOWN_TAIL = 300  # characters
+NO_FORMAT = (
+    "has no known output format, so it cannot {}; start the router with --format NAME or --format FILE.toml"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    ids: "array[int]"
+    tail: str  # the end of the rendered text, for display
+    prefill: ReasoningPrefill
+    spec: OutputSpec  # as the parser must use it
+    constraint: Constraint | None
+
+
+class Model:
+    @classmethod
+    def load(
+        cls,
+        folder: Path,
+        *,
+        name: str,
+        chat_template: Path | None = None,
+        format: str | None = None,
+        required_first: bool = False,
+    ) -> "Model":
+        """`name` is what the user calls the model; `format` is a format's name or file. Raises ModelError."""
+        model = cls(read_checkpoint(folder, name, chat_template), name, format, required_first)
+        release_freed_memory()
+        return model
+
+    def __init__(self, checkpoint: Checkpoint, name: str, format: str | None, required_first: bool) -> None:
+        self.name = name
+        self.tokenizer = checkpoint.tokenizer
+        self.context_length = checkpoint.context_length
+        self.end_ids = checkpoint.end_ids
+        self.sampling_defaults = checkpoint.sampling_defaults
+        self.vocabulary = Vocabulary.from_tokenizer(self.tokenizer, self.end_ids)
+        self._required_first = required_first
+
+        sources = dict.fromkeys([checkpoint.tools_template, checkpoint.template])
+        templates = [Template(source, checkpoint.special_tokens) for source in sources]
+        switches = [ThinkingSwitch(template) for template in templates]
+        traits = [learn_traits(one, switch.on) for one, switch in zip(templates, switches, strict=True)]
+        template, self.switch, self.traits = templates[0], switches[0], traits[0]
+        self.turns = TurnWriter(checkpoint, template, self.traits, self.vocabulary)
+        if format is None:
+            names = [checkpoint.model_type, Path(name).name, name]
+            self.format, self.format_reason = detect_format(
+                template, self.turns, self.traits, self.switch, names
+            )
+        else:
+            try:
+                self.format, self.format_reason = load_format(format), "it was given with --format"
+            except FormatError as error:
+                raise ModelError(str(error)) from None
+
+        opener, closer = self.format.thought_opener, self.format.thought_closer
+        self.thought_opener_ids = self._marker_ids(opener)
+        self.thought_closer_ids = self._marker_ids(closer)
+        _, tail = render_with_tail(template, [ASK], None, self.switch.on)
+        opens = reasoning_prefill(self.format, tail, thinks=False).starts_in_reasoning
+        self.thinks = bool(closer and (opens or self.traits.reasoning_keys or self.switch.on))
+
+        loop = tool_loop(as_text=not self.traits.object_arguments)
+        sample = template.attempt([say("system", REMARK), *loop], TOOLS, self.switch.on)
+        used = [*sources, sample, *self.format.markers, *checkpoint.special_tokens.values()]
+        used += checkpoint.end_tokens
+        control = control_tokens(self.tokenizer, used)
+        self._escaper = ControlTokenEscaper([token.content for token in control.values()])
+        self._encoder = Encoder(self.tokenizer, control)
+        histories = [History(one, self.format, self._escaper) for one in traits]
+        ways = list(zip(templates, switches, histories, strict=True))
+        self._with_tools, self._without_tools = ways[0], ways[-1]
+        self._tools = ToolPresenter(self.traits, self.format, self._escaper)
+
+    def render(self, conversation: Conversation, *, max_tokens: int | None = None) -> Prompt:
+        """Thread-safe. Raises PromptError, or PromptTooLong if the prompt has more than `max_tokens`."""
+        spec = self._spec(conversation)
+        template, switch, history = self._with_tools if spec.tools else self._without_tools
+        if max_tokens is not None:
+            self._refuse_if_too_long(conversation.messages, max_tokens)
+        try:
+            variables = self._variables(conversation, template, switch)
+            tools, tools_text = self._tools.present(spec.tools)
+            messages = history.shape(conversation.messages, tools_text)
+        except RecursionError:
+            raise PromptError("the request is nested too deeply") from None
+        continued = conversation.continue_final_message
+        text, tail = render_with_tail(template, messages, tools, variables, continued=continued)
+
+        thinks = self.thinks and switch.is_on(variables, effort_none_is_off=self.format.effort_none_is_off)
+        begun = continued and bool(messages[-1]["content"].strip())
+        prefill = reasoning_prefill(self.format, tail, thinks=thinks, continued=begun)
+        try:
+            constraint = build_constraint(self.format, prefill, spec)
+        except ConstraintError as error:
+            raise PromptError(str(error), error.field) from None
+        if prefill.rule == "may_think" and switch.is_ignored(conversation):
+            # The grammar admits the thought that was asked for, but no engine waits for it.
+            prefill = reasoning_prefill(self.format, tail, thinks=False)
+            constraint = constraint and replace(constraint, after_thought="")
+        # Sentinels go before the cut, so that no part of one is shown.
+        shown = text[-SHOWN_TAIL * (len(SENTINEL) + 2) :].replace(SENTINEL, "")[-SHOWN_TAIL:]
+        return Prompt(self._encoder.encode(text, max_tokens), shown, prefill, spec, constraint)
+
+    def encode(self, text: str, max_tokens: int | None = None) -> "array[int]":
+        """A raw prompt: control tokens count, and the tokenizer adds what it adds at the start."""
+        check_unicode(text, "prompt")
+        if max_tokens is not None:
+            self._encoder.refuse_if_too_long(text, max_tokens)
+        return array("I", self.tokenizer.encode_batch_fast([text])[0].ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(ids), skip_special_tokens=False))
+
+    def _marker_ids(self, marker: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer.encode(marker, add_special_tokens=False).ids)
+
+    def _refuse_if_too_long(self, messages: list[Message], max_tokens: int) -> None:
+        """Before a huge request is copied and rendered. Only an assistant's text may be left out."""
+        if len(messages) > max_tokens:
+            raise PromptTooLong(len(messages), max_tokens)
+        texts = [message.content for message in messages if message.role != "assistant"]
+        if sum(map(len, texts)) > AMPLE_TOKEN * max_tokens:
+            self._encoder.refuse_if_too_long(" ".join(map(str.strip, texts)), max_tokens)
+
+    def _spec(self, conversation: Conversation) -> OutputSpec:
+        if not conversation.messages:
+            raise PromptError("there must be at least one message", "messages")
+        spec = conversation.output
+        if spec.tool_choice == "required" and not spec.tools:
+            raise PromptError("a call is required, but no tool is offered", "tool_choice")
+        if spec.named_tool is not None and all(tool.name != spec.named_tool for tool in spec.tools):
+            raise PromptError(f"the tool {spec.named_tool!r} is not among those offered", "tool_choice")
+        if not self.format.calls and spec.tools and spec.tool_choice != "none":
+            raise PromptError(f"{self.name} {NO_FORMAT.format('call tools')}", "tools")
+        if self.format is PLAIN and conversation.thinking:
+            raise PromptError(f"{self.name} {NO_FORMAT.format('be made to think')}", "thinking")
+        if self._required_first:
+            spec = with_required_first(spec)
+        return replace(spec, earlier_calls=sum([len(message.calls) for message in conversation.messages]))
+
+    def _variables(self, conversation: Conversation, template: Template, switch: ThinkingSwitch) -> Json:
+        field = "chat_template_kwargs"
+        if reserved := template.reserved.intersection(conversation.template_kwargs):
+            raise PromptError(f"{field} cannot set {', '.join(sorted(reserved))}", field)
+        own = switch.variables(conversation, effort_none_is_off=self.format.effort_none_is_off)
+        own = {name: self._escaper.value(value, "reasoning_effort") for name, value in own.items()}
+        return own | {
+            name: self._escaper.value(value, field) for name, value in conversation.template_kwargs.items()
+        }

@@ -1,0 +1,108 @@
+"""A chat template, run in transformers' sandbox."""
+
+import time
+from itertools import islice, product
+from typing import Any
+
+from jinja2 import TemplateSyntaxError
+
+from thinkrelay.model.checkpoint import ModelError
+from thinkrelay.model.conversation import PromptError
+from thinkrelay.model.template.sandbox import compile_template
+from thinkrelay.model.tokenize.control_tokens import SENTINEL
+
+Json = dict[str, Any]
+
+# Llama's template takes `custom_tools` in place of `tools`.
+OWN_VARIABLES = ("messages", "tools", "custom_tools", "add_generation_prompt", "continue_final_message")
+CPU_SECONDS = 10.0  # some templates scan the whole history for each message
+GREETING = "Probing greeting"
+
+
+class Template:
+    def __init__(self, source: str, special_tokens: dict[str, str]) -> None:
+        try:
+            self._compiled = compile_template(source)
+        except TemplateSyntaxError as error:
+            raise ModelError(
+                f"the chat template has an error in line {error.lineno}: {error.message}"
+            ) from None
+        self.source = source
+        self._given = {"documents": None, **special_tokens}
+        self.reserved = frozenset(
+            {
+                *OWN_VARIABLES,
+                "chat_template",
+                "bos_token",
+                "eos_token",
+                *special_tokens,
+                *self._compiled.globals,
+            }
+        )
+        # Templates of vision models may want content as a list of parts, and show nothing of a string.
+        greeting = [{"role": "user", "content": GREETING}]
+        # Those for tool use may loop over `tools` without asking whether there are any.
+        for self._wants_parts, self._loops_over_tools in product((False, True), repeat=2):
+            if GREETING in self.attempt(greeting):
+                return
+        self._wants_parts = self._loops_over_tools = False
+        try:
+            self.render(greeting, None, {})
+        except PromptError as error:
+            raise ModelError(f"for one user message, {error}") from None
+        raise ModelError("the chat template does not show a user's message")
+
+    def render(
+        self,
+        messages: list[Json],
+        tools: list[Json] | None,
+        variables: Json,
+        *,
+        generation_prompt: bool = True,
+    ) -> str:
+        """All arguments must be plain JSON values."""
+        if self._wants_parts:
+            messages = [m | {"content": [{"type": "text", "text": m.get("content", "")}]} for m in messages]
+        if tools is None and self._loops_over_tools:
+            tools = []
+        own = {"messages": messages, "tools": tools, "add_generation_prompt": generation_prompt}
+        try:
+            return self._run(self._given | variables | own)
+        except PromptError:
+            raise
+        except Exception as error:  # a template is a program, and may fail in any way
+            reason = " ".join(str(error).replace(SENTINEL, "").split())[:300] or type(error).__name__
+            field = "chat_template_kwargs" if any(name in reason for name in variables) else "messages"
+            raise PromptError(
+                f"the model's chat template refused the request: {reason}",
+                "reasoning_effort" if "effort" in reason else field,
+            ) from None
+
+    def attempt(
+        self,
+        messages: list[Json],
+        tools: list[Json] | None = None,
+        variables: Json | None = None,
+        *,
+        generation_prompt: bool = True,
+    ) -> str:
+        """For probes: the text, or nothing if the template refuses."""
+        try:
+            return self.render(messages, tools, variables or {}, generation_prompt=generation_prompt)
+        except PromptError:
+            return ""
+
+    def _run(self, variables: Json) -> str:
+        output, deadline = (
+            self._compiled.root_render_func(self._compiled.new_context(variables)),
+            time.thread_time() + CPU_SECONDS,
+        )
+        pieces: list[str] = []
+        while more := list(islice(output, 512)):
+            pieces += more
+            if time.thread_time() > deadline:
+                complaint = (
+                    f"the model's chat template needs more than {CPU_SECONDS:g} s for this many messages"
+                )
+                raise PromptError(complaint, "messages")
+        return "".join(pieces)

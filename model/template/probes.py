@@ -1,0 +1,50 @@
+"""Small conversations that show what a template does. Each text is easy to find in a rendering."""
+
+import json
+
+from thinkrelay.model.template.chat_template import Json
+from thinkrelay.parsers import Tool
+
+QUESTION, THOUGHT, REMARK, RESULT = "Probing question", "Probing thought", "Probing remark", "Probing result"
+CALL_IDS = ("probeid00", "probeid01")  # nine letters and digits, which every template takes
+ARGUMENTS = ({"city": "Oslo", "days": 3}, {"city": "Lima", "days": 5})
+TOOL = Tool(
+    "probe_weather",
+    {
+        "type": "object",
+        "properties": {
+            "city": {"type": "string", "description": "Where"},
+            "days": {"type": "integer", "description": "How long"},
+        },
+        "required": ["city", "days"],
+    },
+    "Probing description",
+)
+
+
+def tool_json(tool: Tool) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    stated = {key: value for key, value in function.items() if value is not None}
+    return {"type": "function", "function": (stated | {"strict": True}) if tool.strict else stated}
+
+
+def call_json(id: str, name: str, arguments: object) -> Json:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def say(role: str, content: str) -> Json:
+    return {"role": role, "content": content}
+
+
+TOOLS = [tool_json(TOOL)]
+ASK = say("user", QUESTION)
+
+
+def tool_loop(*, as_text: bool, calls: int = 1, **fields: str) -> list[Json]:
+    """A question, a turn of calls with any further `fields`, and their results."""
+    made = [
+        call_json(id, TOOL.name, json.dumps(arguments) if as_text else arguments)
+        for id, arguments in zip(CALL_IDS[:calls], ARGUMENTS, strict=False)
+    ]
+    results = [say("tool", RESULT) | {"tool_call_id": id} for id in CALL_IDS[:calls]]
+    return [ASK, say("assistant", "") | {"tool_calls": made} | fields, *results]

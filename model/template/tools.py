@@ -1,0 +1,54 @@
+"""A request's tools as a template takes them."""
+
+import marshal
+from dataclasses import replace
+
+from thinkrelay.model.cache import OBJECT_BYTES, Cache
+from thinkrelay.model.template.chat_template import Json
+from thinkrelay.model.template.probes import tool_json
+from thinkrelay.model.template.traits import TemplateTraits
+from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper
+from thinkrelay.parsers import Format, Tool
+
+CACHE_BYTES = 4 * 2**20
+TOOLS_TEXT = "You can call these tools:\n{tools}"  # where neither template nor format describes them
+# What a tool without them is given, where the template needs both.
+BLANKS = {"description": "", "parameters": {"type": "object", "properties": {}}}
+
+
+class ToolPresenter:
+    def __init__(self, traits: TemplateTraits, format: Format, escaper: ControlTokenEscaper) -> None:
+        self._traits = traits
+        self._describer = replace(format, tools_text=format.tools_text or TOOLS_TEXT)
+        self._escaper = escaper
+        self._known: Cache[bytes, Json] = Cache(CACHE_BYTES)
+
+    def present(self, tools: tuple[Tool, ...]) -> tuple[list[Json] | None, str]:
+        """The template's `tools`, and what to add to the system text if it will not show them."""
+        if not tools:
+            return None, ""
+        shown = [self._shown(tool) for tool in tools]
+        return shown, "" if self._traits.tools else self._describe(shown)
+
+    def _shown(self, tool: Tool) -> Json:
+        try:
+            key = marshal.dumps((tool.name, tool.description, tool.parameters, tool.strict), 2)
+        except ValueError:  # nested too deeply, or not JSON
+            return self._escaped(tool)
+        shown = self._known.get(key) or self._escaped(tool)
+        self._known.put(key, shown, OBJECT_BYTES * len(key))
+        return shown
+
+    def _escaped(self, tool: Tool) -> Json:
+        entry = tool_json(tool)
+        function = {key: self._escaper.value(value, "tools") for key, value in entry["function"].items()}
+        if not self._traits.bare_tools:
+            function = {"name": function["name"]} | BLANKS | function
+        return entry | {"function": function}
+
+    def _describe(self, shown: list[Json]) -> str:
+        """From the escaped tools, since the format's own text may hold control tokens."""
+        functions = (entry["function"] for entry in shown)
+        tools = [Tool(f["name"], f.get("parameters"), f.get("description")) for f in functions]
+        assert self._describer.describe_tools
+        return self._describer.describe_tools(tools)

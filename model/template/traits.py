@@ -1,0 +1,92 @@
+"""What a template takes as history, learnt by rendering probes and looking at what survives."""
+
+from dataclasses import dataclass
+
+from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.probes import (
+    ARGUMENTS,
+    ASK,
+    QUESTION,
+    REMARK,
+    RESULT,
+    THOUGHT,
+    TOOL,
+    TOOLS,
+    say,
+    tool_json,
+    tool_loop,
+)
+from thinkrelay.parsers import Tool
+
+# transformers fills in the first two from one another.
+REASONING_KEYS = (("reasoning_content", "thinking"), ("reasoning",))
+
+
+@dataclass(frozen=True)
+class TemplateTraits:
+    tools: bool  # shows the tools that it is given
+    bare_tools: bool  # takes a tool with no description or parameters
+    object_arguments: bool
+    text_arguments: bool
+    results: bool
+    finds_result_names: bool  # searches the history for the name of a result that has none
+    parallel_calls: bool
+    reasoning_keys: tuple[str, ...]  # none if it never shows past reasoning
+    content_with_calls: bool
+    content_with_reasoning_and_calls: bool
+    developer_role: bool
+    first_system: bool
+    second_system: bool
+    late_system: bool
+    alternates: bool  # demands that user and assistant take turns
+
+    @property
+    def calls(self) -> bool:
+        return self.object_arguments or self.text_arguments
+
+
+def learn_traits(template: Template, thinking_on: Json) -> TemplateTraits:
+    def render(messages: list[Json]) -> str:
+        return template.attempt(messages, TOOLS, thinking_on)
+
+    def keeps(messages: list[Json], *texts: str) -> bool:
+        rendering = render(messages)
+        return all(text in rendering for text in texts)
+
+    first, second = (str(arguments["city"]) for arguments in ARGUMENTS)
+    from_objects, from_text = render(tool_loop(as_text=False)), render(tool_loop(as_text=True))
+    # A Python dict printed as it is, or JSON encoded twice, is not what the model writes.
+    objects = first in from_objects and f"'{first}'" not in from_objects
+    text = first in from_text and f'\\"{first}' not in from_text
+
+    def loop(calls: int = 1, **fields: str) -> list[Json]:
+        return tool_loop(as_text=not objects, calls=calls, **fields)
+
+    def with_thought(keys: tuple[str, ...], content: str = "") -> list[Json]:
+        return loop(1, content=content, **dict.fromkeys(keys, THOUGHT))
+
+    def with_result_name(name: str) -> str:
+        *turns, result = loop()
+        return render([*turns, result | {"name": name}])
+
+    keys = next((keys for keys in REASONING_KEYS if keeps(with_thought(keys), THOUGHT)), ())
+    system, answer = say("system", REMARK), say("assistant", "Probing answer")
+    developer, stranger = (render([say(role, REMARK), ASK]) for role in ("developer", "stranger"))
+    return TemplateTraits(
+        tools=keeps([ASK], TOOL.name),
+        bare_tools=bool(template.attempt([ASK], [tool_json(Tool(TOOL.name))])),
+        object_arguments=objects,
+        text_arguments=text,
+        results=keeps(loop(), RESULT),
+        finds_result_names=render(loop()) == with_result_name(TOOL.name) != with_result_name("other"),
+        parallel_calls=keeps(loop(2), first, second),
+        reasoning_keys=keys,
+        content_with_calls=keeps(loop(content=REMARK), REMARK),
+        content_with_reasoning_and_calls=keeps(with_thought(keys, REMARK), REMARK),
+        # A template that prints any role's name does not thereby know this one.
+        developer_role=REMARK in developer and developer != stranger.replace("stranger", "developer"),
+        first_system=keeps([system, ASK], REMARK, QUESTION),
+        second_system=keeps([say("system", THOUGHT), system, ASK], THOUGHT, REMARK),
+        late_system=keeps([say("system", THOUGHT), ASK, answer, system, ASK], THOUGHT, REMARK),
+        alternates=not render([ASK, ASK]),
+    )

@@ -1,0 +1,97 @@
+"""Rendered text to token ids, one segment between control tokens at a time."""
+
+import re
+import sys
+from array import array
+from collections.abc import Iterable
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from thinkrelay.model.cache import Cache
+from thinkrelay.model.conversation import PromptTooLong
+from thinkrelay.model.tokenize.control_tokens import SENTINEL, any_of, private_mark
+from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
+
+CACHE_BYTES = 16 * 2**20
+# SentencePiece may put a space before the very first text only, so that is cached apart.
+BEGINNING = private_mark()
+SLICE = 2**16  # characters counted at a time in a segment that may be too long
+AMPLE_TOKEN = 6  # characters; few texts average more
+# What `lstrip` and `rstrip` tokens swallow: Unicode's White_Space, which is not quite Python's.
+WHITESPACE = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and not "\x1c" <= c <= "\x1f")
+
+
+def control_tokens(tokenizer: Tokenizer, used: Iterable[str]) -> dict[int, AddedToken]:
+    """The special tokens, and the other added tokens that occur in `used`.
+
+    Some vocabularies add runs of whitespace and the like, which are text wherever they occur.
+    """
+    texts = "\0".join(used)
+    added = {
+        id: t for id, t in tokenizer.get_added_tokens_decoder().items() if len(t.content.strip(" \n\t▁")) > 1
+    }
+    chosen = re.compile(any_of(t.content for t in added.values() if t.special or t.content in texts))
+    return {id: token for id, token in added.items() if chosen.search(token.content)}
+
+
+class Encoder:
+    def __init__(
+        self, tokenizer: Tokenizer, control: dict[int, AddedToken], cache_bytes: int = CACHE_BYTES
+    ) -> None:
+        self._text = TextTokenizer(tokenizer, control)
+        self._tokens = {token.content: array("I", [id]).tobytes() for id, token in control.items()}
+        self._splitter = re.compile(f"({any_of(self._tokens)})")
+        self._strip_left = {token.content for token in control.values() if token.lstrip}
+        self._strip_right = {token.content for token in control.values() if token.rstrip}
+        self._cache: Cache[str, bytes] = Cache(cache_bytes)
+
+    def encode(self, text: str, max_tokens: int | None = None) -> "array[int]":
+        """Intact control tokens become their ids. All else is ordinary text, less its sentinels."""
+        parts = self._splitter.split(text)  # text, token, text, ..., text
+        if self._strip_left or self._strip_right:
+            self._strip_beside_tokens(parts)
+        if parts[0]:
+            parts[0] = BEGINNING + parts[0]
+        packed: list[Any] = list(map(self._cache.young.get, parts))
+        learned = index = 0
+        for _ in range(packed.count(None)):
+            index = packed.index(None, index)
+            packed[index] = self._learn(parts[index], learned // 4, max_tokens)
+            learned += len(packed[index])
+        ids = array("I", b"".join(packed))
+        if max_tokens is not None and len(ids) > max_tokens:
+            raise PromptTooLong(len(ids), max_tokens)
+        return ids
+
+    def _learn(self, part: str, tokens_before: int, max_tokens: int | None) -> bytes:
+        packed = self._tokens.get(part) or self._cache.get(part)
+        if packed is None:
+            text = part.removeprefix(BEGINNING)
+            if max_tokens is not None:
+                self.refuse_if_too_long(text, max_tokens, tokens_before)
+            packed = self._text.encode(text.split(SENTINEL), first=len(text) < len(part))
+        self._cache.put(part, packed, sys.getsizeof(part) + len(packed))
+        return packed
+
+    def _strip_beside_tokens(self, parts: list[str]) -> None:
+        for index in range(1, len(parts), 2):
+            if parts[index] in self._strip_left:
+                parts[index - 1] = parts[index - 1].rstrip(WHITESPACE)
+            if parts[index] in self._strip_right:
+                parts[index + 1] = parts[index + 1].lstrip(WHITESPACE)
+
+    def refuse_if_too_long(self, text: str, max_tokens: int, tokens: int = 0) -> None:
+        """Count a suspiciously long text by slices, so that the limit bounds the work and the text does not.
+
+        `tokens` is how many the prompt has besides.
+        """
+        start = 0
+        while tokens <= max_tokens:
+            if len(text) - start <= max(SLICE, AMPLE_TOKEN * (max_tokens - tokens)):
+                return
+            piece = text[start : start + SLICE].encode(errors="ignore").decode().split(SENTINEL)
+            # A cut may add tokens: those of a word in two halves, and the digits of a sentinel.
+            tokens += max(0, len(self._text.encode(piece, first=False)) // 4 - 2 * len(SENTINEL))
+            start += SLICE
+        raise PromptTooLong(tokens, max_tokens)

@@ -1,0 +1,1 @@
+"""Finding out, in a process of its own, whether a grammar compiles."""

@@ -1,0 +1,51 @@
+"""Each short cut gives what transformers' own sandbox does, errors included."""
+
+import pytest
+from transformers.utils.chat_template_utils import _compile_jinja_template
+
+from thinkrelay.model.template.sandbox import compile_template
+
+MESSAGES = [
+    {"role": "user", "items": 3, "_own": "x", "call": {"function": {"name": "é", "b": [1], "a": None}}},
+    {"role": "tool", "first": "no loop"},
+    {"role": "tool"},
+]
+MACRO = "{% macro m(a, b='B') %}[{{ a }}{{ b }}]{% endmacro %}"
+EACH_MESSAGE = [
+    "{{ x.role }}{{ x['role'] }}{{ x.none is defined }}{{ x['none'] is defined }}{{ x._own }}",
+    "{{ x['items'] is number }}{{ x.items is number }}{{ x.get('role') }}{{ x['get']('role') }}",
+    "{{ x.call.function.name }}",
+    "{{ x['none']['further'] }}",
+    "{{ x.role.upper() }}{{ x.role['upper']() }}{{ x.role[0] }}",
+    "{{ x.role.__class__.__name__ }}",
+    "{{ x['__class__'].__name__ }}",
+    "{{ x.update({'a': 1}) }}",
+    "{{ x['pop']('role') }}",
+    "{{ '{0.__class__.__name__}'.format(x) }}",
+    "{{ loop.index }}{{ loop.index0 }}{{ loop.first }}{{ loop.last }}{{ loop.length }}{{ loop['last'] }}",
+    "{{ loop.previtem is defined and loop.previtem.role }}{{ (loop.nextitem or {}).role }}",
+    "{{ loop._iterator.send }}",
+    "{% macro own(loop) %}{{ loop.first }}{% endmacro %}{{ own(x) }}",
+    MACRO + "{{ m() }}{{ m(1) }}{{ m(1, 2) }}{{ m(b=x.role) }}{{ m(*[1, 2]) }}",
+    MACRO + "{{ m(1, 2, 3) }}",
+    MACRO + "{% autoescape true %}{{ m('<') }}{% endautoescape %}",
+    "{% macro m(a) %}{{ varargs }}{{ kwargs }}{% endmacro %}{{ m(1) }}{{ m(1, 2) }}{{ m(1, c=3) }}",
+    "{% macro m() %}<{{ caller() }}>{% endmacro %}{% call m() %}{{ x.role }}{% endcall %}",
+    "{{ x | tojson }}{{ x | tojson(indent=1) }}{{ x | tojson(ensure_ascii=true) }}{{ x | tojson }}",
+    "{{ x | tojson(sort_keys=true) }}{{ x | tojson(true) }}{{ x | tojson(ensure_ascii=false) }}",
+    "{% for n in range(50) %}{{ {'n': n} | tojson }}{% endfor %}",
+]
+
+
+def outcome(template):
+    try:
+        return template.render(messages=MESSAGES)
+    except Exception as error:
+        return type(error), str(error)
+
+
+@pytest.mark.parametrize("body", EACH_MESSAGE)
+def test_a_short_cut_changes_nothing(body):
+    source = "{% for x in messages %}" + body + "{% endfor %}"
+    ours = compile_template(source)
+    assert outcome(ours) == outcome(ours) == outcome(_compile_jinja_template(source))
