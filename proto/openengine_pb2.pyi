@@ -223,16 +223,28 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class ServerInfo(_message.Message):
-    __slots__ = ("engine_name", "engine_version", "kv_connector", "capacity")
+    __slots__ = ("engine_name", "engine_version", "parallelism", "kv_connector", "capacity")
     ENGINE_NAME_FIELD_NUMBER: _ClassVar[int]
     ENGINE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PARALLELISM_FIELD_NUMBER: _ClassVar[int]
     KV_CONNECTOR_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     engine_name: str
     engine_version: str
+    parallelism: ParallelismInfo
     kv_connector: KvConnectorInfo
     capacity: DeploymentCapacity
-    def __init__(self, engine_name: _Optional[str] = ..., engine_version: _Optional[str] = ..., kv_connector: _Optional[_Union[KvConnectorInfo, _Mapping]] = ..., capacity: _Optional[_Union[DeploymentCapacity, _Mapping]] = ...) -> None: ...
+    def __init__(self, engine_name: _Optional[str] = ..., engine_version: _Optional[str] = ..., parallelism: _Optional[_Union[ParallelismInfo, _Mapping]] = ..., kv_connector: _Optional[_Union[KvConnectorInfo, _Mapping]] = ..., capacity: _Optional[_Union[DeploymentCapacity, _Mapping]] = ...) -> None: ...
+
+class ParallelismInfo(_message.Message):
+    __slots__ = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+    TENSOR_PARALLEL_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PIPELINE_PARALLEL_SIZE_FIELD_NUMBER: _ClassVar[int]
+    DATA_PARALLEL_SIZE_FIELD_NUMBER: _ClassVar[int]
+    tensor_parallel_size: int
+    pipeline_parallel_size: int
+    data_parallel_size: int
+    def __init__(self, tensor_parallel_size: _Optional[int] = ..., pipeline_parallel_size: _Optional[int] = ..., data_parallel_size: _Optional[int] = ...) -> None: ...
 
 class KvConnectorInfo(_message.Message):
     __slots__ = ("enabled", "transfer_backend", "supports_abort_cleanup")

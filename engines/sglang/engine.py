@@ -79,11 +79,13 @@ class Sglang(ABC):
             raise mismatch("no KV blocks would move: give SGLang a real --disaggregation-transfer-backend")
         self._bootstrap_port = int(arguments.get("disaggregation_bootstrap_port") or 8998)
         parser = arguments.get("engine_reasoning_parser") or arguments.get("reasoning_parser")
+        # Each replica runs the whole of --max-running-requests, but ranks that only split attention share it.
+        replicas = 1 if arguments.get("enable_dp_attention") else int(arguments.get("dp_size") or 1)
         # Budgets are the router's: whether SGLang applies one hangs on a variable that it does not report.
         return wire.Capabilities(
             kv_protocol=f"sglang/{transfer}",
             model=arguments.get("served_model_name"),
-            max_running=int(arguments.get("max_running_requests") or 0),
+            max_running=int(arguments.get("max_running_requests") or 0) * replicas,
             defers_grammar=parser not in (None, "", "auto"),
         )
 

@@ -47,7 +47,7 @@ class TrtllmOpenEngine:
             kv_protocol=f"trtllm/{server.kv_connector.transfer_backend.lower()}",
             model=model.served_model_name,
             context_length=model.max_context_length,
-            max_running=server.capacity.max_running_requests,
+            max_running=server.capacity.max_running_requests * _batches(server.parallelism),
         )
 
     async def load(self) -> int:
@@ -142,3 +142,10 @@ class TrtllmOpenEngine:
             take,
             lambda: self._grpc.ask(self._control.Abort, pb.AbortRequest(request_id=task.id)),
         )
+
+
+def _batches(parallelism: pb.ParallelismInfo) -> int:
+    """The server reports one batch's size, and runs a batch on each rank and in each pipeline stage."""
+    # Older servers do not say whether their tensor ranks split attention. Too high a guess only queues work.
+    ranks = parallelism.data_parallel_size or parallelism.tensor_parallel_size or 1
+    return ranks * (parallelism.pipeline_parallel_size or 1)

@@ -60,7 +60,7 @@ class VllmGrpc(Vllm):
             kv_protocol=KV_PROTOCOL,
             model=model.served_model_name,
             context_length=model.max_context_length,
-            max_running=server.max_num_seqs,
+            max_running=server.max_num_seqs * _ranks(server, loads),
         )
 
     async def load(self) -> int:
@@ -106,3 +106,8 @@ class VllmGrpc(Vllm):
             smg.reader(task, emit),
             lambda: self._grpc.ask(self._stub.Abort, pb.AbortRequest(request_ids=[task.id])),
         )
+
+
+def _ranks(server: Any, loads: Any) -> int:
+    """The loads list the ranks behind this port, which may be only some. With statistics off, only one."""
+    return len(loads.loads) if any(rank.dp_rank for rank in loads.loads) else server.data_parallel_size or 1

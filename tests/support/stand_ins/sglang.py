@@ -23,6 +23,8 @@ class Scheduler:
     """Neither leg moves until the other is in the room, and decode streams prefill's token too."""
 
     ranks = 1
+    splits_attention = False
+    waiting = 0  # legs whose other leg has not come
     grammar_backend = "xgrammar"
     transfer_backend = "mooncake"
 
@@ -35,11 +37,13 @@ class Scheduler:
             "grammar_backend": self.grammar_backend,
             "reasoning_parser": "qwen3" if self.reasoning_parser else None,
             "max_running_requests": 64,
+            **self.parallelism(),
         }
 
     def loads(self):
         idle = {"num_running_reqs": 0, "num_waiting_reqs": 0}
-        return [idle | {"num_running_reqs": len(self.running)}, *[idle] * (self.ranks - 1)]
+        first = {"num_running_reqs": len(self.running), "num_waiting_reqs": self.waiting}
+        return [first, *[idle] * (self.ranks - 1)]
 
     async def schedule(self, seen, host, port, room):
         require(seen.sampling["top_k"] == -1 or seen.sampling["top_k"] >= 1, "top_k must be -1 or at least 1")
@@ -59,7 +63,11 @@ class Scheduler:
         rooms[self.role, room].seen = seen
         rooms[self.role, room].set()
         other = rooms["decode" if self.role == "prefill" else "prefill", room]
-        await asyncio.wait_for(other.wait(), 30)
+        self.waiting += 1
+        try:
+            await asyncio.wait_for(other.wait(), 30)
+        finally:
+            self.waiting -= 1
         # Prefill samples the first token, and decode feeds it to a grammar of its own.
         same = all(
             getattr(seen, name) == getattr(other.seen, name) for name in ("prompt", "grammar", "waits")
@@ -70,6 +78,9 @@ class Scheduler:
 class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer):
     def register(self, server):
         rpc.add_SglangSchedulerServicer_to_server(self, server)
+
+    def parallelism(self):
+        return {"dp_size": self.ranks, "enable_dp_attention": self.splits_attention}
 
     async def generate(self, request, traceparent):
         require(request.HasField("tokenized"), "Tokenized input must be provided")
@@ -123,6 +134,10 @@ class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer)
 class SglangHttpStandIn(Scheduler, HttpStandIn):
     incremental = False
 
+    def parallelism(self):
+        replicas, attention = (1, self.ranks) if self.splits_attention else (self.ranks, 1)
+        return {"dp_size": replicas, "attn_dp_size": attention, "enable_dp_attention": False}
+
     def routes(self):
         about = {
             "version": "1.0.1",
@@ -174,7 +189,7 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
                     }
         except Refusal as refusal:  # the scheduler's errors are finish reasons
             finish = {"type": "abort", "message": str(refusal), "status_code": refusal.status}
-            yield {"output_ids": [0], "meta_info": {"finish_reason": finish}}
+            yield {"output_ids": [], "meta_info": {"finish_reason": finish}}
 
     def _about(self, seen, ids, finish):
         about = {"finish_reason": finish, "cached_tokens": CACHED_TOKENS}

@@ -20,6 +20,7 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
     grammar_backend = "xgrammar"
     frees_sessions = False
     streams_end_token = True
+    parallelism = None
 
     def register(self, server):
         rpc.add_InferenceServicer_to_server(self, server)
@@ -105,5 +106,6 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
             engine_name="tensorrt_llm",
             engine_version="stand-in",
             kv_connector=connector if self.connector and self.role != "plain" else None,
+            parallelism=self.parallelism,
             capacity={"max_running_requests": 64},
         )
