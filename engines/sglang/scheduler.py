@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import grpc
 from google.protobuf.json_format import MessageToDict
 from smg_grpc_proto.generated import sglang_scheduler_pb2 as pb
 from smg_grpc_proto.generated import sglang_scheduler_pb2_grpc as rpc
@@ -18,6 +19,7 @@ _OTHER_PROTOCOL = (
     "this port does not serve SGLang 0.5's scheduler protocol (--grpc-mode), and SGLang 1.0's own gRPC "
     "(--grpc-port) is not supported: give --engine-url http://HOST:PORT with the engine's --port"
 )
+_GRAMMAR_FAILED = grpc.StatusCode.FAILED_PRECONDITION  # `Generate` gives it for nothing else
 
 
 class SglangScheduler(Sglang):
@@ -26,7 +28,7 @@ class SglangScheduler(Sglang):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         service = pb.DESCRIPTOR.services_by_name["SglangScheduler"]
-        self._grpc = GrpcTransport(NAME, target.url, service, _OTHER_PROTOCOL)
+        self._grpc = GrpcTransport(NAME, target.url, service, _OTHER_PROTOCOL, [_GRAMMAR_FAILED])
         self._stub = rpc.SglangSchedulerStub(self._grpc.channel)
 
     async def describe(self) -> wire.Capabilities:

@@ -13,6 +13,7 @@ _ADDRESS = re.compile(
     r"\w+://[^\s'\"]+|\b\d+(?:\.\d+){3}(?::\d+)?|\[[\da-f:]+\]:\d+|\b[a-z][\w.-]*:\d{2,5}\b", re.IGNORECASE
 )
 _CORE_DIED = "EngineCore encountered an issue"  # vLLM's front end outlives its core for a moment
+_GRAMMAR_FAILED = "Grammar accept_token failed"  # a 500 to SGLang, but every worker would fail alike
 
 _BY_STATUS = {
     400: wire.OUTCOME_REJECTED,
@@ -30,8 +31,8 @@ _BY_STATUS = {
 def reported(engine: str, outcome: wire.Outcome, words: object) -> EngineError:
     """An error in the engine's own words, made fit for a log or, if it is a rejection, for the client."""
     text = _QUOTED_REQUEST.sub("...", " ".join(str(words)[: 4 * _LONGEST].split()))
-    if outcome == wire.OUTCOME_REJECTED:
-        text = _ADDRESS.sub("(address)", text)
+    if outcome == wire.OUTCOME_REJECTED or text.startswith(_GRAMMAR_FAILED):
+        outcome, text = wire.OUTCOME_REJECTED, _ADDRESS.sub("(address)", text)
     elif _CORE_DIED in text:
         outcome = wire.OUTCOME_CRASHED
     return EngineError(outcome, f"{engine}: {text[:_LONGEST]}")

@@ -1,7 +1,7 @@
 """An engine's gRPC server: questions go through grpcio, and token streams through the leaner client."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -36,8 +36,19 @@ _MAYBE_GONE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 class GrpcTransport:
-    def __init__(self, engine: str, url: str, service: Any, other_protocol: str) -> None:
-        """`service` is the one with `Generate`; `other_protocol` is the remedy where it is not served."""
+    def __init__(
+        self,
+        engine: str,
+        url: str,
+        service: Any,
+        other_protocol: str,
+        rejections: Iterable[grpc.StatusCode] = (),
+    ) -> None:
+        """`service` is the one with `Generate`; `other_protocol` is the remedy where it is not served.
+
+        `rejections` are the codes, beyond the usual ones, with which this server blames the request.
+        """
+        self._outcomes = _OUTCOMES | dict.fromkeys(rejections, wire.OUTCOME_REJECTED)
         self._engine, self._address, self._other_protocol = engine, urlsplit(url).netloc, other_protocol
         self._path = f"/{service.full_name}/Generate"
         self._parse = GetMessageClass(service.methods_by_name["Generate"].output_type).FromString
@@ -104,7 +115,7 @@ class GrpcTransport:
 
     async def _outcome(self, status: Status, begun: bool) -> wire.Outcome:
         if status.code not in _MAYBE_GONE:
-            outcome = _OUTCOMES.get(status.code, wire.OUTCOME_FAILED)
+            outcome = self._outcomes.get(status.code, wire.OUTCOME_FAILED)
         else:
             outcome = wire.OUTCOME_REFUSED if status.unseen or await self._answers() else wire.OUTCOME_CRASHED
         return wire.OUTCOME_FAILED if begun and outcome == wire.OUTCOME_REFUSED else outcome

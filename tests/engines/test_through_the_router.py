@@ -3,9 +3,10 @@
 import pytest
 
 from support.deployment import Reply, until
-from support.stand_ins.core import CACHED_TOKENS
+from support.stand_ins.core import CACHED_TOKENS, Refusal
 from support.stand_ins.fleet import KINDS, Bench
 from support.turns import END, TOOLS, call, expected, turn
+from thinkrelay.router.fleet.worker import FAILURES_IN_A_ROW
 
 NAMED = {"type": "function", "function": {"name": "note"}}
 SPLIT = ("prefill", "decode")
@@ -49,6 +50,26 @@ async def test_logprobs_reach_the_client(bench):
     off = {"enable_thinking": False}
     reply = await bench.router.chat(logprobs=True, top_logprobs=1, chat_template_kwargs=off)
     assert [entry["logprob"] for entry in reply.choices[0].logprobs[:2]] == [-token / 64 for token in ids[:2]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "words"),
+    [
+        ("sglang-grpc", 412, "the engine could not continue the request under its constraint: token 7"),
+        ("sglang-grpc", 500, "Grammar accept_token failed for req r with token 7"),
+        ("sglang-http", 500, "Grammar accept_token failed: token 7"),
+    ],
+)
+async def test_a_failed_grammar_is_the_requests_fault(kind, status, words):
+    async with Bench(kind) as bench:
+        router = await bench.deployment(*SPLIT)
+        for _ in range(FAILURES_IN_A_ROW):
+            bench.stage.write(turn())
+            bench.engines["decode"].refusal = Refusal(status, words)  # a second try would succeed
+            reply = await router.chat(tools=TOOLS, tool_choice="required")
+            assert (reply.status, reply.error["code"]) == (400, "rejected_by_engine")
+            assert words in reply.error["message"]
+        assert {worker.state for worker in router.pipeline.fleet.workers.values()} == {"ready"}
 
 
 async def test_vllms_budget_leaves_out_the_thought_in_the_prompt():

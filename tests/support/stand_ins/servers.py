@@ -14,6 +14,7 @@ from support.stand_ins.core import Refusal, StandIn, logprobs_of
 
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
+    412: grpc.StatusCode.FAILED_PRECONDITION,
     500: grpc.StatusCode.INTERNAL,
     501: grpc.StatusCode.UNIMPLEMENTED,
     503: grpc.StatusCode.UNAVAILABLE,
