@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FOLDERS := cli client decode_worker_shim diagnostics engines model parsers prefill_worker_shim proto relay router telemetry worker
 EXTRAS := sglang
 
-.PHONY: demo test test-agents test-model test-vllm lint proto proto-check links
+.PHONY: demo test test-agents test-model test-sglang test-vllm lint proto proto-check links
 
 # With a trained reasoning model: make demo MODEL=HuggingFaceTB/SmolLM3-3B
 demo: $(VENV)/.product
@@ -20,6 +20,12 @@ test-vllm: $(VENV)/.dev build/vllm/.installed
 # SmolLM3-3B on the embedded engine, then on a vLLM pair: 6 GB of weights, and the whole of a 24 GB machine.
 test-model: $(VENV)/.dev build/vllm/.installed
 	$(BIN)/pytest tests/real_engines/trained_model.py --basetemp build/test-model $(ARGS)
+
+# Real SGLang on the CPU. Mooncake listens on every interface, so it gets a network that holds only loopback.
+test-sglang: $(VENV)/.dev build/sglang/.installed
+	PYTHONPATH=tests $(BIN)/python -c 'from support.real_engines.model import download; download()'
+	REAL_ENGINE=sglang HF_HUB_OFFLINE=1 unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' - \
+		$(BIN)/pytest tests/real_engines/checks.py $(ARGS)
 
 build/%/.installed: tests/real_engines/install_%.sh
 	PYTHON=$(PYTHON) $< $(@D)

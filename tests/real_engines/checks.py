@@ -1,6 +1,8 @@
 """The router and its shims before a real engine. `make test-vllm` and `make test-sglang` run this."""
 
 import asyncio
+import contextlib
+import json
 import os
 import time
 from dataclasses import replace
@@ -11,19 +13,27 @@ from tokenizers import Tokenizer
 from support.processes import free_port
 from support.real_engines.fleet import serve_pair
 from support.real_engines.model import CLOSER, END, thinking_model
+from support.real_engines.sglang import Sglang
 from support.real_engines.vllm import Vllm
-from thinkrelay.engines.remote import one_token, probe
+from thinkrelay.engines.protocol import EngineError
+from thinkrelay.engines.remote import discard, one_token, probe
 from thinkrelay.prefill_worker_shim.role import PrefillRole
+from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import tokenizer_fingerprint
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.worker.shim import Shim
 
 pytestmark = pytest.mark.timeout(1200)
 
-ENGINES = {"vllm": [Vllm("http"), Vllm("grpc")]}[os.environ["REAL_ENGINE"]]
+ENGINE = os.environ["REAL_ENGINE"]
+ENGINES = {"vllm": [Vllm("http"), Vllm("grpc")], "sglang": [Sglang()]}[ENGINE]
 CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Rome"]}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in ("weather", "time")]
 FORCED = {"tools": TOOLS, "parallel_tool_calls": False, "max_tokens": 120}
+
+
+def not_on(engine, reason):
+    return pytest.mark.skipif(engine == ENGINE, reason=reason)
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +112,12 @@ async def test_a_forced_call_with_thinking_off(fleet):
     assert (thought, content, len(calls), finish) == ("", "", 1, ["tool_calls"])
 
 
+async def test_two_sampled_choices_differ(fleet):
+    reply = await fleet.chat("Invent a name.", n=2, temperature=2, max_tokens=8, ignore_eos=True)
+    assert reply.choices[0] != reply.choices[1] and reply.usage["completion_tokens"] == 16
+
+
+@not_on("sglang", "its seeded sampler needs a kernel that its wheel does not hold")
 async def test_two_choices_differ_and_the_second_has_the_next_seed(fleet):
     sampled = {"temperature": 1.5, "max_tokens": 6}
     both = await fleet.chat("Invent a name.", n=2, seed=7, **sampled)
@@ -113,7 +129,8 @@ async def test_logprobs_and_cached_tokens_reach_the_client(fleet):
     question = "Count to ten, slowly. " * 25  # more than one block
     await fleet.chat(question, max_tokens=1)
     reply = await fleet.chat(question, max_tokens=3, logprobs=True, top_logprobs=2)
-    assert reply.usage["prompt_tokens_details"]["cached_tokens"] == 128
+    block, reusable = fleet.engine.block_tokens, reply.usage["prompt_tokens"] - 1
+    assert reply.usage["prompt_tokens_details"]["cached_tokens"] == reusable // block * block > 0
     assert len(reply.choices[0].logprobs) == 3
     for entry in reply.choices[0].logprobs:
         best, next_best = entry["top_logprobs"]
@@ -131,6 +148,7 @@ async def test_a_cancel_frees_both_engines(fleet):
         await returns_to(fleet, role, share)
 
 
+@not_on("sglang", "its prefill holds no blocks until decode has come")
 async def test_an_unused_hand_off_is_freed_before_its_lease_ends(fleet):
     prefill, decode = fleet.adapter("prefill"), fleet.adapter("decode")
     before, records = await usage(fleet, "prefill"), []
@@ -139,3 +157,56 @@ async def test_an_unused_hand_off_is_freed_before_its_lease_ends(fleet):
     await decode.release(records[0])
     await returns_to(fleet, "prefill", before)
     await asyncio.gather(prefill.close(), decode.close())
+
+
+@contextlib.asynccontextmanager
+async def described(fleet, role):
+    adapter = fleet.adapter(role)
+    try:
+        await adapter.describe()
+        yield adapter
+    finally:
+        await adapter.close()
+
+
+def constrained(kind, **fields):
+    grammar = json.dumps({"type": "structural_tag", "format": {"type": kind, **fields}})
+    task = replace(probe([9, 9], one_token()), grammar=grammar)
+    task.sampling.max_tokens = 3
+    return task
+
+
+async def rejection(fleet, prefill_task, decode_task):
+    """What decode says as it rejects its leg."""
+    async with described(fleet, "prefill") as prefill, described(fleet, "decode") as decode:
+        record = asyncio.get_running_loop().create_future()
+        first = asyncio.create_task(prefill.prefill(prefill_task, record.set_result))
+        with pytest.raises(EngineError) as caught:
+            await decode.generate(decode_task, await record, discard)
+        await asyncio.gather(first, return_exceptions=True)
+    assert caught.value.outcome == wire.OUTCOME_REJECTED, caught.value
+    return str(caught.value)
+
+
+@not_on("vllm", "its prefill is given no grammar")
+async def test_a_grammar_that_neither_leg_compiles_is_the_requests_fault(fleet):
+    task = constrained("regex", pattern="(a")
+    assert "parenthesis is not closed" in await rejection(fleet, task, task)
+
+
+@not_on("vllm", "its decode samples the first token itself")
+async def test_a_token_that_the_grammar_refuses_is_the_requests_fault(fleet):
+    tasks = constrained("const_string", value="{"), constrained("const_string", value="abc")
+    assert "accept_token failed" in await rejection(fleet, *tasks)
+
+
+@not_on("vllm", "its prefill does not wait for decode")
+async def test_a_prefill_that_waits_for_decode_is_load_until_it_is_cancelled(fleet):
+    async with described(fleet, "prefill") as prefill, asyncio.timeout(60):
+        waiting = asyncio.create_task(prefill.prefill(probe(range(500, 520), one_token()), lambda _: None))
+        while not await prefill.load():
+            pass
+        assert not waiting.done()
+        waiting.cancel()
+        while await prefill.load():
+            pass
