@@ -10,8 +10,13 @@ EXTRAS := sglang
 demo: $(VENV)/.product
 	$(BIN)/thinkrelay demo $(if $(MODEL),--model "$(MODEL)")
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev build/oldest-xgrammar/.installed
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# Engines bring their own xgrammar, so the grammar tests also run on the oldest that we support.
+build/oldest-xgrammar/.installed: | $(VENV)/.dev
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) xgrammar==0.2.7
+	touch $@
 
 # Two real vLLM processes on the CPU, for each transport: 2.5 GB of disk and 6 GB of memory.
 test-vllm: $(VENV)/.dev build/vllm/.installed

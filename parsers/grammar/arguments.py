@@ -5,6 +5,9 @@ import re
 from typing import Any
 
 from thinkrelay.parsers.format import Calls, Elements
+from thinkrelay.parsers.grammar.ebnf import CONTROLS, any_but
+from thinkrelay.parsers.grammar.notation import Notation, dialect
+from thinkrelay.parsers.grammar.strings import raw_starts
 from thinkrelay.parsers.grammar.tags import (
     Tag,
     any_text,
@@ -17,11 +20,11 @@ from thinkrelay.parsers.grammar.tags import (
     star,
     text,
 )
-from thinkrelay.parsers.schema import JSON_TYPES, SchemaError, branches, properties_of, required_of, resolve
+from thinkrelay.parsers.grammar.values import ordered, value_grammar
+from thinkrelay.parsers.schema import JSON_TYPES, SchemaError, branches, properties_of, required_of
 from thinkrelay.parsers.spec import Schema
 
 ANY_OBJECT: Schema = {"type": "object"}
-_GEMMA_QUOTE = '<|"|>'
 _DEFINITIONS = ("$defs", "definitions")
 _SCHEMA_MAPS = ("properties", "patternProperties", *_DEFINITIONS)
 _SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
@@ -57,7 +60,7 @@ def for_xgrammar(root: Schema, key_order: str = "schema") -> Schema:
             node = free | node | {"properties": properties_of(node) | added}
         for key, value in node.items():
             if key in _SCHEMA_MAPS and isinstance(value, dict):
-                node[key] = {name: rewrite(value[name]) for name in _ordered(list(value), key_order)}
+                node[key] = {name: rewrite(value[name]) for name in ordered(list(value), key_order)}
             elif key in _SUBSCHEMAS:
                 node[key] = rewrite(value)
         return node
@@ -69,12 +72,9 @@ def for_xgrammar(root: Schema, key_order: str = "schema") -> Schema:
 def json_arguments(calls: Calls, schema: Schema) -> Tag:
     if not schema.keys() & {"type", "$ref", "allOf", "anyOf", "oneOf"}:
         schema = ANY_OBJECT | schema
-    schema = for_xgrammar(schema, calls.key_order)
-    if calls.body != "dialect":
-        return json_of(schema)
-    if calls.quote != _GEMMA_QUOTE:
-        raise SchemaError(f"a grammar can quote strings only with {_GEMMA_QUOTE}")
-    return json_of(schema, style="gemma")
+    if calls.body == "dialect":
+        return value_grammar(dialect(calls.quote), schema, schema, calls.key_order)
+    return json_of(for_xgrammar(schema, calls.key_order))
 
 
 def tagged_arguments(calls: Calls, elements: Elements, schema: Schema) -> Tag:
@@ -84,7 +84,7 @@ def tagged_arguments(calls: Calls, elements: Elements, schema: Schema) -> Tag:
 
 def any_elements(elements: Elements) -> Tag:
     """Any keys with any values."""
-    key = regex(f"[^{_class(_after_key(elements))}\\x00-\\x1f]{{1,64}}")
+    key = regex(any_but(_after_key(elements) + CONTROLS) + "{1,64}")
     return star(_element(elements, key, [{}], {}))
 
 
@@ -106,7 +106,7 @@ def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) ->
         return any_elements(elements)
     properties = properties | {key: other or {} for key in required if key not in properties}
     parts = []
-    for key in _ordered(list(properties), calls.key_order):
+    for key in ordered(list(properties), calls.key_order):
         written = escaped_name(key, elements)
         if _after_key(elements) in written or not written.isprintable() or len(written) > 256:
             raise SchemaError(f"this model's call syntax cannot spell the parameter {key!r}")
@@ -143,20 +143,9 @@ def _string(elements: Elements, schema: Schema) -> Tag:
         return either(map(text, _satisfiable([value for value in schema["enum"] if closer not in value])))
     if "pattern" in schema:
         return regex(schema["pattern"])
-    least, most = int(schema.get("minLength", 0)), schema.get("maxLength")
-    if most is not None and least > most:
-        raise SchemaError("no value can satisfy it")
-    if not least:
-        return any_text([closer], None if most is None else int(most))
-    # The characters that must come cannot begin the closer, which would end the value too early.
-    first, second = _class(closer[0]), _class(closer[1:2])
-    starts = {least: f"[^{first}]", 2 * least: f"([^{first}]|[{first}][^{first}{second}])"}
     return either(
-        sequence(
-            regex(f"{unit}{{{least}}}"), any_text([closer], None if most is None else int(most) - longest)
-        )
-        for longest, unit in starts.items()
-        if (longest > least if most is None else longest <= most)
+        sequence(start and regex(start), any_text([closer], more))
+        for start, more in raw_starts(schema, closer)
     )
 
 
@@ -167,40 +156,9 @@ def _json(elements: Elements, schema: Schema, root: Schema, key_order: str) -> T
         return either(map(text, [*map(json.dumps, values), *python]))
     if "enum" in schema:
         return either(text(json.dumps(value, ensure_ascii=False)) for value in schema["enum"])
-    standalone = for_xgrammar(_with_root(schema, root), key_order)
-    # xgrammar drops the length limits of strings from which it has to exclude something.
-    if schema["type"] not in ("array", "object") or 'Length":' in json.dumps(standalone):
-        return json_of(standalone)
-    return json_of(standalone, excludes=[elements.close])
-
-
-def _with_root(schema: Schema, root: Schema) -> Schema:
-    """A part of `root` as a schema of its own, with what its references lead to."""
-    names: dict[str, str] = {}
-    definitions: Schema = {}
-
-    def bare(node: Any) -> Any:
-        return {key: node[key] for key in node if key not in _DEFINITIONS} if isinstance(node, dict) else node
-
-    def moved(node: Any) -> Any:
-        if isinstance(node, list):
-            return [moved(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        copy = {key: moved(value) for key, value in node.items()}
-        if isinstance(ref := node.get("$ref"), str):
-            if ref not in names:
-                names[ref] = name = f"d{len(names)}"
-                definitions[name] = moved(bare(resolve(ref, root)))
-            copy["$ref"] = f"#/$defs/{names[ref]}"
-        return copy
-
-    standalone: Schema = moved(bare(schema))
-    return standalone | {"$defs": definitions} if definitions else standalone
-
-
-def _ordered(keys: list[str], key_order: str) -> list[str]:
-    return keys if key_order == "schema" else sorted(keys, key=str if key_order == "sorted" else str.lower)
+    if schema["type"] in ("array", "object"):  # xgrammar 0.2.7 cannot keep the closer out of JSON strings
+        return value_grammar(Notation(closer=elements.close), schema, root, key_order)
+    return json_of(for_xgrammar({key: schema[key] for key in schema if key not in _DEFINITIONS}))
 
 
 def _satisfiable(options: list[Any]) -> list[Any]:
@@ -211,7 +169,3 @@ def _satisfiable(options: list[Any]) -> list[Any]:
 
 def _after_key(elements: Elements) -> str:
     return elements.open[0].partition("{key}")[2].lstrip()[:1]
-
-
-def _class(characters: str) -> str:
-    return "".join("\\" + character if character in "\\]^-[" else character for character in characters)

@@ -1,4 +1,7 @@
-"""The pieces of an xgrammar structural tag, as plain JSON. An empty dict is the empty string."""
+"""The pieces of an xgrammar structural tag, as plain JSON. An empty dict is the empty string.
+
+Engines bring their own xgrammar, so every piece has to mean the same from version 0.2.7 on.
+"""
 
 import json
 import re
@@ -10,7 +13,7 @@ from thinkrelay.parsers.spec import Schema
 
 Tag = dict[str, Any]
 EMPTY: Tag = {}
-_MOST_WHITESPACE = 32  # in a row in JSON: enough for indentation, and no model can stall on it
+MOST_WHITESPACE = 32  # in a row in JSON: enough for indentation, and no model can stall on it
 
 
 def to_json(tag: Tag) -> str:
@@ -33,8 +36,8 @@ def any_text(excludes: Iterable[str], most: int | None = None) -> Tag:
     return {"type": "any_text", "excludes": list(excludes)} | ({} if most is None else {"max_chars": most})
 
 
-def json_of(schema: Schema, **options: Any) -> Tag:
-    return {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": _MOST_WHITESPACE} | options
+def json_of(schema: Schema) -> Tag:
+    return {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": MOST_WHITESPACE}
 
 
 def sequence(*parts: Tag | str) -> Tag:

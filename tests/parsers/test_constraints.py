@@ -95,8 +95,6 @@ def test_whatever_a_grammar_admits_parses_to_valid_arguments(syntax):
     random = Random(6)
     for _ in range(6):
         tool = Tool("get_tide", random_parameters(random))
-        if syntax.name == "gemma-4" and "Length" in str(tool):
-            continue  # xgrammar does not count the characters of its strings
         spec = OutputSpec((tool,), "required")
         forced = grammar(syntax, spec)
         vocabulary = forced.speller.vocabulary()
@@ -191,13 +189,29 @@ def test_with_thinking_off_the_call_comes_at_once(name, tail):
     assert not grammar(syntax, spec, prefill).admits(turn(syntax, calls=[GOOD]))
 
 
-def test_a_recursive_schema_is_enforced_at_every_depth():
+@pytest.mark.parametrize("name", ["glm-5.3", "gemma-4"])
+def test_a_recursive_schema_is_enforced_at_every_depth(name):
     children = {"type": "array", "items": {"$ref": "#"}}
     tree = {"type": "object", "properties": {"n": {"type": "integer"}, "kids": children}, "required": ["n"]}
-    syntax = BY_NAME["glm-5.3"]
+    syntax = BY_NAME[name]
     forced = grammar(syntax, OutputSpec((Tool("plant", tree),), "required"))
     assert forced.admits(turn(syntax, calls=[("plant", {"n": 1, "kids": [{"n": 2, "kids": [{"n": 3}]}]})]))
     assert not forced.admits(turn(syntax, calls=[("plant", {"n": 1, "kids": [{"n": 2, "kids": [{}]}]})]))
+
+
+@pytest.mark.parametrize("syntax", [syntax for syntax in SYNTAXES if syntax.value_closer], ids=name_of)
+def test_no_string_holds_the_closer_of_its_value(syntax):
+    properties = {"notes": {"type": "array"}, "title": {"type": "string", "maxLength": 40}}
+    forced = grammar(syntax, OutputSpec((Tool("file", {"properties": properties}),), "required"))
+
+    def admits(**arguments):
+        return forced.admits(turn(syntax, calls=[("file", arguments)]))
+
+    closer = syntax.value_closer
+    assert admits(notes=[closer[:-1], {"a": closer[1:]}], title="é" * 39 + "e")
+    assert not admits(title="é" * 43)  # beyond any padding
+    for text in (closer, f"<{closer}", closer[:-1] + closer):
+        assert not admits(notes=[f"a{text}b"]) and not admits(notes=[{"a": f"a{text}b"}])
 
 
 def test_a_forced_call_admits_the_templates_other_layouts():

@@ -1,0 +1,90 @@
+"""The grammar of the numbers between two bounds."""
+
+import math
+from collections.abc import Iterator
+from decimal import Decimal
+
+from thinkrelay.parsers.grammar.ebnf import literal, one_of, repeated
+from thinkrelay.parsers.spec import Schema
+
+_INTEGER = '"-"? ("0" | [1-9] [0-9]*)'
+_MOST_MULTIPLES = 1000
+_PRECISION = 12  # significant digits by which a number stays clear of an exclusive bound
+
+
+def number(schema: Schema) -> str:
+    """A number with a bound is written without an exponent."""
+    fractions = schema["type"] == "number"
+    low = max(_bounds(schema, "minimum", "exclusiveMinimum", 1), default=None)
+    high = min(_bounds(schema, "maximum", "exclusiveMaximum", -1), default=None)
+    if low is None and high is None:
+        return f'{_INTEGER} ("." [0-9]+)? ([eE] [+\\-]? [0-9]+)?' if fractions else _INTEGER
+    if low is not None and high is not None:
+        step = schema.get("multipleOf")
+        if low > high:
+            return one_of([])
+        if type(step) is int and step > 0 and high - low <= step * _MOST_MULTIPLES:
+            multiples = range(math.ceil(low / step) * step, math.floor(high) + 1, step)
+            return one_of(literal(str(multiple)) for multiple in multiples)
+    options, zero = [], Decimal(0)
+    if high is None or high >= 0:
+        options.append(_magnitudes(low if low and low > 0 else zero, high and high.copy_abs(), fractions))
+    if low is None or low < 0:
+        nearest = high.copy_abs() if high and high < 0 else zero
+        options.append('"-" ' + _magnitudes(nearest, low and low.copy_abs(), fractions))
+    return one_of(options)
+
+
+def _bounds(schema: Schema, inclusive: str, exclusive: str, inward: int) -> Iterator[Decimal]:
+    """One side's bounds, each as the outermost number that it admits."""
+    for key in (inclusive, exclusive):
+        if type(schema.get(key)) not in (int, float) or not (bound := Decimal(str(schema[key]))).is_finite():
+            continue
+        excluded = key == exclusive or schema.get(exclusive) is True  # the second is draft 4's way
+        if schema["type"] == "integer":
+            whole = math.ceil(bound) if inward > 0 else math.floor(bound)
+            yield Decimal(whole + inward * (excluded and whole == bound))
+        else:
+            yield bound + Decimal(inward).scaleb(bound.adjusted() - _PRECISION) if excluded else bound
+
+
+def _magnitudes(low: Decimal, high: Decimal | None, fractions: bool) -> str:
+    def spelled(bound: Decimal) -> tuple[str, int]:
+        whole, _, fraction = f"{bound.copy_abs():f}".partition(".")
+        return (whole + fraction).rstrip("0"), len(whole)
+
+    least, narrowest = spelled(low)
+    most, widest = (None, None) if high is None else spelled(high)
+    if narrowest == widest:
+        return _digits(least, most, narrowest, fractions)
+    options = [_digits(least, None, narrowest, fractions)]
+    if widest is None or widest > narrowest + 1:
+        between = repeated("[0-9]", narrowest, widest and widest - 2)
+        options.append(f"[1-9] {between} {_digits('', None, 0, fractions)}")
+    if widest:
+        options.append(_digits("1", most, widest, fractions))
+    return one_of(options)
+
+
+def _digits(low: str, high: str | None, whole: int, fractions: bool) -> str:
+    """The rest of a number with `whole` digits to go before its point, given the rest of each bound.
+
+    Zeros follow a bound's last digit, and None is no bound.
+    """
+    if not low and not high:
+        digit = "[0-9]" if high is None else '"0"'
+        if whole < 0:
+            return f"{digit}*"
+        return repeated(digit, whole, whole) + (f' ("." {digit}+)?' if fractions else "")
+    first, last = int(low[:1] or 0), 9 if high is None else int(high[:1] or 0)
+    below = high and high[1:]
+    spans = [(first, first, low[1:], below if first == last else None)]
+    if first < last:
+        spans += [(first + 1, last - 1, "", None), (last, last, "", below)]
+    rest = one_of(
+        f"[{start}-{end}] {_digits(least, most, whole - 1, fractions)}"
+        for start, end, least, most in spans
+        if start <= end
+    )
+    rest = f'("." {rest})' if whole == 0 else rest
+    return f"{rest}?" if whole <= 0 and not low else rest

@@ -1,0 +1,111 @@
+"""Our own grammars of values, judged by xgrammar and jsonschema."""
+
+import json
+from random import Random
+
+import jsonschema
+import pytest
+import xgrammar
+
+from support.syntaxes import gemma_value
+from thinkrelay.parsers.grammar.notation import Container, Notation, dialect
+from thinkrelay.parsers.grammar.tags import to_json
+from thinkrelay.parsers.grammar.values import value_grammar
+from thinkrelay.parsers.schema import SchemaError
+
+COMPILER = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), max_threads=1)
+GEMMA = dialect('<|"|>')
+INTEGER, STRING = {"type": "integer"}, {"type": "string"}
+
+
+def judge(notation, schema):
+    compiled = COMPILER.compile_structural_tag(to_json(value_grammar(notation, schema, schema)))
+
+    def admits(text):
+        matcher = xgrammar.GrammarMatcher(compiled, terminate_without_stop_token=True)
+        return matcher.accept_string(text) and matcher.is_terminated()
+
+    return admits
+
+
+@pytest.mark.parametrize(
+    ("schema", "values"),
+    [
+        ({}, [1, -2.5e-7, "a\n", None, [True, {"x-y": {"größe": []}}]]),
+        (STRING | {"minLength": 2, "maxLength": 3}, ["a", "é海", '"\nb', "abcd", "ab<"]),
+        (STRING | {"minLength": 2}, ["", "a", "ab", "<b>" * 9]),
+        (STRING | {"maxLength": 0}, ["", "a"]),
+        (STRING | {"pattern": r"^[a-cé]{2}-\d+(x|海)?$"}, ["aé-12", "ab-1海", "ad-1", "ab-", "é-1"]),
+        (STRING | {"pattern": "^a.{2}$"}, ["a海<", "a海", "b12"]),
+        (STRING | {"format": "date"}, ["2031-02-14", "2031-13-14", "soon"]),
+        (INTEGER | {"minimum": -7, "maximum": 20, "multipleOf": 5}, [-10, -5, 0, 7, 20, 25]),
+        ({"enum": ["a\x7f\"\\\t🧭", 2.5, None, [1, "b"], {"k": True}]},
+         ["a\x7f\"\\\t🧭", "a", 2.5, None, [1, "b"], [1], {"k": True}, {"k": False}, {}]),
+        ({"items": INTEGER, "minItems": 2, "maxItems": 3}, [[], [1], [1, 2], [1, 2, 3], [1] * 4, [1, "a"]]),
+        ({"type": "array", "maxItems": 0}, [[], [1]]),
+        ({"prefixItems": [INTEGER, STRING], "items": {"type": "null"}, "minItems": 1},
+         [[], [1], [1, "a"], [1, "a", None, None], [1, None], [1, "a", 2]]),
+        ({"properties": {"a": INTEGER, "ab": INTEGER, "no": False}, "additionalProperties": STRING},
+         [{}, {"ab": 1}, {"ab": "x"}, {"a": 1, "abc": "x"}, {"b": "x"}, {"b": 1}, {"no": "x"}, {"n": "x"}]),
+        ({"properties": {"é": INTEGER}, "additionalProperties": STRING},
+         [{"é": "x"}, {"è": "x"}, {"🧭": "x"}]),
+        ({"properties": {"a": INTEGER, "b": INTEGER, "c": INTEGER}, "required": ["b"]},
+         [{}, {"a": 1}, {"b": 1}, {"c": 1}, {"a": 1, "b": 1}, {"b": 1, "c": 1}, {"a": 1, "c": 1}]),
+        ({"type": "object", "patternProperties": {"^x[0-9]$": INTEGER}, "additionalProperties": False},
+         [{"x1": 1, "x2": 2}, {"x1": "a"}, {"y": 1}]),
+        ({"type": "object", "minProperties": 1, "maxProperties": 2},
+         [{}, {"a": 1}, {"a": 1, "b": 1}, {"a": 1, "b": 1, "c": 1}]),
+    ],
+)  # fmt: skip
+def test_a_grammar_agrees_with_the_schema(schema, values):
+    validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
+    in_json, in_gemma = judge(Notation(closer="</v>"), schema), judge(GEMMA, schema)
+    for value in values:
+        valid = validator.is_valid(value)
+        assert in_json(json.dumps(value, ensure_ascii=False)) == valid, value
+        assert in_json(json.dumps(value, ensure_ascii=False, indent=2)) == valid, value
+        assert in_gemma(gemma_value(value)) == valid, value
+
+
+def test_a_number_is_admitted_exactly_within_its_bounds():
+    random = Random(3)
+    points = [0, 1, 9, 10, 11, 99, 100, 101, 255, 1000, 1207, 2**63, 0.05, 0.5, 0.55, 1.25, 9.99, 100.001]
+    points += [-point for point in points]
+    for _ in range(150):
+        keys = [random.choice([side, "exclusive" + side.title(), "x"]) for side in ("minimum", "maximum")]
+        bounds = dict(zip(keys, sorted(random.sample(points, 2)), strict=True))
+        schema = {"type": random.choice(["integer", "number"])} | bounds
+        valid = jsonschema.Draft202012Validator(schema).is_valid
+        try:
+            admits = judge(Notation(), schema)
+        except SchemaError:
+            assert not any(map(valid, points)), schema
+            continue
+        assert [point for point in points if admits(str(point)) != valid(point)] == [], schema
+        assert not any(map(admits, ["", "-", "01", "1.", ".5"])), schema
+
+
+def test_a_wildcard_does_not_run_past_gemmas_quote():
+    schema = {"properties": {"a": STRING | {"pattern": "^.+$"}, "b": INTEGER}, "required": ["a", "b"]}
+    admits = judge(GEMMA, schema)
+    assert admits('{a:<|"|>x<|"|>,b:1}') and not admits('{a:<|"|>x<|"|>,c:<|"|>y<|"|>,b:1}')
+
+
+def test_a_key_that_cannot_be_bare_is_quoted():
+    admits = judge(GEMMA, {"properties": {"a:b": INTEGER}, "required": ["a:b"]})
+    assert admits('{<|"|>a:b<|"|>:1}') and not admits("{a:b:1}")
+
+
+def test_python_literals_and_nested_elements_are_notations_too():
+    flags = {"type": "array", "items": {"properties": {"on": {"type": "boolean"}}, "required": ["on"]}}
+    schema = {"properties": {"a": STRING, "flags": flags}, "required": ["a", "flags"]}
+    keywords = Container("(", "{key}={value}", ",", ")", bare_keys=True)
+    admits = judge(Notation(outermost=keywords, quotes=("'", '"'), true="True", false="False"), schema)
+    assert admits("""(a='it\\'s', flags=[{'on': True}, {"on": False}])""")
+    assert not admits("(a='x', flags=[{'on': true}])") and not admits("(a='x', flags=[(on=True)])")
+
+    members = Container("", "<{key}>{value}</{key}>", "", "", bare_keys=True)
+    items = Container("", "<item>{value}</item>", "", "")
+    admits = judge(Notation(members, items, quotes=("",), escapes=False, closer="</", spaced=False), schema)
+    assert admits("<a>1 < 2</a><flags><item><on>true</on></item></flags>")
+    assert not admits("<a>x</a><flags><item><on>yes</on></item></flags>")
