@@ -1,6 +1,5 @@
 """Our spans on their way out, through the OpenTelemetry SDK's sampler, queue and exporters."""
 
-import functools
 import logging
 import os
 from collections.abc import Sequence
@@ -36,7 +35,6 @@ class OtlpTracer(Tracer):
         self._resource = _resource(service)
         self._scope = InstrumentationScope("thinkrelay")
         self._queue = BatchSpanProcessor(_exporter())
-        _remember_encoded_attributes()
 
     def enter(self, parent: TraceContext) -> TraceContext:
         trace_id = parent.trace_id or new_id(128)
@@ -73,32 +71,10 @@ def _sdk_context(context: TraceContext, remote: bool = False) -> trace.SpanConte
     return trace.SpanContext(context.trace_id, context.span_id, remote, _FLAGS[context.sampled], _NO_STATE)
 
 
-class _OneResource(Resource):
-    """The encoder hashes the resource for every span, and the usual hash serialises it."""
-
-    def __hash__(self) -> int:
-        return 0
-
-
 def _resource(service: str) -> Resource:
     resource = Resource.create()
     unnamed = str(resource.attributes["service.name"]).startswith("unknown_service")
-    return _OneResource({**resource.attributes, **({"service.name": service} if unnamed else {})})
-
-
-@functools.cache
-def _remember_encoded_attributes() -> None:
-    """Most attributes are the same in every request, and encoding them is most of an export's cost.
-
-    The exporters offer no hook for this. If they rename the function, tracing only costs more.
-    """
-    from opentelemetry.exporter.otlp.proto.common import _internal as encoder
-
-    if encode := vars(encoder).get("_encode_key_value"):
-        remembering = functools.lru_cache(maxsize=1024, typed=True)(encode)
-        vars(encoder)["_encode_key_value"] = lambda key, value: (
-            remembering(key, value) if type(value) in (str, int, bool) else encode(key, value)
-        )
+    return resource.merge(Resource({"service.name": service})) if unnamed else resource
 
 
 def _exporter() -> SpanExporter:

@@ -1,4 +1,4 @@
-"""A chat template, run in transformers' sandbox."""
+"""A chat template, run in the sandbox."""
 
 import time
 from itertools import islice, product
@@ -8,7 +8,7 @@ from jinja2 import TemplateSyntaxError
 
 from thinkrelay.model.checkpoint import ModelError
 from thinkrelay.model.conversation import PromptError
-from thinkrelay.model.template.sandbox import compile_template
+from thinkrelay.model.template.sandbox import Sandbox
 from thinkrelay.model.tokenize.control_tokens import SENTINEL
 
 Json = dict[str, Any]
@@ -22,7 +22,7 @@ GREETING = "Probing greeting"
 class Template:
     def __init__(self, source: str, special_tokens: dict[str, str]) -> None:
         try:
-            self._compiled = compile_template(source)
+            self._compiled = Sandbox().from_string(source)
         except TemplateSyntaxError as error:
             raise ModelError(
                 f"the chat template has an error in line {error.lineno}: {error.message}"

@@ -1,97 +1,111 @@
-"""transformers' template sandbox, with short cuts for what a long history makes it do most.
+"""Jinja's sandbox, with the tags, filters and functions that chat templates expect from transformers."""
 
-Each short cut gives what the sandbox itself would, and anything else is left to it.
-"""
+import json
+from datetime import datetime
+from typing import Any, NoReturn
 
-from collections.abc import Callable
-from typing import Any
-
-from jinja2 import Template, nodes
-from jinja2.compiler import CodeGenerator, Frame
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext, Macro
-from jinja2.sandbox import SandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
 from jinja2.utils import Namespace, missing
-from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
 
 DICT_ATTRIBUTES = frozenset(dir(dict))
-LOOP_ATTRIBUTES = ("index", "index0", "first", "last", "previtem", "nextitem")
 FORMATTERS = ("format", "format_map")  # the sandbox wraps these
 JSON_CACHE_BYTES = 4 * 2**20
 
 
-class _DirectCode(CodeGenerator):
-    """Writes `message.role`, `message["role"]` and `loop.last` as look-ups in place."""
+class Sandbox(ImmutableSandboxedEnvironment):
+    """Its overrides and its cache render a long history three times as fast (`benchmarks/sandbox.py`)."""
 
-    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
-        owner, name = self.temporary_identifier(), node.attr
-        if isinstance(node.node, nodes.Name) and node.node.name == "loop" and name in LOOP_ATTRIBUTES:
-            self.write(f"({owner}.{name} if type({owner} := ")
-            self.visit(node.node, frame)
-            self.write(f") is LoopContext else environment.getattr({owner}, {name!r}))")
-        elif name in DICT_ATTRIBUTES:
-            super().visit_Getattr(node, frame)
-        else:
-            self._read_key(node.node, name, "getattr", frame)
+    def __init__(self) -> None:
+        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
+        self._safe: set[tuple[type, str]] = set()
+        self._json: Cache[int, tuple[object, str]] = Cache(JSON_CACHE_BYTES)
+        self.filters["tojson"] = self._remembered_json
+        self.globals.update(raise_exception=_raise, strftime_now=_now, dict=_Dict(), namespace=_Namespace)
 
-    def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
-        if isinstance(node.arg, nodes.Const) and isinstance(node.arg.value, str):
-            self._read_key(node.node, node.arg.value, "getitem", frame)
-        else:
-            super().visit_Getitem(node, frame)
-
-    def _read_key(self, of: nodes.Node, key: str, otherwise: str, frame: Frame) -> None:
-        owner = self.temporary_identifier()
-        self.write(f"({owner}[{key!r}] if type({owner} := ")
-        self.visit(of, frame)
-        self.write(f") is dict and {key!r} in {owner} else environment.{otherwise}({owner}, {key!r}))")
-
-
-def compile_template(source: str) -> Template:
-    """What `render_jinja_template` would run, without the deep copy that it first makes of every message."""
-    sandbox: SandboxedEnvironment = _compile_jinja_template("").environment
-    allowed: set[tuple[type, str]] = set()  # the sandbox judges an attribute by its name and its owner's type
-
-    def get_attribute(owner: Any, name: str) -> Any:
-        kind = type(owner)
-        if kind is dict and name not in DICT_ATTRIBUTES:
-            return owner[name] if name in owner else sandbox.undefined(obj=owner, name=name)
-        if (kind, name) in allowed:
-            if (value := getattr(owner, name, missing)) is not missing:
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Jinja judges an attribute by its name and its owner's type, so it is asked only once."""
+        kind = type(obj)
+        if kind is dict and attribute not in DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if (kind, attribute) in self._safe:
+            if (value := getattr(obj, attribute, missing)) is not missing:
                 return value
         elif (
             issubclass(kind, str | dict | LoopContext | Namespace)
-            and name not in FORMATTERS
-            and sandbox.is_safe_attribute(owner, name, None)
+            and attribute not in FORMATTERS
+            and self.is_safe_attribute(obj, attribute, None)
         ):
-            allowed.add((kind, name))
-        return sandbox.getattr(owner, name)
+            self._safe.add((kind, attribute))
+        return super().getattr(obj, attribute)
 
-    def call(context: Context, callee: Any, /, *args: Any, _loop_vars: Any = None, **kwargs: Any) -> Any:
-        if type(callee) is not Macro or kwargs or context.eval_ctx.autoescape:
-            return sandbox.call(context, callee, *args, _loop_vars=_loop_vars, **kwargs)
-        omitted = len(callee.arguments) - len(args)
-        if omitted < 0 or callee.caller or callee.catch_kwargs or callee.catch_varargs:
+    def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A template's own macro is safe to call, and takes none of the variables of the loop around it."""
+        if type(callee) is Macro and kwargs.keys() <= {"_loop_vars"}:
             return callee(context.eval_ctx, *args)
-        return callee._func(*args, *[missing] * omitted)
+        return super().call(context, callee, *args, **kwargs)
 
-    lean = sandbox.overlay()
-    vars(lean).update(getattr=get_attribute, call=call, code_generator_class=_DirectCode)
-    lean.filters = sandbox.filters | {"tojson": _remembering(sandbox.filters["tojson"])}
-    return lean.from_string(source)
-
-
-def _remembering(to_json: Callable[..., str]) -> Callable[..., str]:
-    """Tools and past arguments come back as the same objects, which nothing changes."""
-    known: Cache[int, tuple[object, str]] = Cache(JSON_CACHE_BYTES)
-
-    def remembered(value: object, *args: object, **options: object) -> str:
+    def _remembered_json(self, value: object, *args: Any, **options: Any) -> str:
+        """Tools and past arguments come back as the same objects, which nothing changes."""
         if type(value) is not dict or args or options not in ({}, {"ensure_ascii": False}):
-            return to_json(value, *args, **options)
+            return _to_json(value, *args, **options)
         # An entry keeps its object alive, so no other can take that id.
-        entry = known.get(id(value)) or (value, to_json(value))
-        known.put(id(value), entry, OBJECT_BYTES * len(entry[1]))
+        entry = self._json.get(id(value)) or (value, _to_json(value))
+        self._json.put(id(value), entry, OBJECT_BYTES * len(entry[1]))
         return entry[1]
 
-    return remembered
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks the text that a model is trained on, and changes nothing in a prompt."""
+
+    tags = {"generation"}  # noqa: RUF012 - Jinja's own declaration is no ClassVar
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
+class _Dict:
+    """The class itself would let a template change a message, as in `dict.clear(message)`."""
+
+    __call__, fromkeys = staticmethod(dict), staticmethod(dict.fromkeys)
+
+
+class _Namespace(Namespace):
+    """Libraries call hooks such as `__html__` outside the sandbox, so a template may not set one."""
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        Namespace.__init__(self)
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if isinstance(name, str) and name.startswith("_"):
+            raise SecurityError(f"a name in a namespace cannot begin with an underscore, as {name!r} does")
+        Namespace.__setitem__(self, name, value)
+
+
+def _to_json(
+    value: object,
+    ensure_ascii: bool = False,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: bool = False,
+) -> str:
+    """Jinja's own filter escapes HTML and sorts keys."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _now(format: str) -> str:
+    return datetime.now().strftime(format)

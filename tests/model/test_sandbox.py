@@ -1,9 +1,10 @@
-"""Each short cut gives what transformers' own sandbox does, errors included."""
+"""Our sandbox gives what transformers' own sandbox does, errors included."""
 
 import pytest
+from jinja2.exceptions import SecurityError, UndefinedError
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-from thinkrelay.model.template.sandbox import compile_template
+from thinkrelay.model.template.sandbox import Sandbox
 
 MESSAGES = [
     {"role": "user", "items": 3, "_own": "x", "call": {"function": {"name": "é", "b": [1], "a": None}}},
@@ -34,6 +35,15 @@ EACH_MESSAGE = [
     "{{ x | tojson }}{{ x | tojson(indent=1) }}{{ x | tojson(ensure_ascii=true) }}{{ x | tojson }}",
     "{{ x | tojson(sort_keys=true) }}{{ x | tojson(true) }}{{ x | tojson(ensure_ascii=false) }}",
     "{% for n in range(50) %}{{ {'n': n} | tojson }}{% endfor %}",
+    "{{ x | tojson(separators=(',', ':')) }}{{ '<&>' | tojson }}",
+    "  {% if loop.first %}\n{% continue %}{% endif %}\n{{ x.role }}{% break %}",
+    "{% set a = 1 %}{% generation %}\n{% set a = 2 %}{{ x.role }}{{ a }}{% endgeneration %}{{ a }}",
+    "{{ raise_exception('no ' ~ x.role) }}",
+    "{{ strftime_now('%%') }}{{ strftime_now('%Y') | length }}",
+    "{{ dict(x, a=1).a }}{{ dict.fromkeys('ab') }}",
+    "{% set ns = namespace({'a': 1}, self=2) %}{% set ns.a = ns.a + 1 %}{{ ns.a }}{{ ns.self }}{{ ns.b }}",
+    "{{ x.role.format() }}{{ '{0.__class__.__name__}'.format(x) }}",
+    "{{ [1].index(1) }}{{ [1].append(2) }}",
 ]
 
 
@@ -45,7 +55,20 @@ def outcome(template):
 
 
 @pytest.mark.parametrize("body", EACH_MESSAGE)
-def test_a_short_cut_changes_nothing(body):
+def test_a_template_runs_as_in_transformers(body):
     source = "{% for x in messages %}" + body + "{% endfor %}"
-    ours = compile_template(source)
+    ours = Sandbox().from_string(source)
     assert outcome(ours) == outcome(ours) == outcome(_compile_jinja_template(source))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ dict.clear(messages[0]) }}",
+        "{{ namespace(__html__=1) }}",
+        "{% set ns = namespace() %}{% set ns.__html__ = 1 %}",
+    ],
+)
+def test_what_transformers_forbids_is_forbidden(source):
+    for template in (Sandbox().from_string(source), _compile_jinja_template(source)):
+        assert outcome(template)[0] in (SecurityError, UndefinedError)
