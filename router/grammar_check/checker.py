@@ -1,6 +1,6 @@
 """Asks a child process whether xgrammar compiles a constraint, so that no engine is sent one that it cannot.
 
-xgrammar loads torch, and some schemas take it minutes; a child keeps both out of the router.
+Some schemas take xgrammar minutes or crash it, and a child can be killed and replaced.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ class GrammarChecker:
 
     def warm(self) -> "asyncio.Task[None]":
         """Start the child now, in the background. Await the result to know when it is ready."""
-        if self._starting is None:
+        if self._starting is None or (self._starting.done() and not self._child):
             self._starting = asyncio.create_task(self._start())
         return self._starting
 

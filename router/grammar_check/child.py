@@ -6,6 +6,7 @@ import queue
 import re
 import sys
 import threading
+from unittest.mock import Mock
 
 LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+:\d+: ")  # xgrammar's time, source file and line
 
@@ -25,6 +26,9 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     os.nice(5)  # streams come first
 
+    # Compiling needs neither torch nor transformers, and they are most of xgrammar's start-up and memory.
+    unused = ("transformers", "xgrammar.contrib", "xgrammar.matcher", "xgrammar.testing")
+    sys.modules.update(dict.fromkeys(unused, Mock()), torch=None)  # type: ignore[call-overload]
     import xgrammar
 
     vocabulary = xgrammar.TokenizerInfo(

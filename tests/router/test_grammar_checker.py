@@ -1,5 +1,6 @@
 import asyncio
 import json
+import sys
 
 import psutil
 import pytest
@@ -27,6 +28,7 @@ async def test_verdicts_come_from_one_child_and_are_kept():
         leaving.cancel()
         await asyncio.gather(*(checker.check(good, "tools") for _ in range(3)))
         assert len(children()) == len(before) + 1
+        assert not [mapped for mapped in children()[-1].memory_maps() if "libtorch" in mapped.path]
     finally:
         await checker.close()
     with pytest.raises(PromptError, match="response_format cannot be compiled") as refusal:
@@ -44,5 +46,16 @@ async def test_a_slow_schema_is_refused_and_its_child_replaced():
         with pytest.raises(PromptError, match="takes more than"):
             await checker.check(constraint(wide), "tools")
         assert not child.is_running()
+    finally:
+        await checker.close()
+
+
+async def test_a_child_that_could_not_be_started_is_tried_again(monkeypatch):
+    checker = GrammarChecker(timeout=60)
+    try:
+        with monkeypatch.context() as patch, pytest.raises(FileNotFoundError):
+            patch.setattr(sys, "executable", "/missing")
+            await checker.check(constraint({"type": "integer"}), "tools")
+        await checker.check(constraint({"type": "integer"}), "tools")
     finally:
         await checker.close()
