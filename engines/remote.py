@@ -2,18 +2,25 @@
 
 import asyncio
 import contextlib
+import json
 import secrets
-from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from thinkrelay.engines.protocol import Ending, EngineError, Task
-from thinkrelay.engines.transport.errors import reported
+from thinkrelay.engines.transport.errors import mismatch, reported
 from thinkrelay.proto import relay_pb2 as wire
 
 PROBE_SECONDS = 120  # a probe queues behind real work, and may be the first to load the grammar compiler
 IMPOSSIBLE = -9999.0  # the logprob of a masked token, where JSON has no minus infinity
+NEEDS_XGRAMMAR = "forced calls and JSON answers need xgrammar 0.2.7 or later in the engine"
+# A brace, and then the newest syntax that our tags use, which an older xgrammar refuses.
+_PROBE_RULES = """root ::= "{" text word
+text[max_chars=2] ::= TagDispatch(loop_after_dispatch=false, excludes=("}"))
+word ::= Regex("a", json_string=true)"""
+PROBE_TAG = json.dumps({"type": "structural_tag", "format": {"type": "grammar", "grammar": _PROBE_RULES}})
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +69,19 @@ def one_token(**changes: Any) -> wire.Sampling:
 def probe(prompt: Sequence[int], sampling: wire.Sampling) -> Task:
     """A request of the shim's own, to see what the engine does with it."""
     return Task(f"probe-{secrets.token_hex(8)}-", prompt, sampling, wire.THINKING_CLOSED, False)
+
+
+async def check_xgrammar(task: Task, run: Callable[[Task], Awaitable[object]], advice: str = "") -> None:
+    """Run a probe under a grammar that must begin with a brace."""
+    try:
+        await run(replace(task, grammar=PROBE_TAG))
+    except EngineError as error:
+        message = f"a structural tag failed ({error}): {NEEDS_XGRAMMAR}{advice}"
+        if error.outcome == wire.OUTCOME_REJECTED:
+            raise mismatch(message) from None
+        if error.outcome == wire.OUTCOME_FAILED:  # it may pass, so the shim tries again
+            raise EngineError(error.outcome, message) from None
+        raise
 
 
 @contextlib.asynccontextmanager

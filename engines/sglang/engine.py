@@ -1,6 +1,7 @@
 """SGLang's hand-off, whatever the transport: both legs run at once and meet in a bootstrap room."""
 
 import json
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -8,7 +9,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from thinkrelay.engines.protocol import Emit, Ending, Prefilled, Task
-from thinkrelay.engines.remote import Target, common_sampling, discard
+from thinkrelay.engines.remote import (
+    NEEDS_XGRAMMAR,
+    Target,
+    check_xgrammar,
+    common_sampling,
+    discard,
+    one_token,
+    probe,
+    probing,
+)
 from thinkrelay.engines.transport.errors import mismatch
 from thinkrelay.proto import relay_pb2 as wire
 
@@ -53,6 +63,15 @@ class Sglang(ABC):
 
     @abstractmethod
     async def _run(self, task: Task, request: Any, emit: Emit) -> Ending: ...
+
+    async def _check_xgrammar(self, version: str) -> None:
+        """A prefill or decode engine serves no lone request, so its version has to tell."""
+        if self._target.role == wire.ROLE_PLAIN:
+            async with probing(NAME):
+                await check_xgrammar(probe([0], one_token()), lambda task: self.generate(task, None, discard))
+        # A build from source may call itself 0.0.0, which tells nothing.
+        elif (0, 0, 0) < tuple(map(int, re.findall(r"\d+", version)[:3])) < (0, 5, 21):
+            raise mismatch(f"{NEEDS_XGRAMMAR}: upgrade SGLang {version} to 0.5.21 or later")
 
     def _choose_room(self) -> int:
         """Both engines find prefill's rank as the room modulo the ranks, so the room picks the idlest."""

@@ -30,6 +30,7 @@ class SglangHttp(Sglang):
         self._cumulative = not server.get("incremental_streaming_output")
         if self._cumulative:
             log.warning("SGLang resends the whole answer at each step: add --incremental-streaming-output")
+        await self._check_xgrammar(str(server.get("version")))
         capabilities.engine = f"sglang {server.get('version')} (HTTP)"
         capabilities.context_length = server.get("max_req_input_len") or 0
         return capabilities

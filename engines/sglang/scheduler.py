@@ -36,6 +36,7 @@ class SglangScheduler(Sglang):
         model = await self._grpc.ask(self._stub.GetModelInfo, pb.GetModelInfoRequest())
         capabilities = self._adopt(MessageToDict(server.server_args))
         await smg.check_vocabulary(self._stub, self._target.model_folder, model.vocab_size)
+        await self._check_xgrammar(server.sglang_version)
         capabilities.engine = f"sglang {server.sglang_version} (gRPC scheduler)"
         capabilities.context_length = model.max_req_input_len
         return capabilities

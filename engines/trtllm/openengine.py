@@ -5,7 +5,15 @@ from typing import Any
 
 from thinkrelay.engines import vocabulary
 from thinkrelay.engines.protocol import Emit, Ending, Prefilled, Task
-from thinkrelay.engines.remote import Target, common_sampling, discard, one_token, probe, probing
+from thinkrelay.engines.remote import (
+    Target,
+    check_xgrammar,
+    common_sampling,
+    discard,
+    one_token,
+    probe,
+    probing,
+)
 from thinkrelay.engines.transport.errors import cannot_carry, mismatch, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
 from thinkrelay.engines.trtllm.reader import NAME, Reader
@@ -42,6 +50,7 @@ class TrtllmOpenEngine:
         )
         async with probing(NAME):
             await self._check_vocabulary()
+            await check_xgrammar(probe([0], one_token()), lambda task: self.generate(task, None, discard))
         return wire.Capabilities(
             engine=f"{server.engine_name} {server.engine_version} (OpenEngine)",
             kv_protocol=f"trtllm/{server.kv_connector.transfer_backend.lower()}",

@@ -1,13 +1,25 @@
-"""vLLM's hand-off, whatever the transport: prefill holds its blocks, and decode pulls them over NIXL."""
+"""vLLM's hand-off, whatever the transport: prefill holds its blocks, and decode pulls them over NIXL.
+
+vLLM is never asked to defer a grammar or to enforce a budget. Its reasoning parser would decide where the
+thought ends, and no probe can show that it agrees with the format on every output.
+"""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from thinkrelay.engines.protocol import Emit, Ending, EngineError, Prefilled, Task
-from thinkrelay.engines.remote import Target, common_sampling, one_token, probe, probing, top_logprobs
+from thinkrelay.engines.remote import (
+    Target,
+    check_xgrammar,
+    common_sampling,
+    one_token,
+    probe,
+    probing,
+    top_logprobs,
+)
 from thinkrelay.engines.transport.errors import mismatch, rejection
 from thinkrelay.proto import relay_pb2 as wire
 
@@ -15,7 +27,7 @@ NAME = "vLLM"
 KV_PROTOCOL = "vllm/nixl"
 KV_ROLES = {wire.ROLE_PREFILL: "kv_producer", wire.ROLE_DECODE: "kv_consumer"}
 HOLD_BLOCKS = {"do_remote_decode": True, "do_remote_prefill": False}
-_ONLY_A_BRACE = json.dumps({"type": "structural_tag", "format": {"type": "const_string", "value": "{"}})
+_XGRAMMAR_BACKEND = ", a tokenizer, and the structured outputs backend left at auto or set to xgrammar"
 
 KvParameters = dict[str, Any]
 
@@ -26,7 +38,7 @@ class Vllm(ABC):
 
     async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
         # Decode samples the first token again, so this one is thrown away and needs no grammar.
-        bare = replace(task, sampling=one_token(), grammar="", thinking_budget=None)
+        bare = replace(task, sampling=one_token(), grammar="")
         ending, blocks = await self._hold(bare)
         if not blocks:
             raise EngineError(wire.OUTCOME_FAILED, "vLLM ended a prefill without KV parameters")
@@ -51,16 +63,14 @@ class Vllm(ABC):
     @abstractmethod
     async def _send_invalid(self, blocks: KvParameters) -> None: ...
 
-    async def _grammar_binds(self, word: int, require_reasoning: bool) -> bool:
+    async def _grammar_binds(self, word: int, before: Sequence[int] = ()) -> bool:
         """Push the model toward a word that the grammar forbids, and see which wins."""
         written: list[int] = []
-        task = probe([word], one_token(logit_bias={word: 100}))
-        task = replace(task, grammar=_ONLY_A_BRACE, require_reasoning=require_reasoning)
-        if refusal := await rejection(self._run(task, None, lambda ids, _: written.extend(ids))):
-            raise mismatch(
-                f"the engine takes no structural tag ({refusal}): start it with a tokenizer, "
-                "and with its structured outputs backend left at auto or set to xgrammar"
-            )
+        await check_xgrammar(
+            probe([*before, word], one_token(logit_bias={word: 100})),
+            lambda task: self._run(task, None, lambda ids, _: written.extend(ids)),
+            _XGRAMMAR_BACKEND,
+        )
         return word not in written
 
     async def _check_connector(self, word: int) -> None:

@@ -1,4 +1,4 @@
-"""vLLM over gRPC (`vllm serve --grpc`), which has no field for the thinking state or a budget."""
+"""vLLM over gRPC (`vllm serve --grpc`), which has no field to make a grammar bind at once."""
 
 import json
 from typing import Any
@@ -28,8 +28,8 @@ _OTHER_PROTOCOL = (
     f"(--grpc-port) is not supported: start vLLM with --grpc, or {_USE_HTTP}"
 )
 _ALWAYS_DEFERS = (
-    "over gRPC, a vLLM with a reasoning parser cannot be told that a request does not think, and would leave "
-    "it unconstrained: drop --reasoning-parser, or add "
+    "over gRPC, a vLLM with a reasoning parser holds a grammar back until that parser sees a thought end, "
+    "and cannot be told otherwise: drop --reasoning-parser, or add "
     f"""--structured-outputs-config '{{"enable_in_reasoning": true}}', or {_USE_HTTP}"""
 )
 
@@ -40,6 +40,9 @@ class VllmGrpc(Vllm):
         service = pb.DESCRIPTOR.services_by_name["VllmEngine"]
         self._grpc = GrpcTransport(NAME, target.url, service, _OTHER_PROTOCOL)
         self._stub = rpc.VllmEngineStub(self._grpc.channel)
+        self._word = 0
+        # The openers after which a grammar was seen to bind at once; None if the server vouches for all.
+        self._proved: set[tuple[int, ...]] | None = None
 
     async def describe(self) -> wire.Capabilities:
         server = await self._grpc.ask(self._stub.GetServerInfo, pb.GetServerInfoRequest())
@@ -50,9 +53,10 @@ class VllmGrpc(Vllm):
         if server.constrained_decoding_start == "after_reasoning":
             raise mismatch(_ALWAYS_DEFERS)
         await smg.check_vocabulary(self._stub, self._target.model_folder, model.vocab_size)
-        word = (await vocabulary.take_sample(self._target.model_folder)).words[0]
+        self._proved = None if server.constrained_decoding_start == "first_token" else {()}
+        self._word = word = (await vocabulary.take_sample(self._target.model_folder)).words[0]
         async with probing(NAME):
-            if not await self._grammar_binds(word, require_reasoning=False):  # older servers do not say
+            if not await self._grammar_binds(word):  # older servers do not say
                 raise mismatch(_ALWAYS_DEFERS)
             await self._check_connector(word)
         return wire.Capabilities(
@@ -79,8 +83,18 @@ class VllmGrpc(Vllm):
         return ending(NAME, complete.finish_reason, complete.cached_tokens), blocks
 
     async def _run(self, task: Task, blocks: KvParameters | None, emit: Emit) -> Ending:
+        if task.grammar:
+            await self._check_binding(tuple(task.thought_opener))
         complete = await self._submit(task, blocks, emit)
         return ending(NAME, complete.finish_reason, complete.cached_tokens)
+
+    async def _check_binding(self, opener: tuple[int, ...]) -> None:
+        """Some parsers hold a grammar back only after an opener, which the shim first learns from a job."""
+        if (proved := self._proved) is not None and opener not in proved:
+            async with probing(NAME):
+                if not await self._grammar_binds(self._word, opener):
+                    raise mismatch(_ALWAYS_DEFERS)
+            proved.add(opener)
 
     async def _send_invalid(self, blocks: KvParameters) -> None:
         await self._submit(probe([0], one_token(temperature=-1)), blocks, discard)

@@ -1,13 +1,12 @@
 """vLLM over its token route, `/inference/v1/generate` (`--enable-scale-out`)."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from thinkrelay.engines import vocabulary
 from thinkrelay.engines.protocol import Emit, Ending, Task
-from thinkrelay.engines.remote import Target, discard, ending, logprob_entry, one_token, probe, probing
-from thinkrelay.engines.transport.errors import mismatch, rejection
+from thinkrelay.engines.remote import Target, ending, logprob_entry, probing
+from thinkrelay.engines.transport.errors import mismatch
 from thinkrelay.engines.transport.http import HttpTransport
 from thinkrelay.engines.vllm.engine import (
     HOLD_BLOCKS,
@@ -26,7 +25,6 @@ class VllmHttp(Vllm):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._http = HttpTransport(NAME, target.url, "start `vllm serve` with --enable-scale-out")
-        self._enforces_budget = False
 
     async def describe(self) -> wire.Capabilities:
         """The server does not tell how it was launched, so each ability is tried on a one-token request."""
@@ -36,20 +34,14 @@ class VllmHttp(Vllm):
         await sample.check(self._decode)
         word = sample.words[0]
         async with probing(NAME):
-            if not await self._grammar_binds(word, require_reasoning=False):
+            if not await self._grammar_binds(word):
                 raise mismatch(f"vLLM {version} ignores reasoning_ended: upgrade, or drop --reasoning-parser")
-            defers = not await self._grammar_binds(word, require_reasoning=True)
-            self._enforces_budget = True
-            budgeted = replace(probe([word], one_token()), thinking_budget=1)
-            self._enforces_budget = not await rejection(self._run(budgeted, None, discard))
             await self._check_connector(word)
         return wire.Capabilities(
             engine=f"vllm {version} (HTTP)",
             kv_protocol=KV_PROTOCOL,
             model=model["id"],
             context_length=model.get("max_model_len"),
-            defers_grammar=defers,
-            enforces_budget=self._enforces_budget,
         )
 
     async def load(self) -> int:
@@ -96,13 +88,11 @@ class VllmHttp(Vllm):
             parameters["logit_bias"] = {str(token): bias for token, bias in sampling.logit_bias.items()}
         if task.grammar:
             parameters["structured_outputs"] = {"structural_tag": task.grammar}
-        if task.thinking_budget is not None and self._enforces_budget:
-            parameters["thinking_token_budget"] = task.thinking_budget + _thought_so_far(task)
         body = {
             "request_id": task.id,
             "token_ids": list(task.prompt),
             "sampling_params": parameters,
-            "reasoning_ended": not task.require_reasoning,
+            "reasoning_ended": True,  # the grammar binds the first token, whatever the parser
         }
         abort = {"request_ids": [f"generate-tokens-{task.id}"]}  # as the route renames it
         return await self._http.stream(
@@ -112,16 +102,6 @@ class VllmHttp(Vllm):
             take,
             lambda: self._http.ask("/inference/v1/abort_requests", abort),
         )
-
-
-def _thought_so_far(task: Task) -> int:
-    """vLLM counts a budget from the thought's opener, even where that is in the prompt."""
-    prompt, opener = task.prompt, list(task.thought_opener)
-    if task.thinking == wire.THINKING_OPEN and opener:
-        for end in range(len(prompt), len(opener) - 1, -1):
-            if prompt[end - 1] == opener[-1] and list(prompt[end - len(opener) : end]) == opener:
-                return len(prompt) - end
-    return 0
 
 
 def _cached_tokens(answer: Any) -> int | None:

@@ -139,7 +139,7 @@ async def test_a_parameter_is_carried_or_refused(pair, name, value, cannot):
 @pytest.mark.parametrize("require_reasoning", [False, True])
 async def test_an_engine_that_can_defer_is_told_whether_to(pair, require_reasoning):
     await pair.run(replace(pair.task(), require_reasoning=require_reasoning))
-    can = pair.bench.kind not in ("vllm-grpc", "trtllm-grpc")
+    can = pair.bench.kind.startswith("sglang")
     assert pair.engine.seen[-1].waits == (can and require_reasoning)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,7 @@ from support.processes import thinkrelay
 from support.stand_ins.core import Stage
 from support.stand_ins.fleet import FAMILY, KINDS, Bench
 from thinkrelay.engines.protocol import EngineError
+from thinkrelay.engines.remote import PROBE_TAG, discard, one_token, probe
 from thinkrelay.proto import relay_pb2 as wire
 
 
@@ -24,7 +26,7 @@ async def refusal(adapter):
 @pytest.mark.parametrize(
     ("kind", "parser", "defers", "budgets", "kv_protocol"),
     [
-        ("vllm-http", True, True, True, "vllm/nixl"),
+        ("vllm-http", True, False, False, "vllm/nixl"),
         ("vllm-http", False, False, False, "vllm/nixl"),
         ("vllm-grpc", False, False, False, "vllm/nixl"),
         ("sglang-http", True, True, False, "sglang/mooncake"),
@@ -57,6 +59,15 @@ async def test_capabilities_follow_the_launch(kind, parser, defers, budgets, kv_
             {"reasoning_parser": True, "tells_when_grammars_start": False},
             "drop",
         ),
+        *((kind, "plain", "plain", {"old_xgrammar": True}, "xgrammar 0.2.7") for kind in KINDS),
+        *(
+            (kind, "decode", "decode", {"old_xgrammar": True}, "0.2.7")
+            for kind in ("vllm-http", "trtllm-grpc")
+        ),
+        *(
+            (kind, "decode", "decode", {"version": "0.5.9"}, "0.2.7")
+            for kind in ("sglang-http", "sglang-grpc")
+        ),
         ("sglang-http", "prefill", "decode", {}, "--disaggregation-mode prefill"),
         ("sglang-grpc", "plain", "prefill", {}, "--disaggregation-mode null"),
         ("sglang-http", "plain", "plain", {"grammar_backend": "none"}, "--grammar-backend xgrammar"),
@@ -83,6 +94,15 @@ async def test_a_wrong_launch_is_refused_with_its_remedy(kind, shim, role, optio
 async def test_another_protocol_is_refused_with_the_one_to_use(kind, served, remedy):
     async with Bench(kind) as bench, Bench(served) as other:
         assert remedy in await refusal(bench.adapter("plain", (await other.engine("plain")).url))
+
+
+async def test_a_silent_server_that_defers_only_after_an_opener_is_found_out_by_the_first_job():
+    options = {"reasoning_parser": True, "tells_when_grammars_start": False, "parser_needs_opener": True}
+    async with Bench("vllm-grpc", **options) as bench:
+        adapter, opener = await bench.described("plain"), bench.stage.encode("<think>")
+        task = replace(probe(opener, one_token()), grammar=PROBE_TAG, thought_opener=opener)
+        with pytest.raises(EngineError, match="drop --reasoning-parser"):
+            await adapter.generate(task, None, discard)
 
 
 @pytest.fixture(scope="module")

@@ -72,13 +72,15 @@ async def test_a_failed_grammar_is_the_requests_fault(kind, status, words):
         assert {worker.state for worker in router.pipeline.fleet.workers.values()} == {"ready"}
 
 
-async def test_vllms_budget_leaves_out_the_thought_in_the_prompt():
-    """A choice that resumes inside its thought has some of it in the prompt, and vLLM counts that too."""
-    async with Bench("vllm-http") as bench:
-        router = await bench.deployment("plain", "plain")
-        await crash_after(bench, router, "Step 5", thinking_token_budget=500)
-        survivor = next(engine for engine in bench.started if engine is not bench.stage.stalled)
-        assert abs(survivor.seen[-1].budget - 500) <= 1  # the router may count the opener
+@pytest.mark.parametrize("parser_ends", ["<think>", "<tool_call>", "<|never|>"])
+async def test_vllms_reasoning_parser_has_no_say_in_where_a_thought_ends(parser_ends):
+    async with Bench("vllm-http", parser_ends=parser_ends) as bench:
+        router = await bench.deployment(*SPLIT)
+        bench.stage.write(turn())
+        reply = await router.chat(tools=TOOLS, tool_choice="required", thinking_token_budget=500)
+        assert reply.summary == expected()
+        [seen] = bench.engines["decode"].seen
+        assert (seen.constrained + END, seen.budget) == (turn(), None)
 
 
 async def crash_after(bench, router, words, **body):

@@ -102,6 +102,7 @@ class StandIn:
 
     reasoning_parser = True
     healthy = True
+    old_xgrammar = False
     refusal = None  # raised at the next request
 
     def __init__(self, stage, role, **options):
@@ -127,6 +128,7 @@ class StandIn:
         require(seen.sampling["repetition_penalty"] > 0, "repetition_penalty must be positive")
         require(seen.id not in self.running, "duplicate request id")
         if seen.grammar:
+            require(not (self.old_xgrammar and "[max_chars=" in seen.grammar), "invalid structural tag")
             _compiled(seen.grammar)
         if not seen.id.startswith("probe-"):
             self.seen.append(seen)
@@ -150,6 +152,10 @@ class StandIn:
         finally:
             self.running.discard(seen.id)
 
+    def after_thought(self, text):
+        """What a grammar that waits gets to govern."""
+        return text.partition("</think>")[2]
+
     def _answer(self, seen):
         stage = self.stage
         if seen.id.startswith("probe-"):
@@ -159,7 +165,7 @@ class StandIn:
         ids = stage.ids[start:]
         if seen.grammar:
             text = stage.decode([token for token in ids if token not in seen.stop_ids])
-            seen.constrained = text.partition("</think>")[2] if seen.waits else text
+            seen.constrained = self.after_thought(text) if seen.waits else text
             matcher = xgrammar.GrammarMatcher(_compiled(seen.grammar))
             require(matcher.accept_string(seen.constrained), "the grammar forbids what the model writes", 500)
         return start, ids

@@ -76,6 +76,8 @@ class Scheduler:
 
 
 class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer):
+    version = "0.5.21"
+
     def register(self, server):
         rpc.add_SglangSchedulerServicer_to_server(self, server)
 
@@ -128,11 +130,12 @@ class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer)
         )
 
     async def GetServerInfo(self, request, context):
-        return pb.GetServerInfoResponse(sglang_version="0.5.21", server_args=self.arguments())
+        return pb.GetServerInfoResponse(sglang_version=self.version, server_args=self.arguments())
 
 
 class SglangHttpStandIn(Scheduler, HttpStandIn):
     incremental = False
+    version = "1.0.1"
 
     def parallelism(self):
         replicas, attention = (1, self.ranks) if self.splits_attention else (self.ranks, 1)
@@ -140,7 +143,7 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
 
     def routes(self):
         about = {
-            "version": "1.0.1",
+            "version": self.version,
             "max_req_input_len": CONTEXT - 6,
             "incremental_streaming_output": self.incremental,
         }

@@ -18,12 +18,18 @@ class Core:
     """Without a connector, KV parameters are ignored. Decode samples the first token again."""
 
     connector = True
+    # Where the reasoning parser sees a thought end, which need not be where the format does.
+    parser_ends = "</think>"
+    parser_needs_opener = False  # some take a prompt with no marker for one that does not think
 
     def waits(self, prompt, reasoning_ended):
         if reasoning_ended is None:
-            markers = self.stage.decode(prompt).rpartition("<think>")[2]
-            reasoning_ended = "</think>" in markers
+            _, opener, rest = self.stage.decode(prompt).rpartition("<think>")
+            reasoning_ended = self.parser_ends in rest or (self.parser_needs_opener and not opener)
         return self.reasoning_parser and not reasoning_ended
+
+    def after_thought(self, text):
+        return text.partition(self.parser_ends)[2]
 
     async def run(self, seen, blocks):
         """Each step, with the KV parameters on the last."""
