@@ -1,25 +1,27 @@
 """Turns a model's tokens into reasoning, content and tool calls. See docs/parsers.md."""
 
-from thinkrelay.parsers.bodies import NativeGrammarState
-from thinkrelay.parsers.choice import ChoiceState
+from thinkrelay.parsers.choice import ChoiceState, parse
+from thinkrelay.parsers.constraint import Constraint, ConstraintError, build_constraint
 from thinkrelay.parsers.decisions import RULES, SUSPICIOUS, Decision
 from thinkrelay.parsers.events import (
     Arguments,
+    Call,
     CallEnd,
     CallStart,
+    Collected,
     Content,
     Event,
     Finish,
     FinishReason,
     Reasoning,
+    collect,
 )
 from thinkrelay.parsers.format import Format, FormatError
 from thinkrelay.parsers.formats import FORMATS, PLAIN, load_format
-from thinkrelay.parsers.grammar import Constraint, ConstraintError, build_constraint
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking, reasoning_prefill
 from thinkrelay.parsers.spec import OutputSpec, Schema, Tool, ToolChoice
+from thinkrelay.parsers.syntaxes.base import NativeGrammarState
 from thinkrelay.parsers.vocabulary import Vocabulary
-from thinkrelay.parsers.whole import Call, Collected, collect, parse
 
 __all__ = [
     "FORMATS",

@@ -2,15 +2,16 @@
 
 from functools import cache
 
-from thinkrelay.parsers.bodies import BODIES, NativeGrammarState
-from thinkrelay.parsers.bodies.json_text import json_value
-from thinkrelay.parsers.bodies.values import is_json
 from thinkrelay.parsers.events import Arguments
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, NOTHING, PEEK, SPACE, Hit, Patterns, exact, shape
 from thinkrelay.parsers.reader import Lane, Program, Reader, Until, tee
 from thinkrelay.parsers.spec import OutputSpec, Tool
+from thinkrelay.parsers.syntaxes import SYNTAXES
+from thinkrelay.parsers.syntaxes.bare_values import is_json
+from thinkrelay.parsers.syntaxes.base import NativeGrammarState
+from thinkrelay.parsers.syntaxes.json_text import json_value
 
 
 @cache
@@ -25,8 +26,8 @@ def _markup(format: Format, calls_possible: bool) -> Patterns:
     foreign = ("<tool_call>", "|>") if calls.offered_only and "" in calls.open else ()
     return Patterns(
         ("gap", [(*gap, PEEK, *opener) for gap in gaps for opener in calls.openers]),
-        ("head", BODIES[calls.body].heads(format, calls)),
-        ("unclosed", BODIES[calls.body].unclosed_heads(calls)),
+        ("head", SYNTAXES[calls.body].heads(format, calls)),
+        ("unclosed", SYNTAXES[calls.body].unclosed_heads(calls)),
         ("foreign", [(*tag, SPACE, "{") for tag in foreign]),
         ("section_open", [shape(calls.section_open)] if calls.section_open else []),
         ("section_close", [shape(calls.section_close)] if calls.section_close else []),
@@ -51,7 +52,7 @@ class Answer(Reader):
         self.native: NativeGrammarState | None = None
         self._holds_calls = False
         if (calls := format.calls) and spec.callable_tools:
-            self.native = BODIES[calls.body](format, calls, self)
+            self.native = SYNTAXES[calls.body](format, calls, self)
             self._tools = {tool.name: tool for tool in spec.tools}
             self._holds_calls = calls.held
         self._raw: list[str] = []  # the text from `_raw_start` on, where it may have to be given back

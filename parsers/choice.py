@@ -5,17 +5,19 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
-from thinkrelay.parsers.bodies import NativeGrammarState
 from thinkrelay.parsers.decisions import Decision
-from thinkrelay.parsers.events import Arguments, Content, Event, Finish, FinishReason
+from thinkrelay.parsers.events import Arguments, Collected, Content, Event, Finish, FinishReason, collect
 from thinkrelay.parsers.format import Format
+from thinkrelay.parsers.formats import load_format
 from thinkrelay.parsers.framing import FlatTurn, MessageRun
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
+from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking, reasoning_prefill
 from thinkrelay.parsers.reader import TextKind
-from thinkrelay.parsers.spec import OutputSpec
+from thinkrelay.parsers.spec import OutputSpec, Tool
+from thinkrelay.parsers.syntaxes.base import NativeGrammarState
 from thinkrelay.parsers.vocabulary import Vocabulary
 
+_NO_TOKENS = Vocabulary({})
 _PIECE = 256  # characters of a string read at a time, so that nothing copies a long one over and over
 
 
@@ -187,3 +189,20 @@ class ChoiceState:
         if spec.tool_choice == "required":
             return out.complete_calls > 0 and any(tool.name in out.calls for tool in spec.callable_tools)
         return spec.response_schema is None or self._framing.answer.answered or out.complete_calls > 0
+
+
+def parse(
+    text: str,
+    format: Format | str,
+    prefill: ReasoningPrefill | None = None,
+    spec: OutputSpec | None = None,
+    *,
+    tail: str = "",
+    tools: Sequence[Tool] = (),
+    cut: bool = False,
+) -> Collected:
+    """Parse a model's output, without its end token. `tail` and `tools` stand for `prefill` and `spec`."""
+    format = load_format(format) if isinstance(format, str) else format
+    prefill = prefill or reasoning_prefill(format, tail, thinks=True)
+    state = ChoiceState(format, _NO_TOKENS, prefill, spec or OutputSpec(tuple(tools)))
+    return collect([*state.feed_text(text), *state.finish(cut)])

@@ -7,14 +7,13 @@ import secrets
 import string
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal, get_args, get_origin
+from functools import cached_property, reduce
+from typing import Any, Literal, cast, get_args, get_origin
 
 from thinkrelay.parsers.patterns import HOLE, literals
 from thinkrelay.parsers.spec import Tool
 
 TABLE_VERSION = 1
-TAGGED_BODIES = ("tagged", "qwen-xml", "glm")
 _ANY_ID = "call_{random}"
 _WILDCARDS = ("word", "any")
 _PLACEHOLDERS = {
@@ -70,7 +69,7 @@ class Messages:
 
 @dataclass(frozen=True)
 class Calls:
-    body: Literal["object", "json", "tagged", "qwen-xml", "glm", "dialect"]
+    body: str  # A key of `syntaxes.SYNTAXES`.
     open: tuple[str, ...] = ()
     close: tuple[str, ...] = ()
     before: str = ""
@@ -214,87 +213,81 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
     if type(None) in options:
         return _convert(options[0], value, key)
     if origin is Literal:
-        _require(value in options, key, f"must be one of {', '.join(options)}")
+        require(value in options, key, f"must be one of {', '.join(options)}")
     elif origin is tuple:
         value = [value] if isinstance(value, str) else value
-        _require(isinstance(value, list | tuple), key, "must be a string or a list of strings")
+        require(isinstance(value, list | tuple), key, "must be a string or a list of strings")
         return tuple(_convert(str, item, key) for item in value)
     elif origin is dict:
-        _require(isinstance(value, dict), key, "must be a table of strings")
+        require(isinstance(value, dict), key, "must be a table of strings")
         return {name: _convert(str, item, f"{key}.{name}") for name, item in value.items()}
     elif dataclasses.is_dataclass(kind):
         return _convert_table(kind, value, key)
     else:
         wanted = {str: "a string", bool: "true or false", int: "a whole number"}[kind]
-        _require(type(value) is kind, key, f"must be {wanted}")
+        require(type(value) is kind, key, f"must be {wanted}")
     return value
 
 
 def _convert_table(kind: Any, table: Any, key: str) -> Any:
-    _require(isinstance(table, dict), key, "must be a table")
+    require(isinstance(table, dict), key, "must be a table")
     prefix = f"{key}." if key else ""
     fields = {field.name: field for field in dataclasses.fields(kind)}
     for name in table:
-        _require(name in fields, prefix + name, f"is not a key; the keys are {', '.join(fields)}")
+        require(name in fields, prefix + name, f"is not a key; the keys are {', '.join(fields)}")
     for name, wanted in fields.items():
         optional = dataclasses.MISSING is not wanted.default or wanted.default_factory is dict
-        _require(optional or bool(table.get(name)), prefix + name, "is required")
+        require(optional or bool(table.get(name)), prefix + name, "is required")
     return kind(**{name: _convert(fields[name].type, value, prefix + name) for name, value in table.items()})
 
 
 def _check(format: Format) -> None:
     """What the types alone do not rule out."""
-    calls, elements, run = format.calls, format.arguments, format.messages
-    _require(not (run and (format.thought or format.wrapper)), "messages", "excludes thought and wrapper")
-    _require(not format.tools_text or "{tools}" in format.tools_text, "tools_text", "must hold {tools}")
+    from thinkrelay.parsers.syntaxes import SYNTAXES  # They import the tables that this module defines.
+
+    calls, run = format.calls, format.messages
+    require(not calls or calls.body in SYNTAXES, "calls.body", f"must be one of {', '.join(SYNTAXES)}")
+    require(not (run and (format.thought or format.wrapper)), "messages", "excludes thought and wrapper")
+    require(not format.tools_text or "{tools}" in format.tools_text, "tools_text", "must hold {tools}")
     for name, table in format.to_dict().items():
         for key, value in table.items() if isinstance(table, dict) else ():
             _check_text(f"{name}.{key}", value)
     if run:
-        _require(bool(run.call) == bool(calls), "messages.call", "and the calls table need each other")
-        _require(all("{name}" in header for header in run.call), "messages.call", "must hold {name}")
-    tagged = calls is not None and calls.body in TAGGED_BODIES
-    _require(tagged == bool(elements), "arguments", f"goes with calls.body {', '.join(TAGGED_BODIES)}")
-    if elements:
-        _require(all("{key}" in head for head in elements.open), "arguments.open", "must hold {key}")
-        typed = "{type}" in elements.open[0]
-        _require(typed == ("string" in elements.types), "arguments.types", "with `string` goes with {type}")
-        _require(bool(elements.json_open) == bool(elements.json_close), "arguments.json_close", "is unpaired")
+        require(bool(run.call) == bool(calls), "messages.call", "and the calls table need each other")
+        require(all("{name}" in header for header in run.call), "messages.call", "must hold {name}")
+    for key in dict.fromkeys(key for syntax in SYNTAXES.values() for key in syntax.own_keys):
+        owners = [body for body, syntax in SYNTAXES.items() if key in syntax.own_keys]
+        given = reduce(lambda table, name: getattr(table, name, None), key.split("."), cast(Any, format))
+        owned = bool(calls and calls.body in owners)
+        require(bool(given) == owned, key, f"goes with calls.body {', '.join(owners)}")
     if calls:
-        named = all("{name}" in head or "{id}" in head for head in calls.open)
-        _require(bool(calls.open) or bool(run and calls.body == "json"), "calls.open", "is required")
-        _require(named or calls.body == "object", "calls.open", "must hold {name} or {id}")
-        open_ended = any(head.rstrip().endswith("}") and HOLE.search(head) for head in calls.open)
-        ends_itself = calls.body in ("glm", "dialect")
-        _require(ends_itself or not open_ended, "calls.open", "must end with fixed text for this body")
-        _require(bool(calls.close) or not tagged, "calls.close", "is required")
-        _require(bool(calls.section_open) == bool(calls.section_close), "calls.section_close", "is unpaired")
-        _require(bool(calls.quote) == (calls.body == "dialect"), "calls.quote", "goes with the dialect body")
-        _require(0 < calls.id_length <= 64, "calls.id_length", "must be from 1 to 64")
+        SYNTAXES[calls.body].check(format, calls)
+        require(bool(calls.section_open) == bool(calls.section_close), "calls.section_close", "is unpaired")
+        require(0 < calls.id_length <= 64, "calls.id_length", "must be from 1 to 64")
 
 
 def _check_text(key: str, value: object) -> None:
     if isinstance(value, list) and value:
-        _require(not re.search("{word}|{any}", value[0]), key, "must give the template's own markup first")
+        require(not re.search("{word}|{any}", value[0]), key, "must give the template's own markup first")
     for text in value if isinstance(value, list) else [value]:
         if not isinstance(text, str) or key == "calls.id":
             continue
         if key.endswith((".padding", ".after", ".before")):
-            _require(not text.strip("\n"), key, "may hold only newlines")
+            require(not text.strip("\n"), key, "may hold only newlines")
         elif text or (isinstance(value, list) and key != "calls.open"):
-            _require(bool(literals(text)), key, "must hold some markup")
+            require(bool(literals(text)), key, "must hold some markup")
         holes = re.findall(r"\{(\w+)\}", text)
         for hole in holes:
-            _require(
+            require(
                 hole in _PLACEHOLDERS.get(key, ()), key, f"holds {{{hole}}}, which is no placeholder there"
             )
         if holes and key != "calls.open":  # a name may stand at the edge, where the body tells its end
             first, *_, last = HOLE.split(text.strip())
             edged = last and (first or key != "arguments.open")
-            _require(bool(edged), key, "must begin and end with fixed text")
-        _require(not re.search("[\0\1]", text), key, "holds a control character")
+            require(bool(edged), key, "must begin and end with fixed text")
+        require(not re.search("[\0\1]", text), key, "holds a control character")
 
 
-def _require(holds: bool, key: str, complaint: str) -> None:
+def require(holds: bool, key: str, complaint: str) -> None:
     if not holds:
         raise FormatError(f"{key} {complaint}")

@@ -6,17 +6,7 @@ from thinkrelay.parsers.answer import Answer
 from thinkrelay.parsers.draft import Draft
 from thinkrelay.parsers.format import Format, Messages, Thought, Wrapper
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import (
-    END,
-    FIRST_NONBLANK,
-    HOLE,
-    NOTHING,
-    Hit,
-    Pattern,
-    Patterns,
-    exact,
-    shape,
-)
+from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, HOLE, NOTHING, Hit, Patterns, exact, shape
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
 from thinkrelay.parsers.reader import Program, Reader, Until, skip_newlines
 from thinkrelay.parsers.spec import OutputSpec
@@ -37,9 +27,7 @@ class Framing(Reader):
         self.engine_defers = False
         self.thinking_budget: int | None = None
         self.closer_forced = False
-        self.opener_end = (
-            0  # tokens read when the first thought's opener was complete; 0 if the prompt has it
-        )
+        self.opener_end = 0  # This counts the tokens up to the end of the first thought's opener.
         self._thought_tokens = 0
         self._thought_start: int | None = None
         self._framing_tokens = vocabulary.added_tokens_in(format.framing_markers)
@@ -108,10 +96,8 @@ def _thought_closer(thought: Thought, wrapper: Wrapper | None) -> Patterns:
 
 @cache
 def _wrapper_patterns(format: Format) -> Patterns:
-    wrapper = format.wrapper
-    return (
-        Patterns(("wrapper", map(exact, (wrapper.open, wrapper.close, wrapper.end)))) if wrapper else NOTHING
-    )
+    ends = format.wrapper
+    return Patterns(("wrapper", map(exact, (ends.open, ends.close, ends.end)))) if ends else NOTHING
 
 
 class FlatTurn(Framing):
@@ -176,10 +162,7 @@ def _message_patterns(run: Messages) -> tuple[Patterns, Patterns]:
     headers = sorted(
         ((kind, text) for kind, row in kinds for text in row), key=lambda h: bool(HOLE.search(h[1]))
     )
-    bounds: list[tuple[str, list[Pattern]]] = [
-        ("start", [shape(run.start)]),
-        ("terminator", [shape(end) for end in run.ends]),
-    ]
+    bounds = [("start", [shape(run.start)]), ("terminator", [shape(end) for end in run.ends])]
     rows = [(kind, [shape(text)]) for kind, text in headers]
     marked = [(kind, [shape(text)]) for kind, text in headers if text in run.marked_headers]
     return Patterns(*bounds, *rows, anchored=True), Patterns(*bounds, *marked)

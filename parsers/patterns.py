@@ -50,6 +50,10 @@ def literals(template: str) -> list[str]:
     return [part.strip() for part in HOLE.split(template)[::2] if part.strip()]
 
 
+def filled(template: str, **holes: str) -> str:
+    return HOLE.sub(lambda hole: holes[hole[0][1:-1]], template)
+
+
 class Hit(NamedTuple):
     name: str
     text: str

@@ -57,6 +57,11 @@ def type_of(value: object) -> str:
     return _PYTHON_TYPES[type(value)]
 
 
+def ordered(members: dict[str, Any], key_order: str) -> dict[str, Any]:
+    spelling = str if key_order == "sorted" else str.lower
+    return members if key_order == "schema" else {key: members[key] for key in sorted(members, key=spelling)}
+
+
 def properties_of(branch: Schema) -> Schema:
     properties = branch.get("properties")
     return properties if isinstance(properties, dict) else {}

@@ -12,6 +12,7 @@ from thinkrelay.model.template.thinking_switch import ThinkingSwitch
 from thinkrelay.model.template.traits import TemplateTraits
 from thinkrelay.parsers import FORMATS, PLAIN, Format
 from thinkrelay.parsers.patterns import literals
+from thinkrelay.parsers.syntaxes import SYNTAXES
 
 
 def detect_format(
@@ -58,7 +59,7 @@ def _call_markup(format: Format) -> set[str]:
         return set()
     texts = [calls.section_open, calls.open[0], *calls.close[:1], calls.section_close, calls.quote]
     texts += [elements.open[0], elements.close] if elements else []
-    texts += ['"name"', f'"{calls.arguments_key}"'] if calls.body == "object" else []
+    texts += SYNTAXES[calls.body].fixed_words(calls)
     return {word for text in texts for piece in literals(text) for word in piece.split()}
 
 

@@ -26,9 +26,3 @@ class Notation:
     false: str = "false"
     null: str = "null"
     spaced: bool = True  # whitespace may stand around punctuation
-
-
-def dialect(quote: str) -> Notation:
-    """Gemma's: bare keys, and raw strings between two quote markers."""
-    members = Container("{", "{key}:{value}", ",", "}", bare_keys=True)
-    return Notation(members, quotes=(quote,), escapes=False)

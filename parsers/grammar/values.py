@@ -10,7 +10,7 @@ from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.numbers import number
 from thinkrelay.parsers.grammar.strings import Strings
 from thinkrelay.parsers.grammar.tags import MOST_WHITESPACE, Tag
-from thinkrelay.parsers.schema import JSON_TYPES, branches, properties_of, required_of
+from thinkrelay.parsers.schema import JSON_TYPES, branches, ordered, properties_of, required_of
 from thinkrelay.parsers.spec import Schema
 
 _IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "array"}
@@ -20,10 +20,6 @@ def value_grammar(notation: Notation, schema: Schema, root: Schema, key_order: s
     """`root` is where the references in `schema` lead."""
     rules = Rules()
     return rules.tag(_Walk(notation, rules, root, key_order).value(schema, notation.outermost))
-
-
-def ordered(keys: list[str], key_order: str) -> list[str]:
-    return keys if key_order == "schema" else sorted(keys, key=str if key_order == "sorted" else str.lower)
 
 
 class _Walk:
@@ -113,7 +109,7 @@ class _Walk:
         # Going backwards, `starts` are the ways to begin at or after a key, and `rest` is what follows it.
         starts = self._run(container, one_of(entries), fewest, most) if entries else []
         rest = repeated(self._next(container, one_of(entries)), 0, None) if entries else NOTHING
-        for key in reversed(ordered(list(properties), self._key_order)):
+        for key in reversed(ordered(properties, self._key_order)):
             if key in required or self._possible(properties[key]):
                 entry = self._entry(container, self.value(properties[key]), self._strings.key(container, key))
                 starts = [f"{entry} {rest}", *([] if key in required else starts)]

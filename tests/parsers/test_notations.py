@@ -8,10 +8,11 @@ import pytest
 import xgrammar
 
 from support.syntaxes import gemma_value
-from thinkrelay.parsers.grammar.notation import Container, Notation, dialect
+from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.tags import to_json
 from thinkrelay.parsers.grammar.values import value_grammar
 from thinkrelay.parsers.schema import SchemaError
+from thinkrelay.parsers.syntaxes.dialect import dialect
 
 COMPILER = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), max_threads=1)
 GEMMA = dialect('<|"|>')

@@ -1,13 +1,16 @@
-"""Calls whose arguments are JSON: after a header that names the tool, or in one object with the name."""
+"""Calls that are one JSON object, which holds the name and the arguments in either order."""
 
 import json
-from functools import cache
+from typing import Any
 
-from thinkrelay.parsers.bodies.base import NativeGrammarState, outer_markup
-from thinkrelay.parsers.bodies.json_text import json_value
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
-from thinkrelay.parsers.reader import LaneSource, Program, Sink, Until, no_lane, tee
+from thinkrelay.parsers.grammar.json_schema import json_arguments
+from thinkrelay.parsers.grammar.tags import Tag, optional, sequence
+from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, shape
+from thinkrelay.parsers.reader import LaneSource, Program, Sink, Until, no_lane
+from thinkrelay.parsers.spec import Schema
+from thinkrelay.parsers.syntaxes.base import NativeGrammarState, as_json
+from thinkrelay.parsers.syntaxes.json_text import end_json_call, json_value, until_outer_markup
 
 _KEY = (SPACE, '"', "{key}", '"', SPACE, ":")
 _MEMBER = Patterns(
@@ -15,52 +18,27 @@ _MEMBER = Patterns(
     ("close", [(SPACE, "}"), (SPACE, ",", SPACE, "}")]),
     anchored=True,
 )
-_OBJECT_FOLLOWS = Patterns(("proof", [(PEEK, SPACE, "{")]), anchored=True)
 _ARGUMENTS_KEYS = ("arguments", "parameters", "args")
 _LABEL_KEYS = ("type", "id")
 
 
-@cache
-def _outer(calls: Calls, also: str = "") -> Patterns:
-    return Patterns(("outer", [*outer_markup(calls), *map(exact, also)]))
+class JsonObjectState(NativeGrammarState):
+    """The object is kept back until it has proved to be a call."""
 
+    names_in_head = False
 
-class _JsonState(NativeGrammarState):
-    def _end(self, complete: bool, has_arguments: bool) -> None:
-        reader = self.reader
-        if not has_arguments and complete:
-            reader.arguments("{}")
-        if complete:
-            reader.end_call(closer_owed=True)
-        elif reader.exhausted:
-            reader.abandon_call()
-        else:
-            reader.out.decide("broken_arguments")
-            reader.end_call(complete=False, closer_owed=True)
+    @classmethod
+    def write(cls, format: Format, calls: Calls, name: str, arguments: dict[str, Any]) -> str:
+        return as_json({"name": name, calls.arguments_key: arguments})
 
+    @classmethod
+    def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
+        space, key, arguments = optional(" "), calls.arguments_key, json_arguments(schema, calls.key_order)
+        return sequence('{"name":', space, as_json(name), ",", space, f'"{key}":', space, arguments, "}")
 
-class JsonArgumentsState(_JsonState):
-    """The name is in a header and the body is the arguments."""
-
-    def proof_of_call(self) -> Patterns:
-        return _OBJECT_FOLLOWS
-
-    def read(self, head: Hit) -> Program[None]:
-        reader = self.reader
-        # An id that holds the call's number is ours to count, so that it is unique in the conversation.
-        reader.begin_call(self.name_in(head), head.holes.get("id", "") if "name" in head.holes else "")
-        first = yield Until(FIRST_NONBLANK)
-        if first.following == "{":
-            complete = yield from json_value(reader, self.format, reader.arguments, reader.arguments_lane)
-            return self._end(complete, True)
-        other: list[str] = []
-        hit = yield Until(_outer(self.calls), tee(other.append, reader.arguments))
-        reader.unread(hit.text)
-        return self._end(not other and not (hit is END and reader.cut), bool(other))
-
-
-class JsonObjectState(_JsonState):
-    """One object holds name and arguments, in either order. It is kept back until it proves a call."""
+    @classmethod
+    def fixed_words(cls, calls: Calls) -> list[str]:
+        return ['"name"', f'"{calls.arguments_key}"']
 
     @classmethod
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
@@ -107,7 +85,7 @@ class JsonObjectState(_JsonState):
         if whole and hit.name != "close" and not reader.cut:
             self.recovered("}")
         unfinished = reader.exhausted and reader.cut and not self._has_arguments and hit.name != "close"
-        self._end(whole and not unfinished, self._has_arguments)
+        end_json_call(reader, whole and not unfinished, self._has_arguments)
         if strays and whole:
             reader.out.decide("text_in_call")
             reader.text("".join(strays))
@@ -139,7 +117,7 @@ class JsonObjectState(_JsonState):
         first = yield Until(FIRST_NONBLANK)
         if first.following in ("{", "[", '"'):
             return (yield from json_value(self.reader, self.format, sink, lane))
-        hit = yield Until(_outer(self.calls, ",}"), sink)
+        hit = yield Until(until_outer_markup(self.calls, ",}"), sink)
         self.reader.unread(hit.text)
         return hit is not END
 

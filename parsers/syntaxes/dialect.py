@@ -1,13 +1,19 @@
 """Gemma's JSON dialect: bare keys, and raw strings between two quote markers."""
 
 from functools import cache
-from json.encoder import encode_basestring
+from typing import Any
 
-from thinkrelay.parsers.bodies.base import NativeGrammarState, outer_markup
-from thinkrelay.parsers.bodies.values import decoded, escaped, is_json, string_lane
 from thinkrelay.parsers.format import Calls, Format
+from thinkrelay.parsers.grammar.json_schema import as_object
+from thinkrelay.parsers.grammar.notation import Container, Notation
+from thinkrelay.parsers.grammar.tags import Tag
+from thinkrelay.parsers.grammar.values import value_grammar
 from thinkrelay.parsers.patterns import END, PEEK, Hit, Pattern, Patterns, exact, shape
 from thinkrelay.parsers.reader import Program, Until
+from thinkrelay.parsers.schema import ordered
+from thinkrelay.parsers.spec import Schema
+from thinkrelay.parsers.syntaxes.bare_values import decoded, escaped, is_json, string_lane
+from thinkrelay.parsers.syntaxes.base import NativeGrammarState, as_json, outer_markup
 
 _CLOSERS = {"{": "}", "[": "]"}
 
@@ -25,7 +31,31 @@ def _patterns(calls: Calls) -> tuple[Patterns, Patterns, Patterns, Patterns]:
     )
 
 
+def dialect(quote: str) -> Notation:
+    return Notation(Container("{", "{key}:{value}", ",", "}", bare_keys=True), quotes=(quote,), escapes=False)
+
+
+def _written(value: Any, calls: Calls) -> str:
+    if isinstance(value, dict):
+        members = (f"{key}:{_written(item, calls)}" for key, item in ordered(value, calls.key_order).items())
+        return "{" + ",".join(members) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(_written(item, calls) for item in value) + "]"
+    return calls.quote + value + calls.quote if isinstance(value, str) else as_json(value)
+
+
 class DialectState(NativeGrammarState):
+    own_keys = ("calls.quote",)
+    body_ends_name = True
+
+    @classmethod
+    def write(cls, format: Format, calls: Calls, name: str, arguments: dict[str, Any]) -> str:
+        return _written(arguments, calls)
+
+    @classmethod
+    def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
+        return value_grammar(dialect(calls.quote), as_object(schema), as_object(schema), calls.key_order)
+
     @classmethod
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
         return [(*shape(head), PEEK, "{") for head in calls.open]
@@ -48,7 +78,7 @@ class DialectState(NativeGrammarState):
                 reader.arguments(word)
                 return reader.abandon_call()
             if word:
-                reader.arguments(_as_json(word, at_key))
+                reader.arguments(_word_as_json(word, at_key))
             if hit.name == "quote":
                 if not (yield from self._string()):
                     return reader.abandon_call()
@@ -92,7 +122,7 @@ class DialectState(NativeGrammarState):
         return True
 
 
-def _as_json(word: str, is_key: bool) -> str:
+def _word_as_json(word: str, is_key: bool) -> str:
     if word.startswith('"') and is_json(word):
         return word
-    return encode_basestring(word) if is_key else decoded(word)[1]
+    return as_json(word) if is_key else decoded(word)[1]

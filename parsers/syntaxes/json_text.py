@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from thinkrelay.parsers.bodies.base import CallReader, outer_markup
-from thinkrelay.parsers.format import Format
+from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.patterns import END, PEEK, SPACE, Patterns, exact
 from thinkrelay.parsers.reader import LaneSource, Program, Sink, Until, no_lane
+from thinkrelay.parsers.syntaxes.base import CallReader, outer_markup
 
 _ESCAPES = ("escape", [exact("\\\\"), exact('\\"')])
 _QUOTE = ("quote", [exact('"')])
@@ -20,6 +20,22 @@ def _patterns(format: Format | None) -> tuple[Patterns, Patterns]:
     outer = ("outer", outer_markup(format.calls) if format and format.calls else [])
     brackets = ("open", [exact("{"), exact("[")]), ("close", [exact("}"), exact("]")])
     return Patterns(outer, _QUOTE, *brackets), Patterns(outer, _ESCAPES, _QUOTE)
+
+
+@cache
+def until_outer_markup(calls: Calls, also: str = "") -> Patterns:
+    return Patterns(("outer", [*outer_markup(calls), *map(exact, also)]))
+
+
+def end_json_call(reader: CallReader, complete: bool, has_arguments: bool) -> None:
+    if complete:
+        reader.arguments("" if has_arguments else "{}")
+        reader.end_call(closer_owed=True)
+    elif reader.exhausted:
+        reader.abandon_call()
+    else:
+        reader.out.decide("broken_arguments")
+        reader.end_call(complete=False, closer_owed=True)
 
 
 def json_value(

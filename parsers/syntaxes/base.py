@@ -1,13 +1,15 @@
-"""What every call body is given, and what it must do."""
+"""What every call syntax is given, and what it must do."""
 
+import json
 from abc import ABC, abstractmethod
-from typing import Protocol
+from typing import Any, Protocol
 
-from thinkrelay.parsers.format import Calls, Format
+from thinkrelay.parsers.format import Calls, Format, require
+from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import Hit, Pattern, Patterns, exact, literals, shape
+from thinkrelay.parsers.patterns import HOLE, Hit, Pattern, Patterns, exact, literals, shape
 from thinkrelay.parsers.reader import Lane, Program
-from thinkrelay.parsers.spec import Tool
+from thinkrelay.parsers.spec import Schema, Tool
 
 
 class CallReader(Protocol):
@@ -32,10 +34,43 @@ class CallReader(Protocol):
 
 
 class NativeGrammarState(ABC):
-    """The bookkeeping of one choice's calls in its family's own syntax."""
+    """A call syntax. The class checks tables and writes calls and grammars; an instance reads one choice."""
+
+    own_keys: tuple[str, ...] = ()  # The table keys that it needs, and that other syntaxes refuse.
+    names_in_head = True  # `calls.open` holds the tool's name, where otherwise the body does.
+    body_ends_name = False  # No markup has to follow that name.
 
     def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
         self.format, self.calls, self.reader = format, calls, reader
+
+    @classmethod
+    def check(cls, format: Format, calls: Calls) -> None:
+        """Raise FormatError if the table cannot be used with this syntax."""
+        require(bool(calls.open), "calls.open", "is required")
+        named = all("{name}" in head or "{id}" in head for head in calls.open)
+        require(named or not cls.names_in_head, "calls.open", "must hold {name} or {id}")
+        open_ended = any(head.rstrip().endswith("}") and HOLE.search(head) for head in calls.open)
+        require(cls.body_ends_name or not open_ended, "calls.open", "must end with fixed text for this body")
+
+    @classmethod
+    @abstractmethod
+    def write(cls, format: Format, calls: Calls, name: str, arguments: dict[str, Any]) -> str:
+        """What stands between a call's opener and its closer."""
+
+    @classmethod
+    @abstractmethod
+    def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
+        """The grammar of what `write` writes. With no schema it admits any arguments."""
+
+    @classmethod
+    def spelled(cls, format: Format, name: str) -> str:
+        """A tool's name or an argument's key as it stands in markup."""
+        return name
+
+    @classmethod
+    def fixed_words(cls, calls: Calls) -> list[str]:
+        """What every call holds besides the table's markers."""
+        return []
 
     @classmethod
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
@@ -70,3 +105,7 @@ def outer_markup(calls: Calls) -> list[Pattern]:
     closers = [shape(closer) for closer in (*calls.close, calls.section_close) if closer]
     openers = [*calls.openers, *(parts[0] for parts in map(literals, calls.open) if parts)]
     return closers + [exact(opener) for opener in openers]
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -4,9 +4,9 @@ import json
 import re
 from json.encoder import encode_basestring
 
-from thinkrelay.parsers.bodies.base import CallReader
 from thinkrelay.parsers.reader import Lane
 from thinkrelay.parsers.schema import JSON_TYPES, Admitted
+from thinkrelay.parsers.syntaxes.base import CallReader
 
 _LITERALS = {
     "true": ("boolean", "true"),

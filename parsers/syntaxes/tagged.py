@@ -2,29 +2,25 @@
 
 import html
 from functools import cache
-from json.encoder import encode_basestring
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from thinkrelay.parsers.bodies.base import CallReader, NativeGrammarState, outer_markup
-from thinkrelay.parsers.bodies.json_text import json_value
-from thinkrelay.parsers.bodies.values import Value
-from thinkrelay.parsers.format import Calls, Elements, Format
-from thinkrelay.parsers.patterns import (
-    AT_END,
-    END,
-    FIRST_NONBLANK,
-    MISS,
-    PEEK,
-    SPACE,
-    Hit,
-    Pattern,
-    Patterns,
-    exact,
-    literals,
-    shape,
-)
+from thinkrelay.parsers import patterns
+from thinkrelay.parsers import schema as schemas
+from thinkrelay.parsers.format import Calls, Elements, Format, require
+from thinkrelay.parsers.grammar import tags
+from thinkrelay.parsers.grammar.ebnf import CONTROLS, any_but
+from thinkrelay.parsers.grammar.json_schema import DEFINITIONS, for_xgrammar, json_arguments, satisfiable
+from thinkrelay.parsers.grammar.notation import Notation
+from thinkrelay.parsers.grammar.strings import raw_starts
+from thinkrelay.parsers.grammar.tags import Tag, either, layout, optional, regex, sequence
+from thinkrelay.parsers.grammar.values import value_grammar
+from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
 from thinkrelay.parsers.reader import Program, Until, skip_newlines
-from thinkrelay.parsers.schema import Admitted, Parameters
+from thinkrelay.parsers.schema import Admitted, Parameters, SchemaError, branches, ordered, type_of
+from thinkrelay.parsers.spec import Schema
+from thinkrelay.parsers.syntaxes.bare_values import Value
+from thinkrelay.parsers.syntaxes.base import CallReader, NativeGrammarState, as_json, outer_markup
+from thinkrelay.parsers.syntaxes.json_text import json_value
 
 _STRING, _UNTYPED = Admitted(frozenset({"string"})), Admitted(frozenset())
 
@@ -40,6 +36,7 @@ class _Syntax(NamedTuple):
 
 
 class TaggedState(NativeGrammarState):
+    own_keys = ("arguments",)
     opener_needs_line_start = False
 
     def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
@@ -48,6 +45,39 @@ class TaggedState(NativeGrammarState):
         self._elements: Elements = format.arguments
         self._syntax = _syntax(type(self), format)
         self._no_closer_before = 0  # known from a search that failed, so that none is repeated
+
+    @classmethod
+    def check(cls, format: Format, calls: Calls) -> None:
+        super().check(format, calls)
+        elements = format.arguments
+        assert elements
+        require(all("{key}" in head for head in elements.open), "arguments.open", "must hold {key}")
+        typed = "{type}" in elements.open[0]
+        require(typed == ("string" in elements.types), "arguments.types", "with `string` goes with {type}")
+        require(bool(elements.json_open) == bool(elements.json_close), "arguments.json_close", "is unpaired")
+        require(bool(calls.close), "calls.close", "is required")
+
+    @classmethod
+    def spelled(cls, format: Format, name: str) -> str:
+        assert format.arguments
+        return _escaped(name, format.arguments)
+
+    @classmethod
+    def write(cls, format: Format, calls: Calls, name: str, arguments: dict[str, Any]) -> str:
+        assert format.arguments
+        return "".join(_written(format.arguments, key, value) for key, value in arguments.items())
+
+    @classmethod
+    def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
+        elements = format.arguments
+        assert elements
+        root = schema or {}
+        objects = [branch for branch in branches(root, root) if branch.get("type", "object") == "object"]
+        options = [_elements(calls, elements, branch, root) for branch in satisfiable(objects)]
+        if elements.json_open:
+            whole = json_arguments(schema, calls.key_order)
+            options.append(sequence(elements.json_open, whole, elements.json_close))
+        return either(options)
 
     def name_in(self, head: Hit) -> str:
         return self._unescaped(super().name_in(head))
@@ -63,7 +93,7 @@ class TaggedState(NativeGrammarState):
         while True:
             if reader.tentative:  # reasoning that goes on must not wait for the end of a mere mention
                 yield Until(FIRST_NONBLANK)
-                if (hit := (yield Until(self._syntax.next_value))) is MISS:
+                if (hit := (yield Until(self._syntax.next_value))) is patterns.MISS:
                     break
             else:
                 hit = yield between
@@ -95,7 +125,7 @@ class TaggedState(NativeGrammarState):
     def _argument(self, opener: Hit) -> Program[None]:
         reader, elements = self.reader, self._elements
         key = self._key_in(opener)
-        reader.arguments(f"{', ' if self._keys else '{'}{encode_basestring(key)}: ")
+        reader.arguments(f"{', ' if self._keys else '{'}{as_json(key)}: ")
         self._keys.add(key)
         if (marked := opener.holes.get("type")) not in elements.types.values():
             value = Value(reader, key, self._parameters.admitted(key))
@@ -184,15 +214,17 @@ class QwenXmlState(TaggedState):
 class GlmState(TaggedState):
     """No marker ends the name: it is known once an argument or the closer follows."""
 
+    body_ends_name = True
+
     @classmethod
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
         assert format.arguments
-        followers = (literals(format.arguments.open[0])[0], calls.close[0].strip())
+        followers = (patterns.literals(format.arguments.open[0])[0], calls.close[0].strip())
         return [(*shape(head), PEEK, *follower) for head in calls.open for follower in followers]
 
     @classmethod
     def unclosed_heads(cls, calls: Calls) -> list[Pattern]:
-        followers = [(AT_END,), *map(exact, calls.openers)]
+        followers = [(patterns.AT_END,), *map(exact, calls.openers)]
         return [(*shape(head), PEEK, *follower) for head in calls.open for follower in followers]
 
 
@@ -228,9 +260,98 @@ def _syntax(body: type[TaggedState], format: Format) -> _Syntax:
             closer,
             ("argument", next_argument),
             ("outer", [(*gap, *markup) for markup in outer] + outer),
-            ("end", [(*gap, AT_END)] if gap else []),
+            ("end", [(*gap, patterns.AT_END)] if gap else []),
         ),
         doubted_value=Patterns(closer, ("argument", next_argument + first_argument)),
         forgotten_value=Patterns(("argument", [(PEEK, *opener) for opener in next_argument]), anchored=True),
         call_goes_on=Patterns(("proof", next_line), anchored=True),
     )
+
+
+def _written(elements: Elements, key: str, value: Any) -> str:
+    bare = isinstance(value, str) or (elements.python_literals and not isinstance(value, dict | list))
+    inside = elements.padding + (str(value) if bare else as_json(value)) + elements.padding
+    marked = _type_attribute(elements, type_of(value))
+    opener = patterns.filled(elements.open[0], key=_escaped(key, elements), type=marked)
+    return opener + inside + elements.close + elements.after
+
+
+def _escaped(name: str, elements: Elements) -> str:
+    return "".join(elements.entities.get(character, character) for character in name)
+
+
+def _type_attribute(elements: Elements, kind: str) -> str:
+    return elements.types.get(kind, elements.types.get("other", ""))
+
+
+def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) -> Tag:
+    required = schemas.required_of(branch)
+    other = branch.get("additionalProperties", branch.get("unevaluatedProperties", False))
+    properties = schemas.properties_of(branch)
+    # Beside declared parameters, further ones are only allowed, so the declared ones alone satisfy it.
+    if (other is not False and not properties) or branch.get("patternProperties"):
+        raise SchemaError(
+            "this model's call syntax cannot enforce free-form parameters; declare each one under "
+            "`properties` and leave out `patternProperties`"
+        )
+    if not required and not branch.keys() & {"properties", "additionalProperties"}:
+        any_key = regex(any_but(_after_key(elements) + CONTROLS) + "{1,64}")
+        return tags.star(_element(elements, any_key, [{}], {}))
+    properties = properties | {key: other or {} for key in required if key not in properties}
+    parts = []
+    for key in ordered(properties, calls.key_order):
+        written = _escaped(key, elements)
+        if _after_key(elements) in written or not written.isprintable() or len(written) > 256:
+            raise SchemaError(f"this model's call syntax cannot spell the parameter {key!r}")
+        options = branches(properties[key], root)
+        if options or key in required:
+            element = _element(elements, written, satisfiable(options), root, calls.key_order)
+            parts.append(element if key in required else optional(element))
+    return sequence(*parts)
+
+
+def _element(
+    elements: Elements, key: Tag | str, options: list[Schema], root: Schema, key_order: str = "schema"
+) -> Tag:
+    values: dict[str, list[Tag]] = {}  # by the type attribute that goes with them
+    for option in options:
+        kinds = [option["type"]] if "type" in option else schemas.JSON_TYPES if elements.types else ["string"]
+        for kind in kinds:
+            typed = option | {"type": kind}
+            value = _string(elements, typed) if kind == "string" else _json(elements, typed, root, key_order)
+            values.setdefault(_type_attribute(elements, kind), []).append(value)
+    # A model that leaves the padding out must still be able to close; only some strings need it exact.
+    counted = any(option.keys() & {"minLength", "pattern"} for option in options)
+    padding = elements.padding if counted else optional(elements.padding)
+    opened = (
+        sequence(layout(elements.open[0], key=key, type=marked), padding, either(alike))
+        for marked, alike in values.items()
+    )
+    return sequence(either(opened), padding, elements.close, layout(elements.after))
+
+
+def _string(elements: Elements, schema: Schema) -> Tag:
+    closer = elements.close
+    if "enum" in schema:
+        return either(map(tags.text, satisfiable([value for value in schema["enum"] if closer not in value])))
+    if "pattern" in schema:
+        return regex(schema["pattern"])
+    return either(
+        sequence(start and regex(start), tags.any_text([closer], more))
+        for start, more in raw_starts(schema, closer)
+    )
+
+
+def _json(elements: Elements, schema: Schema, root: Schema, key_order: str) -> Tag:
+    if schema["type"] in ("boolean", "null"):
+        values = schema.get("enum", [True, False] if schema["type"] == "boolean" else [None])
+        return either(map(tags.text, [*map(as_json, values), *map(str, values * elements.python_literals)]))
+    if "enum" in schema:
+        return either(tags.text(as_json(value)) for value in schema["enum"])
+    if schema["type"] in ("array", "object"):  # xgrammar 0.2.7 cannot keep the closer out of JSON strings
+        return value_grammar(Notation(closer=elements.close), schema, root, key_order)
+    return tags.json_of(for_xgrammar({key: schema[key] for key in schema if key not in DEFINITIONS}))
+
+
+def _after_key(elements: Elements) -> str:
+    return elements.open[0].partition("{key}")[2].lstrip()[:1]

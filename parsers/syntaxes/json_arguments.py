@@ -1,0 +1,45 @@
+"""Calls whose opener names the tool, and whose body is the arguments as JSON."""
+
+from typing import Any
+
+from thinkrelay.parsers.format import Calls, Format
+from thinkrelay.parsers.grammar.json_schema import json_arguments
+from thinkrelay.parsers.grammar.tags import Tag
+from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Patterns
+from thinkrelay.parsers.reader import Program, Until, tee
+from thinkrelay.parsers.spec import Schema
+from thinkrelay.parsers.syntaxes.base import NativeGrammarState, as_json
+from thinkrelay.parsers.syntaxes.json_text import end_json_call, json_value, until_outer_markup
+
+_OBJECT_FOLLOWS = Patterns(("proof", [(PEEK, SPACE, "{")]), anchored=True)
+
+
+class JsonArgumentsState(NativeGrammarState):
+    @classmethod
+    def check(cls, format: Format, calls: Calls) -> None:
+        if calls.open or not format.messages:  # Otherwise the message's recipient is the name.
+            super().check(format, calls)
+
+    @classmethod
+    def write(cls, format: Format, calls: Calls, name: str, arguments: dict[str, Any]) -> str:
+        return as_json(arguments)
+
+    @classmethod
+    def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
+        return json_arguments(schema, calls.key_order)
+
+    def proof_of_call(self) -> Patterns:
+        return _OBJECT_FOLLOWS
+
+    def read(self, head: Hit) -> Program[None]:
+        reader = self.reader
+        # An id that holds the call's number is ours to count, so that it is unique in the conversation.
+        reader.begin_call(self.name_in(head), head.holes.get("id", "") if "name" in head.holes else "")
+        first = yield Until(FIRST_NONBLANK)
+        if first.following == "{":
+            complete = yield from json_value(reader, self.format, reader.arguments, reader.arguments_lane)
+            return end_json_call(reader, complete, True)
+        other: list[str] = []
+        hit = yield Until(until_outer_markup(self.calls), tee(other.append, reader.arguments))
+        reader.unread(hit.text)
+        return end_json_call(reader, not other and not (hit is END and reader.cut), bool(other))
