@@ -18,7 +18,7 @@ from thinkrelay.parsers.syntaxes.base import NativeGrammarState
 from thinkrelay.parsers.vocabulary import Vocabulary
 
 _NO_TOKENS = Vocabulary({})
-_PIECE = 256  # characters of a string read at a time, so that nothing copies a long one over and over
+_PIECE = 256  # A string is read in pieces of this size, so that nothing copies a long one over and over.
 
 
 @lru_cache(maxsize=512)
@@ -29,9 +29,9 @@ def _any_of(characters: str) -> Callable[[str], object]:
 class ChoiceState:
     """Made for one choice of one request.
 
-    Most tokens cannot change the parser's state. After each one that may have, the parser names a
-    lane: the event that such text becomes and the characters that could matter. A token without
-    them costs a look-up and an event.
+    Most tokens cannot change the parser's state. After each one that may have, the parser names a fast
+    path: the event that plain text becomes, and the characters that could begin markup. A token without
+    those characters costs a look-up and an event.
     """
 
     def __init__(self, format: Format, vocabulary: Vocabulary, prefill: ReasoningPrefill, spec: OutputSpec):
@@ -42,14 +42,14 @@ class ChoiceState:
         framing = MessageRun if format.messages else FlatTurn
         self._framing = framing(format, vocabulary, prefill, spec, self._out)
         self._unfinished_character = b""
-        self._matters: Callable[[str], object] = bool  # with no lane, all text does
+        self._needs_parsing: Callable[[str], object] = bool  # It finds text that the fast path cannot take.
         self._kind: TextKind = Content
         self._event: Callable[[str], Event] = Content
 
     @property
     def native(self) -> NativeGrammarState | None:
         """The call body, or None where no call is possible."""
-        return self._framing.answer.native
+        return self._framing.call_finder.native
 
     @property
     def thinking(self) -> Thinking:
@@ -99,7 +99,7 @@ class ChoiceState:
 
     def feed(self, ids: Sequence[int]) -> list[Event]:
         texts = self._texts
-        if len(ids) == 1 and (text := texts.get(ids[0])) and not self._matters(text):
+        if len(ids) == 1 and (text := texts.get(ids[0])) and not self._needs_parsing(text):
             self.tokens += 1
             return [self._event(text)]
         if self.finished:
@@ -107,7 +107,7 @@ class ChoiceState:
         out = self._out
         for id in ids:
             self.tokens += 1
-            if (text := texts.get(id)) and not self._matters(text):
+            if (text := texts.get(id)) and not self._needs_parsing(text):
                 out.write(self._kind, text)
                 continue
             out.position = self.tokens - 1
@@ -117,7 +117,7 @@ class ChoiceState:
                 self._read_bytes(id)
             if out.stop_string is not None:
                 return self._end(cut=False)
-            self._choose_lane()
+            self._choose_fast_path()
         return out.take()
 
     def feed_text(self, text: str) -> list[Event]:
@@ -128,7 +128,7 @@ class ChoiceState:
             self._framing.feed(text[start : start + _PIECE])
             if self._out.stop_string is not None:
                 return self._end(cut=False)
-        self._matters = bool
+        self._needs_parsing = bool
         return self._out.take()
 
     def finish(self, cut: bool) -> list[Event]:
@@ -162,17 +162,17 @@ class ChoiceState:
         self._unfinished_character = data[used:]
         self._framing.feed(text)
 
-    def _choose_lane(self) -> None:
-        if self._unfinished_character or not (lane := self._framing.lane()):
-            self._matters = bool
+    def _choose_fast_path(self) -> None:
+        if self._unfinished_character or not (fast_path := self._framing.fast_path()):
+            self._needs_parsing = bool
             return
-        self._kind = kind = lane[0]
-        self._matters = _any_of(lane[1])
+        self._kind = kind = fast_path[0]
+        self._needs_parsing = _any_of(fast_path[1])
         self._event = partial(Arguments, len(self._out.calls) - 1) if kind is Arguments else kind
 
     def _end(self, cut: bool) -> list[Event]:
         out = self._out
-        self.finished, self._matters = True, bool
+        self.finished, self._needs_parsing = True, bool
         reason: FinishReason = "tool_calls" if out.calls else "stop"
         if out.stop_string is None:
             if cut:
@@ -188,7 +188,7 @@ class ChoiceState:
         spec, out = self._spec, self._out
         if spec.tool_choice == "required":
             return out.complete_calls > 0 and any(tool.name in out.calls for tool in spec.callable_tools)
-        return spec.response_schema is None or self._framing.answer.answered or out.complete_calls > 0
+        return spec.response_schema is None or self._framing.call_finder.gave_json or out.complete_calls > 0
 
 
 def parse(

@@ -18,13 +18,13 @@ from thinkrelay.parsers.syntaxes import SYNTAXES
 _NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
 _UNSPELLABLE = re.compile(r'[\s<>"\[{`\x00-\x1f]|.{200}')
 _BLANK = tags.regex(r"[ \n]{0,4}")
-_LARGEST_CACHED = 64_000  # characters of tools and schema
+_LARGEST_CACHED = 64_000  # Tools and schemas of more characters than this are not cached.
 
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    whole: str  # holds from the first generated token
-    after_thought: str  # holds after the thought's closer; empty when no reasoning is expected
+    whole: str  # This holds from the first generated token.
+    after_thought: str  # This holds after the thought's closer, and is empty if none is expected.
 
 
 class ConstraintError(ValueError):
@@ -191,7 +191,7 @@ def _message_run(
             called = sequence(star(other, then), either([other, sequence(call, star(then, later))]))
             options.append(called)
     messages = sequence(either(options), optional(end))
-    if tail is Thinking.CLOSED:  # the prompt ends inside a content message
+    if tail is Thinking.CLOSED:  # The prompt ends inside a content message.
         free = not answer and spec.tool_choice != "required"
         going_on = sequence(prose, optional(then, called)) if free else sequence(then, called)
         return sequence(either(filter(None, [answer, called and going_on])), optional(end)), EMPTY

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    rule: str  # a key of RULES
-    position: int  # the index of the token that settled it
-    before: str  # a state: start, header, reasoning, content, call or end
+    rule: str  # This is a key of RULES.
+    position: int  # This is the index of the token that settled it.
+    before: str  # The states are start, header, reasoning, content, call and end.
     after: str
     detail: str = ""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-# "unmet": the model ended its turn before a forced call or a response schema had bound it.
+# The reason is "unmet" if the model ended its turn before a forced call or a response schema had bound it.
 FinishReason = Literal["stop", "length", "tool_calls", "unmet"]
 
 

@@ -69,7 +69,7 @@ class Messages:
 
 @dataclass(frozen=True)
 class Calls:
-    body: str  # A key of `syntaxes.SYNTAXES`.
+    body: str  # This names one of `syntaxes.SYNTAXES`.
     open: tuple[str, ...] = ()
     close: tuple[str, ...] = ()
     before: str = ""
@@ -281,7 +281,7 @@ def _check_text(key: str, value: object) -> None:
             require(
                 hole in _PLACEHOLDERS.get(key, ()), key, f"holds {{{hole}}}, which is no placeholder there"
             )
-        if holes and key != "calls.open":  # a name may stand at the edge, where the body tells its end
+        if holes and key != "calls.open":  # A name may stand at the edge, where the body shows its end.
             first, *_, last = HOLE.split(text.strip())
             edged = last and (first or key != "arguments.open")
             require(bool(edged), key, "must begin and end with fixed text")

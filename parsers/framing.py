@@ -2,14 +2,14 @@
 
 from functools import cache
 
-from thinkrelay.parsers.answer import Answer
-from thinkrelay.parsers.draft import Draft
+from thinkrelay.parsers.call_finder import CallFinder
 from thinkrelay.parsers.format import Format, Messages, Thought, Wrapper
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, HOLE, NOTHING, Hit, Patterns, exact, shape
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
 from thinkrelay.parsers.reader import Program, Reader, Until, skip_newlines
 from thinkrelay.parsers.spec import OutputSpec
+from thinkrelay.parsers.thought_calls import ThoughtCallFinder
 from thinkrelay.parsers.vocabulary import Vocabulary
 
 
@@ -21,7 +21,7 @@ class Framing(Reader):
     ) -> None:
         super().__init__()
         self._format, self._prefill, self._spec, self._out = format, prefill, spec, out
-        self.answer = Answer(format, spec, out)
+        self.call_finder = CallFinder(format, spec, out)
         self.thinking = Thinking(prefill.tail) if format.thought_closer else Thinking.CLOSED
         self.thought_end: int | None = None
         self.engine_defers = False
@@ -31,7 +31,7 @@ class Framing(Reader):
         self._thought_tokens = 0
         self._thought_start: int | None = None
         self._framing_tokens = vocabulary.added_tokens_in(format.framing_markers)
-        self._real_tokens: dict[int, str] = {}  # by position, those in the text still held
+        self._real_tokens: dict[int, str] = {}  # The added tokens in held text are kept by position.
         self.start(self._read())
 
     def _read(self) -> Program[None]:
@@ -46,7 +46,7 @@ class Framing(Reader):
     def finish(self, cut: bool) -> None:
         held_tokens = [text for position, text in self._real_tokens.items() if position >= self.position]
         if cut and self._framing_tokens and any(map(self._framing_tokens.fullmatch, held_tokens)):
-            self.held = ""  # half a header is framing
+            self.held = ""  # A header that the token limit cuts is framing.
         super().finish(cut)
 
     def reasoning_tokens(self, tokens: int) -> int:
@@ -74,7 +74,7 @@ class Framing(Reader):
 
     def _counts(self, hit: Hit) -> bool:
         waiting = self.engine_defers and self.thinking is not Thinking.CLOSED
-        if not self._framing_tokens or not (self.answer.free or waiting):
+        if not self._framing_tokens or not (self.call_finder.unconstrained or waiting):
             return True
         for token in self._framing_tokens.finditer(hit.text):
             if self._real_tokens.get(self.position + token.start()) != token[0]:
@@ -104,8 +104,8 @@ class FlatTurn(Framing):
     """An optional thought, then the answer."""
 
     def _read(self) -> Program[None]:
-        out, answer, thought = self._out, self.answer, self._format.thought
-        answer.open()
+        out, finder, thought = self._out, self.call_finder, self._format.thought
+        finder.open()
         newlines = self._prefill.newlines
         if thought and self.thinking is Thinking.UNDECIDED:
             blank: list[str] = []
@@ -116,7 +116,7 @@ class FlatTurn(Framing):
             else:
                 self.thinking = Thinking.CLOSED
                 out.decide("no_thought", "content")
-                answer.feed("".join(blank))
+                finder.feed("".join(blank))
         elif self.thinking is Thinking.OPEN:
             self._open_thought("starts_in_thought", 0)
         else:
@@ -126,28 +126,28 @@ class FlatTurn(Framing):
             yield from self._read_thought(thought)
             newlines = len(thought.after)
         yield from skip_newlines(newlines)
-        step = Until(_wrapper_patterns(self._format), answer.feed, answer.lane)
+        step = Until(_wrapper_patterns(self._format), finder.feed, finder.fast_path)
         while (hit := (yield step)) is not END:
-            if answer.step.in_value:
-                answer.feed(hit.text)
-        answer.finish(self.cut)
+            if finder.step.in_value:
+                finder.feed(hit.text)
+        finder.finish(self.cut)
 
     def _read_thought(self, thought: Thought) -> Program[None]:
         out = self._out
-        closer = _thought_closer(thought, self._format.wrapper if self.answer.free else None)
-        draft = Draft(self._format, self._spec, out) if self.answer.native else None
+        closer = _thought_closer(thought, self._format.wrapper if self.call_finder.unconstrained else None)
+        quoted = ThoughtCallFinder(self._format, self._spec, out) if self.call_finder.native else None
         step = (
-            Until(closer, draft.feed, draft.lane)
-            if draft
-            else Until(closer, out.reasoning, out.reasoning_lane)
+            Until(closer, quoted.feed, quoted.fast_path)
+            if quoted
+            else Until(closer, out.reasoning, out.reasoning_fast_path)
         )
         hit = yield step
         if hit is END and not self.cut:
-            if not (draft and draft.end_turn()):
+            if not (quoted and quoted.end_turn()):
                 out.decide("thought_never_closed")
             return
-        if draft:
-            draft.close()
+        if quoted:
+            quoted.close()
         if hit is not END:
             self._close_thought("content")
         if hit.name == "answer":
@@ -199,7 +199,7 @@ class MessageRun(Framing):
 
     def _read_thought(self) -> Program[Hit]:
         out = self._out
-        hit = yield Until(self._boundary, out.reasoning, out.reasoning_lane)
+        hit = yield Until(self._boundary, out.reasoning, out.reasoning_fast_path)
         if hit is not END:
             self._close_thought("header")
             if hit.name != "terminator":
@@ -209,7 +209,7 @@ class MessageRun(Framing):
         return hit
 
     def _read_message(self, header: Hit, blank: str) -> Program[Hit]:
-        out, native = self._out, self.answer.native
+        out, native = self._out, self.call_finder.native
         recipient = header.holes.get("name", "")
         if header.name == "miss":
             out.decide("not_a_header", "content")
@@ -224,23 +224,23 @@ class MessageRun(Framing):
         return (yield from self._read_body(calls=is_call, recipient=recipient))
 
     def _read_body(self, calls: bool, recipient: str = "", text: str = "") -> Program[Hit]:
-        answer = self.answer
-        answer.open(calls=calls, recipient=recipient)
-        answer.feed(text)
-        while (hit := (yield Until(self._boundary, answer.feed, answer.lane))) is not END:
-            if not answer.step.in_value or (answer.free and hit.name == "start"):
+        finder = self.call_finder
+        finder.open(calls=calls, recipient=recipient)
+        finder.feed(text)
+        while (hit := (yield Until(self._boundary, finder.feed, finder.fast_path))) is not END:
+            if not finder.step.in_value or (finder.unconstrained and hit.name == "start"):
                 break
             markup = [hit.text]
-            if answer.free and hit.name == "terminator":
+            if finder.unconstrained and hit.name == "terminator":
                 # Inside a value it ends the message only if a new one, or the turn's end, comes next.
                 yield Until(FIRST_NONBLANK, markup.append)
                 if (following := (yield Until(self._header))).name != "miss":
                     hit = following
                     break
             self._out.decide("markup_in_value", detail=hit.text)
-            answer.feed("".join(markup))
-        answer.finish(self.cut and hit is END)
+            finder.feed("".join(markup))
+        finder.finish(self.cut and hit is END)
         if hit is not END:
-            self._out.end_call(complete=False)  # one that the message left unfinished
+            self._out.end_call(complete=False)  # The message may have left a call unfinished.
             self._out.decide("message_closed" if hit.name == "terminator" else "closer_recovered", "header")
         return hit

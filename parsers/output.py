@@ -3,7 +3,7 @@
 from thinkrelay.parsers.decisions import SUSPICIOUS, Decision
 from thinkrelay.parsers.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
 from thinkrelay.parsers.format import Format
-from thinkrelay.parsers.reader import Lane, TextKind
+from thinkrelay.parsers.reader import FastPath, TextKind
 from thinkrelay.parsers.spec import OutputSpec
 
 _MOST_DECISIONS = 256
@@ -22,7 +22,7 @@ class Output:
         self._in_call = False
         self._ids: set[str] = set()
         self._rules: set[str] = set()
-        self.position = 0  # the index of the token being read
+        self.position = 0  # This is the index of the token being read.
         self.state = "start"
         self.decisions: list[Decision] = []
         self.calls: list[str] = []
@@ -87,10 +87,10 @@ class Output:
         events, self._events = self._events, []
         return events
 
-    def content_lane(self) -> Lane | None:
+    def content_fast_path(self) -> FastPath | None:
         return None if self._maybe_stop else (Content, self._stop_starts)
 
-    def reasoning_lane(self) -> Lane | None:
+    def reasoning_fast_path(self) -> FastPath | None:
         return None if self._maybe_stop else (Reasoning, "")
 
     def _close_run(self) -> None:

@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-Pattern = tuple[str, ...]  # an atom is one literal character, a placeholder, or one of the names below
+Pattern = tuple[str, ...]  # An atom is one literal character, a placeholder, or one of the names below.
 
 MORE, OVER = "\0", "\1"
-SPACE = "<space>"  # any whitespace, or none
-PEEK = "<peek>"  # what follows must be there, but is left unread
+SPACE = "<space>"  # This matches any whitespace, or none.
+PEEK = "<peek>"  # The atoms after this must match, but their text is left unread.
 NONBLANK = "<nonblank>"
 AT_END = "<end>"
 HOLE = re.compile(r"(\{(?:name|id|index|key|type|word|any)\})")
@@ -58,7 +58,7 @@ class Hit(NamedTuple):
     name: str
     text: str
     holes: dict[str, str]
-    following: str  # the next character, if it has come
+    following: str  # This is the next character, if it has come.
 
 
 END = Hit("end", "", {}, "")
@@ -73,7 +73,7 @@ class Patterns:
 
     def __init__(self, *rows: tuple[str, Iterable[Pattern]], anchored: bool = False) -> None:
         self.anchored = anchored
-        self._rows: dict[int, tuple[str, dict[str, int]]] = {}  # by the number of their last group
+        self._rows: dict[int, tuple[str, dict[str, int]]] = {}  # A row's key is its last group's number.
         sources, firsts, group = [], set(), 0
         for name, pattern in dict.fromkeys((name, pattern) for name, row in rows for pattern in row):
             groups = [atom for atom in pattern if atom == PEEK or HOLE.fullmatch(atom)]

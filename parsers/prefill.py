@@ -18,10 +18,10 @@ class Thinking(StrEnum):
 class ReasoningPrefill:
     tail: Thinking
     expects_reasoning: bool
-    marker: str = ""  # the evidence: the marker that decided,
-    offset: int = -1  # where in the tail it stands,
-    rule: str = ""  # and the rule that applied
-    newlines: int = 0  # how many of the format's own newlines after the marker are still to come
+    marker: str = ""  # This marker decided.
+    offset: int = -1  # It stands here in the tail.
+    rule: str = ""  # This rule applied.
+    newlines: int = 0  # So many of the format's own newlines after the marker are still to come.
 
     @property
     def starts_in_reasoning(self) -> bool:
@@ -49,7 +49,7 @@ def reasoning_prefill(
     return ReasoningPrefill(Thinking.UNDECIDED, expects, rule="may_think" if expects else "does_not_think")
 
 
-# What a turn's own opener can follow: nothing, or a role header and its newlines.
+# A turn's own opener follows nothing, or a role header and its newlines.
 _ROLE_HEADER = re.compile(r"(?:\A\s*|[>\]][a-z]*\n*)\Z")
 
 

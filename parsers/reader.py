@@ -13,9 +13,9 @@ from thinkrelay.parsers.patterns import END, MISS, MORE, NEWLINE, NOTHING, OVER,
 
 Sink = Callable[[str], object]
 TextKind = type[Reasoning] | type[Content] | type[Arguments]
-# A promise that text with none of these characters would become just this event and change no state.
-Lane = tuple[TextKind, str]
-LaneSource = Callable[[], Lane | None]
+# A fast path promises that text with none of its characters becomes its event and changes no state.
+FastPath = tuple[TextKind, str]
+FastPathSource = Callable[[], FastPath | None]
 
 
 def discard(text: str) -> None:
@@ -26,16 +26,16 @@ def tee(first: Sink, second: Sink) -> Sink:
     return lambda text: (first(text), second(text))
 
 
-def no_lane() -> Lane | None:
+def no_fast_path() -> FastPath | None:
     return None
 
 
 class Until(NamedTuple):
     patterns: Patterns
     sink: Sink = discard
-    lane: LaneSource = no_lane
-    in_value: bool = False  # inside a string or an argument, where outer markup may be only text
-    in_markup: bool = False  # a marker that the token limit cuts here is framing, not text
+    fast_path: FastPathSource = no_fast_path
+    in_value: bool = False  # Inside a string or an argument, outer markup may be only text.
+    in_markup: bool = False  # A marker that the token limit cuts here is framing, not text.
 
 
 _T = TypeVar("_T")
@@ -45,7 +45,7 @@ _DONE = Until(NOTHING)
 
 class Reader:
     def __init__(self) -> None:
-        self.position = 0  # characters read
+        self.position = 0  # This counts the characters read.
         self.held = ""
         self.ended = self.cut = self.exhausted = False
         self.step = _DONE
@@ -112,10 +112,10 @@ class Reader:
         self.position -= len(text)
         self.exhausted = self.exhausted and not text
 
-    def lane(self) -> Lane | None:
-        if self.held or not (lane := self.step.lane()):
+    def fast_path(self) -> FastPath | None:
+        if self.held or not (fast_path := self.step.fast_path()):
             return None
-        return lane[0], lane[1] + self.step.patterns.first_characters
+        return fast_path[0], fast_path[1] + self.step.patterns.first_characters
 
     def _counts(self, hit: Hit) -> bool:
         return True

@@ -18,8 +18,8 @@ class SchemaError(ValueError):
 
 
 class Admitted(NamedTuple):
-    types: frozenset[str]  # empty where the schema says nothing
-    strings: frozenset[str] = frozenset()  # those that it lists
+    types: frozenset[str]  # This is empty where the schema says nothing.
+    strings: frozenset[str] = frozenset()  # These are the strings that the schema lists.
 
 
 def branches(schema: Any, root: Schema) -> list[Schema]:

@@ -19,11 +19,11 @@ class Tool:
 class OutputSpec:
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice = "auto"
-    named_tool: str | None = None  # with "required": the one tool that must be called, once
+    named_tool: str | None = None  # Under "required", this tool must be called, and only once.
     parallel_calls: bool = True
-    response_schema: Schema | None = None  # {"type": "object"} asks for any JSON object
+    response_schema: Schema | None = None  # {"type": "object"} asks for any JSON object.
     stop: tuple[str, ...] = ()
-    earlier_calls: int = 0  # in the conversation; some formats number their call ids
+    earlier_calls: int = 0  # Some formats number their call ids through the whole conversation.
 
     @property
     def callable_tools(self) -> tuple[Tool, ...]:

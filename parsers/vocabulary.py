@@ -19,7 +19,7 @@ class Vocabulary:
         self._offsets = array("I", accumulate(map(len, ordered), initial=0))
         self.added_ids = frozenset(added_ids)
         self.end_ids = frozenset(end_ids)
-        self.texts: dict[int, str] = {}  # the ordinary tokens met so far that are whole characters
+        self.texts: dict[int, str] = {}  # This caches the ordinary tokens that are whole characters.
         self._finders: dict[tuple[str, ...], re.Pattern[str] | None] = {}
 
     @classmethod

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Container:
     open: str
-    entry: str  # holds {value} and, in an object, {key}
+    entry: str  # It holds {value} and, in an object, {key}.
     separator: str
     close: str
-    bare_keys: bool = False  # otherwise a key is spelled as a string is
+    bare_keys: bool = False  # Otherwise a key is spelled as a string is.
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,11 @@ class Notation:
 
     object: Container = Container("{", "{key}:{value}", ",", "}")
     array: Container = Container("[", "{value}", ",", "]")
-    outermost: Container | None = None  # where the arguments differ from nested objects, as in f(a=1)
-    quotes: tuple[str, ...] = ('"',)  # any one of them stands on both sides of a string
-    escapes: bool = True  # JSON's, with a backslash; otherwise a string is raw text
-    closer: str = ""  # markup that no string may hold, because the parser would end the value there
+    outermost: Container | None = None  # Arguments may be unlike nested objects, as in f(a=1).
+    quotes: tuple[str, ...] = ('"',)  # Any one of them stands on both sides of a string.
+    escapes: bool = True  # Strings have JSON's escapes, where otherwise they are raw text.
+    closer: str = ""  # No string may hold this markup, because the parser would end the value there.
     true: str = "true"
     false: str = "false"
     null: str = "null"
-    spaced: bool = True  # whitespace may stand around punctuation
+    spaced: bool = True  # Whitespace may stand around punctuation.

@@ -9,7 +9,7 @@ from thinkrelay.parsers.spec import Schema
 
 _INTEGER = '"-"? ("0" | [1-9] [0-9]*)'
 _MOST_MULTIPLES = 1000
-_PRECISION = 12  # significant digits by which a number stays clear of an exclusive bound
+_PRECISION = 12  # A number stays clear of an exclusive bound within this many significant digits.
 
 
 def number(schema: Schema) -> str:
@@ -40,7 +40,7 @@ def _bounds(schema: Schema, inclusive: str, exclusive: str, inward: int) -> Iter
     for key in (inclusive, exclusive):
         if type(schema.get(key)) not in (int, float) or not (bound := Decimal(str(schema[key]))).is_finite():
             continue
-        excluded = key == exclusive or schema.get(exclusive) is True  # the second is draft 4's way
+        excluded = key == exclusive or schema.get(exclusive) is True  # ThoughtCallFinder 4 makes it a flag.
         if schema["type"] == "integer":
             whole = math.ceil(bound) if inward > 0 else math.floor(bound)
             yield Decimal(whole + inward * (excluded and whole == bound))

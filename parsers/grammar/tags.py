@@ -13,7 +13,7 @@ from thinkrelay.parsers.spec import Schema
 
 Tag = dict[str, Any]
 EMPTY: Tag = {}
-MOST_WHITESPACE = 32  # in a row in JSON: enough for indentation, and no model can stall on it
+MOST_WHITESPACE = 32  # This much in a row lets a model indent JSON, but not stall on whitespace.
 
 
 def to_json(tag: Tag) -> str:

@@ -72,7 +72,7 @@ class _Walk:
         container = self._notation.array
         least, most = int(schema.get("minItems", 0)), schema.get("maxItems")
         leading, further = schema.get("prefixItems"), schema.get("items")
-        if isinstance(further, list):  # a tuple, as drafts before 2020 write one
+        if isinstance(further, list):  # JSON Schema wrote a tuple this way before 2020.
             leading, further = further, schema.get("additionalItems")
         if further is None:
             further = leading is None or len(leading) < least

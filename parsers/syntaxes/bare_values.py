@@ -4,7 +4,7 @@ import json
 import re
 from json.encoder import encode_basestring
 
-from thinkrelay.parsers.reader import Lane
+from thinkrelay.parsers.reader import FastPath
 from thinkrelay.parsers.schema import JSON_TYPES, Admitted
 from thinkrelay.parsers.syntaxes.base import CallReader
 
@@ -25,16 +25,16 @@ _JSON_START = re.compile(
 _MAY_DECODE = re.compile(rf"[\[{{].*|{_NUMBER_START.pattern}|[A-Za-z]{{0,5}}\s*", re.DOTALL)
 _CONTAINERS = {"[": "array", "{": "object"}
 _NEED_ESCAPING = '"\\' + "".join(map(chr, range(0x20)))
-_EVIDENCE = 120  # this much JSON shows that a container is meant, and it starts to stream
+_EVIDENCE = 120  # This much JSON shows that a container is meant, so it starts to stream.
 
 
 def escaped(text: str) -> str:
     return encode_basestring(text)[1:-1]
 
 
-def string_lane(reader: CallReader) -> Lane | None:
-    lane = reader.arguments_lane()
-    return lane and (lane[0], _NEED_ESCAPING)
+def string_fast_path(reader: CallReader) -> FastPath | None:
+    fast_path = reader.arguments_fast_path()
+    return fast_path and (fast_path[0], _NEED_ESCAPING)
 
 
 def decoded(text: str) -> tuple[str, str]:
@@ -51,7 +51,7 @@ def decoded(text: str) -> tuple[str, str]:
 
 def is_json(text: str) -> bool:
     try:
-        json.loads(text, parse_int=len, parse_float=len, parse_constant=int)  # int refuses NaN
+        json.loads(text, parse_int=len, parse_float=len, parse_constant=int)  # `int` refuses NaN.
     except (ValueError, RecursionError):
         return False
     return True
@@ -69,8 +69,8 @@ class Value:
         self._decodable = types if types and self.may_be_string else frozenset(JSON_TYPES)
         self._mode = "undecided"
         self._held: list[str] = []
-        self._start = ""  # the first characters after any whitespace
-        self._start_known = False  # no more of it could change what the value reads as
+        self._start = ""  # The first characters after any whitespace decide the type.
+        self._start_known = False  # No further text could change what the value reads as.
         if self._decodable == {"string"}:
             self._stream("string")
 
@@ -85,10 +85,12 @@ class Value:
             if self._mode == "undecided" and self._start:
                 self._decide_early()
 
-    def lane(self) -> Lane | None:
+    def fast_path(self) -> FastPath | None:
         if self._mode == "undecided" or not self._start_known:
             return None
-        return string_lane(self._reader) if self._mode == "string" else self._reader.arguments_lane()
+        return (
+            string_fast_path(self._reader) if self._mode == "string" else self._reader.arguments_fast_path()
+        )
 
     def close(self) -> None:
         reader, text = self._reader, "".join(self._held)

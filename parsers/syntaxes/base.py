@@ -8,7 +8,7 @@ from thinkrelay.parsers.format import Calls, Format, require
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import HOLE, Hit, Pattern, Patterns, exact, literals, shape
-from thinkrelay.parsers.reader import Lane, Program
+from thinkrelay.parsers.reader import FastPath, Program
 from thinkrelay.parsers.spec import Schema, Tool
 
 
@@ -18,17 +18,17 @@ class CallReader(Protocol):
     out: Output
     position: int
     cut: bool
-    free: bool  # no grammar holds the model, so closers may be missing
-    tentative: bool  # the markup stands in a thought, and any flaw shows that it is no call
+    unconstrained: bool  # No grammar holds the model, so closers may be missing.
+    in_thought: bool  # In a thought, any flaw in the markup shows that it is no call.
     recipient: str
-    exhausted: bool  # the output has ended and all of it is read
+    exhausted: bool  # The output has ended and all of it is read.
 
     def unread(self, text: str) -> None: ...
     def text(self, text: str) -> None: ...
     def offers(self, name: str) -> bool: ...
     def begin_call(self, name: str, id: str = "") -> Tool | None: ...
     def arguments(self, text: str) -> None: ...
-    def arguments_lane(self) -> Lane | None: ...
+    def arguments_fast_path(self) -> FastPath | None: ...
     def end_call(self, *, complete: bool = True, closer_owed: bool = False) -> None: ...
     def abandon_call(self) -> None: ...
 
@@ -36,7 +36,7 @@ class CallReader(Protocol):
 class NativeGrammarState(ABC):
     """A call syntax. The class checks tables and writes calls and grammars; an instance reads one choice."""
 
-    own_keys: tuple[str, ...] = ()  # The table keys that it needs, and that other syntaxes refuse.
+    own_keys: tuple[str, ...] = ()  # It needs these table keys, and other syntaxes refuse them.
     names_in_head = True  # `calls.open` holds the tool's name, where otherwise the body does.
     body_ends_name = False  # No markup has to follow that name.
 

@@ -12,7 +12,7 @@ from thinkrelay.parsers.patterns import END, PEEK, Hit, Pattern, Patterns, exact
 from thinkrelay.parsers.reader import Program, Until
 from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.spec import Schema
-from thinkrelay.parsers.syntaxes.bare_values import decoded, escaped, is_json, string_lane
+from thinkrelay.parsers.syntaxes.bare_values import decoded, escaped, is_json, string_fast_path
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState, as_json, outer_markup
 
 _CLOSERS = {"{": "}", "[": "]"}
@@ -63,7 +63,7 @@ class DialectState(NativeGrammarState):
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader
         reader.begin_call(self.name_in(head))
-        owed: list[str] = []  # the closing brackets
+        owed: list[str] = []  # These brackets are still to be closed.
         bare: list[str] = []
         step = Until(_patterns(self.calls)[0], bare.append)
         at_key = False
@@ -74,7 +74,7 @@ class DialectState(NativeGrammarState):
                 continue
             word = "".join(bare).strip()
             bare.clear()
-            if hit is END and (reader.cut or not reader.free):
+            if hit is END and (reader.cut or not reader.unconstrained):
                 reader.arguments(word)
                 return reader.abandon_call()
             if word:
@@ -95,7 +95,7 @@ class DialectState(NativeGrammarState):
                 self.recovered(owed[-1])
                 reader.unread(hit.text)
                 reader.arguments("".join(reversed(owed)))
-                return reader.end_call(complete=not reader.tentative, closer_owed=True)
+                return reader.end_call(complete=not reader.in_thought, closer_owed=True)
 
     def _string(self) -> Program[bool]:
         reader = self.reader
@@ -105,8 +105,10 @@ class DialectState(NativeGrammarState):
             reader.arguments(escaped(text))
 
         reader.arguments('"')
-        hit = yield Until(free if reader.free else bound, write, lambda: string_lane(reader), in_value=True)
-        if hit is END and (reader.cut or not reader.free):
+        hit = yield Until(
+            free if reader.unconstrained else bound, write, lambda: string_fast_path(reader), in_value=True
+        )
+        if hit is END and (reader.cut or not reader.unconstrained):
             return False
         if hit.name == "outer":
             held = [hit.text]

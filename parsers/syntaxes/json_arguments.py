@@ -37,7 +37,9 @@ class JsonArgumentsState(NativeGrammarState):
         reader.begin_call(self.name_in(head), head.holes.get("id", "") if "name" in head.holes else "")
         first = yield Until(FIRST_NONBLANK)
         if first.following == "{":
-            complete = yield from json_value(reader, self.format, reader.arguments, reader.arguments_lane)
+            complete = yield from json_value(
+                reader, self.format, reader.arguments, reader.arguments_fast_path
+            )
             return end_json_call(reader, complete, True)
         other: list[str] = []
         hit = yield Until(until_outer_markup(self.calls), tee(other.append, reader.arguments))

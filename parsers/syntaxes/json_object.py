@@ -7,7 +7,7 @@ from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.grammar.json_schema import json_arguments
 from thinkrelay.parsers.grammar.tags import Tag, optional, sequence
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, shape
-from thinkrelay.parsers.reader import LaneSource, Program, Sink, Until, no_lane
+from thinkrelay.parsers.reader import FastPathSource, Program, Sink, Until, no_fast_path
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState, as_json
 from thinkrelay.parsers.syntaxes.json_text import end_json_call, json_value, until_outer_markup
@@ -45,9 +45,9 @@ class JsonObjectState(NativeGrammarState):
         return [(*shape(head), *([SPACE] if head else []), PEEK, "{", SPACE, '"') for head in calls.open]
 
     def read(self, head: Hit) -> Program[None]:
-        reader, wary = self.reader, self.calls.offered_only
+        reader, offered_only = self.reader, self.calls.offered_only
         self._written, self._name, self._begun = [head.text], "", False
-        self._early: list[str] = []  # arguments that came before the name
+        self._early: list[str] = []  # Arguments that come before the name wait here.
         self._has_arguments = False
         strays: list[str] = []
         whole, has_members = True, False
@@ -58,7 +58,7 @@ class JsonObjectState(NativeGrammarState):
             key = hit.holes["key"]
             if key in (self.calls.arguments_key, *_ARGUMENTS_KEYS) and not self._has_arguments:
                 whole = yield from self._arguments()
-            elif wary and not self._begun and key not in ("name", *_LABEL_KEYS):
+            elif offered_only and not self._begun and key not in ("name", *_LABEL_KEYS):
                 return (yield from self._give_up(depth=1))
             else:
                 value: list[str] = []
@@ -68,19 +68,19 @@ class JsonObjectState(NativeGrammarState):
                     self._name = _decoded("".join(value)).strip()
                 elif key not in _LABEL_KEYS:
                     strays += [hit.text.lstrip("{, "), *value]
-            if wary and self._name and not reader.offers(self._name):
+            if offered_only and self._name and not reader.offers(self._name):
                 return (yield from self._give_up(depth=int(whole)))
-            self._begin_if(self._has_arguments or not wary)
+            self._begin_if(self._has_arguments or not offered_only)
         if whole:
             self._written.append(hit.text)
         if has_members:
             self._name = self._name or reader.recipient
-        self._begin_if(not wary or (whole and hit.name == "close") or reader.exhausted)
+        self._begin_if(not offered_only or (whole and hit.name == "close") or reader.exhausted)
         if not self._begun:
             if has_members:
                 return (yield from self._give_up(depth=int(whole and hit.name == "miss")))
             yield from self._give_up(depth=0)
-            yield from json_value(reader, self.format, reader.text)  # its first brace is still unread
+            yield from json_value(reader, self.format, reader.text)  # Its first brace is still unread.
             return None
         if whole and hit.name != "close" and not reader.cut:
             self.recovered("}")
@@ -103,7 +103,7 @@ class JsonObjectState(NativeGrammarState):
         first = yield Until(FIRST_NONBLANK)
         self._has_arguments = True
         if self._begun and first.following == "{":
-            return (yield from self._value(reader.arguments, reader.arguments_lane))
+            return (yield from self._value(reader.arguments, reader.arguments_fast_path))
         value: list[str] = []
         whole = yield from self._value(value.append)
         self._written += value
@@ -113,10 +113,10 @@ class JsonObjectState(NativeGrammarState):
         (reader.arguments if self._begun else self._early.append)(text)
         return whole
 
-    def _value(self, sink: Sink, lane: LaneSource = no_lane) -> Program[bool]:
+    def _value(self, sink: Sink, fast_path: FastPathSource = no_fast_path) -> Program[bool]:
         first = yield Until(FIRST_NONBLANK)
         if first.following in ("{", "[", '"'):
-            return (yield from json_value(self.reader, self.format, sink, lane))
+            return (yield from json_value(self.reader, self.format, sink, fast_path))
         hit = yield Until(until_outer_markup(self.calls, ",}"), sink)
         self.reader.unread(hit.text)
         return hit is not END
@@ -134,7 +134,7 @@ def _decoded(text: str) -> str:
     """The string that `text` spells in JSON, or nothing."""
     try:
         value: str = json.loads(text) if text.startswith('"') else ""
-        value.encode()  # a lone surrogate could not be sent on
+        value.encode()  # A lone surrogate raises here, because it could not be sent on.
     except ValueError:
         return ""
     return value

@@ -4,7 +4,7 @@ from functools import cache
 
 from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.patterns import END, PEEK, SPACE, Patterns, exact
-from thinkrelay.parsers.reader import LaneSource, Program, Sink, Until, no_lane
+from thinkrelay.parsers.reader import FastPathSource, Program, Sink, Until, no_fast_path
 from thinkrelay.parsers.syntaxes.base import CallReader, outer_markup
 
 _ESCAPES = ("escape", [exact("\\\\"), exact('\\"')])
@@ -39,15 +39,19 @@ def end_json_call(reader: CallReader, complete: bool, has_arguments: bool) -> No
 
 
 def json_value(
-    reader: CallReader, format: Format | None, sink: Sink, lane: LaneSource = no_lane, depth: int = 0
+    reader: CallReader,
+    format: Format | None,
+    sink: Sink,
+    fast_path: FastPathSource = no_fast_path,
+    depth: int = 0,
 ) -> Program[bool]:
     """Read a container or a string, or the rest of `depth` containers.
 
     False if the output ends first, or `format`'s outer markup comes, which is left unread.
     """
     structure, string = _patterns(format)
-    step = Until(structure, sink, lane)
-    string_step = Until(string if reader.free else _STRING, sink, lane, in_value=True)
+    step = Until(structure, sink, fast_path)
+    string_step = Until(string if reader.unconstrained else _STRING, sink, fast_path, in_value=True)
     while True:
         hit = yield step
         if hit is END or hit.name == "outer":

@@ -25,14 +25,14 @@ from thinkrelay.parsers.syntaxes.json_text import json_value
 _STRING, _UNTYPED = Admitted(frozenset({"string"})), Admitted(frozenset())
 
 
-class _Syntax(NamedTuple):
+class _Searches(NamedTuple):
     between_values: Patterns
-    next_value: Patterns  # the same, with no text before it
+    next_value: Patterns  # This finds the same markup, but only with no text before it.
     bound_value: Patterns
     free_value: Patterns
-    doubted_value: Patterns  # after outer markup, until it is known whether that was text
-    forgotten_value: Patterns  # the next opener straight after this one
-    call_goes_on: Patterns  # an argument or the closer, on the line after the head
+    doubted_value: Patterns  # This shows whether outer markup in a value was only text.
+    forgotten_value: Patterns  # This finds the next opener straight after an opener.
+    call_goes_on: Patterns  # This finds an argument or the closer on the line after the head.
 
 
 class TaggedState(NativeGrammarState):
@@ -43,8 +43,8 @@ class TaggedState(NativeGrammarState):
         super().__init__(format, calls, reader)
         assert format.arguments
         self._elements: Elements = format.arguments
-        self._syntax = _syntax(type(self), format)
-        self._no_closer_before = 0  # known from a search that failed, so that none is repeated
+        self._searches = _searches(type(self), format)
+        self._no_closer_before = 0  # A search that failed is remembered, so that work stays linear.
 
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:
@@ -88,12 +88,12 @@ class TaggedState(NativeGrammarState):
         self._parameters = Parameters(tool.parameters if tool else None)
         self._keys: set[str] = set()
         strays: list[str] = []
-        between = Until(self._syntax.between_values, strays.append, in_markup=True)
+        between = Until(self._searches.between_values, strays.append, in_markup=True)
         closing = "{}"
         while True:
-            if reader.tentative:  # reasoning that goes on must not wait for the end of a mere mention
+            if reader.in_thought:  # Reasoning that goes on must not wait for the end of a mere mention.
                 yield Until(FIRST_NONBLANK)
-                if (hit := (yield Until(self._syntax.next_value))) is patterns.MISS:
+                if (hit := (yield Until(self._searches.next_value))) is patterns.MISS:
                     break
             else:
                 hit = yield between
@@ -103,12 +103,12 @@ class TaggedState(NativeGrammarState):
             elif hit.name == "json" and closing == "{}":
                 closing = ""
                 yield Until(FIRST_NONBLANK)
-                yield from json_value(reader, self.format, reader.arguments, reader.arguments_lane)
+                yield from json_value(reader, self.format, reader.arguments, reader.arguments_fast_path)
             elif hit.name in ("argument", "json"):
                 strays.append(hit.text)
             elif hit.name != "leftover":
                 break
-        if hit is END and (reader.cut or not reader.free):
+        if hit is END and (reader.cut or not reader.unconstrained):
             reader.abandon_call()
             if self.calls.held:
                 return
@@ -117,7 +117,7 @@ class TaggedState(NativeGrammarState):
                 self.recovered(self.calls.close[0])
                 reader.unread(hit.text)
             reader.arguments(closing)
-            reader.end_call(complete=hit.name in ("close", "section_close") or not reader.tentative)
+            reader.end_call(complete=hit.name in ("close", "section_close") or not reader.in_thought)
         if (stray := "".join(strays)).strip():
             reader.out.decide("text_in_call")
             reader.text(stray)
@@ -133,10 +133,10 @@ class TaggedState(NativeGrammarState):
             value = Value(reader, key, _STRING)
         else:
             value = Value(reader, key, _UNTYPED, marked_json=True)
-        forgotten = Until(self._syntax.forgotten_value, in_value=True)
-        if not (reader.free and elements.padding and (yield forgotten).name == "argument"):
+        forgotten = Until(self._searches.forgotten_value, in_value=True)
+        if not (reader.unconstrained and elements.padding and (yield forgotten).name == "argument"):
             yield from skip_newlines(len(elements.padding), in_value=True)
-        if reader.free:
+        if reader.unconstrained:
             closed = yield from self._free_value(value)
         else:
             closed = yield from self._bound_value(value)
@@ -150,25 +150,27 @@ class TaggedState(NativeGrammarState):
         if not value.may_be_string:
             first = yield Until(FIRST_NONBLANK, value.write, in_value=True)
             if first.following in ("{", "["):
-                yield from json_value(self.reader, None, value.write, value.lane)
-        return (yield Until(self._syntax.bound_value, value.write, value.lane, in_value=True)) is not END
+                yield from json_value(self.reader, None, value.write, value.fast_path)
+        return (
+            yield Until(self._searches.bound_value, value.write, value.fast_path, in_value=True)
+        ) is not END
 
     def _free_value(self, value: Value) -> Program[bool]:
         """Read to the value's closer, or to where it is missing. False if the value is cut."""
         reader = self.reader
         while True:
-            hit = yield Until(self._syntax.free_value, value.write, value.lane, in_value=True)
+            hit = yield Until(self._searches.free_value, value.write, value.fast_path, in_value=True)
             if hit.name == "closer":
                 return True
             if hit.name == "argument" and not self._may_follow(self._key_in(hit)):
                 reader.out.decide("markup_in_value", detail=hit.text.strip())
-                value.write(hit.text[0])  # only this much: the value's closer may stand in the rest
+                value.write(hit.text[0])  # The rest is read again, since it may hold the value's closer.
                 reader.unread(hit.text[1:])
                 continue
             read = hit.text
             if hit.name == "outer" and reader.position > self._no_closer_before:
                 held = [markup := hit.text]
-                hit = yield Until(self._syntax.doubted_value, held.append, in_value=True)
+                hit = yield Until(self._searches.doubted_value, held.append, in_value=True)
                 read = "".join(held) + hit.text
                 if hit.name == "closer":
                     reader.out.decide("markup_in_value", detail=markup.strip())
@@ -208,7 +210,7 @@ class QwenXmlState(TaggedState):
 
     def proof_of_call(self) -> Patterns:
         """These models often forget `<tool_call>`. The layout tells that from a mention of the tag."""
-        return self._syntax.call_goes_on
+        return self._searches.call_goes_on
 
 
 class GlmState(TaggedState):
@@ -229,7 +231,7 @@ class GlmState(TaggedState):
 
 
 @cache
-def _syntax(body: type[TaggedState], format: Format) -> _Syntax:
+def _searches(body: type[TaggedState], format: Format) -> _Searches:
     calls, elements = format.calls, format.arguments
     assert calls and elements
     gap = exact(elements.after)
@@ -252,7 +254,7 @@ def _syntax(body: type[TaggedState], format: Format) -> _Syntax:
         ("section_close", [shape(calls.section_close)] if calls.section_close else []),
         ("outer", outer_markup(calls)),
     )
-    return _Syntax(
+    return _Searches(
         between_values=Patterns(*between),
         next_value=Patterns(*between, anchored=True),
         bound_value=Patterns(closer),
@@ -313,7 +315,7 @@ def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) ->
 def _element(
     elements: Elements, key: Tag | str, options: list[Schema], root: Schema, key_order: str = "schema"
 ) -> Tag:
-    values: dict[str, list[Tag]] = {}  # by the type attribute that goes with them
+    values: dict[str, list[Tag]] = {}  # Values are grouped by their type attribute.
     for option in options:
         kinds = [option["type"]] if "type" in option else schemas.JSON_TYPES if elements.types else ["string"]
         for kind in kinds:
@@ -348,7 +350,7 @@ def _json(elements: Elements, schema: Schema, root: Schema, key_order: str) -> T
         return either(map(tags.text, [*map(as_json, values), *map(str, values * elements.python_literals)]))
     if "enum" in schema:
         return either(tags.text(as_json(value)) for value in schema["enum"])
-    if schema["type"] in ("array", "object"):  # xgrammar 0.2.7 cannot keep the closer out of JSON strings
+    if schema["type"] in ("array", "object"):  # xgrammar 0.2.7's own JSON would admit the closer.
         return value_grammar(Notation(closer=elements.close), schema, root, key_order)
     return tags.json_of(for_xgrammar({key: schema[key] for key in schema if key not in DEFINITIONS}))
 

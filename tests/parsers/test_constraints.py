@@ -22,8 +22,10 @@ from thinkrelay.parsers import (
     Tool,
     build_constraint,
     collect,
+    parse,
     reasoning_prefill,
 )
+from thinkrelay.parsers.writer import WrittenCall, write_calls
 
 every_family = pytest.mark.parametrize("syntax", SYNTAXES, ids=name_of)
 TIDE = Tool("get_tide", {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]})
@@ -70,8 +72,8 @@ def compiler_for(syntax):
     return speller, xgrammar.GrammarCompiler(info, max_threads=1)
 
 
-def grammar(syntax, spec, prefill=None):
-    return Grammar(syntax, build_constraint(syntax.format, prefill or syntax.prefill, spec).whole)
+def grammar(syntax, spec, prefill=None, format=None):
+    return Grammar(syntax, build_constraint(format or syntax.format, prefill or syntax.prefill, spec).whole)
 
 
 def turn(syntax, content="", calls=()):
@@ -88,6 +90,29 @@ def test_a_forced_call_admits_what_the_model_writes(syntax):
             calls = [(tool.name, random_value(random, tool.parameters, tool.parameters)), ("hours", {})]
             text = turn(syntax, calls=calls[: 1 + syntax.parallel])
             assert forced.admits(text), (text, tool.parameters)
+
+
+@every_family
+def test_a_syntax_reads_and_admits_what_its_own_writer_writes(syntax):
+    random, format = Random(7), syntax.format
+    if format.messages:  # Only flat turns are written, so the same calls are put into one.
+        calls = dataclasses.replace(format.calls, open=format.calls.open or ("<to {name}>",), name_prefix="")
+        format = dataclasses.replace(format, messages=None, calls=calls)
+    prefill = reasoning_prefill(format, format.thought_closer, thinks=False)
+    for _ in range(4):
+        tools = (Tool("log.write-2", random_parameters(random)), HOURS)
+        forced = grammar(syntax, OutputSpec(tools, "required"), prefill, format)
+        for _ in range(4):
+            schema = tools[0].parameters
+            calls = [("log.write-2", random_value(random, schema, schema)), ("hours", {})]
+            calls = calls[: 1 + format.calls.parallel]
+            made = [WrittenCall(format.call_id(call[0], n), *call) for n, call in enumerate(calls)]
+            text = write_calls(format, made)
+            assert forced.admits(format.wrapper.close + text if syntax.name == "kimi-k3" else text), text
+            for choice in ("auto", "required"):
+                whole = parse(text, format, prefill, OutputSpec(tools, choice))
+                assert [(call.name, json.loads(call.arguments)) for call in whole.calls] == calls, text
+                assert whole.content == ""
 
 
 @every_family

@@ -125,12 +125,12 @@ def test_each_marker_is_text_inside_an_argument(syntax, spec):
 
 @families(flat_and_thinking)
 def test_markup_in_a_thought_that_goes_on_or_closes_is_reasoning(syntax):
-    draft = f"Perhaps{syntax.calls([TIDE])}".rstrip()
+    quoted = f"Perhaps{syntax.calls([TIDE])}".rstrip()
     for text, cut, reasoning in [
-        (syntax.turn(draft, "No."), False, draft),
-        (unclosed_thought(syntax, draft + " or not."), False, draft + " or not."),
-        (unclosed_thought(syntax, draft), True, draft),
-        (unclosed_thought(syntax, draft[: draft.index("tby")]), False, draft[: draft.index("tby")]),
+        (syntax.turn(quoted, "No."), False, quoted),
+        (unclosed_thought(syntax, quoted + " or not."), False, quoted + " or not."),
+        (unclosed_thought(syntax, quoted), True, quoted),
+        (unclosed_thought(syntax, quoted[: quoted.index("tby")]), False, quoted[: quoted.index("tby")]),
     ]:
         whole, _ = read(syntax, text, FREE, cut)
         assert (whole.reasoning, whole.calls) == (reasoning, [])
@@ -153,7 +153,7 @@ def test_a_turn_that_ends_on_allowed_calls_in_its_thought_has_made_them(syntax):
         assert (whole.reasoning, whole.calls) == (thought + syntax.calls([TIDE, SAVE]), [])
 
 
-def test_a_closer_after_a_draft_keeps_its_place_in_the_reasoning():
+def test_a_closer_after_quoted_markup_keeps_its_place_in_the_reasoning():
     syntax = BY_NAME["qwen3.5"]
     thought = syntax.calls([SAVE]).strip().replace("</function>", "</function> or") + " or not"
     assert read(syntax, syntax.turn(thought, "No."), FREE)[0].reasoning == thought
@@ -164,7 +164,7 @@ def test_an_inkling_call_that_is_no_object_is_text():
 
 
 @families(flat_and_thinking)
-def test_reasoning_streams_again_once_markup_proves_a_draft(syntax):
+def test_reasoning_streams_again_once_markup_proves_only_quoted(syntax):
     speller, thought = Speller(syntax.tokens.split()), f"Perhaps{syntax.calls([TIDE])} or not"
     ids = speller.encode(unclosed_thought(syntax, thought))
     events = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, FREE).feed(ids)

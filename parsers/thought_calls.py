@@ -2,25 +2,25 @@
 
 import dataclasses
 
-from thinkrelay.parsers.answer import Answer
+from thinkrelay.parsers.call_finder import CallFinder
 from thinkrelay.parsers.events import Arguments, CallStart, Reasoning
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import Hit
-from thinkrelay.parsers.reader import Lane
+from thinkrelay.parsers.reader import FastPath
 from thinkrelay.parsers.spec import OutputSpec
 
 
-class Draft(Answer):
+class ThoughtCallFinder(CallFinder):
     """Reads a thought as if it were an answer, and keeps back only the calls at its very end."""
 
-    tentative = True
+    in_thought = True
 
     def __init__(self, format: Format, spec: OutputSpec, thought: Output) -> None:
         super().__init__(format, spec, Output(format, dataclasses.replace(spec, stop=())))
-        self.free = True
+        self.unconstrained = True
         self._thought = thought
-        self._first_call = 0  # of those that only whitespace has followed
+        self._first_call = 0  # Only whitespace has followed the calls from this one on.
         self.open()
 
     def close(self) -> None:
@@ -56,7 +56,7 @@ class Draft(Answer):
     def abandon_call(self) -> None:
         self._give_back(self.position)
 
-    def arguments_lane(self) -> Lane | None:
+    def arguments_fast_path(self) -> FastPath | None:
         return None
 
     def _is_framing(self, hit: Hit) -> bool:
@@ -66,7 +66,7 @@ class Draft(Answer):
     def _content(self, text: str) -> None:
         self._give_back(self.position)
 
-    def _text_lane(self) -> Lane | None:
+    def _text_fast_path(self) -> FastPath | None:
         return (Reasoning, "") if self._in_text else None
 
     def _give_back(self, position: int) -> None:

@@ -1,4 +1,4 @@
-"""What follows the thought: text, and the calls in and around it."""
+"""Divides the text after a thought into content and calls."""
 
 from functools import cache
 
@@ -6,7 +6,7 @@ from thinkrelay.parsers.events import Arguments
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, NOTHING, PEEK, SPACE, Hit, Patterns, exact, shape
-from thinkrelay.parsers.reader import Lane, Program, Reader, Until, tee
+from thinkrelay.parsers.reader import FastPath, Program, Reader, Until, tee
 from thinkrelay.parsers.spec import OutputSpec, Tool
 from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.parsers.syntaxes.bare_values import is_json
@@ -38,24 +38,24 @@ def _markup(format: Format, calls_possible: bool) -> Patterns:
     )
 
 
-class Answer(Reader):
+class CallFinder(Reader):
     """Reads a flat turn's answer, or one message after another."""
 
-    tentative = False
+    in_thought = False
 
     def __init__(self, format: Format, spec: OutputSpec, out: Output) -> None:
         super().__init__()
         self.out, self._format, self._spec = out, format, spec
-        self.free = not spec.constrained
+        self.unconstrained = not spec.constrained
         self.recipient = ""
-        self.answered = False  # with JSON, where a response schema asks for that
+        self.gave_json = False  # A response schema's demand for JSON has been met.
         self.native: NativeGrammarState | None = None
         self._holds_calls = False
         if (calls := format.calls) and spec.callable_tools:
             self.native = SYNTAXES[calls.body](format, calls, self)
             self._tools = {tool.name: tool for tool in spec.tools}
             self._holds_calls = calls.held
-        self._raw: list[str] = []  # the text from `_raw_start` on, where it may have to be given back
+        self._raw: list[str] = []  # Text from `_raw_start` on is kept in case it proves to be no call.
         self._raw_start = 0
 
     def open(self, *, calls: bool = True, recipient: str = "") -> None:
@@ -64,15 +64,15 @@ class Answer(Reader):
         self._body = self.native if calls else None
         # Whitespace and a section's opener wait in `_pending`: beside a call they are framing.
         self._pending: list[str] = []
-        self._between_texts = ""  # newlines before a call, which come back if more text follows it
+        self._between_texts = ""  # The newlines before a call are content if more text follows it.
         self._in_text = self._body is None
         self._follows_call = self._follows_text = self._closer_owed = False
-        # "none", "opened" (and still pending), "used" (calls may come) or "called" (one has).
+        # A section is "none", "opened" (its opener is pending), "used" (calls may come) or "called".
         self._section = self._outside = "used" if self._format.messages else "none"
         self.start(self._read())
 
     def feed(self, text: str) -> None:
-        if self._holds_calls or self.tentative:
+        if self._holds_calls or self.in_thought:
             self._raw.append(text)
         super().feed(text)
 
@@ -80,9 +80,9 @@ class Answer(Reader):
         body, out = self._body, self.out
         if body and not body.calls.open:
             yield from body.read(Hit("head", "", {"name": self.recipient}, ""))
-        if self._spec.response_schema is not None and not self.tentative:
+        if self._spec.response_schema is not None and not self.in_thought:
             yield from self._read_json_answer()
-        step = Until(_markup(self._format, body is not None), self.text, self._text_lane)
+        step = Until(_markup(self._format, body is not None), self.text, self._text_fast_path)
         while (hit := (yield step)) is not END:
             if body and (hit.name == "head" or self._lacks_only_its_closer(body, hit)):
                 yield from self._read_call(body, hit)
@@ -104,22 +104,24 @@ class Answer(Reader):
         if first is END or (calls and self._format.messages):
             return
         if calls and "" in calls.open and first.following == "{":
-            self.answered = True  # or it is a bare call, which meets the demand as well
+            self.gave_json = True  # If the object is a bare call, that meets the demand as well.
             return
         if calls and (yield Until(_opener(calls.openers))).name == "opener":
             return
         if first.following in '{["':
-            self.answered = yield from json_value(self, None, self.text, self._text_lane)
+            self.gave_json = yield from json_value(self, None, self.text, self._text_fast_path)
         else:
             scalar: list[str] = []
             yield Until(NOTHING, tee(scalar.append, self.text))
-            self.answered = is_json("".join(scalar))
+            self.gave_json = is_json("".join(scalar))
 
     def _lacks_only_its_closer(self, body: NativeGrammarState, hit: Hit) -> bool:
-        return hit.name == "unclosed" and self.free and not self.cut and self.offers(body.name_in(hit))
+        return (
+            hit.name == "unclosed" and self.unconstrained and not self.cut and self.offers(body.name_in(hit))
+        )
 
     def _lacks_only_its_section(self, body: NativeGrammarState, head: Hit) -> Program[bool]:
-        if not ((proof := body.proof_of_call()) and self.free and self.offers(body.name_in(head))):
+        if not ((proof := body.proof_of_call()) and self.unconstrained and self.offers(body.name_in(head))):
             return False
         return (yield Until(proof)).name == "proof"
 
@@ -185,8 +187,8 @@ class Answer(Reader):
     def _content(self, text: str) -> None:
         self.out.content(text)
 
-    def _text_lane(self) -> Lane | None:
-        return self.out.content_lane() if self._in_text else None
+    def _text_fast_path(self) -> FastPath | None:
+        return self.out.content_fast_path() if self._in_text else None
 
     def take_raw(self, position: int) -> str:
         """The raw text up to `position` that has not been taken yet."""
@@ -194,7 +196,7 @@ class Answer(Reader):
         self._raw, self._raw_start = [raw[size:]], position
         return raw[:size]
 
-    # What the call body reports to.
+    # The call syntax reports to the methods below.
 
     def offers(self, name: str) -> bool:
         return self._resolve(name) in self._tools
@@ -236,7 +238,7 @@ class Answer(Reader):
         else:
             self.out.arguments(text)
 
-    def arguments_lane(self) -> Lane | None:
+    def arguments_fast_path(self) -> FastPath | None:
         return None if self._holds_calls else (Arguments, "")
 
     def end_call(self, *, complete: bool = True, closer_owed: bool = False) -> None:
