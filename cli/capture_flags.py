@@ -2,15 +2,12 @@
 
 import secrets
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from thinkrelay.cli.options import option, options
 from thinkrelay.relay.addresses import is_loopback
-
-if TYPE_CHECKING:
-    from thinkrelay.router.observe.captures import CaptureConfig
 
 
 class _Share(click.types.StringParamType):
@@ -60,19 +57,12 @@ def check(flags: dict[str, Any]) -> None:
     if flags["capture_keep"] and not flags["capture"]:
         raise click.UsageError("--capture-keep needs --capture DIR")
     if flags["capture"]:
-        from thinkrelay.telemetry.capture_folder import CaptureFolder
+        from thinkrelay.diagnostics.capture_folder import CaptureFolder
 
         try:
             CaptureFolder(flags["capture"], flags["capture_max_bytes"])
         except OSError as error:
             raise click.UsageError(f"cannot write captures in {flags['capture']}: {error.strerror}") from None
-
-
-def capture_config(flags: dict[str, Any]) -> "CaptureConfig | None":
-    from thinkrelay.router.observe.captures import CaptureConfig
-
-    folder = flags["capture"]
-    return CaptureConfig(folder, flags["capture_keep"], flags["capture_max_bytes"]) if folder else None
 
 
 def local_inspector(flags: dict[str, Any]) -> tuple[list[str], str | None]:

@@ -17,7 +17,7 @@ from thinkrelay.cli.options import option, prompt_options
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from thinkrelay.telemetry.capture import Capture
+    from thinkrelay.diagnostics.capture import Capture
 
 _FILE_NAME = re.compile(r"[\w./~\\-]+\.(json|txt|log|out|md)")
 _FOR_PASTED = ("tools", "tool_choice", "thinking", "cut", "format_name", "chat_template", "required_first")
@@ -46,10 +46,10 @@ def explain(source: str | None, as_json: bool, color: bool | None, **flags: Any)
       thinkrelay explain captures/20260101T120000.000Z-3f2a-0.json
       thinkrelay explain --model HuggingFaceTB/SmolLM3-3B '<think>Hm.</think>Hello'
     """
+    from thinkrelay.diagnostics.annotation import annotate
+    from thinkrelay.diagnostics.capture import VERSION_KEY
     from thinkrelay.diagnostics.explain import Screen
     from thinkrelay.diagnostics.replay import replay
-    from thinkrelay.telemetry.annotation import annotate
-    from thinkrelay.telemetry.capture import VERSION_KEY
 
     text = _read_source(source, flags["model"])
     is_capture = f'"{VERSION_KEY}"' in text
@@ -99,7 +99,7 @@ def _read(file: str) -> str:
 
 
 def _load(text: str, source: str | None) -> "Capture":
-    from thinkrelay.telemetry.capture import Capture, CaptureError
+    from thinkrelay.diagnostics.capture import Capture, CaptureError
     from thinkrelay.telemetry.logs import printable
 
     context = click.get_current_context()

@@ -67,8 +67,8 @@ def _files(paths: Sequence[Path]) -> list[Path]:
 
 def _report(file: Path, strict: bool, cases: Path | None) -> dict[str, Any]:
     from thinkrelay.diagnostics import replay
-    from thinkrelay.telemetry.capture import Capture, CaptureError
-    from thinkrelay.telemetry.capture_folder import write_private
+    from thinkrelay.diagnostics.capture import Capture, CaptureError
+    from thinkrelay.diagnostics.capture_folder import write_private
 
     report: dict[str, Any] = {
         "file": str(file),

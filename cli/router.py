@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -19,47 +20,21 @@ from thinkrelay.cli.options import (
     link_security,
     model_option,
     option,
-    options,
     process_options,
     prompt_options,
     require_authentication,
 )
 from thinkrelay.router.limits import Limits
-from thinkrelay.telemetry.tracing import tracer_from_environment
+from thinkrelay.telemetry.environment import tracer_from_environment
 
 log = logging.getLogger(__name__)
 
-COUNT = click.IntRange(1)
 
-_limit_options = options(
-    option(
-        "--max-body-bytes", "body_bytes", type=COUNT, default=Limits.body_bytes, help="The largest request."
-    ),
-    option("--max-choices", "choices", type=COUNT, default=Limits.choices, help="The largest n."),
-    option(
-        "--max-open-requests",
-        "open_requests",
-        type=COUNT,
-        default=Limits.open_requests,
-        help="More get a 429.",
-    ),
-    option(
-        "--queue-timeout", type=SECONDS, default=Limits.queue_timeout, help="The longest wait for a worker."
-    ),
-    option(
-        "--compile-timeout", type=SECONDS, default=Limits.compile_timeout, help="For a request's grammar."
-    ),
-    option(
-        "--first-token-timeout", type=SECONDS, default=Limits.first_token_timeout, help="Then it is retried."
-    ),
-    option("--token-timeout", type=SECONDS, default=Limits.token_timeout, help="Then a silent stream moves."),
-    option(
-        "--reader-timeout",
-        type=SECONDS,
-        default=Limits.reader_timeout,
-        help="Then a client that stalls, sending or reading, is dropped.",
-    ),
-)
+def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
+    """A flag for the field of `Limits` that has its name. Those that begin with --max are counts."""
+    name = flag.removeprefix("--").removeprefix("max-").replace("-", "_")
+    kind = click.IntRange(1) if flag.startswith("--max-") else SECONDS
+    return option(flag, name, type=kind, default=getattr(Limits, name), help=summary)
 
 
 @click.command()
@@ -91,7 +66,14 @@ _limit_options = options(
 @link_options
 @option("--link-server-name", metavar="NAME", help="What shims' certificates name, if not their address.")
 @capture_flags.capture_options
-@_limit_options
+@_limit("--max-body-bytes", "The largest request.")
+@_limit("--max-choices", "The largest n.")
+@_limit("--max-open-requests", "More get a 429.")
+@_limit("--queue-timeout", "The longest wait for a worker.")
+@_limit("--compile-timeout", "For a request's grammar.")
+@_limit("--first-token-timeout", "Then it is retried.")
+@_limit("--token-timeout", "Then a silent stream moves.")
+@_limit("--reader-timeout", "Then a client that stalls, sending or reading, is dropped.")
 def router(**flags: Any) -> None:
     """Serve the APIs from a fleet of workers."""
     _check(flags)
@@ -104,9 +86,11 @@ def router(**flags: Any) -> None:
 
     from thinkrelay.proto import relay_pb2 as wire
     from thinkrelay.router.api.endpoint import ApiOptions
+    from thinkrelay.router.records.captures import CaptureConfig
     from thinkrelay.router.server import RouterConfig, running_router
 
     roles = {"prefill": wire.ROLE_PREFILL, "decode": wire.ROLE_DECODE, "worker": wire.ROLE_PLAIN}
+    captures = CaptureConfig(flags["capture"], flags["capture_keep"], flags["capture_max_bytes"])
     config = RouterConfig(
         tracer=click.get_current_context().with_resource(tracer_from_environment("thinkrelay-router")),
         served_name=flags["served_model_name"] or flags["model"],
@@ -121,7 +105,7 @@ def router(**flags: Any) -> None:
         tls=(flags["tls_cert"], flags["tls_key"]) if flags["tls_cert"] else None,
         api_keys=flags["api_key"],
         admin_key=flags["admin_key"],
-        captures=capture_flags.capture_config(flags),
+        captures=captures if flags["capture"] else None,
         inspector=bool(flags["inspector"]),
         link=link,
         limits=Limits(**{field.name: flags[field.name] for field in dataclasses.fields(Limits)}),

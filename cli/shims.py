@@ -1,7 +1,5 @@
 """`thinkrelay prefill`, `decode` and `worker`."""
 
-import asyncio
-import logging
 import pkgutil
 from typing import Any
 
@@ -19,9 +17,7 @@ from thinkrelay.cli.options import (
     require_authentication,
 )
 from thinkrelay.relay.addresses import join_address
-from thinkrelay.telemetry.tracing import tracer_from_environment
-
-log = logging.getLogger(__name__)
+from thinkrelay.telemetry.environment import tracer_from_environment
 
 
 def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.Command:
@@ -47,21 +43,21 @@ def _run(name: str, role_class: str, flags: dict[str, Any]) -> None:
     tokenizer = models.fingerprint(folder)
 
     from thinkrelay.engines.protocol import EngineError
-    from thinkrelay.worker.shim import Shim
-    from thinkrelay.worker.traced import TracedRole
+    from thinkrelay.worker.shim import ShimConfig, serve_shim
 
-    tracer = click.get_current_context().with_resource(tracer_from_environment(f"thinkrelay-{name}"))
-
-    async def serve(stop: asyncio.Event) -> None:
-        role = TracedRole(pkgutil.resolve_name(role_class)(), tracer)
-        address = join_address(flags["host"], flags["port"])
-        shim = Shim(role, make_engine(flags, role.kind, folder), tokenizer, security, flags["engine_timeout"])
-        shim.listen(address)
-        log.info("%s shim listening on %s", name, address)
-        await shim.run(stop, flags["drain_timeout"])
-
+    config = ShimConfig(
+        role=pkgutil.resolve_name(role_class)(),
+        tokenizer=tokenizer,
+        address=join_address(flags["host"], flags["port"]),
+        link=security,
+        engine_timeout=flags["engine_timeout"],
+        drain_timeout=flags["drain_timeout"],
+        tracer=click.get_current_context().with_resource(tracer_from_environment(f"thinkrelay-{name}")),
+    )
     try:
-        process.run_until_signalled(serve)
+        process.run_until_signalled(
+            lambda stop: serve_shim(make_engine(flags, config.role.kind, folder), config, stop)
+        )
     except EngineError as error:
         raise click.ClickException(str(error)) from None
 

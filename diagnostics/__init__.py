@@ -1,1 +1,1 @@
-"""The tools behind `check`, `explain`, `replay` and `probe`."""
+"""Captures, what is suspicious in them, their annotation, and the commands that examine a model."""

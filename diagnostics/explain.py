@@ -8,10 +8,10 @@ from itertools import pairwise
 from rich.console import Console
 from rich.text import Text
 
+from thinkrelay.diagnostics.annotation import Annotation, PlacedDecision
+from thinkrelay.diagnostics.annotation_parts import Part
 from thinkrelay.diagnostics.replay import Change
 from thinkrelay.parsers import Thinking
-from thinkrelay.telemetry.annotation import Annotation, PlacedDecision
-from thinkrelay.telemetry.annotation_parts import Part
 from thinkrelay.telemetry.logs import printable
 
 _STYLES: dict[str, str] = {

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from thinkrelay.diagnostics.capture import Capture, parser_inputs
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.model import Conversation, Message, Model
 from thinkrelay.parsers import PLAIN, Collected, OutputSpec, Tool, ToolChoice
-from thinkrelay.telemetry.capture import Capture, parser_inputs
 
 _MODES: dict[str, ToolChoice] = {"none": "none", "auto": "auto", "required": "required"}
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 
+from thinkrelay.diagnostics.capture import Capture
+from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.parsers import Call, Collected, Decision, Event, collect
-from thinkrelay.telemetry.capture import Capture
-from thinkrelay.telemetry.suspicion import suspicions
 
 _CONTEXT, _EXCERPT = 24, 88  # characters before a difference, and in all
 

@@ -74,5 +74,10 @@ def role_name(role: wire.Role) -> str:
     return wire.Role.Name(role).removeprefix("ROLE_").lower()
 
 
+def command_name(role: wire.Role) -> str:
+    """The command that runs a shim in this role, which is also the router's flag for it."""
+    return "worker" if role == wire.ROLE_PLAIN else role_name(role)
+
+
 def unpack_ids(packed: bytes) -> Sequence[int]:
     return array("I", packed)

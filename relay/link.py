@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from thinkrelay.proto import relay_pb2 as wire
@@ -18,22 +19,21 @@ _FRAME_BYTES = 2**20  # a frame takes no further start past this size
 _PATH = "/thinkrelay.relay.v1.RelayService/Link"
 
 
+def _ignore(_: object) -> None:
+    pass
+
+
+@dataclass(slots=True)
 class Leg:
     """One engine request. The link calls these from its reader, so none may block."""
 
-    __slots__ = ("frames_before", "id", "on_end", "on_fault", "on_hand_off", "on_logprobs", "on_tokens")
-
-    def __init__(
-        self,
-        on_tokens: Callable[[list[int]], None],
-        on_logprobs: Callable[[Sequence[wire.TokenLogprob]], None],
-        on_hand_off: Callable[[wire.HandOff], None],
-        on_end: Callable[[wire.End], None],
-        on_fault: Callable[[Exception], None],
-    ) -> None:
-        self.on_tokens, self.on_logprobs, self.on_hand_off = on_tokens, on_logprobs, on_hand_off
-        self.on_end, self.on_fault = on_end, on_fault
-        self.id = self.frames_before = 0
+    on_end: Callable[[wire.End], None]
+    on_fault: Callable[[Exception], None]
+    on_tokens: Callable[[list[int]], None] = _ignore
+    on_logprobs: Callable[[Sequence[wire.TokenLogprob]], None] = _ignore
+    on_hand_off: Callable[[wire.HandOff], None] = _ignore
+    id: int = 0
+    frames_before: int = 0
 
 
 class LinkWatcher(Protocol):

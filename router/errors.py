@@ -8,13 +8,8 @@ class ApiError(Exception):
         self, status: int, code: str, message: str, field: str | None = None, retry_after: int | None = None
     ) -> None:
         super().__init__(message)
-        self.status, self.code, self.message, self.field, self.retry_after = (
-            status,
-            code,
-            message,
-            field,
-            retry_after,
-        )
+        self.status, self.code, self.message = status, code, message
+        self.field, self.retry_after = field, retry_after
 
 
 class ContextOverflow(ApiError):

@@ -6,6 +6,7 @@ import logging
 import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -13,19 +14,26 @@ from aiohttp import web
 from thinkrelay.model import Model
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.addresses import join_address
+from thinkrelay.relay.handoff import fingerprint
 from thinkrelay.relay.security import LinkSecurity
+from thinkrelay.router.admission import Admission
 from thinkrelay.router.api.app import build_app
 from thinkrelay.router.api.endpoint import ApiOptions
 from thinkrelay.router.api.inspector.routes import inspecting
 from thinkrelay.router.api.keys import AdminKey, Keys
 from thinkrelay.router.api.rpc.server import RpcServer
+from thinkrelay.router.api.services import Services
 from thinkrelay.router.fleet.discovery import discover
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.routing import ROUTINGS
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.observe.captures import CaptureConfig, capturing
-from thinkrelay.router.observe.recording import RecordingPipeline
 from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.records.captures import CaptureConfig, capturing
+from thinkrelay.router.records.metrics import Metrics
+from thinkrelay.router.records.recorder import Recorder, log_ending
+from thinkrelay.router.records.spans import export_spans
+from thinkrelay.router.render import PromptRenderer
+from thinkrelay.router.served_model import ServedModel, ServedModels
 from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)
@@ -34,7 +42,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class RouterConfig:
     served_name: str
-    tokenizer: str  # its fingerprint
+    tokenizer: str  # This is the tokenizer's fingerprint.
     workers: list[tuple[str, wire.Role]]
     host: str = "127.0.0.1"
     port: int = 8000
@@ -42,7 +50,7 @@ class RouterConfig:
     routing: str = "prefix"
     dns_interval: float = 5
     drain_timeout: float = 300
-    tls: tuple[Path, Path] | None = None  # certificate and key
+    tls: tuple[Path, Path] | None = None  # The certificate comes first, then its key.
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     admin_key: str | None = field(default=None, repr=False)
     captures: CaptureConfig | None = None
@@ -54,40 +62,47 @@ class RouterConfig:
 
 
 @contextlib.asynccontextmanager
-async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Pipeline]:
+async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Services]:
     """Serves inside the block, and drains on leaving it. Raises `OSError` if a port cannot be had."""
     fleet = Fleet(config.tokenizer, config.link, ROUTINGS[config.routing]())
-    kind = RecordingPipeline if config.captures or config.inspector else Pipeline
-    pipeline = kind(model, config.served_name, fleet, config.limits, config.tracer)
-    keys = Keys(config.api_keys)
+    served = ServedModel(config.served_name, model, fingerprint(config.tokenizer, model.format.name), fleet)
+    models, limits, keys = ServedModels(served), config.limits, Keys(config.api_keys)
+    admission = Admission(limits.open_requests)
+    renderer = PromptRenderer(limits, admission)
+    pipeline = Pipeline(models, renderer, limits, keeps_output=bool(config.captures or config.inspector))
+    metrics, recorder = Metrics(served, lambda: admission.open_requests), Recorder(config.tracer)
+    for observer in (metrics.observe, partial(export_spans, config.tracer, served.name), log_ending):
+        recorder.subscribe(observer)
+    services = Services(pipeline, models, limits, admission, recorder)
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(pipeline.close)
+        stack.push_async_callback(renderer.close)
+        stack.push_async_callback(fleet.close)
         if config.captures:
-            await stack.enter_async_context(capturing(pipeline, config.captures))
-        site = await _serve_http(stack, pipeline, keys, config)
-        rpc = await _serve_grpc(stack, pipeline, keys, config)
+            await stack.enter_async_context(capturing(recorder, config.captures))
+        site = await _serve_http(stack, services, metrics, keys, config)
+        rpc = await _serve_grpc(stack, services, keys, config)
         for target, role in config.workers:
             stack.callback(asyncio.create_task(discover(fleet, target, role, config.dns_interval)).cancel)
         scheme = "https" if config.tls else "http"
         log.info("serving %s at %s://%s", config.served_name, scheme, join_address(config.host, config.port))
 
-        yield pipeline
+        yield services
 
-        log.info("draining %d requests", pipeline.open_requests)
-        pipeline.draining = True
+        log.info("draining %d requests", admission.open_requests)
+        admission.begin_drain()
         if rpc:
             rpc.stop_accepting()
         await site.stop()
-        await pipeline.drain(config.drain_timeout)
+        await admission.drain(config.drain_timeout)
 
 
 async def _serve_http(
-    stack: contextlib.AsyncExitStack, pipeline: Pipeline, keys: Keys, config: RouterConfig
+    stack: contextlib.AsyncExitStack, services: Services, metrics: Metrics, keys: Keys, config: RouterConfig
 ) -> web.TCPSite:
     admin_key = AdminKey([config.admin_key] if config.admin_key else [])
-    app = build_app(pipeline, config.api, keys, admin_key)
+    app = build_app(services, metrics.registry, config.api, keys, admin_key)
     if config.inspector:
-        await stack.enter_async_context(inspecting(app, pipeline, config.api, admin_key))
+        await stack.enter_async_context(inspecting(app, services, config.api, admin_key))
     # Cancelling the handler of a client that has left is what frees its workers.
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()
@@ -102,11 +117,11 @@ async def _serve_http(
 
 
 async def _serve_grpc(
-    stack: contextlib.AsyncExitStack, pipeline: Pipeline, keys: Keys, config: RouterConfig
+    stack: contextlib.AsyncExitStack, services: Services, keys: Keys, config: RouterConfig
 ) -> RpcServer | None:
     if config.grpc_port is None:
         return None
-    server, address = RpcServer(pipeline, keys, config.tokenizer), join_address(config.host, config.grpc_port)
+    server, address = RpcServer(services, keys), join_address(config.host, config.grpc_port)
     stack.push_async_callback(server.close)
     await server.start(address, config.tls)
     log.info("serving gRPC at %s", address)

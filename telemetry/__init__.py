@@ -1,1 +1,1 @@
-"""Spans, metrics, logs and captures."""
+"""Spans, the names of metrics, and logs."""

@@ -1,15 +1,11 @@
-"""Spans as plain data, written once their work is over. Without an OTEL_* destination no SDK is loaded."""
+"""Spans as plain data, written once their work is over."""
 
-import contextlib
-import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from thinkrelay.telemetry.context import TraceContext
-
-log = logging.getLogger(__name__)
 
 Attributes = dict[str, str | bool | int | float | Sequence[str] | Sequence[int]]
 SpanEvent = tuple[str, float, Attributes]  # name and time
@@ -50,17 +46,6 @@ class Tracer:
         """Send what is still waiting."""
 
 
-@contextlib.contextmanager
-def tracer_from_environment(service: str) -> Iterator[Tracer]:
-    tracer = Tracer()
-    if _wanted():
-        from thinkrelay.telemetry.otlp import OtlpTracer
-
-        tracer = OtlpTracer(service)
-    with contextlib.closing(tracer):
-        yield tracer
-
-
 def relayed(hand_off: dict[str, Any]) -> Attributes:
     """A described hand-off as an event. Token ids are text in another spelling, so they are only counted."""
     return hand_off | {"tokens": len(hand_off["tokens"])}
@@ -69,12 +54,3 @@ def relayed(hand_off: dict[str, Any]) -> Attributes:
 def otlp_setting(name: str) -> str:
     variables = (f"OTEL_EXPORTER_OTLP_TRACES_{name}", f"OTEL_EXPORTER_OTLP_{name}")
     return next(filter(None, map(os.environ.get, variables)), "").strip()
-
-
-def _wanted() -> bool:
-    exporters = os.environ.get("OTEL_TRACES_EXPORTER", "").lower().replace(",", " ").split()
-    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
-        return False
-    if unknown := set(exporters) - {"otlp", "none"}:
-        log.warning("OTEL_TRACES_EXPORTER names %s, but traces leave only by otlp", min(unknown))
-    return "otlp" in exporters if exporters else bool(otlp_setting("ENDPOINT"))

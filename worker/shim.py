@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -12,11 +13,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from thinkrelay.engines.protocol import Engine, EngineError
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.proto import relay_pb2_grpc
-from thinkrelay.relay.handoff import VERSION
+from thinkrelay.relay.handoff import VERSION, command_name
 from thinkrelay.relay.security import SERVER_OPTIONS, LinkSecurity
+from thinkrelay.telemetry.tracing import Tracer
 from thinkrelay.worker.health import EngineHealth
 from thinkrelay.worker.role import Role, prefilled
 from thinkrelay.worker.session import Session
+from thinkrelay.worker.traced import TracedRole
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +28,27 @@ QUIET_SECONDS = 0.3  # of a drain: long enough for work that was sent before the
 REMEMBERED_CONVERSATIONS = 10_000
 
 
-class Shim(relay_pb2_grpc.RelayServiceServicer):
-    def __init__(
-        self, role: Role, engine: Engine, tokenizer: str, security: LinkSecurity, engine_timeout: float = 10
-    ) -> None:
-        self._role, self._engine, self._tokenizer, self._security = role, engine, tokenizer, security
+@dataclass(frozen=True)
+class ShimConfig:
+    role: Role
+    tokenizer: str  # This is the tokenizer's fingerprint.
+    address: str
+    link: LinkSecurity = field(default_factory=LinkSecurity)
+    engine_timeout: float = 10
+    drain_timeout: float = 300
+    tracer: Tracer = field(default_factory=Tracer)
+
+
+async def serve_shim(engine: Engine, config: ShimConfig, stop: asyncio.Event | None = None) -> None:
+    """Serve until cancelled, or drain once `stop` is set. Raises `EngineError` for a misconfigured engine."""
+    await _Shim(engine, config).run(stop or asyncio.Event())
+
+
+class _Shim(relay_pb2_grpc.RelayServiceServicer):
+    def __init__(self, engine: Engine, config: ShimConfig) -> None:
+        self._engine, self._config, self._role = engine, config, TracedRole(config.role, config.tracer)
         self._health = EngineHealth(
-            engine, engine_timeout, self._legs, self._announce, self._abandon_hung_engine
+            engine, config.engine_timeout, self._legs, self._announce, self._abandon_hung_engine
         )
         self._sessions: set[Session] = set()
         self._adopted: deque[int] = deque(maxlen=REMEMBERED_CONVERSATIONS)
@@ -42,14 +59,12 @@ class Shim(relay_pb2_grpc.RelayServiceServicer):
         relay_pb2_grpc.add_RelayServiceServicer_to_server(self, self._server)  # type: ignore[no-untyped-call]
         health_pb2_grpc.add_HealthServicer_to_server(self._probes, self._server)
 
-    def listen(self, address: str) -> int:
-        return self._security.listen(self._server, address)
-
-    async def run(self, stop: asyncio.Event, drain_timeout: float) -> None:
-        """Serve until `stop`, then drain. Raises `EngineError` if the engine is misconfigured."""
+    async def run(self, stop: asyncio.Event) -> None:
+        self._config.link.listen(self._server, self._config.address)
+        log.info("%s shim listening on %s", command_name(self._role.kind), self._config.address)
         await self._server.start()
         duties = [asyncio.create_task(duty) for duty in (self._health.watch(), self._beat())]
-        drained = asyncio.create_task(self._drain(stop, drain_timeout))
+        drained = asyncio.create_task(self._drain(stop, self._config.drain_timeout))
         try:
             done, _ = await asyncio.wait([*duties, drained], return_when=asyncio.FIRST_COMPLETED)
             for task in done:
@@ -65,11 +80,11 @@ class Shim(relay_pb2_grpc.RelayServiceServicer):
         frames: AsyncIterator[wire.LinkRequest],
         context: grpc.aio.ServicerContext[wire.LinkRequest, wire.LinkResponse],
     ) -> None:
-        if not self._security.admits(dict(iter(context.invocation_metadata() or ()))):
+        if not self._config.link.admits(dict(iter(context.invocation_metadata() or ()))):
             await context.abort(
                 grpc.StatusCode.UNAUTHENTICATED, "the router's --link-secret is not this shim's"
             )
-        session = Session(self._role, self._engine, self._health, self._tokenizer)
+        session = Session(self._role, self._engine, self._health, self._config.tokenizer)
         session.outbox.status(self._status(session))
         session.outbox.adopted(self._adopted)
         sender = asyncio.create_task(session.outbox.send_frames(context.write))
@@ -111,7 +126,7 @@ class Shim(relay_pb2_grpc.RelayServiceServicer):
         return wire.Status(
             version=VERSION,
             role=self._role.kind,
-            tokenizer=self._tokenizer,
+            tokenizer=self._config.tokenizer,
             capabilities=self._health.capabilities,
             problem=self._health.problem,
             draining=self._draining,

@@ -20,15 +20,15 @@ class _NewWorker(Parameters):
 
 
 async def _list(exchange: Exchange) -> web.Response:
-    pipeline = exchange.pipeline
-    workers = sorted(pipeline.fleet.workers.values(), key=lambda worker: (worker.role, worker.address))
+    served, admission = exchange.models.only, exchange.admission
+    workers = sorted(served.fleet.workers.values(), key=lambda worker: (worker.role, worker.address))
     return exchange.reply(
         {
-            "model": pipeline.served_name,
-            "format": pipeline.model.format.name,
-            "ready": pipeline.ready,
-            "open_requests": pipeline.open_requests,
-            "queued": pipeline.fleet.queued,
+            "model": served.name,
+            "format": served.model.format.name,
+            "ready": served.fleet.ready and not admission.draining,
+            "open_requests": admission.open_requests,
+            "queued": served.fleet.queued,
             "workers": [worker.describe() for worker in workers],
         }
     )
@@ -36,7 +36,7 @@ async def _list(exchange: Exchange) -> web.Response:
 
 async def _add(exchange: Exchange) -> web.Response:
     """Adding a worker that is listed already ends its drain."""
-    body, fleet = await exchange.body(_NewWorker), exchange.pipeline.fleet
+    body, fleet = await exchange.body(_NewWorker), exchange.models.only.fleet
     try:
         split_address(body.address)
     except ValueError as error:
@@ -45,25 +45,25 @@ async def _add(exchange: Exchange) -> web.Response:
         return exchange.reply(fleet.add(body.address, _ROLES[body.role], "admin").describe(), 201)
     if worker.role != _ROLES[body.role]:
         raise ApiError(409, "conflict", f"{body.address} is listed in another role: remove it first.", "role")
-    worker.retired = False
+    worker.reinstate("operator")
     return exchange.reply(worker.describe())
 
 
 async def _drain(exchange: Exchange) -> web.Response:
     worker = _named_worker(exchange)
-    worker.retired = True
+    worker.retire("operator")
     return exchange.reply(worker.describe())
 
 
 async def _remove(exchange: Exchange) -> web.Response:
     worker = _named_worker(exchange)
-    await exchange.pipeline.fleet.remove(worker)
+    await exchange.models.only.fleet.remove(worker)
     return exchange.reply(worker.describe() | {"state": "removed"})
 
 
 def _named_worker(exchange: Exchange) -> Worker:
     address = exchange.http.match_info["address"]
-    if (worker := exchange.pipeline.fleet.workers.get(address)) is None:
+    if (worker := exchange.models.only.fleet.workers.get(address)) is None:
         raise ApiError(404, "worker_not_found", f"No worker has the address {address!r}.")
     return worker
 

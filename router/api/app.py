@@ -1,6 +1,7 @@
 """The HTTP application: every route that the router serves."""
 
 from aiohttp import web
+from prometheus_client import CollectorRegistry
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from thinkrelay.router.api import admin, completions, models, tokens
@@ -10,8 +11,8 @@ from thinkrelay.router.api.keys import AdminKey, Keys
 from thinkrelay.router.api.messages import endpoints as messages
 from thinkrelay.router.api.messages.response import anthropic_error
 from thinkrelay.router.api.responses import endpoints as responses
+from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.pipeline import Pipeline
 
 PUBLIC = [
     *chat.ENDPOINTS,
@@ -23,21 +24,24 @@ PUBLIC = [
 ]
 
 
-def build_app(pipeline: Pipeline, options: ApiOptions, keys: Keys, admin_key: AdminKey) -> web.Application:
+def build_app(
+    services: Services, metrics: CollectorRegistry, options: ApiOptions, keys: Keys, admin_key: AdminKey
+) -> web.Application:
     async def live(_: web.Request) -> web.Response:
         return web.json_response({"status": "alive"})
 
     async def ready(_: web.Request) -> web.Response:
-        if pipeline.ready:
+        if services.ready:
             return web.json_response({"status": "ready"})
-        return web.json_response({"status": "draining" if pipeline.draining else "no workers"}, status=503)
+        status = "draining" if services.admission.draining else "no workers"
+        return web.json_response({"status": status}, status=503)
 
-    app = web.Application(client_max_size=pipeline.limits.body_bytes + 1)
+    app = web.Application(client_max_size=services.limits.body_bytes + 1)
     app.add_routes([web.get("/health", live), web.get("/healthz", live), web.get("/readyz", ready)])
-    app.router.add_get("/metrics", make_aiohttp_handler(pipeline.monitor.metrics.registry))
-    for endpoints, guard in ((PUBLIC, keys), (admin.ENDPOINTS, admin_key), (_UNKNOWN, Keys(()))):
+    app.router.add_get("/metrics", make_aiohttp_handler(metrics))
+    for endpoints, allowed in ((PUBLIC, keys), (admin.ENDPOINTS, admin_key), (_UNKNOWN, Keys(()))):
         for endpoint in endpoints:
-            app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(pipeline, options, guard))
+            app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(services, options, allowed))
     return app
 
 

@@ -1,16 +1,15 @@
 """An answer as a row of blocks that never overlap, which is how Responses and Messages both send it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
-from itertools import groupby
 from typing import Any
 
 from orjson import dumps
 
 from thinkrelay.parsers import Arguments, CallEnd, CallStart, Content, Finish, Reasoning
-from thinkrelay.router.answer import AnswerEvent
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.event_stream import AnswerEvent
 
 Json = dict[str, Any]
 Opener = Reasoning | Content | CallStart
@@ -126,17 +125,6 @@ class BlockStream(ABC):
     def _ended(self, finish: Finish) -> bytes: ...
     @abstractmethod
     def _failed(self, error: ApiError, in_block: bool) -> bytes: ...
-
-
-def merged(events: Sequence[AnswerEvent]) -> Iterator[AnswerEvent]:
-    """The same answer with one piece of text a block."""
-    for _, run in groupby(events, type):
-        first, *rest = pieces = list(run)
-        if not isinstance(first, Reasoning | Content | Arguments):
-            yield from pieces
-            continue
-        text = first.text + "".join([piece.text for piece in rest])  # type: ignore[union-attr]
-        yield Arguments(first.index, text) if isinstance(first, Arguments) else type(first)(text)
 
 
 def named_event(kind: str, **fields: object) -> bytes:

@@ -4,10 +4,10 @@ import time
 
 from orjson import dumps
 
-from thinkrelay.router.answer import Usage
 from thinkrelay.router.api.endpoint import openai_error
 from thinkrelay.router.api.fields import explanation
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.event_stream import Usage
 from thinkrelay.router.generation.generation import Generation
 
 DONE = b"data: [DONE]\n\n"
@@ -33,12 +33,12 @@ class ChunkStream:
         return _event(openai_error(error) | explanation(self._generation)) + DONE
 
 
-def envelope(generation: Generation, model: str, id_prefix: str, kind: str) -> dict[str, object]:
+def envelope(generation: Generation, id_prefix: str, kind: str) -> dict[str, object]:
     return {
         "id": f"{id_prefix}-{generation.request.caller.id}",
         "object": kind,
         "created": int(time.time()),
-        "model": model,
+        "model": generation.plan.served.name,
     }
 
 

@@ -7,12 +7,12 @@ from orjson import dumps
 from pydantic import StrictInt
 
 from thinkrelay.parsers import Content, Finish, Vocabulary
-from thinkrelay.router.answer import AnswerEvent, Collector, Logprob
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.chunks import LEAST_LOGPROB, ChunkStream, envelope, usage_json
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.fields import Items, SamplingParameters, fields_renamed
 from thinkrelay.router.errors import invalid
+from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.request import Caller, RawPrompt, Request
 
@@ -72,8 +72,8 @@ class _Logprobs:
 
 
 class CompletionStream(ChunkStream):
-    def __init__(self, generation: Generation, model: str, include_usage: bool) -> None:
-        super().__init__(generation, envelope(generation, model, "cmpl", "text_completion"), include_usage)
+    def __init__(self, generation: Generation, include_usage: bool) -> None:
+        super().__init__(generation, envelope(generation, "cmpl", "text_completion"), include_usage)
         self._chunk = (
             self._head + b',"choices":[{"index":%d,"text":%b,"logprobs":%b,"finish_reason":%b}]}\n\n'
         )
@@ -95,7 +95,7 @@ class CompletionStream(ChunkStream):
         return data
 
 
-def _whole(generation: Generation, answer: Collector, model: str) -> dict[str, object]:
+def _whole(generation: Generation, answer: Collector) -> dict[str, object]:
     choices = []
     for index in range(generation.request.n):
         message, logprobs = answer.message(index), None
@@ -110,7 +110,7 @@ def _whole(generation: Generation, answer: Collector, model: str) -> dict[str, o
             }
         )
     body = {"choices": choices, "usage": usage_json(generation.usage)}
-    return envelope(generation, model, "cmpl", "text_completion") | body
+    return envelope(generation, "cmpl", "text_completion") | body
 
 
 async def _complete(exchange: Exchange) -> web.StreamResponse:
@@ -118,11 +118,10 @@ async def _complete(exchange: Exchange) -> web.StreamResponse:
     request, include_usage = body.request(exchange.caller), body.include_usage
     del body
     with fields_renamed(_FIELD_NAMES):
-        generation = await exchange.pipeline.prepare(request)
-    model = exchange.pipeline.served_name
+        generation = await exchange.pipeline.prepare(request, exchange.progress)
     if request.stream:
-        return await sse.stream(exchange, generation, CompletionStream(generation, model, include_usage))
-    return exchange.reply(_whole(generation, await generation.collect(), model))
+        return await sse.stream(exchange, generation, CompletionStream(generation, include_usage))
+    return exchange.reply(_whole(generation, await generation.collect()))
 
 
 ENDPOINTS = [Endpoint("POST", "/v1/completions", "completions", _complete, openai_error)]

@@ -10,17 +10,22 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from thinkrelay.router.admission import Admission
 from thinkrelay.router.api.bodies import Body, parse_body
 from thinkrelay.router.api.keys import Keys
+from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError, internal
+from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
+from thinkrelay.router.served_model import ServedModels
 
 log = logging.getLogger(__name__)
 
 ErrorShape = Callable[[ApiError], dict[str, object]]
 _SESSION_HEADERS = ("x-session-id", "x-claude-code-session-id", "session_id")
-_LONG_ANSWER_BYTES = 16 * 1024  # a shorter one fits in the socket's buffer
+_LONG_ANSWER_BYTES = 16 * 1024  # A shorter answer fits in the socket's buffer.
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,16 @@ class Exchange:
     """One HTTP request, as an API's handler sees it."""
 
     http: web.Request
-    pipeline: Pipeline
-    options: ApiOptions
     caller: Caller
+    progress: Progress
+    pipeline: Pipeline
+    models: ServedModels
+    admission: Admission
+    limits: Limits
+    options: ApiOptions
 
     async def body(self, shape: type[Body]) -> Body:
-        most, timeout = self.pipeline.limits.body_bytes, self.pipeline.limits.reader_timeout
+        most, timeout = self.limits.body_bytes, self.limits.reader_timeout
         too_large = ApiError(413, "request_too_large", f"The body is larger than the limit of {most} bytes.")
         if (self.http.content_length or 0) > most:
             raise too_large
@@ -56,7 +65,8 @@ class Exchange:
         return await parse_body(data, shape)
 
     def headers(self) -> dict[str, str]:
-        return {"X-Request-Id": self.caller.id, "Request-Id": self.caller.id}  # OpenAI's SDK, Anthropic's
+        """OpenAI's SDK reads the first of these, and Anthropic's the second."""
+        return {"X-Request-Id": self.caller.id, "Request-Id": self.caller.id}
 
     def reply(self, body: object, status: int = 200) -> web.Response:
         return web.Response(
@@ -68,21 +78,24 @@ class Exchange:
 class Endpoint:
     method: str
     path: str
-    api: str  # its name in metrics and traces
+    api: str  # Metrics and traces know the endpoint by this name.
     serve: Callable[[Exchange], Awaitable[web.StreamResponse]]
     error_shape: ErrorShape
-    counted: bool = True  # against the limit on open requests; an operator must get through to a full router
+    counted: bool = True  # Operators' routes are not, so that they get through to a full router.
 
-    def handler(self, pipeline: Pipeline, options: ApiOptions, keys: Keys) -> Handler:
+    def handler(self, services: Services, options: ApiOptions, keys: Keys) -> Handler:
+        pipeline, models, admission = services.pipeline, services.models, services.admission
+
         async def handle(http: web.Request) -> web.StreamResponse:
             headers = http.headers
             session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
             caller = Caller(self.api, traceparent=headers.get("traceparent", ""), session=session)
-            exchange = Exchange(http, pipeline, options, caller)
+            progress = Progress(caller)
+            exchange = Exchange(http, caller, progress, pipeline, models, admission, services.limits, options)
             try:
-                with pipeline.monitor.watch(caller, traced=self.counted):
+                with services.recorder.watch(progress, traced=self.counted):
                     keys.check(headers)
-                    with pipeline.admit() if self.counted else contextlib.nullcontext():
+                    with admission.admit(progress) if self.counted else contextlib.nullcontext():
                         response = await self.serve(exchange)
                         if (response.content_length or 0) > _LONG_ANSWER_BYTES and not response.prepared:
                             await _deliver(exchange, response)
@@ -93,7 +106,7 @@ class Endpoint:
             except Exception:
                 log.exception("request %s failed in the router", caller.id)
                 response = self._refuse(exchange, internal())
-            if pipeline.draining:
+            if admission.draining:
                 response.force_close()
             return response
 
@@ -106,13 +119,13 @@ class Endpoint:
         if error.status == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
         if error.code == "request_crashes_workers":
-            response.headers["X-Should-Retry"] = "false"  # the official SDKs retry a 5xx unless told this
+            response.headers["X-Should-Retry"] = "false"  # Otherwise the official SDKs retry a 5xx.
         return response
 
 
 async def _deliver(exchange: Exchange, response: web.StreamResponse) -> None:
     """Left to aiohttp, a drain would not wait for a long answer, and a stalled client could keep it."""
-    loop, timeout = asyncio.get_running_loop(), exchange.pipeline.limits.reader_timeout
+    loop, timeout = asyncio.get_running_loop(), exchange.limits.reader_timeout
     watch: asyncio.TimerHandle
 
     def drop_if_stalled(unsent_before: int | None) -> None:
@@ -123,7 +136,7 @@ async def _deliver(exchange: Exchange, response: web.StreamResponse) -> None:
             else:
                 watch = loop.call_later(timeout, drop_if_stalled, unsent)
 
-    if exchange.pipeline.draining:
+    if exchange.admission.draining:
         response.force_close()
     watch = loop.call_later(0.1, drop_if_stalled, None)
     try:

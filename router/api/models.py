@@ -3,14 +3,15 @@
 from aiohttp import web
 
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
+from thinkrelay.router.served_model import ServedModel
 
 
 def _for_anthropic(exchange: Exchange) -> bool:
     return "anthropic-version" in exchange.http.headers
 
 
-def _card(exchange: Exchange) -> dict[str, object]:
-    name, context = exchange.pipeline.served_name, exchange.pipeline.context_length
+def _card(exchange: Exchange, served: ServedModel) -> dict[str, object]:
+    name, context = served.name, served.context_length
     if _for_anthropic(exchange):
         return {
             "id": name,
@@ -24,16 +25,16 @@ def _card(exchange: Exchange) -> dict[str, object]:
 
 
 async def _list(exchange: Exchange) -> web.Response:
-    name = exchange.pipeline.served_name
-    page = {"has_more": False, "first_id": name, "last_id": name}
+    served = exchange.models.only
+    page = {"has_more": False, "first_id": served.name, "last_id": served.name}
     return exchange.reply(
-        {"data": [_card(exchange)], **(page if _for_anthropic(exchange) else {"object": "list"})}
+        {"data": [_card(exchange, served)], **(page if _for_anthropic(exchange) else {"object": "list"})}
     )
 
 
 async def _retrieve(exchange: Exchange) -> web.Response:
-    exchange.pipeline.require_model(exchange.http.match_info["model"])
-    return exchange.reply(_card(exchange))
+    served = exchange.models.find(exchange.http.match_info["model"])
+    return exchange.reply(_card(exchange, served))
 
 
 ENDPOINTS = [

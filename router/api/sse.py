@@ -6,12 +6,12 @@ from typing import Protocol
 
 from aiohttp import HttpVersion11, web
 
-from thinkrelay.router.answer import AnswerEvent
 from thinkrelay.router.api.endpoint import Exchange
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.event_stream import AnswerEvent
 from thinkrelay.router.generation.generation import Generation
 
-HEADERS_WAIT_SECONDS = 10  # for a first token, so that an early failure is still a status code
+HEADERS_WAIT_SECONDS = 10  # Headers wait for a first token, so that an early failure is a status code.
 PING_SECONDS = 10
 _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
@@ -27,25 +27,13 @@ class Renderer(Protocol):
 
 
 class _SocketSink:
-    __slots__ = (
-        "_chunked",
-        "_early",
-        "_protocol",
-        "_render",
-        "_start",
-        "_transport",
-        "_writer",
-        "begun",
-        "silent",
-    )
-
     def __init__(self, http: web.Request, renderer: Renderer) -> None:
         if http.transport is None:
             raise ConnectionResetError
         self._protocol, self._writer, self._transport = http.protocol, http.writer, http.transport
         self._start, self._render = renderer.start, renderer.events
         self._chunked = http.version >= HttpVersion11
-        # Until the headers are out. The start is rendered only then, when it can tell of cached tokens.
+        # Events wait here for the headers. The stream's start is rendered then, to tell of cached tokens.
         self._early: list[tuple[int, Sequence[AnswerEvent]]] | None = []
         self.begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.silent = True
@@ -104,7 +92,7 @@ async def stream(exchange: Exchange, generation: Generation, renderer: Renderer)
     if generation.error and generation.error.code == "slow_reader":
         _hang_up(exchange.http)
     else:
-        await _close(exchange.http, response, last, exchange.pipeline.limits.reader_timeout)
+        await _close(exchange.http, response, last, exchange.limits.reader_timeout)
     return response
 
 

@@ -11,7 +11,7 @@ from thinkrelay.router.api.fields import Items, Parameters
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import RawPrompt, Request
 
-CONTEXTS = 4  # a raw prompt is tokenized whole, which takes far more memory than its text
+MOST_CONTEXTS = 4  # A raw prompt is tokenized whole, which takes far more memory than its text.
 
 
 class TokenizeBody(ChatBody):
@@ -28,22 +28,20 @@ async def _tokenize(exchange: Exchange) -> web.Response:
     body, pipeline = await exchange.body(TokenizeBody), exchange.pipeline
     if (body.prompt is None) == (not body.messages):
         raise invalid("prompt", "give either `prompt` or `messages`")
-    pipeline.require_model(body.model)
+    served = exchange.models.find(body.model)
     if body.messages:
         ids = (await pipeline.render(body.request(exchange.caller))).ids
     elif body.prompt:
         request = Request(exchange.caller, body.model, RawPrompt(body.prompt))
-        ids = (await pipeline.render(request, CONTEXTS * pipeline.context_length)).ids
+        ids = (await pipeline.render(request, MOST_CONTEXTS * served.context_length)).ids
     else:
-        ids = pipeline.model.encode("")
-    return exchange.reply(
-        {"tokens": ids.tolist(), "count": len(ids), "max_model_len": pipeline.context_length}
-    )
+        ids = served.model.encode("")
+    return exchange.reply({"tokens": ids.tolist(), "count": len(ids), "max_model_len": served.context_length})
 
 
 async def _detokenize(exchange: Exchange) -> web.Response:
-    body, model = await exchange.body(DetokenizeBody), exchange.pipeline.model
-    exchange.pipeline.require_model(body.model)
+    body = await exchange.body(DetokenizeBody)
+    model = exchange.models.find(body.model).model
     if body.tokens and not 0 <= min(body.tokens) <= max(body.tokens) < len(model.vocabulary):
         raise invalid("tokens", f"token ids must be from 0 to {len(model.vocabulary) - 1}")
     # Unlike `decode`, the batch form lets other threads run.

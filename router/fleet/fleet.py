@@ -1,4 +1,4 @@
-"""The pools of workers, and the queue for a pair of them."""
+"""One served model's pools of workers, and the queue for a pair of them."""
 
 import asyncio
 import itertools
@@ -10,6 +10,7 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import role_name
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.fleet.retry_budget import RetryBudget
 from thinkrelay.router.fleet.routing import Affinity, Routing
 from thinkrelay.router.fleet.worker import FleetHooks, Worker
 
@@ -43,6 +44,7 @@ class Placement:
 class Fleet:
     def __init__(self, tokenizer: str, security: LinkSecurity, routing: Routing) -> None:
         self.workers: dict[str, Worker] = {}
+        self.retry_budget = RetryBudget()
         self._security, self._routing = security, routing
         self._hooks = FleetHooks(tokenizer, self._wake_queue, routing.adopted)
         self._queue: deque[asyncio.Event] = deque()
@@ -57,11 +59,11 @@ class Fleet:
         return worker
 
     async def remove(self, worker: Worker) -> None:
-        """Its streams move to other workers."""
-        worker.retired = True
+        """Close the link to a worker, which moves its streams to others."""
+        worker.retire("removal")
         if self.workers.get(worker.address) is worker:
             del self.workers[worker.address]
-        await asyncio.shield(worker.link.close())  # cut short, it would not tell the streams
+        await asyncio.shield(worker.link.close())  # A close that was cut short would not tell the streams.
 
     async def close(self) -> None:
         await asyncio.gather(*(self.remove(worker) for worker in list(self.workers.values())))
@@ -76,7 +78,7 @@ class Fleet:
 
     @property
     def context_length(self) -> int | None:
-        """The shortest that an engine has reported: any worker may have to take over any stream."""
+        """This is the shortest that an engine reports, since any worker may have to take over any stream."""
         lengths = (
             worker.capabilities.context_length for worker in self.workers.values() if not worker.misfit
         )
@@ -158,7 +160,7 @@ class Fleet:
         writers = _preferred([worker for worker in writers if not worker.full], placement.avoid)
         if not writers:
             return None
-        first = next(self._turns) % len(writers)  # ties go round
+        first = next(self._turns) % len(writers)  # Workers with equal loads take turns.
         decode = min([*writers[first:], *writers[:first]], key=lambda worker: worker.load)
         if decode.role == wire.ROLE_PLAIN:
             computers: Sequence[Worker] = [worker for worker in writers if worker.role == wire.ROLE_PLAIN]

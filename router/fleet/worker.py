@@ -4,18 +4,21 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.handoff import STARTING, VERSION, role_name
+from thinkrelay.relay.handoff import STARTING, VERSION, command_name, role_name
 from thinkrelay.relay.link import Link
 from thinkrelay.relay.security import LinkSecurity
 
 log = logging.getLogger(__name__)
 
-FAILURES_IN_A_ROW = 3  # count as an outage, though the worker calls itself healthy
-FORGET_SECONDS = 120  # an outage after this long without one is a first again
+FAILURES_IN_A_ROW = 3  # So many count as an outage, though the worker calls itself healthy.
+FORGET_SECONDS = 120  # An outage after this long without one counts as a first again.
 FIRST_REST_SECONDS = 5
 LONGEST_REST_SECONDS = 60
+
+Retirer = Literal["operator", "dns", "removal"]
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,21 @@ class Worker:
         self.address, self.role, self.source, self._hooks = address, role, source, hooks
         self.capabilities = wire.Capabilities()
         self.problem = "not connected yet"
-        self.misfit = False  # it answers, but does not belong in this fleet
-        self.retired = False  # by this router; `_draining` is the shim's own word
-        self.active = 0  # this router's legs and reservations
+        self.misfit = False  # It answers, but does not belong in this fleet.
+        self.active = 0  # The fleet counts this router's reservations here.
         self.outages = 0
-        self._draining = False
+        self._retired_by: Retirer | None = None
+        self._draining = False  # The shim has said that it is shutting down.
         self._foreign_load = 0
         self._failures = 0
         self._flaps = 0
         self._last_outage = self._rest_until = 0.0
         self.link = Link(address, security, self)
+
+    @property
+    def retired(self) -> bool:
+        """Whether this router has stopped giving it new work."""
+        return self._retired_by is not None
 
     @property
     def usable(self) -> bool:
@@ -67,6 +75,14 @@ class Worker:
             return "draining"
         return "resting" if self.resting else "ready"
 
+    def retire(self, by: Retirer) -> None:
+        self._retired_by = self._retired_by or by
+
+    def reinstate(self, by: Retirer) -> None:
+        """An operator can undo any retirement, and DNS only its own."""
+        if by in ("operator", self._retired_by):
+            self._retired_by = None
+
     def succeeded(self) -> None:
         self._failures = 0
 
@@ -80,7 +96,7 @@ class Worker:
         misfit = self._misfit(status)
         self.misfit, self._draining = bool(misfit), status.draining
         self.capabilities = wire.Capabilities()
-        self.capabilities.CopyFrom(status.capabilities)  # a reference would keep the whole frame alive
+        self.capabilities.CopyFrom(status.capabilities)  # A reference would keep the whole frame alive.
         self._foreign_load = max(status.load - status.own_load, 0)
         self._set_problem(misfit or status.problem)
 
@@ -95,7 +111,7 @@ class Worker:
         if status.version != VERSION:
             return f"the shim speaks link version {status.version} and the router {VERSION}: run one release"
         if status.role != self.role:
-            flag = "worker" if status.role == wire.ROLE_PLAIN else role_name(status.role)
+            flag = command_name(status.role)
             return f"a {role_name(status.role)} shim is listed as {role_name(self.role)}: pass it to --{flag}"
         if status.tokenizer != self._hooks.tokenizer:
             return (

@@ -1,33 +1,32 @@
-"""One try at a choice on one pair of workers: prefill, hand-off, decode."""
+"""One try at a choice on one pair of workers. Its two legs, prefill and decode, are joined by a hand-off."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
 
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import outcome_name
 from thinkrelay.relay.link import Leg
 from thinkrelay.router.fleet.fleet import Fleet, Pair
 from thinkrelay.router.fleet.worker import Worker
+from thinkrelay.router.generation.failure_policy import ANSWERED, Outcome
+from thinkrelay.router.generation.intake import Intake
 from thinkrelay.router.limits import Limits
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
 LEASE_MARGIN, LONGEST_LEASE_MARGIN_SECONDS = 0.1, 2.0
 # SGLang's prefill leg, which knows the cached tokens, can end just after a very short answer.
 PREFILL_REPORT_SECONDS = 0.25
-_STALL_CHECKS = 4  # in each timeout
-
-Interruption = Literal["stop_string", "budget", "slow_reader"]
+_STALL_CHECKS_PER_TIMEOUT = 4
 
 
 @dataclass(slots=True)
 class AttemptRecord:
-    """What happened, for the next attempt and telemetry. Times are `time.time()`, or zero for never."""
+    """Only the attempt writes this, while it runs. Times are `time.time()`, or zero for never."""
 
     pair: Pair
-    first_position: int  # tokens of the choice that came before
+    first_position: int  # The choice had this many tokens before.
     queued: float
     started: float
     hand_off: wire.HandOff | None = None
@@ -36,77 +35,61 @@ class AttemptRecord:
     first_token: float = 0.0
     ended: float = 0.0
     cached_tokens: int = 0
-    # A wire outcome by name, an `Interruption`, "lease", "stall", or "cancelled" if the request ended.
-    outcome: str = "cancelled"
+    outcome: Outcome = Outcome.CANCELLED
     message: str = ""
     culprit: Worker | None = None
-    # The spans that the shims' own go below.
+    # The shims' spans become children of these.
     prefill_trace: TraceContext = NO_TRACE
     decode_trace: TraceContext = NO_TRACE
 
 
-class Receiver(Protocol):
-    def begin(self) -> None: ...
-    def take(self, ids: list[int]) -> None: ...
-    def take_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None: ...
-    def received(self) -> int: ...
-
-
 class Attempt:
     def __init__(
-        self, fleet: Fleet, record: AttemptRecord, job: wire.Job, receiver: Receiver, limits: Limits
+        self, fleet: Fleet, record: AttemptRecord, job: wire.Job, intake: Intake, limits: Limits
     ) -> None:
-        self._fleet, self._record, self._job, self._receiver, self._limits = (
-            fleet,
-            record,
-            job,
-            receiver,
-            limits,
-        )
+        self._fleet, self._record, self._job, self._limits = fleet, record, job, limits
+        self._intake, self._settled = intake, intake.outcome
         self._loop = asyncio.get_running_loop()
-        self._settled: asyncio.Future[None] = self._loop.create_future()
         self._prefill_over = asyncio.Event()
-        self._prefill, self._decode = self._leg(self._prefill_ended), self._leg(self._decode_ended)
-        self._prefill.on_hand_off = self._handed_off
-        self._decode.on_tokens, self._decode.on_logprobs = self._first_tokens, receiver.take_logprobs
+        self._prefill = Leg(self._prefill_ended, self._fault, on_hand_off=self._handed_off)
+        self._decode = Leg(self._decode_ended, self._fault, self._first_tokens, intake.take_logprobs)
         self._lease: asyncio.TimerHandle | None = None
         self._lease_ends = float("inf")
         self._watch: asyncio.TimerHandle | None = None
 
     async def run(self, origin: wire.Origin, trace: TraceContext) -> None:
-        """Fill in the record. However this ends, both workers are freed."""
+        """Fill in the record, and return once the parser has read every token."""
+        record, intake = self._record, self._intake
+        with contextlib.closing(intake):
+            await self._run_legs(origin, trace)
+            await intake.caught_up()
+        if intake.stopped_for is Outcome.BUDGET and record.outcome in ANSWERED:
+            record.outcome = Outcome.BUDGET  # The engine ran on to its end while a slow client caught up.
+
+    async def _run_legs(self, origin: wire.Origin, trace: TraceContext) -> None:
+        """However this ends, both workers are freed."""
         record, pair = self._record, self._record.pair
         record.prefill_trace, record.decode_trace = trace.child(), trace.child()
         traceparent = (record.prefill_trace if pair.prefill else record.decode_trace).traceparent
         try:
-            self._watch_progress(self._receiver.received(), 0.0)
+            self._watch_progress(self._intake.received, 0.0)
             start = wire.Start(job=self._job, origin=origin, traceparent=traceparent, adopt=pair.adopt)
-            if pair.prefill:
-                pair.prefill.link.start(start, self._prefill)
-            else:
-                pair.decode.link.start(start, self._decode)
+            pair.workers[0].link.start(start, self._prefill if pair.prefill else self._decode)
             del start
-            await self._settled
-            if pair.prefill and record.outcome in ("stop", "length", "stop_string"):
+            record.outcome = await self._settled
+            pair.decode.link.cancel(self._decode)
+            if pair.prefill and record.outcome in ANSWERED:
                 await self._hear_from_prefill()
         finally:
             self._free()
 
-    def interrupt(self, why: Interruption) -> None:
-        self._settle(why)
-        if why == "budget" and self._record.outcome in ("stop", "length"):
-            self._record.outcome = why  # the engine ran on to its end while a slow client caught up
-
-    def _leg(self, on_end: Callable[[wire.End], None]) -> Leg:
-        return Leg(_ignore, _ignore, _ignore, on_end, self._fault)
-
     def _handed_off(self, hand_off: wire.HandOff) -> None:
         record = self._record
         record.hand_off, record.handed_off = wire.HandOff(), time.time()
-        record.hand_off.CopyFrom(hand_off)  # a reference would keep the whole frame alive
+        record.hand_off.CopyFrom(hand_off)  # A reference would keep the whole frame alive.
         if self._settled.done():
             return
-        if lease := hand_off.lease_seconds:  # an engine may read freed blocks and report success
+        if lease := hand_off.lease_seconds:  # An engine may read freed blocks and report success.
             usable = lease - min(lease * LEASE_MARGIN, LONGEST_LEASE_MARGIN_SECONDS)
             self._lease_ends = time.monotonic() + usable
             self._lease = self._loop.call_later(usable, self._expire)
@@ -114,7 +97,8 @@ class Attempt:
         record.pair.decode.link.start(start, self._decode)
 
     def _expire(self) -> None:
-        self._settle("lease", "the hand-off's lease ran out before decode began", self._record.pair.decode)
+        message = "the hand-off's lease ran out before decode began"
+        self._settle(Outcome.LEASE, message, self._record.pair.decode)
 
     def _first_tokens(self, ids: list[int]) -> None:
         if time.monotonic() > self._lease_ends:
@@ -123,9 +107,9 @@ class Attempt:
             self._lease.cancel()
         self._record.first_token = time.time()
         self._report_taken()
-        self._decode.on_tokens = self._receiver.take  # from here on, frames go straight to the choice
-        self._receiver.begin()
-        return self._receiver.take(ids)
+        self._decode.on_tokens = self._intake.take  # Later frames skip this method.
+        self._intake.begin()
+        return self._intake.take(ids)
 
     def _report_taken(self) -> None:
         prefill = self._record.pair.prefill
@@ -139,32 +123,32 @@ class Attempt:
         if end.outcome in (wire.OUTCOME_STOP, wire.OUTCOME_LENGTH):
             record.cached_tokens = end.cached_tokens
             if record.hand_off is None:
-                self._settle("failed", "prefill ended without a hand-off", record.pair.prefill)
-        elif not record.first_token:  # after that, decode has the blocks and needs prefill no more
-            self._settle(outcome_name(end.outcome), end.message, record.pair.prefill)
+                self._settle(Outcome.FAILED, "prefill ended without a hand-off", record.pair.prefill)
+        elif not record.first_token:  # After that, decode has the blocks and needs prefill no more.
+            self._settle(Outcome(outcome_name(end.outcome)), end.message, record.pair.prefill)
 
     def _decode_ended(self, end: wire.End) -> None:
         if not self._record.pair.prefill:
             self._record.cached_tokens = end.cached_tokens
-        answered = end.outcome in (wire.OUTCOME_STOP, wire.OUTCOME_LENGTH)
-        self._settle(outcome_name(end.outcome), end.message, None if answered else self._record.pair.decode)
+        outcome = Outcome(outcome_name(end.outcome))
+        self._settle(outcome, end.message, None if outcome in ANSWERED else self._record.pair.decode)
 
     def _watch_progress(self, received_before: int, quiet: float) -> None:
-        """A few timers a timeout instead of one a token."""
-        record, received = self._record, self._receiver.received()
+        """Notice a stall by looking a few times in each timeout, which spares a timer for each token."""
+        record, received = self._record, self._intake.received
         quiet = quiet if received == received_before else 0.0
         timeout = self._limits.token_timeout if record.first_token else self._limits.first_token_timeout
         if quiet >= timeout:
             waiting_on = record.pair.decode if record.hand_off else record.pair.workers[0]
-            return self._settle("stall", f"no token came for {timeout:g} s", waiting_on)
-        step = min(self._limits.token_timeout, timeout) / _STALL_CHECKS
+            return self._settle(Outcome.STALL, f"no token came for {timeout:g} s", waiting_on)
+        step = min(self._limits.token_timeout, timeout) / _STALL_CHECKS_PER_TIMEOUT
         self._watch = self._loop.call_later(step, self._watch_progress, received, quiet + step)
         return None
 
-    def _settle(self, outcome: str, message: str = "", culprit: Worker | None = None) -> None:
+    def _settle(self, outcome: Outcome, message: str, culprit: Worker | None) -> None:
         if not self._settled.done():
             self._record.outcome, self._record.message, self._record.culprit = outcome, message, culprit
-            self._settled.set_result(None)
+            self._settled.set_result(outcome)
         self._record.pair.decode.link.cancel(self._decode)
 
     def _fault(self, error: Exception) -> None:
@@ -198,11 +182,4 @@ class Attempt:
             for worker in record.pair.workers:
                 worker.link.release(record.hand_off)
         # The legs point back at this attempt. Without them it is freed at once, with no collection.
-        self._prefill = self._decode = _NO_LEG
-
-
-def _ignore(_: object) -> None:
-    pass
-
-
-_NO_LEG = Leg(_ignore, _ignore, _ignore, _ignore, _ignore)
+        del self._prefill, self._decode

@@ -1,143 +1,86 @@
-"""One choice from its first attempt to its end, across as many workers as that takes."""
+"""One of a request's `n` answers, from its first attempt to its end, across as many workers as that takes.
+
+An attempt runs on one pair of workers: prefill computes the prompt, and decode writes tokens. The
+transcript outlives the attempts. It holds the tokens so far and the parser that turns them into events
+for the client. An `ApiError` from here ends the whole request, as a status or as a stream's last event.
+"""
 
 import asyncio
-import logging
 import time
 
-from thinkrelay.parsers import Thinking
-from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.handoff import THINKING
-from thinkrelay.router.answer import Sink
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.fleet.fleet import Fleet, Pair, Placement
+from thinkrelay.router.event_stream import Sink
+from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.generation.attempt import Attempt, AttemptRecord
+from thinkrelay.router.generation.failure_log import FailureLog
+from thinkrelay.router.generation.failure_policy import ANSWERED, Outcome, Step, decide
+from thinkrelay.router.generation.intake import Intake
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.generation.resume import standing
-from thinkrelay.router.generation.retries import CRASH_PAUSE_SECONDS, Retries
+from thinkrelay.router.generation.resume import next_job
 from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.limits import Limits
 
-log = logging.getLogger(__name__)
+# Workers that died together are all known to be gone by then, so the next is not blamed on the request.
+CRASH_PAUSE_SECONDS = 0.05
 
 
 class Choice:
     def __init__(
-        self,
-        index: int,
-        plan: Plan,
-        sink: Sink,
-        fleet: Fleet,
-        placement: Placement,
-        retries: Retries,
-        limits: Limits,
+        self, index: int, plan: Plan, sink: Sink, placement: Placement, failures: FailureLog, limits: Limits
     ) -> None:
         self.index, self._plan, self._limits = index, plan, limits
-        self._fleet, self._placement, self._retries = fleet, placement, retries
-        self.transcript = Transcript(index, plan.new_state, plan.request, sink, plan.model.thought_closer_ids)
+        self._fleet, self._placement, self._failures = plan.served.fleet, placement, failures
+        self.transcript = Transcript(index, plan, sink)
         self.attempts: list[AttemptRecord] = []
-        self._catching_up: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
         transcript = self.transcript
-        try:
-            while (cut := self._ending()) is None:
-                record = await self._attempt()
-                if self._catching_up:  # what follows needs the parser to have seen every token
-                    await self._catching_up
-                if record.outcome in ("stop", "length", "stop_string"):
-                    cut = record.outcome == "length"
-                    for worker in record.pair.workers:
-                        worker.succeeded()
-                    break
-                if record.outcome != "budget" and self._ending() is None:
-                    self._recover(record)
-                    await asyncio.sleep(CRASH_PAUSE_SECONDS if record.outcome == "crashed" else 0)
-        finally:
-            transcript.detach()
-            if self._catching_up and not self._catching_up.cancel() and not self._catching_up.cancelled():
-                self._catching_up.exception()
-        transcript.finish(bool(cut))
-        if transcript.finish_reason == "unmet":
-            message = "The model ended its turn before the forced call or response format that was asked for."
-            raise ApiError(502, "constraint_unmet", message)
-
-    def _ending(self) -> bool | None:
-        """Whether the tokens so far are a cut answer or a whole one; None if they are neither."""
-        ids, plan = self.transcript.ids, self._plan
-        if self.transcript.state.finished:
-            return False
-        if ids and ids[-1] in plan.model.end_ids and not plan.request.sampling.ignore_eos:
-            return False
-        return True if len(ids) >= plan.max_tokens else None
+        while True:
+            attempt = await self._attempt()
+            tokens, has_last_token = len(transcript.log.ids), transcript.ended or transcript.at_token_limit
+            history = self._failures.note(self.index, self.attempts, tokens, has_last_token)
+            match decide(attempt.outcome, history):
+                case Step.FINISH:
+                    return self._finish(attempt.outcome)
+                case Step.CONTINUE:
+                    continue
+                case Step.RETRY:
+                    await self._prepare_retry(attempt)
+                case ApiError() as error:
+                    raise error
 
     async def _attempt(self) -> AttemptRecord:
+        """Wait for a pair of workers, and take their tokens into the transcript until the attempt ends."""
         transcript, queued = self.transcript, time.time()
-        moving = any(record.first_token for record in self.attempts)  # even if it has to start over
+        moving = any(record.first_token for record in self.attempts)  # Such a choice jumps the queue.
         pair = await self._fleet.reserve(self._placement, self._limits.queue_timeout, moving)
         try:
-            job, origin = self._brief(pair)
+            job, origin, budget = next_job(self._plan, transcript, pair, self.index, len(self.attempts))
         except BaseException:
             for worker in pair.workers:
                 self._fleet.release(worker)
             raise
-        record = AttemptRecord(pair, len(transcript.ids), queued, time.time())
+        record = AttemptRecord(pair, len(transcript.log.ids), queued, time.time())
         self.attempts.append(record)
-        attempt = Attempt(self._fleet, record, job, transcript, self._limits)
-        transcript.attach(attempt.interrupt, lambda: self._wait_for_reader(attempt))
+        intake = Intake(transcript, budget, self._limits.reader_timeout)
+        attempt = Attempt(self._fleet, record, job, intake, self._limits)
         await attempt.run(origin, self._plan.request.caller.trace)
         return record
 
-    def _brief(self, pair: Pair) -> tuple[wire.Job, wire.Origin]:
-        plan, transcript = self._plan, self.transcript
-        engines = [worker.capabilities for worker in pair.workers]
-        budget = plan.request.thinking_budget if plan.model.thought_closer_ids else None
-        enforced = all(engine.enforces_budget for engine in engines)
-        transcript.detach()
-        transcript.enforce_budget(None if enforced else budget, plan.max_tokens)
-        now = standing(plan, transcript, all(engine.advances_grammar for engine in engines))
-        if now.constraint and now.require_reasoning:
-            transcript.state.engine_defers = all(engine.defers_grammar for engine in engines)
-
-        most = plan.max_tokens
-        for engine in engines:  # the fleet may have been unknown when the plan was made
-            most = min(most, engine.context_length - len(plan.prompt.ids)) if engine.context_length else most
-        job = plan.job(self.index, len(self.attempts), transcript.ids, max(most - len(transcript.ids), 1))
-        if now.constraint:
-            job.constraint, job.constraint_after_thought = now.constraint.whole, now.constraint.after_thought
-            job.constraint_consumed = now.constraint_consumed
-        if budget is not None and now.thinking is not Thinking.CLOSED:
-            job.thinking_budget = max(budget - transcript.state.reasoning_tokens, 0)
-            # Engines do not report that they forced a closer, so the parser counts along with them.
-            transcript.state.limit_thought(job.thinking_budget if enforced else None)
-        origin = wire.Origin(
-            thinking=THINKING[now.thinking],
-            require_reasoning=now.require_reasoning,
-            peer_defers_grammar=pair.decode.capabilities.defers_grammar,
-        )
-        return job, origin
-
-    def _wait_for_reader(self, attempt: Attempt) -> None:
-        def stop_engine_if_reader_stalled(task: asyncio.Task[None]) -> None:
-            if not task.cancelled() and task.exception():
-                attempt.interrupt("slow_reader")
-
-        self._catching_up = asyncio.create_task(self.transcript.catch_up(self._limits.reader_timeout))
-        self._catching_up.add_done_callback(stop_engine_if_reader_stalled)
-
-    def _recover(self, record: AttemptRecord) -> None:
-        assert record.culprit is not None
-        if record.outcome != "rejected":  # the client's fault, and the client is told
-            _log_failure(self.index, record, record.culprit.address, len(self.transcript.ids))
-        self._retries.allow(self.attempts, len(self.transcript.ids))
-        self._placement.avoid.add(record.culprit)
-        if not self.transcript.written_through:  # the client has nothing yet, so the choice starts over
+    async def _prepare_retry(self, failed: AttemptRecord) -> None:
+        assert failed.culprit is not None
+        self._placement.avoid.add(failed.culprit)
+        if failed.culprit.usable:  # A lost worker's streams all move at once, and that is no retry storm.
+            self._fleet.retry_budget.spend()
+        if not self.transcript.delivery.tokens:  # No token has caused an event, so the choice starts over.
             self.transcript.rewind(0)
-        self.transcript.drop_unmatched_logprobs()
+        log = self.transcript.log
+        log.truncate(len(log.ids))  # Logprobs arrive first, and the last ones may have no tokens.
+        await asyncio.sleep(CRASH_PAUSE_SECONDS if failed.outcome is Outcome.CRASHED else 0)
 
-
-def _log_failure(choice: int, record: AttemptRecord, worker: str, tokens: int) -> None:
-    fields = {"choice": choice, "cause": record.outcome, "worker": worker, "tokens": tokens}
-    if record.outcome == "failed":  # an engine's words about one request may quote it
-        log.warning("an attempt failed", extra={"fields": fields, "quote": record.message})
-    else:
-        log.warning("an attempt failed: %s", record.message, extra={"fields": fields})
+    def _finish(self, outcome: Outcome) -> None:
+        cut = outcome is Outcome.LENGTH if outcome in ANSWERED else not self.transcript.ended
+        self.transcript.finish(cut)
+        if self.transcript.finish_reason == "unmet":
+            message = "The model ended its turn before the forced call or response format that was asked for."
+            raise ApiError(502, "constraint_unmet", message)

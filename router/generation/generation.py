@@ -3,60 +3,46 @@
 import asyncio
 import dataclasses
 import logging
-from collections.abc import Callable
-from functools import cached_property
 
 from thinkrelay.parsers import RULES
 from thinkrelay.relay import handoff
-from thinkrelay.router.answer import Collector, Sink, Usage
 from thinkrelay.router.errors import ApiError, internal
-from thinkrelay.router.fleet.fleet import Fleet, Placement
-from thinkrelay.router.fleet.routing import Affinity
+from thinkrelay.router.event_stream import Collector, Sink, Usage
+from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.generation.choice import Choice
+from thinkrelay.router.generation.failure_log import FailureLog
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.generation.retries import Retries, RetryBudget
-from thinkrelay.router.generation.review import Review, review
 from thinkrelay.router.limits import Limits
 
 log = logging.getLogger(__name__)
 
 
 class Generation:
-    def __init__(
-        self,
-        plan: Plan,
-        affinity: Affinity,
-        fleet: Fleet,
-        budget: RetryBudget,
-        limits: Limits,
-        running: set["Generation"],
-        ended: Callable[["Generation"], None],
-    ) -> None:
+    def __init__(self, plan: Plan, placement: Placement, limits: Limits) -> None:
         self.plan, self.request = plan, plan.request
         self.choices: list[Choice] = []
         self.error: ApiError | None = None
-        self.cancelled = False  # the client left
-        self._fleet, self._limits, self._running, self._ended = fleet, limits, running, ended
-        self._placement, self._retries = Placement(affinity), Retries(fleet, budget)
+        self.running = self.client_left = False
+        self._placement, self._limits = placement, limits
         self._tasks: list[asyncio.Task[None]] = []
 
     async def run(self, sink: Sink) -> None:
         """Every choice ends in one `Finish`, or this raises `ApiError`. Cancelling frees the workers."""
-        shared = (self.plan, sink, self._fleet, self._placement, self._retries, self._limits)
+        fleet = self.plan.served.fleet
+        fleet.retry_budget.earn()
+        shared = (self.plan, sink, self._placement, FailureLog(fleet), self._limits)
         self.choices = [Choice(index, *shared) for index in range(self.request.n)]
         self._tasks = [asyncio.create_task(self._run_choice(choice)) for choice in self.choices]
-        self._running.add(self)
+        self.running = True
         try:
             await asyncio.gather(*self._tasks, return_exceptions=True)
         except asyncio.CancelledError:
-            self.cancelled = self.error is None
+            self.client_left = self.error is None
             raise
         finally:
-            self._tasks = []
+            self._tasks, self.running = [], False
             for choice in self.choices:
-                choice.transcript.close()
-            self._running.remove(self)
-            self._ended(self)
+                choice.transcript.delivery.close()
         if self.error:
             raise self.error
 
@@ -78,13 +64,13 @@ class Generation:
         except (Exception, asyncio.CancelledError):
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            # Also when something that it awaited was cancelled, or the choice would end without a word.
+            # A cancellation that was not meant for this task is a fault too, or the choice would end unseen.
             log.exception("request %s failed in the router", self.request.caller.id)
             self.fail(internal())
 
     @property
     def usage(self) -> Usage:
-        """So far. The prompt counts once, however many choices and attempts computed it."""
+        """The usage so far. The prompt counts once, however many choices and attempts computed it."""
         prompt = len(self.plan.prompt.ids)
         answered = (record for choice in self.choices[:1] for record in choice.attempts if record.first_token)
         states = [choice.transcript.state for choice in self.choices]
@@ -94,11 +80,6 @@ class Generation:
             completion_tokens=sum(state.tokens for state in states),
             reasoning_tokens=sum(state.reasoning_tokens for state in states),
         )
-
-    @cached_property
-    def review(self) -> Review:
-        """For observers: ask only once the generation has ended."""
-        return review(self.plan, [choice.transcript for choice in self.choices])
 
     def explanation(self) -> dict[str, object]:
         """Why the answer was parsed as it was, as JSON. Clients see this, so it names no worker."""
@@ -120,7 +101,7 @@ def _explain_choice(choice: Choice) -> dict[str, object]:
         "attempts": [
             {
                 "position": record.first_position,
-                "outcome": record.outcome,
+                "outcome": record.outcome.value,
                 "hand_off": None if record.hand_off is None else handoff.describe(record.hand_off),
             }
             for record in choice.attempts

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from thinkrelay.model import Model, Prompt
 from thinkrelay.parsers import ChoiceState, Format
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.router.generation.recording_parser import RecordingParser
 from thinkrelay.router.request import Request
+from thinkrelay.router.served_model import ServedModel
 
 _NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
 
@@ -14,16 +16,22 @@ _NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetit
 @dataclass(frozen=True, slots=True)
 class Plan:
     request: Request
-    model: Model
-    format: Format  # the model's, or the plain one for a raw prompt
+    served: ServedModel
+    format: Format  # A raw prompt has the plain format, and any other has the model's.
     prompt: Prompt
     max_tokens: int
+    keeps_output: bool  # Captures or the inspector will want what the parser returned.
+
+    @property
+    def model(self) -> Model:
+        return self.served.model
 
     def new_state(self) -> ChoiceState:
-        return ChoiceState(self.format, self.model.vocabulary, self.prompt.prefill, self.prompt.spec)
+        parser = RecordingParser if self.keeps_output else ChoiceState
+        return parser(self.format, self.model.vocabulary, self.prompt.prefill, self.prompt.spec)
 
     def job(self, choice: int, attempt: int, written: "array[int]", max_tokens: int) -> wire.Job:
-        """Without the constraint and the budget, which depend on where the choice stands."""
+        """The caller adds the constraint and the budget, which depend on where the choice stands."""
         return wire.Job(
             # SGLang aborts by prefix, so no id may begin another.
             id=f"{self.request.caller.id}-{choice}-{attempt}-",
@@ -43,7 +51,7 @@ class Plan:
         return wire.Sampling(
             max_tokens=max_tokens,
             temperature=value["temperature"],
-            top_p=max(value["top_p"], 1e-6),  # clients mean "the likeliest token" by zero; engines refuse it
+            top_p=max(value["top_p"], 1e-6),  # Engines refuse zero, which means the likeliest token.
             top_k=max(int(value["top_k"]), 0),
             min_p=value["min_p"],
             repetition_penalty=value["repetition_penalty"],

@@ -1,43 +1,85 @@
-"""What the next attempt at a choice is told, given the tokens that it has already."""
+"""What the next attempt's workers are told: the prompt and the tokens so far, and how to go on from there."""
 
 from dataclasses import dataclass, replace
 
 from thinkrelay.parsers import Constraint, Thinking, build_constraint
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.handoff import THINKING
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.fleet.fleet import Pair
 from thinkrelay.router.generation.plan import Plan
+from thinkrelay.router.generation.thinking_budget import ThinkingBudget
 from thinkrelay.router.generation.transcript import Transcript
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class ResumePoint:
     thinking: Thinking
-    require_reasoning: bool
-    constraint: Constraint | None
-    constraint_consumed: int = 0
+    require_reasoning: bool  # The grammar waits for the end of the thought.
+    constraint: Constraint | None  # This is the grammar that forces a call or a response format.
+    constraint_consumed: int = 0  # So many of the latest tokens were already written under the grammar.
 
 
-def standing(plan: Plan, transcript: Transcript, advances_grammar: bool) -> Standing:
-    """May rewind the transcript, to a point from which these engines can go on."""
+def resume_point(plan: Plan, transcript: Transcript, advances_grammar: bool) -> ResumePoint:
+    """Find where these engines can go on, and rewind the transcript to there if need be.
+
+    `advances_grammar` says that they can start a grammar in its middle, as only the embedded engine can.
+    """
     prefill, constraint = plan.prompt.prefill, plan.prompt.constraint
     state = transcript.state
-    if not transcript.ids or (state.thinking is Thinking.UNDECIDED and transcript.rewind(0)):
-        return Standing(prefill.tail, prefill.expects_reasoning, constraint)
+    if not transcript.log.ids or (state.thinking is Thinking.UNDECIDED and transcript.rewind(0)):
+        return ResumePoint(prefill.tail, prefill.expects_reasoning, constraint)
     if constraint is None:
-        return Standing(state.thinking, state.thinking is Thinking.OPEN, None)
+        return ResumePoint(state.thinking, state.thinking is Thinking.OPEN, None)
     if state.thinking is Thinking.OPEN and prefill.expects_reasoning:
+        # The grammar binds only after the thought, so a new one can wait for the rest of that.
         inside = replace(prefill, tail=Thinking.OPEN, expects_reasoning=True)
-        return Standing(Thinking.OPEN, True, build_constraint(plan.format, inside, plan.prompt.spec))
+        return ResumePoint(Thinking.OPEN, True, build_constraint(plan.format, inside, plan.prompt.spec))
 
     after_thought = prefill.expects_reasoning and state.thought_end is not None
     bound_from = (state.thought_end or 0) if after_thought else 0
     rest = Constraint(constraint.after_thought if after_thought else constraint.whole, "")
-    consumed = len(transcript.ids) - bound_from
+    consumed = len(transcript.log.ids) - bound_from
     if not consumed or advances_grammar:
-        return Standing(Thinking.CLOSED, False, rest, consumed)
+        return ResumePoint(Thinking.CLOSED, False, rest, consumed)
+    # Other engines must write the constrained part again, which works unless some of it has been streamed.
     if transcript.rewind(bound_from):
-        return standing(plan, transcript, advances_grammar)
+        return resume_point(plan, transcript, advances_grammar)
     raise ApiError(
         502,
         "constrained_answer_lost",
         "A worker failed inside a constrained answer, which this engine cannot resume. Send it again.",
     )
+
+
+def next_job(
+    plan: Plan, transcript: Transcript, pair: Pair, choice: int, attempt: int
+) -> tuple[wire.Job, wire.Origin, ThinkingBudget]:
+    """Return the job, the thinking state that it starts in, and the budget that is left to the router."""
+    engines = [worker.capabilities for worker in pair.workers]
+    budget = plan.request.thinking_budget if plan.model.thought_closer_ids else None
+    engines_enforce = all(engine.enforces_budget for engine in engines)
+    routers_budget = ThinkingBudget(None if engines_enforce else budget, plan, transcript)
+    if routers_budget.tokens is not None:  # It may be spent already, and then the thought is closed now.
+        routers_budget.parse_to(len(transcript.log.ids))
+    point = resume_point(plan, transcript, all(engine.advances_grammar for engine in engines))
+    if point.constraint and point.require_reasoning:
+        transcript.state.engine_defers = all(engine.defers_grammar for engine in engines)
+
+    most, written = plan.max_tokens, transcript.log.ids
+    for engine in engines:  # These engines may have been unknown when the plan was made.
+        most = min(most, engine.context_length - len(plan.prompt.ids)) if engine.context_length else most
+    job = plan.job(choice, attempt, written, max(most - len(written), 1))
+    if point.constraint:
+        job.constraint, job.constraint_after_thought = point.constraint.whole, point.constraint.after_thought
+        job.constraint_consumed = point.constraint_consumed
+    if budget is not None and point.thinking is not Thinking.CLOSED:
+        job.thinking_budget = max(budget - transcript.state.reasoning_tokens, 0)
+        # Engines do not report that they forced a closer, so the parser counts along with them.
+        transcript.state.limit_thought(job.thinking_budget if engines_enforce else None)
+    origin = wire.Origin(
+        thinking=THINKING[point.thinking],
+        require_reasoning=point.require_reasoning,
+        peer_defers_grammar=pair.decode.capabilities.defers_grammar,
+    )
+    return job, origin, routers_budget

@@ -184,9 +184,7 @@ async def test_a_failure_inside_a_call_never_tells_the_client_to_run_it():
 async def test_overflow_is_a_failed_response_in_a_stream_and_a_400_otherwise():
     async with deploy(engine={"context_length": 50}) as d:
         endings = []
-        d.pipeline.monitor.metrics.count_request = lambda visit: (
-            visit.error and endings.append(visit.error.code)
-        )
+        d.router.recorder.subscribe(lambda record: record.error and endings.append(record.error.code))
         status, body = await post(d, "/v1/responses", input="word " * 60)
         _, events = await post(d, "/v1/responses", input="word " * 60, stream=True)
         _, counted = await post(d, "/v1/responses/input_tokens", input="word " * 60)

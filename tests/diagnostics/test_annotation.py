@@ -7,8 +7,8 @@ import pytest
 
 from support.captures import MALFORMED, pasted
 from support.deployment import loaded
+from thinkrelay.diagnostics.annotation import annotate
 from thinkrelay.parsers import OutputSpec
-from thinkrelay.telemetry.annotation import annotate
 
 XML_CALL = (
     "<tool_call>\n<function=get_tide>\n<parameter=port>\nBrest\n</parameter>\n</function>\n</tool_call>"

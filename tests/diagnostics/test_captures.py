@@ -15,14 +15,14 @@ from support.captures import MALFORMED, TIDE_TOOLS
 from support.deployment import deploy, model_folder, until
 from support.processes import thinkrelay
 from support.scripted import fail_at
+from thinkrelay.diagnostics import capture_folder
+from thinkrelay.diagnostics.annotation import annotate
+from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.model import Model
 from thinkrelay.parsers import ChoiceState
-from thinkrelay.router.observe import backlog
-from thinkrelay.router.observe.captures import CaptureConfig
-from thinkrelay.telemetry import capture_folder
-from thinkrelay.telemetry.annotation import annotate
-from thinkrelay.telemetry.capture import Capture
+from thinkrelay.router.records import background
+from thinkrelay.router.records.captures import CaptureConfig
 
 HELLO = "Hello." + turns.END
 
@@ -190,7 +190,7 @@ async def test_a_full_disk_fails_no_request_and_capturing_goes_on_after_it(tmp_p
 async def test_a_disk_that_hangs_holds_up_no_request_and_the_queue_is_bounded(tmp_path, monkeypatch, caplog):
     woken, write = threading.Event(), capture_folder.write_private
     monkeypatch.setattr(capture_folder, "write_private", lambda *what: woken.wait(60) and write(*what))
-    monkeypatch.setattr(backlog, "MOST_WAITING_BYTES", 40_000)
+    monkeypatch.setattr(background, "MOST_WAITING_BYTES", 40_000)
     async with deploy(captures=CaptureConfig(tmp_path, share=1)) as live:
         live.write(HELLO)
         assert [(await live.chat()).status for _ in range(10)] == [200] * 10
@@ -201,9 +201,10 @@ async def test_a_disk_that_hangs_holds_up_no_request_and_the_queue_is_bounded(tm
 async def test_nothing_is_recorded_or_served_unless_asked_for():
     async with deploy(admin_key="admin") as live:
         ended = []
-        live.pipeline.observers.append(ended.append)
+        live.router.recorder.subscribe(ended.append)
         live.write(HELLO)
         await live.chat()
-        assert type(ended[0].choices[0].transcript.state) is ChoiceState
+        assert type(ended[0].answer.plan.new_state()) is ChoiceState
+        assert ended[0].answer.choices[0].recording is None
         async with live.http.get(f"{live.url}/inspector/") as response:
             assert response.status == 404

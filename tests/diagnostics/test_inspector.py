@@ -12,9 +12,9 @@ from support.captures import MALFORMED, TIDE_TOOLS
 from support.deployment import deploy
 from support.scripted import fail_at
 from thinkrelay.cli.capture_flags import local_inspector
+from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.router.api.inspector import recent
-from thinkrelay.telemetry.capture import Capture
 
 ADMIN_KEY = "admin-3f9c"
 ADMIN, CLIENT = {"Authorization": f"Bearer {ADMIN_KEY}"}, {"Authorization": "Bearer client"}

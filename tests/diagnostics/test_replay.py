@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from support.captures import MALFORMED, pasted, run, saved
+from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.parsers import FORMATS
-from thinkrelay.telemetry.capture import Capture
 
 CASES = Path(__file__).with_name("cases")
 

@@ -69,7 +69,7 @@ async def test_a_failed_grammar_is_the_requests_fault(kind, status, words):
             reply = await router.chat(tools=TOOLS, tool_choice="required")
             assert (reply.status, reply.error["code"]) == (400, "rejected_by_engine")
             assert words in reply.error["message"]
-        assert {worker.state for worker in router.pipeline.fleet.workers.values()} == {"ready"}
+        assert {worker.state for worker in router.fleet.workers.values()} == {"ready"}
 
 
 @pytest.mark.parametrize("parser_ends", ["<think>", "<tool_call>", "<|never|>"])

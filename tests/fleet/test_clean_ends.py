@@ -13,11 +13,14 @@ from support.scripted import fail_at
 from support.turns import END, TOOLS, expected, turn
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.link import Link
-from thinkrelay.router.answer import Collector
 from thinkrelay.router.api.chat.request import ChatBody
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.event_stream import Collector
+from thinkrelay.router.generation.intake import Intake
+from thinkrelay.router.generation.thinking_budget import ThinkingBudget
 from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller, RawPrompt, Request
 from thinkrelay.router.server import RouterConfig, running_router
 from thinkrelay.worker.shim import QUIET_SECONDS
@@ -28,8 +31,8 @@ async def for_ever(engine, position):
 
 
 def idle(d):
-    reserved = sum(worker.active for worker in d.pipeline.fleet.workers.values())
-    return not (reserved or d.pipeline.open_requests or any(shim.engine.running for shim in d.shims))
+    reserved = sum(worker.active for worker in d.fleet.workers.values())
+    return not (reserved or d.router.admission.open_requests or any(shim.engine.running for shim in d.shims))
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -48,7 +51,7 @@ async def test_a_router_that_goes_frees_the_engines():
         d.write(turn(), pause=60)
         answer = asyncio.create_task(d.chat(stream=True))
         await until(d.busy)
-        await d.pipeline.fleet.close()
+        await d.fleet.close()
         await until(lambda: not d.busy())
         answer.cancel()
 
@@ -75,7 +78,7 @@ async def test_a_rolling_restart_of_the_shims_fails_no_request():
         for shim in d.shims:
             await shim.drain()
             shim.start()
-            await until(lambda shim=shim: d.pipeline.fleet.workers[shim.address].usable)
+            await until(lambda shim=shim: d.fleet.workers[shim.address].usable)
         restarting = False
         await clients
         assert answers == [expected()] * len(answers) and len(answers) >= 6
@@ -177,7 +180,7 @@ async def test_a_slow_reader_holds_up_no_one_and_loses_nothing(slow_client):
             d.http = other_client
             d.write(turn())
             assert (await d.chat(tools=TOOLS, stream=True)).summary == expected()
-            assert d.pipeline.open_requests == 1
+            assert d.router.admission.open_requests == 1
             reply = Reply(200, stalled.headers, await stalled.read())
         assert reply.summary == ("", (" word" * 30_000).strip(), [], ["stop"])
 
@@ -199,7 +202,7 @@ async def test_a_long_whole_answer_is_open_until_it_is_read_or_its_reader_stalls
         d.write(" word" * 10_000 + END, step_tokens=1000)
         d.http = slow_client
         async with d.post(logprobs=True, top_logprobs=12) as stalled:
-            assert d.pipeline.open_requests == 1
+            assert d.router.admission.open_requests == 1
             await until(lambda: idle(d))
             with pytest.raises(aiohttp.ClientError):
                 await stalled.read()
@@ -215,6 +218,10 @@ async def test_a_body_that_never_ends_gives_up_its_place():
         writer.close()
 
 
+async def prepared(d, request):
+    return await d.router.pipeline.prepare(request, Progress(request.caller))
+
+
 class SlowSink(Collector):
     congested = True
 
@@ -222,11 +229,13 @@ class SlowSink(Collector):
 async def test_a_catch_up_ends_in_the_turn_in_which_it_has_caught_up():
     """Or tokens that come next start a second one, and the two cancel each other's waits."""
     async with deploy() as d:
-        plan = await d.pipeline.plan(Request(Caller("chat"), "", RawPrompt("Hello")))
-        transcript, tasks = Transcript(0, plan.new_state, plan.request, SlowSink(1), ()), []
-        transcript.attach(lambda why: None, lambda: tasks.append(asyncio.create_task(transcript.catch_up(9))))
+        plan = (await prepared(d, Request(Caller("chat"), "", RawPrompt("Hello")))).plan
+        transcript, tasks = Transcript(0, plan, SlowSink(1)), set()
+        intake = Intake(transcript, ThinkingBudget(None, plan, transcript), 9)
         for _ in range(5):
-            transcript.take(d.encode(" word"))
+            before = asyncio.all_tasks()
+            intake.take(d.encode(" word"))
+            tasks |= asyncio.all_tasks() - before
             assert sum(not task.done() for task in tasks) == 1
             await asyncio.sleep(0)
 
@@ -238,7 +247,7 @@ async def test_a_choice_whose_wait_is_cancelled_ends_in_an_error():
 
     async with deploy() as d:
         d.write(turn())
-        generation = await d.pipeline.prepare(Request(Caller("chat"), "", RawPrompt("Hello")))
+        generation = await prepared(d, Request(Caller("chat"), "", RawPrompt("Hello")))
         with pytest.raises(ApiError):
             await generation.run(Broken(1))
 
@@ -255,7 +264,7 @@ async def test_tokens_wait_for_a_slow_reader_under_a_thinking_budget_too():
 
         async def answer(sink):
             body = ChatBody(messages=HELLO, thinking_token_budget=10)
-            await (await d.pipeline.prepare(body.request(Caller("chat")))).run(sink)
+            await (await prepared(d, body.request(Caller("chat")))).run(sink)
 
         slow = asyncio.create_task(answer(sink))
         await until(lambda: script.decodes and idle(d))

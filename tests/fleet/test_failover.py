@@ -11,7 +11,8 @@ from support.turns import END, TOOLS, expected, turn
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.fleet import fleet
-from thinkrelay.router.generation.retries import FRUITLESS_ATTEMPTS, RetryBudget
+from thinkrelay.router.fleet.retry_budget import RetryBudget
+from thinkrelay.router.generation.failure_policy import FRUITLESS_ATTEMPTS
 from thinkrelay.router.limits import Limits
 
 FORCED = {"tools": TOOLS, "tool_choice": "required"}
@@ -160,13 +161,13 @@ async def test_a_stream_waits_for_its_only_worker_to_come_back():
     async with deploy() as d:
         script = d.write(turn(), before_step=hold_at(IN_THOUGHT, reached := []))
         answer = asyncio.create_task(d.chat(tools=TOOLS, stream=True))
-        await until(lambda: reached and d.pipeline.open_requests)
+        await until(lambda: reached and d.router.admission.open_requests)
         await asyncio.sleep(0.1)
         (shim,) = d.pool("decode")
         await shim.kill()
         started, refused = time.monotonic(), await d.chat()
         assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
-        assert time.monotonic() - started < d.pipeline.limits.queue_timeout
+        assert time.monotonic() - started < d.router.limits.queue_timeout
         script.before_step = None
         shim.start()
         assert (await answer).summary == expected()
@@ -174,7 +175,7 @@ async def test_a_stream_waits_for_its_only_worker_to_come_back():
 
 async def test_a_flapping_worker_rests_but_serves_when_no_other_is_left(d):
     flapping, steady = d.pool("decode")
-    worker = d.pipeline.fleet.workers[flapping.address]
+    worker = d.fleet.workers[flapping.address]
     for _ in range(2):
         await flapping.kill()
         await until(lambda: not worker.usable)
@@ -190,7 +191,7 @@ async def test_a_flapping_worker_rests_but_serves_when_no_other_is_left(d):
 async def test_one_failure_of_many_choices_rests_no_worker(d):
     d.write(turn(), before_step=fail_at(IN_THOUGHT, wire.OUTCOME_FAILED, times=4))
     assert (await d.chat(n=4)).status == 200
-    assert {worker.state for worker in d.pipeline.fleet.workers.values()} == {"ready"}
+    assert {worker.state for worker in d.fleet.workers.values()} == {"ready"}
 
 
 async def test_attempts_whose_tokens_are_thrown_away_are_bounded_too(d):
@@ -215,7 +216,7 @@ async def test_a_stream_that_starts_over_also_waits_for_its_only_worker(monkeypa
             (shim,) = d.pool("decode")
             await shim.kill()
             script.before_step = None
-            await until(lambda: d.pipeline.fleet.queued)
+            await until(lambda: d.fleet.queued)
             shim.start()
             assert Reply(200, response.headers, await response.read()).summary == expected(thought="")
 
@@ -231,7 +232,7 @@ async def test_closing_a_thought_at_its_budget_never_passes_max_tokens(d, max_to
 async def test_a_shim_outlasts_an_odd_health_check(fault):
     async with deploy() as d:
         engine = d.pool("decode")[0].engine
-        worker = d.pipeline.fleet.workers[d.pool("decode")[0].address]
+        worker = d.fleet.workers[d.pool("decode")[0].address]
 
         async def hang_once():
             del engine.describe

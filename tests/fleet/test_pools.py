@@ -65,7 +65,7 @@ async def test_a_dns_name_is_all_the_workers_that_it_resolves_to(monkeypatch):
     async with deploy(prefill=0, decode=0) as d:
         first, second = (d.add_shim("plain", host=f"127.0.0.{n}", port=port) for n in (2, 3))
         await d.add_router(workers=[(f"workers.test:{port}", wire.ROLE_PLAIN)], dns_interval=0.02)
-        workers = d.pipeline.fleet.workers
+        workers = d.fleet.workers
         script = d.write(turn(), pause=0.01)
         answer = asyncio.create_task(d.chat(tools=TOOLS, stream=True))
         await until(lambda: first.engine.running)
@@ -90,9 +90,9 @@ async def test_a_worker_that_does_not_belong_is_refused_with_the_reason(decode, 
         await d.add_router(wait=False)
         await until(
             lambda: (
-                [worker.state for worker in d.pipeline.fleet.workers.values()].count("down")
+                [worker.state for worker in d.fleet.workers.values()].count("down")
                 == 0
-                < len(d.pipeline.fleet.workers)
+                < len(d.fleet.workers)
             )
         )
         reply = await d.chat()
@@ -108,7 +108,7 @@ async def test_requests_queue_in_order_for_a_full_decode_worker_before_any_prefi
         answers = []
         for seed in range(4):
             answers.append(asyncio.create_task(d.chat(seed=seed)))
-            await until(lambda seed=seed: d.busy() and d.pipeline.fleet.queued == seed)
+            await until(lambda seed=seed: d.busy() and d.fleet.queued == seed)
         assert len(script.prefills) == 1
         gate.set()
         assert {reply.status for reply in await asyncio.gather(*answers)} == {200}
@@ -131,7 +131,7 @@ async def test_past_a_limit_comes_a_refusal_with_retry_after(limits, status):
 async def test_requests_that_have_ended_are_no_load_though_the_engine_last_counted_them():
     async with deploy(engine={"max_running": 1}, limits=Limits(queue_timeout=0.2)) as d:
         shim, gate, checks = d.pool("decode")[0], asyncio.Event(), []
-        worker = d.pipeline.fleet.workers[shim.address]
+        worker = d.fleet.workers[shim.address]
 
         async def count_the_request():
             checks.append(len(shim.engine.running))
@@ -156,7 +156,7 @@ async def test_streams_move_though_the_removal_of_their_worker_is_cancelled():
         script = d.write(turn(), pause=60)
         answer = asyncio.create_task(d.chat(tools=TOOLS))
         await until(d.busy)
-        script.pause, fleet = 0, d.pipeline.fleet
+        script.pause, fleet = 0, d.fleet
         removal = asyncio.create_task(fleet.remove(fleet.workers[d.busy()[0].address]))
         await asyncio.sleep(0)
         removal.cancel()

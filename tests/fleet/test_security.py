@@ -59,7 +59,7 @@ async def test_a_shim_serves_only_a_router_that_it_trusts(tmp_path, router):
     async with deploy(prefill=0, decode=0) as d:
         shim = d.add_shim("plain", security=LinkSecurity("s", ours.mutual()))
         await d.add_router(wait=False, link=link)
-        workers = d.pipeline.fleet.workers
+        workers = d.fleet.workers
         await until(lambda: workers and "yet" not in workers[shim.address].problem)
         assert workers[shim.address].usable == (router == "same")
 

@@ -21,7 +21,7 @@ from thinkrelay.prefill_worker_shim.role import PrefillRole
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import tokenizer_fingerprint
 from thinkrelay.relay.security import LinkSecurity
-from thinkrelay.worker.shim import Shim
+from thinkrelay.worker.shim import ShimConfig, serve_shim
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -75,10 +75,9 @@ async def test_decode_answers_from_the_blocks_of_prefill(fleet):
     engine.prefill = lambda task, ready: honest(
         replace(task, prompt=[italy if token == spain else token for token in task.prompt]), ready
     )
-    shim = Shim(PrefillRole(), engine, tokenizer_fingerprint(fleet.folder), LinkSecurity(), 120)
     address, stop = f"127.0.0.1:{free_port()}", asyncio.Event()
-    shim.listen(address)
-    running = asyncio.create_task(shim.run(stop, 1))
+    config = ShimConfig(PrefillRole(), tokenizer_fingerprint(fleet.folder), address, LinkSecurity(), 120, 1)
+    running = asyncio.create_task(serve_shim(engine, config, stop))
     try:
         swapping = await fleet.add_router(prefill=address, decode=fleet.shims["decode"])
         question = "What is the capital of Spain?"

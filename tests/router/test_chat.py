@@ -225,4 +225,4 @@ async def test_a_fault_in_one_request_spares_the_link_and_its_other_streams(d, m
     broken, sound = await asyncio.gather(*(d.chat(tools=TOOLS, n=n, stream=True) for n in (2, 1)))
     assert broken.error["code"] == "internal_error"
     assert sound.summary == expected()
-    assert not any(worker.outages for worker in d.pipeline.fleet.workers.values())
+    assert not any(worker.outages for worker in d.fleet.workers.values())

@@ -109,7 +109,7 @@ async def test_choices_have_their_own_events_and_logprobs(d, client):
 
 async def test_observers_know_the_caller_by_the_id_that_it_was_given(d, chat):
     seen, parent = [], f"00-{'1' * 32}-{'2' * 16}-01"
-    d.pipeline.observers.append(lambda generation: seen.append(generation.request.caller))
+    d.router.recorder.subscribe(lambda record: seen.append(record.caller))
     d.write(turn())
     request = ask(session="s1")
     running = chat(request, metadata=[("traceparent", parent)])

@@ -91,8 +91,8 @@ async def test_a_draining_router_refuses_new_calls_and_ends_open_ones_properly(o
         config = RouterConfig(
             MODEL, d.tokenizer, workers, port=free_port(), grpc_port=port, drain_timeout=timeout
         )
-        pipeline = await router.enter_async_context(running_router(d.model, config))
-        await until(lambda: pipeline.ready)
+        services = await router.enter_async_context(running_router(d.model, config))
+        await until(lambda: services.ready)
         async with (
             AsyncClient(f"127.0.0.1:{port}") as client,
             grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel,
@@ -128,7 +128,7 @@ async def test_a_slow_reader_holds_up_no_one_loses_nothing_and_gets_few_messages
         await until(lambda: script.decodes and not d.busy())
         d.write(turn())
         assert (await client.chat(HELLO)).message.reasoning == THOUGHT
-        (generation,) = d.pipeline._running
+        (generation,) = [one.generation for one in d.router.admission._open if one.generation.running]
         assert generation.usage.completion_tokens < 20_000, "the rest waits as ids"
         responses = await read_all(stalled)
     assert "".join(event.content for response in responses for event in response.events) == " word" * 20_000

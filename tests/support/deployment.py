@@ -21,7 +21,7 @@ from thinkrelay.relay.handoff import tokenizer_fingerprint
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.server import RouterConfig, running_router
 from thinkrelay.worker.plain import PlainRole
-from thinkrelay.worker.shim import Shim
+from thinkrelay.worker.shim import ShimConfig, serve_shim
 
 MODEL = "test-model"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -48,16 +48,18 @@ async def until(condition, seconds=20):
 
 
 class ShimInLoop:
+    engine_timeout = 0.5
+
     def __init__(self, role, engine, tokenizer, security, host="127.0.0.1", port=None, drain_timeout=30):
         self.role, self.engine, self.address = _ROLES[role](), engine, f"{host}:{port or free_port()}"
-        self._settings, self._drain_timeout = (tokenizer, security), drain_timeout
+        self._config = ShimConfig(
+            self.role, tokenizer, self.address, security, self.engine_timeout, drain_timeout
+        )
         self.start()
 
     def start(self):
-        shim = Shim(self.role, self.engine, *self._settings, engine_timeout=0.5)
-        shim.listen(self.address)
         self._stop = asyncio.Event()
-        self._task = asyncio.create_task(shim.run(self._stop, self._drain_timeout))
+        self._task = asyncio.create_task(serve_shim(self.engine, self._config, self._stop))
 
     async def drain(self):
         self._stop.set()
@@ -147,11 +149,12 @@ class Deployment:
         return [shim for shim in self.pool(role) if shim.engine.running]
 
     async def add_router(self, wait=True, **settings):
-        """The latest router is the one that `url`, `grpc_address` and `pipeline` speak of."""
+        """The latest router is the one that `url`, `grpc_address`, `router` and `fleet` speak of."""
         workers = [(shim.address, shim.role.kind) for shim in self.shims]
         usual = {"workers": workers, "port": free_port(), "grpc_port": free_port(), "drain_timeout": 1}
         config = RouterConfig(MODEL, self.tokenizer, **usual | settings)
-        self.pipeline = await self._stack.enter_async_context(running_router(self.model, config))
+        self.router = await self._stack.enter_async_context(running_router(self.model, config))
+        self.fleet = self.router.models.only.fleet
         self.url = f"{'https' if config.tls else 'http'}://127.0.0.1:{config.port}"
         self.grpc_address = f"127.0.0.1:{config.grpc_port}"
         if wait:
@@ -159,7 +162,7 @@ class Deployment:
         return self.url
 
     async def all_ready(self):
-        workers = self.pipeline.fleet.workers
+        workers = self.fleet.workers
         await until(lambda: workers and all(worker.usable for worker in workers.values()))
 
     def post(self, url=None, headers=None, ssl=True, **body):

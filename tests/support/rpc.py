@@ -31,4 +31,4 @@ async def for_ever(engine, position):
 
 
 def idle(d):
-    return not (d.pipeline.open_requests or any(shim.engine.running for shim in d.shims))
+    return not (d.router.admission.open_requests or any(shim.engine.running for shim in d.shims))

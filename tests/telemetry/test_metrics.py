@@ -9,10 +9,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.deployment import deploy, until
 from support.scripted import fail_at
 from support.turns import END, THOUGHT, TOOLS, call, turn
+from thinkrelay.diagnostics.schema_check import Allowance
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.generation import review
+from thinkrelay.router.grammar_check.checker import GrammarChecker
 from thinkrelay.router.limits import Limits
-from thinkrelay.telemetry.schema_check import Allowance
+from thinkrelay.router.records import progress
 
 
 @pytest.fixture(scope="module")
@@ -23,12 +24,12 @@ async def d():
 
 @pytest.fixture(autouse=True)
 def unhurried(monkeypatch):
-    monkeypatch.setattr(review, "Allowance", lambda: Allowance(1))
+    monkeypatch.setattr(progress, "Allowance", lambda: Allowance(1))
 
 
 async def scrape(d):
     """By a sample's name without our prefix, and its labels' values."""
-    await until(lambda: not d.pipeline.open_requests or d.script.before_step)
+    await until(lambda: not d.router.admission.open_requests or d.script.before_step)
     async with d.http.get(f"{d.url}/metrics") as response:
         families = text_string_to_metric_families(await response.text())
     samples = [sample for family in families for sample in family.samples]
@@ -111,7 +112,7 @@ async def test_arguments_are_checked_in_other_syntaxes_after_a_long_thought(fami
 
 
 async def test_a_forced_call_that_never_came_is_counted_though_the_stream_had_begun(d, monkeypatch):
-    monkeypatch.setattr(d.pipeline.checker, "check", lambda *_: asyncio.sleep(0))  # it loads torch
+    monkeypatch.setattr(GrammarChecker, "check", lambda *_: asyncio.sleep(0))  # it loads torch
     d.write(f"<think>\nHm.\n</think>\n\nNo.{END}")
     reply, moved = await moved_by(d, d.chat(tools=TOOLS, tool_choice="required", stream=True))
     assert reply.status == 200
@@ -121,7 +122,7 @@ async def test_a_forced_call_that_never_came_is_counted_though_the_stream_had_be
 
 
 async def test_a_call_that_there_is_no_time_for_is_left_unchecked(d, monkeypatch):
-    monkeypatch.setattr(review, "Allowance", lambda: Allowance(-1))
+    monkeypatch.setattr(progress, "Allowance", lambda: Allowance(-1))
     d.write(turn(note=7))
     _, moved = await moved_by(d, d.chat(tools=TOOLS))
     assert (moved["unchecked_requests_total",], named(moved, "suspicious_endings_total")) == (1, {})
@@ -152,13 +153,13 @@ async def test_refusals_waiting_and_leaving_are_counted():
         await d.chat()
         await d.chat(headers=key, temperature="hot")
         waiting = [asyncio.create_task(d.chat(headers=key)) for _ in range(2)]
-        await until(lambda: d.pipeline.fleet.queued)
+        await until(lambda: d.fleet.queued)
         await d.chat(headers=key)
         now = await scrape(d)
         assert (now["open_requests",], now["queue_length",]) == (2, 1)
         for task in waiting:
             task.cancel()
-        await until(lambda: not d.pipeline.open_requests)
+        await until(lambda: not d.router.admission.open_requests)
         endings = {"invalid_api_key": 1, "invalid_request": 1, "too_many_requests": 1, "cancelled": 2}
         assert named(await scrape(d), "requests_total") == endings
 
@@ -177,10 +178,10 @@ async def test_leases_and_outages_are_counted_even_for_a_worker_that_is_gone():
         assert (moved["lease_expiries_total",], named(moved, "retries_total")) == (1, {"lease": 1})
 
         victim = d.pool("decode")[0]
-        worker = d.pipeline.fleet.workers[victim.address]
+        worker = d.fleet.workers[victim.address]
         await victim.kill()
         await until(lambda: worker.outages)
         assert [(await scrape(d))["workers", "decode", state] for state in ("ready", "down")] == [1, 1]
-        await d.pipeline.fleet.remove(worker)
+        await d.fleet.remove(worker)
         for _ in range(2):
             assert named(await scrape(d), "worker_outages_total") == {"decode": 1}

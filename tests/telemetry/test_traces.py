@@ -15,7 +15,7 @@ from support.turns import END, TOOLS, call, turn
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.telemetry.context import TraceContext
-from thinkrelay.telemetry.tracing import tracer_from_environment
+from thinkrelay.telemetry.environment import tracer_from_environment
 
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 SAMPLED, UNSAMPLED = ({"traceparent": f"00-{TRACE}-{CALLER}-{flags}"} for flags in ("01", "00"))
@@ -85,8 +85,9 @@ async def test_grpc_calls_are_traced_and_counted_too(traced):
             await method(b"", metadata=tuple(SAMPLED.items()))
     (span,) = await arrived(d, "thinkrelay.request")
     assert (span.parent, span.attributes["error.type"]) == (CALLER, "invalid_api_key")
-    labels = {"api": span.attributes["thinkrelay.api"], "ending": "invalid_api_key"}
-    assert d.pipeline.monitor.metrics.registry.get_sample_value("thinkrelay_requests_total", labels) == 1
+    labels = f'api="{span.attributes["thinkrelay.api"]}",ending="invalid_api_key"'
+    async with d.http.get(f"{d.url}/metrics") as response:
+        assert f"thinkrelay_requests_total{{{labels}}} 1.0\n" in await response.text()
 
 
 @pytest.mark.parametrize("asked", [False, True])
@@ -154,7 +155,7 @@ def test_traceparent_is_read_as_the_standard_says(header, valid):
 def test_no_sdk_is_loaded_unless_traces_have_somewhere_to_go(off):
     program = """if True:
         import sys
-        from thinkrelay.telemetry.tracing import tracer_from_environment
+        from thinkrelay.telemetry.environment import tracer_from_environment
         with tracer_from_environment("test"):
             sys.exit("opentelemetry" in sys.modules)"""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}

@@ -1,4 +1,4 @@
-"""`POST /v1/chat/completions`."""
+"""`POST /v1/chat/completions`. `Endpoint` checks the key, admits the request, and records it at its end."""
 
 from aiohttp import web
 
@@ -11,14 +11,12 @@ from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 async def _complete(exchange: Exchange) -> web.StreamResponse:
     body = await exchange.body(ChatBody)
     request, include_usage = body.request(exchange.caller), body.include_usage
-    del body  # or a long stream would hold on to the whole conversation
-    generation = await exchange.pipeline.prepare(request)
-    model, reasoning_field = exchange.pipeline.served_name, exchange.options.reasoning_field
-    if request.stream:
-        return await sse.stream(
-            exchange, generation, ChatStream(generation, model, reasoning_field, include_usage)
-        )
-    return exchange.reply(whole(generation, await generation.collect(), model, reasoning_field))
+    del body  # A long stream must not keep the whole conversation in memory.
+    generation = await exchange.pipeline.prepare(request, exchange.progress)
+    reasoning_field = exchange.options.reasoning_field
+    if request.stream:  # Each event goes to the client at once, and cannot be taken back.
+        return await sse.stream(exchange, generation, ChatStream(generation, reasoning_field, include_usage))
+    return exchange.reply(whole(generation, await generation.collect(), reasoning_field))
 
 
 ENDPOINTS = [Endpoint("POST", "/v1/chat/completions", "chat", _complete, openai_error)]

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from orjson import dumps
 
 from thinkrelay.parsers import Arguments, CallStart, Content, Finish, Reasoning, Vocabulary
-from thinkrelay.router.answer import AnswerEvent, Collector, Logprob
 from thinkrelay.router.api.chunks import LEAST_LOGPROB, ChunkStream, envelope, usage_json
 from thinkrelay.router.api.fields import explanation
+from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
 from thinkrelay.router.generation.generation import Generation
 
 
 class ChatStream(ChunkStream):
     """All that surrounds a token's text is serialised once."""
 
-    def __init__(self, generation: Generation, model: str, reasoning_field: str, include_usage: bool) -> None:
-        opening = envelope(generation, model, "chatcmpl", "chat.completion.chunk")
+    def __init__(self, generation: Generation, reasoning_field: str, include_usage: bool) -> None:
+        opening = envelope(generation, "chatcmpl", "chat.completion.chunk")
         super().__init__(generation, opening, include_usage)
-        # Each takes the choice's index first.
+        # Each of these templates takes the choice's index first.
         self._chunk = self._head + b',"choices":[{"index":%d,"delta":%b,%b}]}\n\n'
         delta = self._head + b',"choices":[{"index":%d,"delta":{@},"finish_reason":null}]}\n\n'
         self._reasoning = _fill(delta, dumps(reasoning_field) + b":%b")
@@ -54,7 +54,7 @@ class ChatStream(ChunkStream):
         return b""
 
 
-def whole(generation: Generation, answer: Collector, model: str, reasoning_field: str) -> dict[str, object]:
+def whole(generation: Generation, answer: Collector, reasoning_field: str) -> dict[str, object]:
     choices = []
     for index in range(generation.request.n):
         collected = answer.message(index)
@@ -76,7 +76,7 @@ def whole(generation: Generation, answer: Collector, model: str, reasoning_field
             }
         )
     body = {"choices": choices, "usage": usage_json(generation.usage)}
-    return envelope(generation, model, "chatcmpl", "chat.completion") | body | explanation(generation)
+    return envelope(generation, "chatcmpl", "chat.completion") | body | explanation(generation)
 
 
 def _fill(delta: bytes, fields: bytes) -> bytes:

@@ -3,11 +3,11 @@
 import threading
 from dataclasses import dataclass
 
-from thinkrelay.router.generation.generation import Generation
-from thinkrelay.router.observe.recording import capture_of
-from thinkrelay.telemetry.capture import Capture
+from thinkrelay.diagnostics.capture import Capture
+from thinkrelay.router.records.captures import captures_of
+from thinkrelay.router.records.record import RequestRecord
 
-MOST_ANSWERS, MOST_BYTES = 200, 8 * 2**20  # of the suspicious ones, and as much again of the others
+MOST_ANSWERS, MOST_BYTES = 200, 8 * 2**20  # Each of the two shelves holds this much.
 _PREVIEW = 120
 
 
@@ -26,10 +26,9 @@ class Recent:
         self._count = 0
         self._lock = threading.Lock()
 
-    def add(self, generation: Generation) -> None:
-        for choice in generation.choices:
-            capture = capture_of(generation, choice)
-            key = f"{generation.request.caller.id}-{choice.index}"
+    def add(self, record: RequestRecord) -> None:
+        for index, capture in enumerate(captures_of(record)):
+            key = f"{record.caller.id}-{index}"
             self._count += 1
             entry = _Entry(self._count, {"key": key, **_summary(capture)}, capture.dumps())
             if len(entry.capture) > MOST_BYTES:
@@ -42,7 +41,7 @@ class Recent:
                     size -= len(shelf.pop(next(iter(shelf))).capture)
 
     def summaries(self) -> list[dict[str, object]]:
-        """Newest first."""
+        """The newest comes first."""
         with self._lock:
             entries = [entry for shelf in self._shelves for entry in shelf.values()]
         return [entry.summary for entry in sorted(entries, key=lambda entry: -entry.number)]

@@ -9,15 +9,15 @@ from importlib import resources
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from thinkrelay.diagnostics.annotation import annotate
+from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.router.api.chat import endpoints as chat
 from thinkrelay.router.api.endpoint import ApiOptions, Endpoint, Exchange, openai_error
 from thinkrelay.router.api.inspector.recent import Recent
 from thinkrelay.router.api.keys import AdminKey
+from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.observe.backlog import Backlog
-from thinkrelay.router.pipeline import Pipeline
-from thinkrelay.telemetry.annotation import annotate
-from thinkrelay.telemetry.capture import Capture
+from thinkrelay.router.records.background import BackgroundObserver
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
@@ -31,18 +31,18 @@ _HEADERS = {
 
 
 def inspecting(
-    app: web.Application, pipeline: Pipeline, options: ApiOptions, admin_key: AdminKey
+    app: web.Application, services: Services, options: ApiOptions, admin_key: AdminKey
 ) -> AbstractAsyncContextManager[None]:
     """Adds the routes to `app`. Answers are kept while the block lasts."""
     recent = Recent()
     for endpoint in _endpoints(recent):
-        app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(pipeline, options, admin_key))
+        app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(services, options, admin_key))
     app.router.add_get("/inspector", _add_slash)
     for file in (resources.files(__package__) / "static").iterdir():
         if kind := _TYPES.get(file.name.rpartition(".")[2]):
             path = f"/inspector/{file.name.removesuffix('index.html')}"
             app.router.add_get(path, _static(file.read_bytes(), kind))
-    return Backlog("inspector", recent.add).observing(pipeline)
+    return BackgroundObserver("inspector", recent.add).observing(services.recorder)
 
 
 def _endpoints(recent: Recent) -> list[Endpoint]:
@@ -62,7 +62,7 @@ def _endpoints(recent: Recent) -> list[Endpoint]:
 
     reads = {"": listing, "/{key}": annotated, "/{key}/capture": download}
     return [
-        # Chat Completions itself, so that the page's box needs no API key.
+        # This is Chat Completions under the admin key, so that the page's box needs no API key.
         dataclasses.replace(chat.ENDPOINTS[0], path="/inspector/api/chat"),
         *(
             Endpoint("GET", f"/inspector/api/answers{path}", "admin", serve, openai_error, counted=False)

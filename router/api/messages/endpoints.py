@@ -12,14 +12,14 @@ from thinkrelay.router.request import Request
 
 async def _read(exchange: Exchange) -> tuple[Request, bool]:
     body = await exchange.body(MessagesBody)
-    return body.request(exchange.caller, exchange.pipeline.model.thinks), body.omits_thinking
+    return body.request(exchange.caller, exchange.models.only.model.thinks), body.omits_thinking
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:
     request, omits_thinking = await _read(exchange)
     with fields_renamed(FIELD_NAMES):
-        generation = await exchange.pipeline.prepare(request)
-    renderer = MessageStream(generation, exchange.pipeline.served_name, omits_thinking)
+        generation = await exchange.pipeline.prepare(request, exchange.progress)
+    renderer = MessageStream(generation, generation.plan.served.name, omits_thinking)
     if request.stream:
         return await sse.stream(exchange, generation, renderer)
     return exchange.reply(renderer.whole(await generation.collect()))

@@ -4,11 +4,11 @@ from orjson import Fragment, dumps
 from pydantic_core import from_json, to_json
 
 from thinkrelay.parsers import Arguments, CallStart, Content, Finish, Reasoning
-from thinkrelay.router.answer import Collector, Usage
-from thinkrelay.router.api.blocks import BlockStream, Json, Opener, State, merged, named_event
+from thinkrelay.router.api.blocks import BlockStream, Json, Opener, State, named_event
 from thinkrelay.router.api.fields import explanation
 from thinkrelay.router.api.history import seal
 from thinkrelay.router.errors import ApiError, ContextOverflow
+from thinkrelay.router.event_stream import Collector, Usage, merged
 from thinkrelay.router.generation.generation import Generation
 
 _DELTAS = {

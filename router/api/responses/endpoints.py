@@ -31,7 +31,7 @@ async def _read(exchange: Exchange) -> tuple[Request, ResponseStream]:
     body = await exchange.body(ResponsesBody)
     caller, toolbox = exchange.caller, Toolbox(body.tools or [])
     renderer = ResponseStream(
-        caller.id, exchange.pipeline.served_name, body.echo(toolbox), toolbox, body.seals_reasoning
+        caller.id, exchange.models.only.name, body.echo(toolbox), toolbox, body.seals_reasoning
     )
     return body.request(caller, toolbox), renderer
 
@@ -40,7 +40,7 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
     request, renderer = await _read(exchange)
     try:
         with fields_renamed(FIELD_NAMES):
-            generation = renderer.generation = await exchange.pipeline.prepare(request)
+            generation = renderer.generation = await exchange.pipeline.prepare(request, exchange.progress)
     except ContextOverflow as error:
         if request.stream:
             raise _FailedResponse(error, renderer.start() + renderer.error(error)) from None

@@ -7,13 +7,13 @@ from orjson import Fragment, dumps
 from pydantic_core import to_json
 
 from thinkrelay.parsers import CallStart, Finish, Reasoning
-from thinkrelay.router.answer import Collector, Usage
-from thinkrelay.router.api.blocks import BlockStream, Json, Opener, merged, named_event
+from thinkrelay.router.api.blocks import BlockStream, Json, Opener, named_event
 from thinkrelay.router.api.fields import explanation
 from thinkrelay.router.api.history import seal
 from thinkrelay.router.api.responses.custom_input import CustomInput
 from thinkrelay.router.api.responses.tools import Toolbox
 from thinkrelay.router.errors import ApiError, ContextOverflow
+from thinkrelay.router.event_stream import Collector, Usage, merged
 from thinkrelay.router.generation.generation import Generation
 
 

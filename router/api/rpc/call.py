@@ -12,8 +12,9 @@ from google.rpc import status_pb2  # type: ignore[import-untyped]
 
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.keys import Keys
+from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError, internal, invalid
-from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 Incoming = TypeVar("Incoming", bound=Message)
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
-_MESSAGE_BYTES = 1024  # a status travels in trailers, and clients take only 8 KiB of those
+_MESSAGE_BYTES = 1024  # A status travels in trailers, and clients take only 8 KiB of those.
 _CANCELLATION_SECONDS = 0.1
 _BY_STATUS = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
@@ -43,13 +44,14 @@ _BY_CODE = {"request_crashes_workers": grpc.StatusCode.INTERNAL, "constraint_unm
 class Call:
     """One RPC, as a method sees it."""
 
-    def __init__(self, context: Context, pipeline: Pipeline, caller: Caller) -> None:
-        self._context, self.pipeline, self.caller = context, pipeline, caller
+    def __init__(self, context: Context, services: Services, progress: Progress) -> None:
+        self._context, self.caller, self.progress = context, progress.caller, progress
+        self.pipeline, self.models, self.limits = services.pipeline, services.models, services.limits
         self._answering = False
 
     async def read(self, shape: type[Incoming], timeout: float | None = None) -> Incoming | None:
-        """None once the client has closed its side."""
-        timeout = timeout or self.pipeline.limits.reader_timeout
+        """Return None once the client has closed its side."""
+        timeout = timeout or self.limits.reader_timeout
         try:
             async with asyncio.timeout(timeout):
                 data = await self._context.read()
@@ -72,29 +74,29 @@ class Call:
         return message
 
     async def write(self, message: Message) -> None:
-        timeout = self.pipeline.limits.reader_timeout
+        timeout = self.limits.reader_timeout
         try:
             async with asyncio.timeout(timeout):
-                if not self._answering:  # no sooner: a client's retry policy ends where headers begin
+                if not self._answering:  # Headers wait until now, because they end a client's retries.
                     self._answering = True
                     await self._context.send_initial_metadata((("x-request-id", self.caller.id),))
                 await self._context.write(message.SerializeToString())
         except TimeoutError:
             raise ApiError(408, "slow_reader", f"The client read nothing for {timeout:g} s.") from None
-        except grpc.aio.InternalError:  # the client left, and this heard of it before the cancellation did
+        except grpc.aio.InternalError:  # The client left, and the cancellation has not arrived yet.
             raise ConnectionResetError from None
 
 
 @dataclass(frozen=True)
 class Method:
     name: str
-    api: str  # its name in metrics and traces
+    api: str  # Metrics and traces know the method by this name.
     serve: Callable[[Call], Awaitable[None]]
     # The pipeline names fields as Chat Completions does. These are this method's names for them.
     fields: Mapping[str, str]
-    within: str = ""  # the field that holds them
+    within: str = ""  # The request's fields lie inside this one.
 
-    def handler(self, pipeline: Pipeline, keys: Keys) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    def handler(self, services: Services, keys: Keys) -> "grpc.RpcMethodHandler[bytes, bytes]":
         async def handle(_: object, context: Context) -> None:
             headers = {
                 key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)
@@ -102,11 +104,12 @@ class Method:
             caller = Caller(
                 self.api, traceparent=headers.get("traceparent", ""), session=headers.get("x-session-id", "")
             )
+            progress = Progress(caller)
             try:
-                with pipeline.monitor.watch(caller):
+                with services.recorder.watch(progress):
                     keys.check(headers)
-                    with pipeline.admit():
-                        await self.serve(Call(context, pipeline, caller))
+                    with services.admission.admit(progress):
+                        await self.serve(Call(context, services, progress))
             except ApiError as error:
                 self._refuse(context, caller, error)
             except ConnectionError:

@@ -10,14 +10,14 @@ import orjson
 
 from thinkrelay.parsers import Vocabulary
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.answer import AnswerEvent
 from thinkrelay.router.api.rpc.call import Call, Method
 from thinkrelay.router.api.rpc.events import add_events
 from thinkrelay.router.api.rpc.request import FIELDS, to_request
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.event_stream import AnswerEvent
 from thinkrelay.router.generation.generation import Generation
 
-MOST_EVENTS = 1024  # that wait for a client, and in one message, which clients limit to 4 MiB
+MOST_EVENTS = 1024  # So many may wait for a client or share a message, which clients limit to 4 MiB.
 _BUSY_SECONDS = 0.005
 _LONGEST_REST_SECONDS = 0.25
 
@@ -28,7 +28,7 @@ class _Outbox:
     def __init__(self, vocabulary: Vocabulary, streams: bool) -> None:
         self._vocabulary, self._streams = vocabulary, streams
         self._events: defaultdict[int, list[AnswerEvent]] = defaultdict(list)
-        self._given: set[int] = set()  # the choices of which the client has something
+        self._given: set[int] = set()  # The client has events of these choices.
         self._room = asyncio.Event()
         self.news = asyncio.Event()
         self.waiting = 0
@@ -74,9 +74,9 @@ class _Outbox:
 
 
 async def _chat(call: Call) -> None:
-    pipeline = call.pipeline
-    generation = await pipeline.prepare(to_request(await call.request(api.ChatRequest), call.caller))
-    outbox = _Outbox(pipeline.model.vocabulary, generation.request.stream)
+    request = to_request(await call.request(api.ChatRequest), call.caller)
+    generation = await call.pipeline.prepare(request, call.progress)
+    outbox = _Outbox(generation.plan.model.vocabulary, request.stream)
     run = asyncio.create_task(generation.run(outbox))
     run.add_done_callback(lambda _: outbox.news.set())
     try:
@@ -91,7 +91,7 @@ async def _chat(call: Call) -> None:
 
 async def _send(call: Call, generation: Generation, outbox: _Outbox, run: asyncio.Task[None]) -> None:
     request = generation.request
-    response = api.ChatResponse(request_id=request.caller.id, model=call.pipeline.served_name)
+    response = api.ChatResponse(request_id=request.caller.id, model=generation.plan.served.name)
     while not run.done() or (outbox.waiting and (request.stream or not generation.error)):
         if outbox.waiting and (request.stream or run.done()):
             outbox.take(response)

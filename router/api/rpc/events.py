@@ -6,7 +6,7 @@ from typing import Any
 
 from thinkrelay.parsers import Arguments, CallEnd, CallStart, Content, Finish, Reasoning, Vocabulary
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.answer import AnswerEvent, Logprob
+from thinkrelay.router.event_stream import AnswerEvent, Logprob
 
 _REASONS = {
     "stop": api.FINISH_REASON_STOP,

@@ -4,42 +4,31 @@ import asyncio
 import dataclasses
 from array import array
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import orjson
 
 from thinkrelay.parsers import RULES, ChoiceState, Event, Finish, Reasoning
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.relay.handoff import fingerprint
 from thinkrelay.router.api.rpc.call import Call, Method
 from thinkrelay.router.api.rpc.events import add_events
 from thinkrelay.router.api.rpc.parser_state import describe_state, restore_state
 from thinkrelay.router.api.rpc.request import FIELDS, includes_reasoning, to_request
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.served_model import ServedModel
 
-_SLICE = 2048  # tokens parsed between two turns of the event loop
-
-
-def parser_methods(pipeline: Pipeline, tokenizer: str) -> list[Method]:
-    own = fingerprint(tokenizer, pipeline.model.format.name)
-    return [
-        Method("Prepare", "grpc_prepare", partial(_prepare, own), FIELDS, within="request."),
-        Method("Parse", "grpc_parse", partial(_parse, own), {}),
-    ]
+_SLICE = 2048  # So many tokens are parsed between two turns of the event loop.
 
 
-async def _prepare(own_fingerprint: str, call: Call) -> None:
+async def _prepare(call: Call) -> None:
     request = to_request((await call.request(api.PrepareRequest)).request, call.caller)
-    with call.pipeline.monitor.rendering(request):
-        plan = await call.pipeline.plan(request)
+    plan = await call.pipeline.plan(request, call.progress)
     prompt, model = plan.prompt, plan.model
     response = api.PrepareResponse(
         prompt_ids=prompt.ids,
         prompt_tail=prompt.tail,
-        parser_state=describe_state(plan, own_fingerprint),
+        parser_state=describe_state(plan),
         require_reasoning=prompt.prefill.expects_reasoning,
         sampling=_sampling(plan),
         stop_token_ids=() if request.sampling.ignore_eos else sorted(model.end_ids),
@@ -60,15 +49,15 @@ def _sampling(plan: Plan) -> api.Sampling:
     return api.Sampling(**zeros | given)
 
 
-async def _parse(own_fingerprint: str, call: Call) -> None:
-    pipeline = call.pipeline
+async def _parse(call: Call) -> None:
+    served = call.models.only
     step = await call.request(api.ParseRequest)
     given = step.parser_state
-    state = restore_state(step, own_fingerprint, call)
+    state = restore_state(step, served, call.caller)
     shows_reasoning, received = includes_reasoning(given), 0
     while True:
         received += len(step.token_ids)
-        _check(step, received, pipeline)
+        _check(step, received, served)
         events = await _feed(state, step.token_ids)
         if step.ending:
             events += state.finish(cut=step.ending == api.ENDING_LENGTH)
@@ -76,14 +65,14 @@ async def _parse(own_fingerprint: str, call: Call) -> None:
             events.pop()
         response = api.ParseResponse()
         shown = (event for event in events if shows_reasoning or not isinstance(event, Reasoning))
-        add_events(response, 0, shown, pipeline.model.vocabulary)
+        add_events(response, 0, shown, served.model.vocabulary)
         if step.ending:
             break
         await call.write(response)
         step = await _next_step(call)
 
     if given.explain:
-        response.explanation_json = _explanation(state, pipeline)
+        response.explanation_json = _explanation(state, served)
     if not unmet:
         response.usage.prompt_tokens = given.prompt_tokens
         response.usage.completion_tokens = state.tokens
@@ -95,7 +84,7 @@ async def _parse(own_fingerprint: str, call: Call) -> None:
 
 
 async def _next_step(call: Call) -> api.ParseRequest:
-    step = await call.read(api.ParseRequest, call.pipeline.limits.first_token_timeout)
+    step = await call.read(api.ParseRequest, call.limits.first_token_timeout)
     if step is None:
         raise invalid("ending", "the stream closed without one, so the output may have broken off")
     if step.HasField("parser_state") or step.engine_defers_grammar:
@@ -103,12 +92,12 @@ async def _next_step(call: Call) -> api.ParseRequest:
     return step
 
 
-def _check(step: api.ParseRequest, received: int, pipeline: Pipeline) -> None:
+def _check(step: api.ParseRequest, received: int, served: ServedModel) -> None:
     if step.ending not in api.Ending.values():
         raise invalid("ending", f"{step.ending} is not an Ending")
-    if received > pipeline.context_length:
-        raise invalid("token_ids", f"are more than the model's context of {pipeline.context_length} tokens")
-    if (highest := max(step.token_ids, default=0)) >= len(pipeline.model.vocabulary):
+    if received > served.context_length:
+        raise invalid("token_ids", f"are more than the model's context of {served.context_length} tokens")
+    if (highest := max(step.token_ids, default=0)) >= len(served.model.vocabulary):
         raise invalid("token_ids", f"{highest} is not a token id of this model")
 
 
@@ -120,7 +109,13 @@ async def _feed(state: ChoiceState, ids: Sequence[int]) -> list[Event]:
     return events
 
 
-def _explanation(state: ChoiceState, pipeline: Pipeline) -> str:
+def _explanation(state: ChoiceState, served: ServedModel) -> str:
     decisions = [dataclasses.asdict(one) | {"why": RULES[one.rule]} for one in state.decisions]
     choices = [{"index": 0, "decisions": decisions}]
-    return orjson.dumps({"format": pipeline.model.format.name, "choices": choices}).decode()
+    return orjson.dumps({"format": served.model.format.name, "choices": choices}).decode()
+
+
+PARSER_METHODS = [
+    Method("Prepare", "grpc_prepare", _prepare, FIELDS, within="request."),
+    Method("Parse", "grpc_parse", _parse, {}),
+]

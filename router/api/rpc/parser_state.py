@@ -7,11 +7,11 @@ from pydantic_core import to_json
 from thinkrelay.model import Conversation, Message
 from thinkrelay.parsers import ChoiceState, ReasoningPrefill, Schema, Thinking
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.api.rpc.call import Call
 from thinkrelay.router.api.rpc.request import FIELDS, TOOL_MODES, to_output
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.request import Request
+from thinkrelay.router.request import Caller, Request
+from thinkrelay.router.served_model import ServedModel
 from thinkrelay.router.validation import validate
 
 _TAILS = {
@@ -25,12 +25,12 @@ _MOST_NEWLINES = 16
 _REMEDY = "Pass what Prepare returned, unchanged"
 
 
-def describe_state(plan: Plan, fingerprint: str) -> api.ParserState:
+def describe_state(plan: Plan) -> api.ParserState:
     prefill, spec = plan.prompt.prefill, plan.prompt.spec
     described = dataclasses.asdict(prefill)
     described["tail"] = _WIRE_TAILS[prefill.tail]
     return api.ParserState(
-        fingerprint=fingerprint,
+        fingerprint=plan.served.fingerprint,
         reasoning_prefill=api.ReasoningPrefill(**described, starts_in_reasoning=prefill.starts_in_reasoning),
         tools=[
             api.Tool(name=tool.name, parameters_json=_json(tool.parameters), strict=tool.strict)
@@ -48,22 +48,22 @@ def describe_state(plan: Plan, fingerprint: str) -> api.ParserState:
     )
 
 
-def restore_state(first: api.ParseRequest, fingerprint: str, call: Call) -> ChoiceState:
+def restore_state(first: api.ParseRequest, served: ServedModel, caller: Caller) -> ChoiceState:
     """The client has held the state, so it is checked like any request."""
     if not first.HasField("parser_state"):
         problem = f"is required, since tokens do not show whether the prompt left a thought open. {_REMEDY}"
         raise invalid("parser_state", problem)
-    given, model = first.parser_state, call.pipeline.model
+    given, model = first.parser_state, served.model
     prefill = _prefill(given.reasoning_prefill)
-    if given.fingerprint != fingerprint:
+    if given.fingerprint != served.fingerprint:
         message = (
             f"The state was prepared for the tokenizer and format {given.fingerprint[:128]!r}, "
-            f"but this router has {fingerprint!r}."
+            f"but this router has {served.fingerprint!r}."
         )
         raise ApiError(412, "parser_state_mismatch", message, "parser_state.fingerprint")
     try:
         spec = dataclasses.replace(to_output(given), earlier_calls=given.earlier_calls)
-        validate(Request(call.caller, "", Conversation([Message("user")], spec)), 1, len(model.vocabulary))
+        validate(Request(caller, "", Conversation([Message("user")], spec)), 1, len(model.vocabulary))
     except ApiError as error:
         field = error.field or ""
         problem = error.message.removeprefix(f"{field}: ")

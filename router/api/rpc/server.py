@@ -10,14 +10,14 @@ from grpc_reflection.v1alpha import reflection
 from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.rpc.chat import CHAT
 from thinkrelay.router.api.rpc.health import Health
-from thinkrelay.router.api.rpc.parser import parser_methods
-from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.api.rpc.parser import PARSER_METHODS
+from thinkrelay.router.api.services import Services
 
 CHAT_SERVICE = "thinkrelay.v1.ChatService"
 PARSER_SERVICE = "thinkrelay.v1.ParserService"
 
 _OPTIONS = [
-    ("grpc.so_reuseport", 0),  # or two routers could share a port without a word
+    ("grpc.so_reuseport", 0),  # Otherwise two routers could share a port unnoticed.
     # grpcio takes up one call a turn of the loop, and by default cancels one that has waited 30 s for that.
     ("grpc.server_max_unrequested_time_in_server", 3600),
     # A client that is frozen or cut off sends no reset, and would keep its engines busy.
@@ -30,30 +30,31 @@ _OPTIONS = [
 
 
 class RpcServer:
-    def __init__(self, pipeline: Pipeline, keys: Keys, tokenizer: str) -> None:
-        limits = pipeline.limits
-        backlog = min(2 * limits.open_requests + 1000, 2**31 - 1)  # admission refuses, and says why
+    def __init__(self, services: Services, keys: Keys) -> None:
+        limits = services.limits
+        # grpcio must let calls through to admission, which says why it refuses one.
+        most_pending = min(2 * limits.open_requests + 1000, 2**31 - 1)
         self._server = server = grpc.aio.server(
             options=[
                 *_OPTIONS,
                 ("grpc.max_receive_message_length", min(limits.body_bytes, 2**31 - 1)),
-                ("grpc.server.max_pending_requests", backlog),
-                ("grpc.server.max_pending_requests_hard_limit", backlog),
+                ("grpc.server.max_pending_requests", most_pending),
+                ("grpc.server.max_pending_requests_hard_limit", most_pending),
             ]
         )
-        services = {CHAT_SERVICE: [CHAT], PARSER_SERVICE: parser_methods(pipeline, tokenizer)}
-        for service, methods in services.items():
-            handlers = {method.name: method.handler(pipeline, keys) for method in methods}
+        offered = {CHAT_SERVICE: [CHAT], PARSER_SERVICE: PARSER_METHODS}
+        for service, methods in offered.items():
+            handlers = {method.name: method.handler(services, keys) for method in methods}
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
         self._health = Health(
             {
-                "": lambda: pipeline.ready,
-                CHAT_SERVICE: lambda: pipeline.ready,
-                PARSER_SERVICE: lambda: not pipeline.draining,
+                "": lambda: services.ready,
+                CHAT_SERVICE: lambda: services.ready,
+                PARSER_SERVICE: lambda: not services.admission.draining,
             }
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)  # type: ignore[arg-type]
-        reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        reflection.enable_server_reflection([*offered, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         self._draining: asyncio.Task[None] | None = None
 
     async def start(self, address: str, tls: tuple[Path, Path] | None) -> None:

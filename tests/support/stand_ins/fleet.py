@@ -1,6 +1,5 @@
 """Stand-ins behind the real adapters, alone or with shims and a router."""
 
-import asyncio
 import contextlib
 from unittest import mock
 
@@ -12,7 +11,6 @@ from support.stand_ins.vllm import VllmGrpcStandIn, VllmHttpStandIn
 from thinkrelay.cli.engines import make_engine
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.security import LinkSecurity
-from thinkrelay.worker.shim import Shim
 
 FAMILY = "qwen3"
 KINDS = {
@@ -28,11 +26,7 @@ KINDS = {
 class PatientShim(ShimInLoop):
     """Its health checks cross a socket, which a loaded machine may keep waiting."""
 
-    def start(self):
-        shim = Shim(self.role, self.engine, *self._settings, engine_timeout=30)
-        shim.listen(self.address)
-        self._stop = asyncio.Event()
-        self._task = asyncio.create_task(shim.run(self._stop, self._drain_timeout))
+    engine_timeout = 30
 
 
 class Bench(contextlib.AsyncExitStack):
@@ -78,6 +72,6 @@ class Bench(contextlib.AsyncExitStack):
             self.push_async_callback(shim.kill)
             deployment.shims.append(shim)
         # The stand-ins compile each grammar, and a checker's child would load torch again for every router.
-        with mock.patch("thinkrelay.router.pipeline.GrammarChecker", autospec=True):
+        with mock.patch("thinkrelay.router.render.GrammarChecker", autospec=True):
             await deployment.add_router()
         return deployment

@@ -1,45 +1,47 @@
-"""A request's spans, built from its records once it has ended, so that tracing costs nothing at a token."""
+"""A request's spans, built from its record once it has ended, so that tracing costs nothing at a token."""
 
 from collections.abc import Iterator, Sequence
 
 from thinkrelay.parsers import SUSPICIOUS, Decision
 from thinkrelay.relay.handoff import describe
 from thinkrelay.router.generation.attempt import AttemptRecord
-from thinkrelay.router.generation.choice import Choice
-from thinkrelay.router.generation.generation import Generation
-from thinkrelay.router.observe.visit import Rendering, Visit
+from thinkrelay.router.generation.plan import Plan
+from thinkrelay.router.records.record import ChoiceRecord, RenderRecord, RequestRecord
 from thinkrelay.telemetry import names
 from thinkrelay.telemetry.context import TraceContext
 from thinkrelay.telemetry.tracing import Attributes, Span, SpanEvent, Tracer, relayed
 
-_NOTABLE_WAIT_SECONDS = 0.005  # a shorter one in the queue gets no span
-_LONGEST_NAME = 128  # characters of a name that a client chose
-_LONGEST_TAIL = 1024  # characters
-_LONGEST_OUTPUT = 2048  # tokens
+_NOTABLE_WAIT_SECONDS = 0.005  # A shorter wait in the queue gets no span.
+_LONGEST_NAME = 128  # A name that a client chose is cut to this many characters.
+_LONGEST_TEXT = 1024
+_MOST_OUTPUT_TOKENS = 2048
 
 
-def request_spans(visit: Visit, model: str, tracer: Tracer) -> list[Span]:
-    spans = [_request(visit, model, tracer)]
-    if visit.rendering:
-        spans.append(_render(visit, visit.rendering, tracer))
-    if generation := visit.generation:
-        for choice in generation.choices:
-            for number, record in enumerate(choice.attempts):
+def export_spans(tracer: Tracer, model: str, record: RequestRecord) -> None:
+    root = record.caller.trace
+    if not root.recorded:
+        return
+    spans = [_request(record, model, tracer)]
+    if record.rendering:
+        spans.append(_render(record, record.rendering, tracer))
+    if answer := record.answer:
+        for choice in answer.choices:
+            for number, attempt in enumerate(choice.attempts):
                 place: Attributes = {"thinkrelay.choice": choice.index, "thinkrelay.attempt": number}
-                spans += _attempt(visit.caller.trace, record, place, tracer)
+                spans += _attempt(root, attempt, place, tracer)
             if choice.attempts:
-                spans.append(_parse(generation, choice, tracer))
-    return spans
+                spans.append(_parse(root, answer.plan, choice, tracer))
+    tracer.export(spans)
 
 
-def _request(visit: Visit, model: str, tracer: Tracer) -> Span:
-    caller, name = visit.caller, "thinkrelay.request"
+def _request(record: RequestRecord, model: str, tracer: Tracer) -> Span:
+    caller, name = record.caller, "thinkrelay.request"
     attributes: Attributes = {
         "thinkrelay.request_id": caller.id,
         "thinkrelay.api": caller.api,
-        "thinkrelay.ending": visit.ending,
+        "thinkrelay.ending": record.ending,
     }
-    if rendering := visit.rendering:
+    if rendering := record.rendering:
         request, operation = rendering.request, "text_completion" if rendering.raw else "chat"
         name = f"{operation} {model}"
         asked: dict[str, str | int | None] = {
@@ -53,33 +55,33 @@ def _request(visit: Visit, model: str, tracer: Tracer) -> Span:
             names.CONVERSATION: _short(caller.session),
         }
         attributes |= {key: value for key, value in asked.items() if value is not None}
-    if generation := visit.generation:
-        usage = generation.usage
+    if answer := record.answer:
+        usage = answer.usage
         attributes |= {
             names.RESPONSE_ID: caller.id,
             names.RESPONSE_MODEL: model,
-            names.FINISH_REASONS: [c.transcript.finish_reason or "error" for c in generation.choices],
+            names.FINISH_REASONS: [choice.finish_reason or "error" for choice in answer.choices],
             names.INPUT_TOKENS: usage.prompt_tokens,
             names.CACHED_TOKENS: usage.cached_tokens,
             names.OUTPUT_TOKENS: usage.completion_tokens,
             names.REASONING_TOKENS: usage.reasoning_tokens,
         }
-    if (wait := visit.time_to_first_token) is not None:
+    if (wait := record.time_to_first_token) is not None:
         attributes[names.TIME_TO_FIRST_CHUNK] = wait
-    if visit.error:
-        attributes[names.ERROR_TYPE] = visit.error.code
+    if record.error:
+        attributes[names.ERROR_TYPE] = record.error.code
         if tracer.with_text:
-            attributes["thinkrelay.error.message"] = visit.error.message[:_LONGEST_TAIL]
-    return Span(name, caller.trace, visit.parent, visit.began, visit.ended, attributes, kind="server")
+            attributes["thinkrelay.error.message"] = record.error.message[:_LONGEST_TEXT]
+    return Span(name, caller.trace, record.parent, record.began, record.ended, attributes, kind="server")
 
 
-def _render(visit: Visit, rendering: Rendering, tracer: Tracer) -> Span:
-    root = visit.caller.trace
+def _render(record: RequestRecord, rendering: RenderRecord, tracer: Tracer) -> Span:
+    root = record.caller.trace
     span = Span("thinkrelay.render", root.child(), root, rendering.began, rendering.ended, {})
     if rendering.failed:
-        span.attributes[names.ERROR_TYPE] = visit.ending
-    if visit.generation:
-        prompt = visit.generation.plan.prompt
+        span.attributes[names.ERROR_TYPE] = record.ending
+    if record.answer:
+        prompt = record.answer.plan.prompt
         prefill = prompt.prefill
         span.attributes["thinkrelay.constrained"] = prompt.constraint is not None
         evidence: Attributes = {
@@ -90,24 +92,24 @@ def _render(visit: Visit, rendering: Rendering, tracer: Tracer) -> Span:
             "marker": prefill.marker,
             "offset": prefill.offset,
         }
-        if tracer.with_text:  # a continued message is part of the tail
-            evidence["text"] = prompt.tail[-_LONGEST_TAIL:]
+        if tracer.with_text:  # The tail is users' text when a message is continued.
+            evidence["text"] = prompt.tail[-_LONGEST_TEXT:]
         span.events = [("thinkrelay.reasoning_prefill", rendering.ended, evidence)][: tracer.most_events]
     return span
 
 
 def _attempt(root: TraceContext, record: AttemptRecord, place: Attributes, tracer: Tracer) -> Iterator[Span]:
-    pair = record.pair
+    pair, outcome = record.pair, record.outcome.value
 
     def leg(name: str, context: TraceContext, start: float, end: float, decodes: bool) -> Span:
         worker = pair.decode if decodes else pair.workers[0]
         attributes: Attributes = {**place, "thinkrelay.worker": worker.address}
         if decodes:
-            attributes |= {"thinkrelay.position": record.first_position, "thinkrelay.outcome": record.outcome}
+            attributes |= {"thinkrelay.position": record.first_position, "thinkrelay.outcome": outcome}
         if record.culprit is worker:
-            attributes[names.ERROR_TYPE] = record.outcome
+            attributes[names.ERROR_TYPE] = outcome
             if tracer.with_text:
-                attributes["thinkrelay.error.message"] = record.message[:_LONGEST_TAIL]
+                attributes["thinkrelay.error.message"] = record.message[:_LONGEST_TEXT]
         return Span(name, context, root, start, end, attributes, kind="client")
 
     if record.started - record.queued >= _NOTABLE_WAIT_SECONDS:
@@ -123,23 +125,24 @@ def _attempt(root: TraceContext, record: AttemptRecord, place: Attributes, trace
         yield leg("thinkrelay.decode", record.decode_trace, start, record.ended, decodes=True)
 
 
-def _parse(generation: Generation, choice: Choice, tracer: Tracer) -> Span:
-    root, transcript, plan = generation.request.caller.trace, choice.transcript, generation.plan
-    state, end = transcript.state, choice.attempts[-1].ended
-    start = next(filter(None, (record.first_token for record in choice.attempts)), end)
-    kept = _most_telling(state.decisions, tracer.most_events)
+def _parse(root: TraceContext, plan: Plan, choice: ChoiceRecord, tracer: Tracer) -> Span:
+    end = choice.attempts[-1].ended
+    start = choice.first_token or end
+    kept = _most_telling(choice.decisions, tracer.most_events)
     attributes: Attributes = {
         "thinkrelay.choice": choice.index,
         "thinkrelay.format": plan.format.name,
-        "thinkrelay.native_grammar": type(state.native).__name__ if state.native else "none",
+        "thinkrelay.native_grammar": choice.native_grammar,
     }
-    if suspicions := generation.review.suspicions[choice.index]:
-        attributes["thinkrelay.suspicious"] = suspicions
-    if len(kept) < len(state.decisions):
-        attributes["thinkrelay.decisions_left_out"] = len(state.decisions) - len(kept)
+    if choice.suspicions:
+        attributes["thinkrelay.suspicious"] = choice.suspicions
+    if len(kept) < len(choice.decisions):
+        attributes["thinkrelay.decisions_left_out"] = len(choice.decisions) - len(kept)
     if tracer.with_text:
-        attributes["thinkrelay.output"] = plan.model.decode(transcript.ids[-_LONGEST_OUTPUT:])
-    step = (end - start) / max(state.tokens - 1, 1)  # no token's own time is kept
+        attributes["thinkrelay.output"] = plan.model.decode(choice.ids[-_MOST_OUTPUT_TOKENS:])
+    step = (end - start) / max(
+        choice.parsed_tokens - 1, 1
+    )  # Tokens carry no times, so these are spread evenly.
     events = [_decision(d, min(start + step * d.position, end), tracer.with_text) for d in kept]
     return Span("thinkrelay.parse", root.child(), root, start, end, attributes, events)
 
@@ -157,7 +160,7 @@ def _decision(decision: Decision, at: float, with_text: bool) -> SpanEvent:
 
 
 def _most_telling(decisions: Sequence[Decision], most: int) -> Sequence[Decision]:
-    """The ending, then what is suspicious, then the earliest."""
+    """Keep the ending first, then what is suspicious, then the earliest."""
     if len(decisions) <= most:
         return decisions
     last = len(decisions) - 1

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass
 from itertools import groupby
 from typing import Any
 
+from thinkrelay.diagnostics.annotation_parts import Part, Parts
+from thinkrelay.diagnostics.capture import Capture, piece_bytes
+from thinkrelay.diagnostics.suspicion import REASONS, suspicions
 from thinkrelay.parsers import RULES, SUSPICIOUS, Collected, Event, collect
-from thinkrelay.telemetry.annotation_parts import Part, Parts
-from thinkrelay.telemetry.capture import Capture, piece_bytes
-from thinkrelay.telemetry.suspicion import REASONS, suspicions
 
 VERSION = 1
 

@@ -9,16 +9,16 @@ from prometheus_client import disable_created_metrics as _disable_created_metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from thinkrelay.diagnostics.suspicion import REASONS
 from thinkrelay.parsers import RULES
 from thinkrelay.relay.handoff import role_name
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.attempt import AttemptRecord
-from thinkrelay.router.generation.choice import Choice
-from thinkrelay.router.generation.generation import Generation
-from thinkrelay.router.observe.visit import Visit
+from thinkrelay.router.generation.failure_policy import Outcome
+from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RequestRecord
+from thinkrelay.router.served_model import ServedModel
 from thinkrelay.telemetry import names
-from thinkrelay.telemetry.suspicion import REASONS
 
 _disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -29,24 +29,19 @@ _DURATIONS = tuple(0.01 * 2**power for power in range(18))
 # These series start at zero, or `increase` would miss the first event of each.
 _ROLES = ("prefill", "decode", "plain")
 _STATES = ("ready", "resting", "draining", "down", "refused")
-_CAUSES = ("crashed", "failed", "refused", "lease", "stall")
+_CAUSES = (Outcome.CRASHED, Outcome.FAILED, Outcome.REFUSED, Outcome.LEASE, Outcome.STALL)
 _TOKEN_KINDS = ("prompt", "cached", "completion", "reasoning")
 _ENDINGS = (
-    *(
-        "ok",
-        "cancelled",
-        "invalid_request",
-        "invalid_api_key",
-        "context_length_exceeded",
-        "too_many_requests",
-    ),
-    *("slow_reader", "overloaded", "no_worker", "shutting_down", "worker_failed", "worker_mismatch"),
-    *("request_crashes_workers", "constrained_answer_lost", "constraint_unmet", "internal_error"),
+    *("ok", "cancelled", "invalid_request", "invalid_api_key", "context_length_exceeded"),
+    *("too_many_requests", "slow_reader", "overloaded", "no_worker", "shutting_down", "worker_failed"),
+    *("worker_mismatch", "request_crashes_workers", "constrained_answer_lost", "constraint_unmet"),
+    "internal_error",
 )
 
 
 class Metrics:
-    def __init__(self, format: str, fleet: Fleet, open_requests: Callable[[], int]) -> None:
+    def __init__(self, served: ServedModel, open_requests: Callable[[], int]) -> None:
+        format, fleet = served.model.format.name, served.fleet
         self.registry = CollectorRegistry()
         self._apis: set[str] = set()
         ProcessCollector(registry=self.registry)
@@ -79,35 +74,37 @@ class Metrics:
             "thinkrelay_hand_off_seconds", "From prefill's record to decode's first token.", _WAITS
         )
 
-    def count_request(self, visit: Visit) -> None:
-        api, ending = visit.caller.api, visit.ending
+    def observe(self, record: RequestRecord) -> None:
+        api, ending = record.caller.api, record.ending
         if api not in self._apis:
             self._apis.add(api)
             for usual in _ENDINGS:
                 self._requests.labels(api, usual)
         self._requests.labels(api, ending).inc()
-        if (wait := visit.time_to_first_token) is not None:
+        if (wait := record.time_to_first_token) is not None:
             self._first_token.labels(api).observe(wait)
-        if visit.generation and ending == "ok":
-            self._duration.labels(api).observe(_between(visit.began, visit.ended))
+        if record.answer and ending == "ok":
+            self._duration.labels(api).observe(_between(record.began, record.ended))
+        if record.answer:
+            self._count_answer(record.answer, api)
 
-    def count_generation(self, generation: Generation) -> None:
-        usage, review, format = generation.usage, generation.review, generation.plan.format.name
+    def _count_answer(self, answer: AnswerRecord, api: str) -> None:
+        usage, format = answer.usage, answer.plan.format.name
         counts = (usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens, usage.reasoning_tokens)
         for kind, count in zip(_TOKEN_KINDS, counts, strict=True):
             self._tokens.labels(kind).inc(count)
-        decisions = (d.rule for choice in generation.choices for d in choice.transcript.state.decisions)
+        decisions = (d.rule for choice in answer.choices for d in choice.decisions)
         for rule, count in collections.Counter(decisions).items():
             self._decisions.labels(format, rule).inc(count)
-        for reason in itertools.chain(*review.suspicions):
-            self._suspicious.labels(format, reason).inc()
-        if not review.thorough:
+        if not answer.fully_checked:
             self._unchecked.inc()
-        for choice in generation.choices:
+        for choice in answer.choices:
+            for reason in choice.suspicions:
+                self._suspicious.labels(format, reason).inc()
             self._count_attempts(choice.attempts)
-            if choice.transcript.finish_reason:
+            if choice.finish_reason:
                 self._choices.labels(format).inc()
-                self._time_tokens(choice, generation.request.caller.api)
+                self._time_tokens(choice, api)
 
     def _count_attempts(self, attempts: Sequence[AttemptRecord]) -> None:
         for record in attempts:
@@ -115,15 +112,14 @@ class Metrics:
             if record.handed_off and record.first_token:
                 self._prefill.observe(_between(record.started, record.prefill_ended))
                 self._hand_off.observe(_between(record.handed_off, record.first_token))
-            if record.outcome == "lease":
+            if record.outcome is Outcome.LEASE:
                 self._leases.inc()
         for record, following in itertools.pairwise(attempts):
-            if record.culprit:  # otherwise the router itself closed a thought at its budget
+            if record.culprit:  # An attempt that ended at a thinking budget has none, and is no failure.
                 (self._moved if following.first_position else self._retries).labels(record.outcome).inc()
 
-    def _time_tokens(self, choice: Choice, api: str) -> None:
-        first = next(filter(None, (record.first_token for record in choice.attempts)), None)
-        if first and (tokens := len(choice.transcript.ids)) > 1:
+    def _time_tokens(self, choice: ChoiceRecord, api: str) -> None:
+        if (first := choice.first_token) and (tokens := len(choice.ids)) > 1:
             self._per_token.labels(api).observe(_between(first, choice.attempts[-1].ended) / (tokens - 1))
 
     def _counter(self, name: str, summary: str, **labels: Iterable[str]) -> Counter:
@@ -140,12 +136,12 @@ class Metrics:
 
 
 class _Workers(Collector):
-    """Read from the fleet at each scrape."""
+    """These metrics are read from the fleet at each scrape."""
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._outages = dict.fromkeys(_ROLES, 0)
-        self._counted: dict[Worker, int] = {}  # kept for one more scrape after a worker has left the fleet
+        self._counted: dict[Worker, int] = {}  # A worker that has left the fleet stays for one more scrape.
 
     def collect(self) -> Iterator[Metric]:
         present = list(self._fleet.workers.values())
@@ -165,4 +161,4 @@ class _Workers(Collector):
 
 
 def _between(start: float, end: float) -> float:
-    return max(end - start, 0.0)  # the clock may have been set back
+    return max(end - start, 0.0)  # The clock may have been set back.

@@ -7,7 +7,7 @@ import tempfile
 from collections import deque
 from pathlib import Path
 
-from thinkrelay.telemetry.capture import Capture, Origin
+from thinkrelay.diagnostics.capture import Capture, Origin
 
 _OUR_NAMES = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[\w-]+-\d+\.json")  # nothing else is ever deleted
 

@@ -1,10 +1,11 @@
 """The one event stream that every API translates from, and a whole answer as that stream collected."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, Protocol, TypeVar
 
-from thinkrelay.parsers import Collected, Event, collect
+from thinkrelay.parsers import Arguments, Collected, Content, Event, Reasoning, collect
 
 
 @dataclass(slots=True)
@@ -17,6 +18,7 @@ class Logprob:
 
 
 AnswerEvent = Event | Logprob
+SomeEvent = TypeVar("SomeEvent", bound=AnswerEvent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,7 @@ class Sink(Protocol):
     async def drained(self) -> None: ...
 
     def begin(self) -> None:
-        """A worker has written a first token. May be called again."""
+        """A worker has written a first token. This may be called again."""
 
     def write(self, choice: int, events: Sequence[AnswerEvent]) -> None: ...
 
@@ -74,3 +76,13 @@ class Collector:
 
     def logprobs(self, choice: int) -> list[Logprob]:
         return [event for event in self._events[choice] if isinstance(event, Logprob)]
+
+
+def merged(events: Sequence[SomeEvent]) -> Iterator[SomeEvent]:
+    """The same events, with neighbouring pieces of one text joined."""
+    for kind, group in groupby(events, type):
+        run: list[Any] = list(group)
+        if kind in (Reasoning, Content, Arguments):
+            yield replace(run[0], text="".join([event.text for event in run]))
+        else:
+            yield from run

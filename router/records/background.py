@@ -1,4 +1,4 @@
-"""Work on ended generations that no request may wait for or fail by."""
+"""Runs an observer of answers on its own thread, so that no request waits for it or fails by it."""
 
 import asyncio
 import contextlib
@@ -6,10 +6,10 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
-from thinkrelay.router.generation.generation import Generation
-from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.records.record import RequestRecord
+from thinkrelay.router.records.recorder import Observer, Recorder
 
 log = logging.getLogger(__name__)
 
@@ -18,35 +18,36 @@ _WARNING_SECONDS = 60
 _CLOSING_SECONDS = 5
 
 
-class Backlog:
-    """One thread and a bounded queue. What does not fit is dropped, and the log says so."""
+class BackgroundObserver:
+    """Its queue is bounded. What does not fit is dropped, and the log says so."""
 
-    def __init__(self, name: str, work: Callable[[Generation], None]) -> None:
+    def __init__(self, name: str, work: Observer) -> None:
         self._name, self._work = name, work
-        self._queue: queue.SimpleQueue[tuple[Generation, int] | None] = queue.SimpleQueue()
-        self._bytes_added = self._bytes_done = 0  # each has one writer, so neither needs a lock
+        self._queue: queue.SimpleQueue[tuple[RequestRecord, int] | None] = queue.SimpleQueue()
+        self._bytes_added = self._bytes_done = 0  # Each has one writer, so neither needs a lock.
         self._lost, self._quiet_until = 0, 0.0
-        # A daemon, so that a disk that hangs cannot keep the process from ending.
+        # It is a daemon, so that a disk that hangs cannot keep the process from ending.
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
     @contextlib.asynccontextmanager
-    async def observing(self, pipeline: Pipeline) -> AsyncIterator[None]:
+    async def observing(self, recorder: Recorder) -> AsyncIterator[None]:
         self._thread.start()
-        pipeline.observers.append(self._add)
+        recorder.subscribe(self._add)
         try:
             yield
         finally:
-            pipeline.observers.remove(self._add)
             self._queue.put(None)
             await asyncio.to_thread(self._thread.join, _CLOSING_SECONDS)
 
-    def _add(self, generation: Generation) -> None:
+    def _add(self, record: RequestRecord) -> None:
+        if record.answer is None:
+            return
         if self._bytes_added - self._bytes_done > MOST_WAITING_BYTES:
             self._lose("too many are waiting")
             return
-        size = _rough_size(generation)
+        size = record.caller.size + sum(16_384 + 24 * len(choice.ids) for choice in record.answer.choices)
         self._bytes_added += size
-        self._queue.put((generation, size))
+        self._queue.put((record, size))
 
     def _run(self) -> None:
         while waiting := self._queue.get():
@@ -55,7 +56,7 @@ class Backlog:
             except OSError as error:
                 self._lose(str(error))
             except Exception as error:
-                self._lose(type(error).__name__)  # its words may quote the answer
+                self._lose(type(error).__name__)  # The error's words may quote the answer.
             self._bytes_done += waiting[1]
             del waiting
 
@@ -64,8 +65,3 @@ class Backlog:
         if (now := time.monotonic()) >= self._quiet_until:
             self._quiet_until = now + _WARNING_SECONDS
             log.warning("%s: an answer was not kept (%d so far): %s", self._name, self._lost, why)
-
-
-def _rough_size(generation: Generation) -> int:
-    choices = sum(16_384 + 24 * len(choice.transcript.ids) for choice in generation.choices)
-    return generation.request.caller.size + choices

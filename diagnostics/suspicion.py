@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
+from thinkrelay.diagnostics.schema_check import Allowance, breaks_schema
 from thinkrelay.parsers import RULES, SUSPICIOUS, Call, Decision, Tool
-from thinkrelay.telemetry.schema_check import Allowance, breaks_schema
 
 REASONS: dict[str, str] = {rule: why for rule, why in RULES.items() if rule in SUSPICIOUS} | {
     "schema_violation": "The call's arguments are JSON, but they break the tool's schema."

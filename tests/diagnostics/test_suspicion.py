@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
+from thinkrelay.diagnostics.schema_check import Allowance
+from thinkrelay.diagnostics.suspicion import REASONS, suspicions
 from thinkrelay.parsers import Call, Decision, Tool
-from thinkrelay.telemetry.schema_check import Allowance
-from thinkrelay.telemetry.suspicion import REASONS, suspicions
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 

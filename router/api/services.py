@@ -1,0 +1,22 @@
+"""The parts of a running router that the HTTP and gRPC front ends are built from."""
+
+from dataclasses import dataclass
+
+from thinkrelay.router.admission import Admission
+from thinkrelay.router.limits import Limits
+from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.records.recorder import Recorder
+from thinkrelay.router.served_model import ServedModels
+
+
+@dataclass(frozen=True)
+class Services:
+    pipeline: Pipeline
+    models: ServedModels
+    limits: Limits
+    admission: Admission
+    recorder: Recorder
+
+    @property
+    def ready(self) -> bool:
+        return not self.admission.draining and self.models.only.fleet.ready

@@ -1,0 +1,57 @@
+"""One request's failures. Its choices share the log, so that what befalls them all counts once."""
+
+import logging
+from collections.abc import Sequence
+
+from thinkrelay.router.fleet.fleet import Fleet
+from thinkrelay.router.fleet.worker import Worker
+from thinkrelay.router.generation.attempt import AttemptRecord
+from thinkrelay.router.generation.failure_policy import ANSWERED, BLAMELESS, Crash, History, Outcome
+
+log = logging.getLogger(__name__)
+
+PROGRESS_TOKENS = 32
+
+
+class FailureLog:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._blamed: set[tuple[Worker, int]] = set()  # The number is the attempt's.
+        self._crashes: dict[tuple[Worker, int], Crash] = {}  # The number is the worker's count of outages.
+
+    def note(self, choice: int, attempts: Sequence[AttemptRecord], tokens: int, has_last: bool) -> History:
+        """Credit or blame the last attempt's workers, and return what the failure policy needs to know."""
+        last, fleet = attempts[-1], self._fleet
+        token_counts = (*(attempt.first_position for attempt in attempts), tokens)
+        if last.outcome in ANSWERED:
+            for worker in last.pair.workers:
+                worker.succeeded()
+        if last.culprit is None or has_last:
+            return History(token_counts, has_last)
+        if last.outcome is not Outcome.REJECTED:  # That is the client's fault, and the client is told.
+            _log_failure(choice, last, last.culprit.address, tokens)
+        if last.outcome not in BLAMELESS:
+            self._blame(last.culprit, last.outcome, len(attempts), tokens - last.first_position)
+        return History(
+            token_counts,
+            message=last.message,
+            crashes=tuple(self._crashes.values()),
+            out_of_retries=last.culprit.usable and fleet.retry_budget.spent,
+            no_workers=None if fleet.ready else fleet.refusal(),
+        )
+
+    def _blame(self, worker: Worker, outcome: Outcome, attempt: int, tokens_gained: int) -> None:
+        if worker.usable and (worker, attempt) not in self._blamed:
+            self._blamed.add((worker, attempt))
+            worker.failed()
+        if outcome is Outcome.CRASHED and not worker.retired:
+            crash = Crash(worker.role, after_progress=tokens_gained >= PROGRESS_TOKENS)
+            self._crashes.setdefault((worker, worker.outages), crash)
+
+
+def _log_failure(choice: int, record: AttemptRecord, worker: str, tokens: int) -> None:
+    fields = {"choice": choice, "cause": record.outcome, "worker": worker, "tokens": tokens}
+    if record.outcome is Outcome.FAILED:  # An engine's words about one request may quote it.
+        log.warning("an attempt failed", extra={"fields": fields, "quote": record.message})
+    else:
+        log.warning("an attempt failed: %s", record.message, extra={"fields": fields})

@@ -1,0 +1,97 @@
+"""What follows an attempt, as a pure function of its outcome and history. See docs/operations.md."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+from thinkrelay.router.errors import ApiError, unavailable
+
+FRUITLESS_ATTEMPTS = 5
+CRASHES_IN_A_ROW = 2  # These count by role, since a node may take both workers of a pair down together.
+CRASHES = 4
+
+
+class Outcome(StrEnum):
+    """How an attempt ended. The values appear in metrics, spans and captures."""
+
+    STOP = auto()  # The model ended its turn.
+    LENGTH = auto()  # The engine reached the token limit.
+    STOP_STRING = auto()  # The parser met one of the request's stop strings.
+    BUDGET = auto()  # The router closed the thought, whose budget was spent.
+    REJECTED = auto()  # The engine found fault with the request.
+    MISMATCH = auto()  # Decode cannot use what this prefill worker made.
+    REFUSED = auto()  # The worker did not take the job, or gave it up to shut down.
+    FAILED = auto()  # The engine reported an error.
+    CRASHED = auto()  # The engine, its shim or the link to it died.
+    LEASE = auto()  # Decode had not begun when prefill's KV blocks were due to be freed.
+    STALL = auto()  # No token came in time.
+    UNSPECIFIED = auto()  # The shim gave no reason.
+    SLOW_READER = auto()  # The client stopped reading, which ends the request with no decision.
+    CANCELLED = auto()  # The request ended first, so there is nothing to decide.
+
+
+ANSWERED = {Outcome.STOP, Outcome.LENGTH, Outcome.STOP_STRING}
+# Any other outcome counts against the worker that the attempt names as its culprit.
+BLAMELESS = {*ANSWERED, Outcome.BUDGET, Outcome.REJECTED, Outcome.MISMATCH}
+
+
+class Step(Enum):
+    FINISH = auto()
+    CONTINUE = auto()  # Nothing failed, but the answer needs another attempt.
+    RETRY = auto()  # A worker failed, and the next attempt avoids it.
+
+
+@dataclass(frozen=True, slots=True)
+class Crash:
+    role: int
+    after_progress: bool  # The request had got far enough on this worker not to have killed it outright.
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    token_counts: tuple[
+        int, ...
+    ]  # The choice had so many tokens as each attempt began, and has the last now.
+    has_last_token: bool = False
+    message: str = ""  # The worker said this about the last attempt.
+    crashes: tuple[Crash, ...] = ()  # These workers went down under any choice of the request.
+    out_of_retries: bool = False  # A retry would be charged to the fleet's budget, which is spent.
+    no_workers: ApiError | None = None  # This says why, if the fleet can serve no one now.
+
+
+def decide(outcome: Outcome, history: History) -> Step | ApiError:
+    """Return the choice's next step, or the error that ends the request."""
+    if outcome in ANSWERED or history.has_last_token:
+        return Step.FINISH
+    if outcome is Outcome.BUDGET:
+        return Step.CONTINUE
+    if outcome is Outcome.REJECTED:
+        return ApiError(400, "rejected_by_engine", history.message)
+    if outcome is Outcome.MISMATCH:
+        return ApiError(500, "worker_mismatch", f"The workers do not match: {history.message}.")
+    if outcome is Outcome.CRASHED and _kills_workers(history.crashes):
+        message = f"{len(history.crashes)} workers went down with this request, so it is not offered to more."
+        return history.no_workers or ApiError(502, "request_crashes_workers", message)
+    # Tokens that are rewound are no progress, which shows only when the next attempt has begun.
+    if _fruitless(history.token_counts) or _fruitless(history.token_counts[:-1]):
+        return _give_up(outcome, f"{FRUITLESS_ATTEMPTS} attempts in a row failed")
+    if history.out_of_retries:
+        return _give_up(outcome, "the router's retry budget is spent")
+    return Step.RETRY
+
+
+def _kills_workers(crashes: tuple[Crash, ...]) -> bool:
+    latest_progress = max((at for at, crash in enumerate(crashes) if crash.after_progress), default=0)
+    in_a_row = [crash for crash in crashes[latest_progress:] if crash.role == crashes[-1].role]
+    return len(in_a_row) >= CRASHES_IN_A_ROW or len(crashes) >= CRASHES
+
+
+def _fruitless(counts: tuple[int, ...]) -> bool:
+    return len(counts) > FRUITLESS_ATTEMPTS and counts[-1] <= counts[-1 - FRUITLESS_ATTEMPTS]
+
+
+def _give_up(outcome: Outcome, why: str) -> ApiError:
+    # An engine's own words may hold addresses, so they go to the log alone.
+    if outcome is Outcome.REFUSED:
+        return unavailable("overloaded", f"The workers refused this request, and {why}.")
+    status = 504 if outcome in (Outcome.LEASE, Outcome.STALL) else 502
+    return ApiError(status, "worker_failed", f"A worker failed ({outcome}), and {why}.")

@@ -1,0 +1,25 @@
+"""A choice's tokens and their logprobs, whether or not the parser has read them yet."""
+
+from array import array
+from collections.abc import Sequence
+
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.router.event_stream import Logprob
+
+
+class TokenLog:
+    def __init__(self, with_logprobs: bool) -> None:
+        self.ids = array("I")
+        self.logprobs: list[Logprob] | None = [] if with_logprobs else None
+
+    def add_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None:
+        if self.logprobs is not None:
+            self.logprobs += [
+                Logprob(0, entry.logprob, list(zip(entry.top_tokens, entry.top_logprobs, strict=False)))
+                for entry in entries
+            ]
+
+    def truncate(self, count: int) -> None:
+        del self.ids[count:]
+        if self.logprobs is not None:
+            del self.logprobs[count:]

@@ -1,0 +1,97 @@
+"""Makes captures of a finished request's choices, and writes the chosen ones to a folder."""
+
+import random
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from thinkrelay.diagnostics.capture import Attempt, Capture, Origin, parser_inputs
+from thinkrelay.diagnostics.capture_folder import CaptureFolder
+from thinkrelay.diagnostics.suspicion import suspicions
+from thinkrelay.relay import handoff
+from thinkrelay.router.generation.attempt import AttemptRecord
+from thinkrelay.router.records.background import BackgroundObserver
+from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RequestRecord
+from thinkrelay.router.records.recorder import Recorder
+
+
+@dataclass(frozen=True)
+class CaptureConfig:
+    folder: Path
+    share: float = 0.0  # Suspicious answers are always kept, and this share of the others.
+    max_bytes: int = 256 * 2**20
+
+
+def capturing(recorder: Recorder, config: CaptureConfig) -> AbstractAsyncContextManager[None]:
+    folder = CaptureFolder(config.folder, config.max_bytes)
+
+    def keep(record: RequestRecord) -> None:
+        for capture in captures_of(record, only_suspicious=random.random() >= config.share):
+            folder.add(capture)
+
+    return BackgroundObserver("captures", keep).observing(recorder)
+
+
+def captures_of(record: RequestRecord, only_suspicious: bool = False) -> Iterator[Capture]:
+    assert record.answer
+    plan = record.answer.plan
+    for choice in record.answer.choices:
+        parser = choice.recording
+        assert parser
+        returned = parser.returned()
+        # Off the event loop there is time to check arguments that the record had to leave unchecked.
+        suspicious = list(suspicions(choice.decisions, returned.calls, plan.prompt.spec.tools))
+        if only_suspicious and not suspicious:
+            continue
+        if not plan.request.include_reasoning:
+            returned.reasoning = ""
+        yield Capture(
+            model=plan.model.name,
+            request=_origin(record, record.answer, choice),
+            suspicious=suspicious,
+            returned=returned,
+            decisions=list(choice.decisions),
+            prompt_tail=plan.prompt.tail,
+            prefill=plan.prompt.prefill,
+            spec=plan.prompt.spec,
+            include_reasoning=plan.request.include_reasoning,
+            engine_defers=parser.engine_defers,
+            thinking_budget=parser.thinking_budget,
+            cut=parser.cut,
+            chunk_ends=parser.chunk_ends.tolist(),
+            **parser_inputs(plan.format, plan.model.vocabulary, choice.ids[: choice.parsed_tokens]),
+        )
+
+
+def _origin(record: RequestRecord, answer: AnswerRecord, choice: ChoiceRecord) -> Origin:
+    queued = [attempt.queued for one in answer.choices for attempt in one.attempts]
+    began = min(queued, default=record.ended)
+    return Origin(
+        id=record.caller.id,
+        choice=choice.index,
+        time=datetime.fromtimestamp(began, UTC),
+        api=record.caller.api,
+        streamed=answer.plan.request.stream,
+        prompt_tokens=answer.usage.prompt_tokens,
+        error=record.error.code if record.error else "client_left" if record.client_left else None,
+        attempts=[_attempt(attempt, began) for attempt in choice.attempts],
+    )
+
+
+def _attempt(record: AttemptRecord, began: float) -> Attempt:
+    moments = ("queued", "started", "handed_off", "first_token", "ended")
+    times: dict[str, Any] = {
+        name: round(time - began, 6) for name in moments if (time := getattr(record, name))
+    }
+    return Attempt(
+        prefill=record.pair.prefill.address if record.pair.prefill else None,
+        decode=record.pair.decode.address,
+        position=record.first_position,
+        outcome=record.outcome.value,
+        message=record.message,
+        hand_off=None if record.hand_off is None else handoff.describe(record.hand_off),
+        **times,
+    )

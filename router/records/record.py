@@ -1,0 +1,72 @@
+"""The one record of a finished request. Observers see nothing else, and may read it from any thread."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from thinkrelay.parsers import Decision
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.event_stream import Usage
+from thinkrelay.router.generation.attempt import AttemptRecord
+from thinkrelay.router.generation.plan import Plan
+from thinkrelay.router.generation.recording_parser import RecordingParser
+from thinkrelay.router.request import Caller, Request
+from thinkrelay.telemetry.context import TraceContext
+
+
+@dataclass(frozen=True, slots=True)
+class RenderRecord:
+    request: Request
+    raw: bool  # The prompt came as text or ids, not as a conversation.
+    effort: str | None
+    began: float
+    ended: float
+    failed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ChoiceRecord:
+    index: int
+    attempts: Sequence[AttemptRecord]
+    ids: Sequence[int]
+    parsed_tokens: int  # A stop string or a client that left may leave the last ids unread.
+    finish_reason: str | None
+    decisions: Sequence[Decision]
+    suspicions: tuple[str, ...]  # These are keys of `diagnostics.suspicion.REASONS`.
+    native_grammar: str
+    recording: RecordingParser | None  # It is there only if the plan keeps the output.
+
+    @property
+    def first_token(self) -> float | None:
+        return next(filter(None, (attempt.first_token for attempt in self.attempts)), None)
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerRecord:
+    plan: Plan
+    usage: Usage
+    choices: Sequence[ChoiceRecord]
+    fully_checked: bool  # This is False if some arguments would have taken too long to check.
+
+
+@dataclass(frozen=True, slots=True)
+class RequestRecord:
+    """Times are `time.time()`. A request that is refused early has no rendering and no answer."""
+
+    caller: Caller
+    parent: TraceContext
+    began: float
+    ended: float
+    rendering: RenderRecord | None
+    answer: AnswerRecord | None
+    error: ApiError | None
+    client_left: bool
+
+    @property
+    def ending(self) -> str:
+        return self.error.code if self.error else "cancelled" if self.client_left else "ok"
+
+    @property
+    def time_to_first_token(self) -> float | None:
+        choices = self.answer.choices if self.answer else ()
+        first = min(filter(None, (choice.first_token for choice in choices)), default=None)
+        return None if first is None else max(first - self.began, 0.0)

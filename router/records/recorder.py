@@ -1,0 +1,73 @@
+"""The record step: each request of every front end goes to the observers once, when it has ended."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+
+from thinkrelay.router.records.progress import Progress
+from thinkrelay.router.records.record import RequestRecord
+from thinkrelay.telemetry import logs
+from thinkrelay.telemetry.tracing import Tracer
+
+log = logging.getLogger(__name__)
+
+# An observer runs on the event loop. One that may be slow goes behind a `BackgroundObserver`.
+Observer = Callable[[RequestRecord], None]
+
+
+class Recorder:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._observers: list[Observer] = []
+
+    def subscribe(self, observer: Observer) -> None:
+        self._observers.append(observer)
+
+    @contextlib.contextmanager
+    def watch(self, progress: Progress, traced: bool = True) -> Iterator[None]:
+        """Front ends hold this around a whole request, the key's check included, and let errors through."""
+        if traced:
+            progress.caller.trace = self._tracer.enter(progress.parent)
+            logs.bind(progress.caller.id, progress.caller.trace)
+        try:
+            yield
+        except BaseException as error:
+            self._publish(progress, error)
+            raise
+        self._publish(progress, None)
+
+    def _publish(self, progress: Progress, raised: BaseException | None) -> None:
+        with _logging_faults("a request could not be reported"):
+            record = progress.record(raised)
+            for observer in self._observers:
+                with _logging_faults("an observer failed"):
+                    observer(record)
+
+
+@contextlib.contextmanager
+def _logging_faults(message: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception(message)
+
+
+def log_ending(record: RequestRecord) -> None:
+    error, answer = record.error, record.answer
+    suspicions = sorted({why for choice in answer.choices for why in choice.suspicions}) if answer else []
+    level = (
+        logging.WARNING if error and error.status >= 500 else logging.INFO if suspicions else logging.DEBUG
+    )
+    if not log.isEnabledFor(level):
+        return
+    seconds = round(record.ended - record.began, 3)
+    fields = {"api": record.caller.api, "ending": record.ending, "seconds": seconds}
+    if answer:
+        usage = answer.usage
+        fields |= {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.completion_tokens}
+    if suspicions:
+        fields["suspicious"] = ",".join(suspicions)
+    if error and error.status >= 500:  # These are our own words, whereas a 4xx may quote the request.
+        fields["error"] = error.message
+    quote = error.message if error and error.status < 500 else ""
+    log.log(level, "request ended", extra={"fields": fields, "quote": quote})
