@@ -69,7 +69,7 @@ def local_inspector(flags: dict[str, Any]) -> tuple[list[str], str | None]:
     """For `serve`: more flags for its router, and the page's path if it is on."""
     if not (is_loopback(flags["host"]) if flags["inspector"] is None else flags["inspector"]):
         return [], None
-    if flags["admin_key"]:  # the user's own secret is not printed: the page asks for it
+    if flags["admin_key"]:  # The user's own secret is not printed: the page asks for it.
         return ["--inspector"], "/inspector/"
     key = secrets.token_hex(16)
-    return ["--inspector", f"--admin-key={key}"], f"/inspector/#key={key}"  # browsers never send a fragment
+    return ["--inspector", f"--admin-key={key}"], f"/inspector/#key={key}"  # Browsers never send a fragment.

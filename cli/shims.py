@@ -28,38 +28,34 @@ def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.
     @process_options
     @link_options
     def command(**flags: Any) -> None:
-        _run(name, role_class, flags)
+        security = link_security(flags)
+        require_authentication(flags, security.authenticates, "--link-secret or mutual TLS")
+        check_engine_flags(flags, name)
+        process.require_free_port(flags["host"], flags["port"])
+        process.set_up_logging(flags)
+        folder = models.locate(flags["model"], weights=flags["engine"] == "embedded")
+        tokenizer = models.fingerprint(folder)
+
+        from thinkrelay.engines.protocol import EngineError
+        from thinkrelay.worker.shim import ShimConfig, serve_shim
+
+        config = ShimConfig(
+            role=pkgutil.resolve_name(role_class)(),
+            tokenizer=tokenizer,
+            address=join_address(flags["host"], flags["port"]),
+            link=security,
+            engine_timeout=flags["engine_timeout"],
+            drain_timeout=flags["drain_timeout"],
+            tracer=click.get_current_context().with_resource(tracer_from_environment(f"thinkrelay-{name}")),
+        )
+        try:
+            process.run_until_signalled(
+                lambda stop: serve_shim(make_engine(flags, config.role.kind, folder), config, stop)
+            )
+        except EngineError as error:
+            raise click.ClickException(str(error)) from None
 
     return command
-
-
-def _run(name: str, role_class: str, flags: dict[str, Any]) -> None:
-    security = link_security(flags)
-    require_authentication(flags, security.authenticates, "--link-secret or mutual TLS")
-    check_engine_flags(flags, name)
-    process.require_free_port(flags["host"], flags["port"])
-    process.set_up_logging(flags)
-    folder = models.locate(flags["model"], weights=flags["engine"] == "embedded")
-    tokenizer = models.fingerprint(folder)
-
-    from thinkrelay.engines.protocol import EngineError
-    from thinkrelay.worker.shim import ShimConfig, serve_shim
-
-    config = ShimConfig(
-        role=pkgutil.resolve_name(role_class)(),
-        tokenizer=tokenizer,
-        address=join_address(flags["host"], flags["port"]),
-        link=security,
-        engine_timeout=flags["engine_timeout"],
-        drain_timeout=flags["drain_timeout"],
-        tracer=click.get_current_context().with_resource(tracer_from_environment(f"thinkrelay-{name}")),
-    )
-    try:
-        process.run_until_signalled(
-            lambda stop: serve_shim(make_engine(flags, config.role.kind, folder), config, stop)
-        )
-    except EngineError as error:
-        raise click.ClickException(str(error)) from None
 
 
 prefill = _shim_command(

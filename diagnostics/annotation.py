@@ -17,7 +17,7 @@ VERSION = 1
 @dataclass(frozen=True, slots=True)
 class Token:
     id: int
-    spans: list[tuple[Part, str]]  # none for the first bytes of a character, which shows in its last token
+    spans: list[tuple[Part, str]]  # A character of several tokens shows only in its last one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class PlacedDecision:
     detail: str
     why: str
     suspicious: bool
-    tokens_read: int  # it stands after this many tokens
+    tokens_read: int  # It stands after this many tokens.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ class Annotation:
     tokens: list[Token]
     decisions: list[PlacedDecision]
     answer: Collected
-    suspicious: dict[str, str]  # each reason, and its sentence
+    suspicious: dict[str, str]  # Each reason maps to its sentence.
 
     def to_json(self) -> dict[str, Any]:
         shown = {"model", "format", "request", "prompt_tail", "prefill", "spec", "returned"}
@@ -56,7 +56,7 @@ def annotate(capture: Capture) -> Annotation:
     """Runs today's parser over the capture, one token at a time."""
     state, ids = capture.new_parser()
     texts = list(_texts(capture))
-    ends = {id: text for id, text in capture.tokens if id in capture.end_ids}  # the parser skips these
+    ends = {id: text for id, text in capture.tokens if id in capture.end_ids}  # The parser skips these.
     parts = Parts("".join(texts), capture.load_format().markers)
     from_the_prompt = len(state.decisions)
     events: list[Event] = []

@@ -17,7 +17,7 @@ Part = Literal["reasoning", "content", "name", "arguments", "framing", "unsent"]
 
 _JSON_WORD = re.compile(r'"(?:[^"\\]|\\.)*+"?|[^\s,:\[\]{}"]+|[,:\[\]{}]', re.DOTALL)
 _PYTHON_SPELLINGS = {"true": "True", "false": "False", "null": "None"}
-_MOST_MARKUP = 256  # characters between one key or value and the next
+_MOST_MARKUP = 256  # At most so many characters lie between one key or value and the next.
 
 
 class Parts:
@@ -29,8 +29,8 @@ class Parts:
         self._labels: list[Part] = ["framing"] * len(text)
         self._read = self._placed = 0
         self._call_began = 0
-        self._run: Part | None = None  # the kind of text that may go straight on at `_placed`
-        self._name: str | None = None  # of the open call
+        self._run: Part | None = None  # Text of this kind may go straight on at `_placed`.
+        self._name: str | None = None  # This names the open call.
         self._arguments: list[str] = []
 
     def read(self, characters: int, events: Iterable[Event], moved: bool) -> None:
@@ -137,7 +137,7 @@ def _spellings(arguments: str) -> Iterator[tuple[str, ...]]:
 
 
 def _unquoted(string: str) -> str:
-    for closed in (string, string + '"'):  # a cut call ends inside one
+    for closed in (string, string + '"'):  # A cut call ends inside one.
         try:
             return str(json.loads(closed, strict=False))
         except ValueError:

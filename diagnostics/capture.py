@@ -80,8 +80,8 @@ class Capture(BaseModel):
     engine_defers: bool = False
     thinking_budget: int | None = Field(None, ge=0)
     format: str
-    format_table: dict[str, Any] | None = None  # only of a format that is not built in
-    cut: bool | None  # None: the parser was never told that the output had ended
+    format_table: dict[str, Any] | None = None  # A built-in format needs none.
+    cut: bool | None  # None means that the parser was never told that the output had ended.
     tokens: list[tuple[int, Piece]]
     chunk_ends: list[int] = []
     added_tokens: dict[int, str] = {}
@@ -99,7 +99,7 @@ class Capture(BaseModel):
     def new_parser(self) -> tuple[ChoiceState, list[int]]:
         """Today's parser, and the tokens under the ids that it knows them by."""
         pieces = {id: piece_bytes(piece) for id, piece in (*self.added_tokens.items(), *self.tokens)}
-        number = {id: place for place, id in enumerate(pieces)}  # a vocabulary is as large as its highest id
+        number = {id: place for place, id in enumerate(pieces)}  # A vocabulary is as large as its highest id.
         vocabulary = Vocabulary(
             {number[id]: piece for id, piece in pieces.items()},
             [number[id] for id in self.added_tokens],
@@ -113,7 +113,7 @@ class Capture(BaseModel):
     def load_format(self) -> Format:
         if self.format_table is not None:
             return Format.from_dict(self.format_table)
-        if self.format.lower().endswith(".toml"):  # a capture from elsewhere must not make us open files
+        if self.format.lower().endswith(".toml"):  # A capture from elsewhere must not make us open files.
             raise FormatError("a format that is not built in needs its format_table")
         return load_format(self.format)
 
@@ -160,7 +160,7 @@ def parser_inputs(format: Format, vocabulary: Vocabulary, ids: Sequence[int]) ->
     added = {id: vocabulary.token_bytes(id).decode(errors="replace") for id in sorted(vocabulary.added_ids)}
     return {
         "format": format.name,
-        "format_table": None if _is_built_in(format) else format.to_dict(),
+        "format_table": None if format in (*FORMATS.values(), PLAIN) else format.to_dict(),
         "tokens": [(id, pieces[id]) for id in ids],
         "added_tokens": {id: text for id, text in added.items() if id in pieces or text in markers},
         "end_ids": sorted(vocabulary.end_ids),
@@ -172,7 +172,3 @@ def _piece(data: bytes) -> Piece:
         return data.decode()
     except UnicodeDecodeError:
         return list(data)
-
-
-def _is_built_in(format: Format) -> bool:
-    return format in (*FORMATS.values(), PLAIN)

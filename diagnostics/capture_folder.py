@@ -9,11 +9,11 @@ from pathlib import Path
 
 from thinkrelay.diagnostics.capture import Capture, Origin
 
-_OUR_NAMES = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[\w-]+-\d+\.json")  # nothing else is ever deleted
+_OUR_NAMES = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[\w-]+-\d+\.json")  # Nothing else is ever deleted.
 
 
 class CaptureFolder:
-    """For one thread. Raises `OSError` if nothing can be written in `path`."""
+    """Only one thread may use it. Raises `OSError` if nothing can be written in `path`."""
 
     def __init__(self, path: Path, max_bytes: int) -> None:
         self._path, self._max_bytes = path, max_bytes

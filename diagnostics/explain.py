@@ -38,7 +38,7 @@ class _Row:
     """A line of the output, or as much of it as became one kind of thing."""
 
     label: str = "framing"
-    runs: list[tuple[Part, list[str]] | int] = field(default_factory=list)  # a number is a decision's
+    runs: list[tuple[Part, list[str]] | int] = field(default_factory=list)  # A number is a decision's.
     ended: bool = False
 
 

@@ -16,8 +16,8 @@ from thinkrelay.diagnostics.probe_reply import Reply, Unreadable, read_stream, r
 from thinkrelay.diagnostics.probe_scenarios import Scenario
 
 REPLY_BYTES = 32 * 2**20
-_LONGEST_PROBLEM = 240  # characters
-_MOST_FINDINGS = 16  # of one reply
+_LONGEST_PROBLEM = 240
+_MOST_FINDINGS = 16  # This holds for each reply.
 
 
 class ProbeError(Exception):
@@ -27,7 +27,7 @@ class ProbeError(Exception):
 @dataclass(frozen=True)
 class Target:
     url: str
-    model: str | None = None  # None: the only one that the server lists
+    model: str | None = None  # None means the only one that the server lists.
     api_key: str | None = field(default=None, repr=False)
     tls: ssl.SSLContext | bool = True
     switch: str = "template"
@@ -100,7 +100,7 @@ def _route(base: URL, name: str) -> URL:
 
 
 def _shown(url: URL) -> str:
-    return str(url.with_query(None))  # a query may hold a key
+    return str(url.with_query(None))  # A query may hold a key.
 
 
 def _merged(body: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:

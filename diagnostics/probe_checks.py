@@ -18,7 +18,7 @@ from thinkrelay.parsers import FORMATS
 class Finding:
     check: str
     problem: str
-    level: Literal["fail", "warn"] = "fail"  # a warning is for what the model was free to do
+    level: Literal["fail", "warn"] = "fail"  # A warning is for what the model was free to do.
 
 
 def _marker_pattern() -> re.Pattern[str]:
@@ -40,7 +40,7 @@ def _stream_ending(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
 def _finish_reason(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
     allowed = ["tool_calls"] if reply.calls else ["stop"]
     if reply.calls and scenario.tool_choice == "named":
-        allowed.append("stop")  # as OpenAI's own service says
+        allowed.append("stop")  # OpenAI's own service says so.
     if not reply.finish_reasons:
         yield Finding("finish_reason", "there is none")
     elif reply.cut:

@@ -46,8 +46,8 @@ _QUESTIONS = {
 
 @dataclass(frozen=True, slots=True)
 class Scenario:
-    tool_choice: str  # none, auto, required or named
-    thinking: bool | None  # None: left to the server
+    tool_choice: str  # It is none, auto, required or named.
+    thinking: bool | None  # None leaves it to the server.
     stream: bool
 
     def body(self, switch: str) -> dict[str, Any]:
@@ -61,7 +61,7 @@ class Scenario:
         }
         if self.thinking is not None and switch == "effort":
             body["reasoning_effort"] = "medium" if self.thinking else "none"
-        elif self.thinking is not None:  # a template reads one of these and ignores the other
+        elif self.thinking is not None:  # A template reads one of these and ignores the other.
             body["chat_template_kwargs"] = {"enable_thinking": self.thinking, "thinking": self.thinking}
         return body
 

@@ -10,7 +10,7 @@ from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.parsers import Call, Collected, Decision, Event, collect
 
-_CONTEXT, _EXCERPT = 24, 88  # characters before a difference, and in all
+_CONTEXT, _EXCERPT = 24, 88  # An excerpt shows so many characters before a difference, and in all.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +33,9 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    today: Capture  # with today's answer and decisions
-    changes: list[Change]  # that a client would see
-    decision_change: Change | None  # the first
+    today: Capture  # It has today's answer and decisions.
+    changes: list[Change]  # A client would see these.
+    decision_change: Change | None  # This is the first that differs.
 
     def regression_case(self) -> Capture:
         """It expects today's result, and holds nothing of the request that parsing does not need."""
@@ -56,7 +56,7 @@ def replay(capture: Capture) -> Replay:
 
 
 def parse_again(capture: Capture) -> tuple[Collected, list[Decision]]:
-    """In the chunks in which the tokens first came."""
+    """Parse in the chunks in which the tokens first came."""
     state, ids = capture.new_parser()
     events: list[Event] = []
     for start, end in pairwise([0, *capture.chunk_ends, len(ids)]):

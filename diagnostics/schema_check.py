@@ -18,8 +18,8 @@ from referencing import Registry
 from thinkrelay.parsers import Schema
 
 SCHEMA_BYTES = 32 * 1024
-_PATTERN_STEPS = 1_000_000  # a pattern's size times its text's length
-_UNIQUE_ITEMS = 32  # they are compared in pairs
+_PATTERN_STEPS = 1_000_000  # This bounds a pattern's size times its text's length.
+_UNIQUE_ITEMS = 32  # Longer lists take too long, since items are compared in pairs.
 
 Keyword = Callable[[Any, Any, Any, Any], Any]
 
@@ -29,7 +29,7 @@ class Allowance:
 
     def __init__(self, seconds: float = 0.01) -> None:
         self._ends = time.thread_time() + seconds
-        self.gave_up = False  # something was left unchecked
+        self.gave_up = False  # Something was left unchecked.
 
     @property
     def spent(self) -> bool:
@@ -44,21 +44,21 @@ _allowance: ContextVar[Allowance] = ContextVar("allowance")
 
 
 def breaks_schema(value: object, schema: Schema, allowance: Allowance) -> bool:
-    """False also where that could not be found out, which `allowance` then records."""
+    """The result is False also where that could not be found out, which `allowance` then records."""
     _allowance.set(allowance)
     try:
         text = orjson.dumps(schema)
         if len(text) > SCHEMA_BYTES or allowance.spent:
             raise _TooCostly
         return not _validator(text).is_valid(value)
-    except Exception:  # a schema that is not valid itself may raise anything
+    except Exception:  # A schema that is not valid itself may raise anything.
         allowance.gave_up = True
         return False
 
 
 @lru_cache(maxsize=128)
 def _validator(text: bytes) -> Any:
-    if b'"patternProperties"' in text:  # several keywords match these with `re`, which backtracks
+    if b'"patternProperties"' in text:  # Several keywords match these with `re`, which backtracks.
         raise _TooCostly
     return _Validator(orjson.loads(text), registry=Registry())
 
@@ -82,7 +82,7 @@ def _timed(keyword: Keyword) -> Keyword:
     def check(validator: Any, argument: Any, value: object, schema: Schema) -> Any:
         if _allowance.get().spent:
             raise _TooCostly
-        if value is None and schema.get("nullable") is True:  # OpenAPI's spelling, which tools often have
+        if value is None and schema.get("nullable") is True:  # Tools often use this, from OpenAPI.
             return None
         return keyword(validator, argument, value, schema)
 
@@ -98,4 +98,4 @@ _KEYWORDS |= {"pattern": _pattern, "uniqueItems": _unique_items}
 _Validator: Any = validators.create(
     Draft202012Validator.META_SCHEMA, {name: _timed(keyword) for name, keyword in _KEYWORDS.items()}
 )
-_Validator.evolve = attrs.evolve  # its own would change to an untimed class wherever it meets `$schema`
+_Validator.evolve = attrs.evolve  # Its own would change to an untimed class wherever it meets `$schema`.

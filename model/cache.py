@@ -5,8 +5,8 @@ from typing import Generic, TypeVar
 Key = TypeVar("Key", str, bytes, int)
 Value = TypeVar("Value")
 
-ENTRY_BYTES = 150  # what an entry costs beyond its contents
-OBJECT_BYTES = 8  # about what a character of JSON costs, as a key and as Python objects
+ENTRY_BYTES = 150  # An entry costs this much beyond its contents.
+OBJECT_BYTES = 8  # A character of JSON costs about this, as a key and as Python objects.
 
 
 class Cache(Generic[Key, Value]):

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "seq_length", "n_positions")
-NO_LIMIT = 10**12  # transformers writes a larger number as model_max_length when there is none
+NO_LIMIT = 10**12  # transformers writes a larger number as model_max_length when there is none.
 DEFAULT_CONTEXT = 32768
 NAMED_TEMPLATES = "additional_chat_templates"
 
@@ -22,8 +22,8 @@ class ModelError(ValueError):
 class Checkpoint:
     tokenizer: Tokenizer
     template: str
-    tools_template: str  # for requests that offer tools; most checkpoints have only the one
-    special_tokens: dict[str, str]  # bos_token and its like, which templates read
+    tools_template: str  # This serves requests with tools, and is mostly the same template.
+    special_tokens: dict[str, str]  # Templates read these, such as bos_token.
     model_type: str
     context_length: int
     end_ids: frozenset[int]
@@ -69,7 +69,7 @@ def _read_tokenizer(folder: Path, name: str) -> Tokenizer:
         raise ModelError(f"{name} has no tokenizer.json; docs/models.md shows how to make a folder with one")
     try:
         tokenizer = Tokenizer.from_file(str(file))
-    except Exception as error:  # tokenizers raises nothing narrower
+    except Exception as error:  # tokenizers raises nothing narrower.
         raise ModelError(f"cannot read {file}: {error}") from None
     tokenizer.no_truncation()
     tokenizer.no_padding()
@@ -77,7 +77,7 @@ def _read_tokenizer(folder: Path, name: str) -> Tokenizer:
 
 
 def _own_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
-    """By name. As in transformers, template files replace all that the settings hold."""
+    """Return the templates by name. As in transformers, template files replace all that the settings hold."""
     files = {file.stem: file for file in folder.glob(f"{NAMED_TEMPLATES}/*.jinja")}
     if (default := folder / "chat_template.jinja").is_file():
         files = {"default": default} | files

@@ -28,16 +28,16 @@ class PromptTooLong(PromptError):
 class PastCall:
     id: str
     name: str
-    arguments: str  # JSON text as the client sent it, which may be broken
+    arguments: str  # This is JSON text as the client sent it, and may be broken.
 
 
 @dataclass(slots=True)
 class Message:
     role: Role
-    content: str = ""  # the text parts, joined
+    content: str = ""  # The text parts are joined into this.
     reasoning: str = ""
     calls: tuple[PastCall, ...] = ()
-    call_id: str = ""  # of the call that a tool message answers
+    call_id: str = ""  # A tool message names the call that it answers.
     name: str = ""
 
 
@@ -47,5 +47,5 @@ class Conversation:
     output: OutputSpec = field(default_factory=OutputSpec)
     template_kwargs: dict[str, Any] = field(default_factory=dict)
     reasoning_effort: str | None = None
-    thinking: bool | None = None  # an API's own switch, set on whichever one the template reads
+    thinking: bool | None = None  # An API's own switch sets whichever one the template reads.
     continue_final_message: bool = False

@@ -1,4 +1,4 @@
-"""A served model: everything between a conversation and the ids that an engine is sent."""
+"""A model: everything between a conversation and the ids that an engine is sent."""
 
 from array import array
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ from thinkrelay.parsers import (
     reasoning_prefill,
 )
 
-SHOWN_TAIL = 300  # characters
+SHOWN_TAIL = 300
 NO_FORMAT = (
     "has no known output format, so it cannot {}; start the router with --format NAME or --format FILE.toml"
 )
@@ -42,9 +42,9 @@ NO_FORMAT = (
 @dataclass(frozen=True, slots=True)
 class Prompt:
     ids: "array[int]"
-    tail: str  # the end of the rendered text, for display
+    tail: str  # The end of the rendered text is kept for display.
     prefill: ReasoningPrefill
-    spec: OutputSpec  # as the parser must use it
+    spec: OutputSpec  # The parser must use this, not the request's own.
     constraint: Constraint | None
 
 
@@ -110,7 +110,7 @@ class Model:
         self._tools = ToolPresenter(self.traits, self.format, self._escaper)
 
     def render(self, conversation: Conversation, *, max_tokens: int | None = None) -> Prompt:
-        """Thread-safe. Raises PromptError, or PromptTooLong if the prompt has more than `max_tokens`."""
+        """Any thread may call it. Raises PromptError, or PromptTooLong for a prompt past `max_tokens`."""
         spec = self._spec(conversation)
         template, switch, history = self._with_tools if spec.tools else self._without_tools
         if max_tokens is not None:
@@ -153,7 +153,7 @@ class Model:
         return tuple(self.tokenizer.encode(marker, add_special_tokens=False).ids)
 
     def _refuse_if_too_long(self, messages: list[Message], max_tokens: int) -> None:
-        """Before a huge request is copied and rendered. Only an assistant's text may be left out."""
+        """Refuse a huge request before it is rendered. Only an assistant's text may be left out."""
         if len(messages) > max_tokens:
             raise PromptTooLong(len(messages), max_tokens)
         texts = [message.content for message in messages if message.role != "assistant"]

@@ -24,7 +24,7 @@ from hyperframe.frame import DataFrame, GoAwayFrame, WindowUpdateFrame
 
 from thinkrelay.relay.addresses import split_address
 
-MOST_CALLS = 128  # at once on a connection, since h2 walks them all to open one more
+MOST_CALLS = 128  # A connection carries no more, since h2 walks them all to open another.
 _LAST_STREAM = 2**31 - 3
 _WINDOW = 2**24
 _SETTINGS: dict[SettingCodes | int, int] = {
@@ -33,10 +33,10 @@ _SETTINGS: dict[SettingCodes | int, int] = {
     SettingCodes.MAX_HEADER_LIST_SIZE: 2**24,
     SettingCodes.MAX_FRAME_SIZE: 2**18,
 }
-_FRAME_HEADER = struct.Struct(">BHBBI")  # the length's high byte and low two, type, flags, stream
+_FRAME_HEADER = struct.Struct(">BHBBI")  # It holds a length in two parts, type, flags and stream.
 _END_STREAM, _PADDED = 0x1, 0x8
-_MESSAGE_HEADER = struct.Struct(">?I")  # compressed, length
-_GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS  # grpcio's server, if set to compress, does so unasked
+_MESSAGE_HEADER = struct.Struct(">?I")  # It holds a compression flag and a length.
+_GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS  # grpcio's server, if set to compress, does so unasked.
 _CODES = {str(code.value[0]): code for code in StatusCode}
 _PROXY_UNAVAILABLE = ("429", "502", "503", "504")
 # The headers sent are our own, and of those received only the status is read.
@@ -52,7 +52,7 @@ _CONFIG = h2.config.H2Configuration(
 class Status(NamedTuple):
     code: StatusCode
     details: str
-    unseen: bool = False  # the peer says that it never began the call
+    unseen: bool = False  # The peer says that it never began the call.
 
 
 class Call:
@@ -78,7 +78,7 @@ class Connection(asyncio.Protocol):
         self._unacknowledged = 0
         self._greeted = asyncio.Event()
         self._failure = ""
-        self.retired = False  # it takes no new call
+        self.retired = False  # It takes no new call.
 
     @classmethod
     async def open(
@@ -177,7 +177,7 @@ class Connection(asyncio.Protocol):
                     owner.outbound_flow_control_window += int.from_bytes(frames[body:end])
                 if self._sending:
                     self._write()
-            elif kind == GoAwayFrame.type:  # h2 would refuse the rest of the calls that may still finish
+            elif kind == GoAwayFrame.type:  # h2 would refuse the rest of the calls that may still finish.
                 self._retire(last_served=int.from_bytes(frames[body : body + 4]))
             else:
                 self._read_control_frame(bytes(frames[start:end]))
@@ -247,7 +247,7 @@ class Connection(asyncio.Protocol):
         call.partial.clear()
         if not self._failure and (stream := self._http.streams.get(id)) and not stream.closed:
             self._http.reset_stream(id, ErrorCodes.CANCEL)
-        if call.ended.done():  # cancelled with the task that awaited it
+        if call.ended.done():  # It was cancelled with the task that awaited it.
             return
         if isinstance(result, Status):
             call.ended.set_result(result)

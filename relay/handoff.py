@@ -2,15 +2,13 @@
 
 import hashlib
 import json
-from array import array
-from collections.abc import Sequence
 from pathlib import Path
 
 from thinkrelay.parsers import Thinking
 from thinkrelay.proto import relay_pb2 as wire
 
 VERSION = 1
-STARTING = "the engine has not answered yet"  # a shim's first problem, which is no fault
+STARTING = "the engine has not answered yet"  # Every shim begins with this, and it is no fault.
 
 THINKING = {
     Thinking.OPEN: wire.THINKING_OPEN,
@@ -25,7 +23,7 @@ def tokenizer_fingerprint(folder: Path) -> str:
     vocabulary = tokenizer["model"]["vocab"]
     if isinstance(vocabulary, dict):
         tokens = {number: token for token, number in vocabulary.items()}
-    else:  # Unigram lists each token with its score
+    else:  # Unigram lists each token with its score.
         tokens = {number: token for number, (token, _) in enumerate(vocabulary)}
     tokens.update((added["id"], added["content"]) for added in tokenizer.get("added_tokens", ()))
     digest = hashlib.sha256()
@@ -77,7 +75,3 @@ def role_name(role: wire.Role) -> str:
 def command_name(role: wire.Role) -> str:
     """The command that runs a shim in this role, which is also the router's flag for it."""
     return "worker" if role == wire.ROLE_PLAIN else role_name(role)
-
-
-def unpack_ids(packed: bytes) -> Sequence[int]:
-    return array("I", packed)

@@ -14,8 +14,8 @@ from thinkrelay.relay.security import LinkSecurity
 log = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = (0.05, 0.1, 0.25, 0.5)
-SILENT_SECONDS = 5  # a shim speaks every second
-_FRAME_BYTES = 2**20  # a frame takes no further start past this size
+SILENT_SECONDS = 5  # A shim speaks every second.
+_FRAME_BYTES = 2**20  # A frame takes no further start past this size.
 _PATH = "/thinkrelay.relay.v1.RelayService/Link"
 
 
@@ -76,7 +76,7 @@ class Link:
     def taken(self, leg: Leg) -> None:
         """Decode has read this ended leg's hand-off, so a draining shim need not wait for its lease."""
         if self._up:
-            self._cancels.append(leg.id)  # it goes with the next frame, or at the next heartbeat
+            self._cancels.append(leg.id)  # It goes with the next frame, or at the next heartbeat.
 
     def release(self, hand_off: wire.HandOff) -> None:
         if self._up:
@@ -155,7 +155,7 @@ class Link:
         self._frames += 1
         frame = wire.LinkResponse.FromString(message)
         legs = self._legs
-        for field, items in frame.ListFields():  # in the order of their numbers, and only those present
+        for field, items in frame.ListFields():  # Fields come in the order of their numbers.
             match field.name:
                 case "legs":
                     self._deliver(items[:], frame.counts[:], frame.tokens[:])
@@ -168,7 +168,7 @@ class Link:
                     for item in items:
                         if leg := legs.get(item.leg):
                             _guarded(leg, leg.on_hand_off, item.hand_off)
-                        else:  # cancelled while the record was on its way
+                        else:  # The leg was cancelled while the record was on its way.
                             self.release(item.hand_off)
                 case "logprobs":
                     for item in items:
@@ -188,7 +188,7 @@ class Link:
             if leg := legs.get(leg_id):
                 try:
                     leg.on_tokens(tokens[start:end])
-                except Exception as error:  # ends that request, never the link
+                except Exception as error:  # This ends that request, and never the link.
                     leg.on_fault(error)
 
     def _drop(self, why: str, silent: bool) -> None:

@@ -31,7 +31,7 @@ class MutualTls:
     certificate: Path
     key: Path
     authority: Path
-    server_name: str | None = None  # what shims' certificates name, where that is not their address
+    server_name: str | None = None  # Shims' certificates name this, if not their address.
 
     def client_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

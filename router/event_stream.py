@@ -24,9 +24,9 @@ SomeEvent = TypeVar("SomeEvent", bound=AnswerEvent)
 @dataclass(frozen=True, slots=True)
 class Usage:
     prompt_tokens: int
-    cached_tokens: int  # part of the prompt's
+    cached_tokens: int  # These are counted in the prompt's too.
     completion_tokens: int
-    reasoning_tokens: int  # part of the completion's
+    reasoning_tokens: int  # These are counted in the completion's too.
 
 
 class Sink(Protocol):

@@ -18,10 +18,10 @@ class Limits:
 
 
 JSON_VALUES = 1_500_000
-BODY_DEPTH = 200  # pydantic's JSON parser sets this one
+BODY_DEPTH = 200  # pydantic's JSON parser sets this one.
 MESSAGES = 20_000
 TOOLS = 1024
-SCHEMA_BYTES = 2**20  # of one schema
+SCHEMA_BYTES = 2**20  # This holds for each schema.
 SCHEMA_DEPTH = 64
 STOP_STRINGS = 64
 STOP_LENGTH = 1024

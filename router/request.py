@@ -22,7 +22,7 @@ class Sampling:
     repetition_penalty: float | None = None
     seed: int | None = None
     logit_bias: dict[int, float] = field(default_factory=dict)
-    top_logprobs: int | None = None  # None: no logprobs; 0: only the sampled token's
+    top_logprobs: int | None = None  # None asks for no logprobs, and 0 for the sampled token's alone.
     ignore_eos: bool = False
 
 
@@ -41,15 +41,15 @@ class Caller:
     api: str
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     traceparent: str = ""
-    session: str = ""  # names a conversation, for routing
-    size: int = 0  # in bytes
-    trace: TraceContext = NO_TRACE  # of the request's own span, which `Monitor.watch` begins
+    session: str = ""  # This names a conversation, for routing.
+    size: int = 0  # The body had this many bytes.
+    trace: TraceContext = NO_TRACE  # The recorder begins the request's own span here.
 
 
 @dataclass(slots=True)
 class Request:
     caller: Caller
-    model: str  # empty: the one that is served
+    model: str  # An empty name means the model that is served.
     input: Conversation | RawPrompt
     sampling: Sampling = field(default_factory=Sampling)
     n: int = 1

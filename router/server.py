@@ -80,7 +80,12 @@ async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Se
         if config.captures:
             await stack.enter_async_context(capturing(recorder, config.captures))
         site = await _serve_http(stack, services, metrics, keys, config)
-        rpc = await _serve_grpc(stack, services, keys, config)
+        rpc = None
+        if config.grpc_port is not None:
+            rpc = RpcServer(services, keys)
+            stack.push_async_callback(rpc.close)
+            await rpc.start(address := join_address(config.host, config.grpc_port), config.tls)
+            log.info("serving gRPC at %s", address)
         for target, role in config.workers:
             stack.callback(asyncio.create_task(discover(fleet, target, role, config.dns_interval)).cancel)
         scheme = "https" if config.tls else "http"
@@ -114,15 +119,3 @@ async def _serve_http(
     site = web.TCPSite(runner, config.host, config.port, ssl_context=context, backlog=4096)
     await site.start()
     return site
-
-
-async def _serve_grpc(
-    stack: contextlib.AsyncExitStack, services: Services, keys: Keys, config: RouterConfig
-) -> RpcServer | None:
-    if config.grpc_port is None:
-        return None
-    server, address = RpcServer(services, keys), join_address(config.host, config.grpc_port)
-    stack.push_async_callback(server.close)
-    await server.start(address, config.tls)
-    log.info("serving gRPC at %s", address)
-    return server

@@ -1,11 +1,12 @@
 """The checks on a `Request` that hold whichever API it came through."""
 
+from collections.abc import Collection
 from typing import Any
 
 from pydantic_core import to_json
 
 from thinkrelay.model import Conversation
-from thinkrelay.parsers import OutputSpec
+from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.router import limits
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import RawPrompt, Request, Sampling
@@ -32,6 +33,12 @@ def validate(request: Request, most_choices: int, vocabulary_size: int) -> None:
         _check_raw_prompt(request.input, vocabulary_size)
     else:
         _check_conversation(request.input)
+
+
+def allowed_tools(tools: tuple[Tool, ...], names: Collection[str]) -> tuple[Tool, ...]:
+    if unknown := set(names) - {tool.name for tool in tools}:
+        raise invalid("tool_choice", f"names {min(unknown)[:256]!r}, which is not among the tools")
+    return tuple(tool for tool in tools if tool.name in names)
 
 
 def _within(field: str, value: float | None, least: float, most: float) -> None:
@@ -102,7 +109,7 @@ def _check_size(field: str, value: dict[str, Any] | None) -> None:
         return
     text = to_json(value)
     _at_most(field, len(text), limits.SCHEMA_BYTES, "bytes")
-    if text.count(b"{") + text.count(b"[") > limits.SCHEMA_DEPTH:  # or it cannot be too deep
+    if text.count(b"{") + text.count(b"[") > limits.SCHEMA_DEPTH:  # With fewer, it cannot be too deep.
         _at_most(field, _depth(value), limits.SCHEMA_DEPTH, "levels of nesting")
 
 

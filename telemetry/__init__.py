@@ -1,1 +1,1 @@
-"""Spans, the names of metrics, and logs."""
+"""Spans and logs, for routers and shims alike."""

@@ -5,15 +5,15 @@ import re
 from dataclasses import dataclass
 
 _TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
-_dice = random.Random()  # its own, so that nothing which seeds the shared one makes ids repeat
+_dice = random.Random()  # Seeding the shared generator must not make ids repeat.
 
 
 @dataclass(frozen=True, slots=True)
 class TraceContext:
-    trace_id: int = 0  # zero: there is no trace
+    trace_id: int = 0  # Zero means that there is no trace.
     span_id: int = 0
     sampled: bool = False
-    recorded: bool = False  # this process will export the span
+    recorded: bool = False  # This process will export the span.
 
     @classmethod
     def parse(cls, traceparent: str) -> "TraceContext":

@@ -11,9 +11,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from thinkrelay.telemetry import names
 from thinkrelay.telemetry.context import TraceContext, new_id
-from thinkrelay.telemetry.tracing import Span, Tracer, otlp_setting
+from thinkrelay.telemetry.tracing import ERROR_TYPE, Span, Tracer, otlp_setting
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ class OtlpTracer(Tracer):
                 attributes=span.attributes,
                 events=[Event(name, attributes, int(at * 1e9)) for name, at, attributes in span.events],
                 kind=_KINDS[span.kind],
-                status=_FAILED if names.ERROR_TYPE in span.attributes else _UNSET,
+                status=_FAILED if ERROR_TYPE in span.attributes else _UNSET,
                 start_time=int(span.start * 1e9),
                 end_time=int(span.end * 1e9),
                 instrumentation_scope=self._scope,

@@ -7,13 +7,15 @@ from typing import Any, Literal
 
 from thinkrelay.telemetry.context import TraceContext
 
+ERROR_TYPE = "error.type"  # This attribute marks a span as failed.
+
 Attributes = dict[str, str | bool | int | float | Sequence[str] | Sequence[int]]
-SpanEvent = tuple[str, float, Attributes]  # name and time
+SpanEvent = tuple[str, float, Attributes]  # An event has a name and a time.
 
 
 @dataclass(slots=True)
 class Span:
-    """Times are `time.time()`. An `error.type` attribute marks it as failed."""
+    """Times are `time.time()`."""
 
     name: str
     context: TraceContext
@@ -28,8 +30,8 @@ class Span:
 class Tracer:
     """Records nothing, and lets callers' contexts pass. `otlp.OtlpTracer` is the one that records."""
 
-    with_text = False  # whether spans may hold what users and the model wrote
-    most_events = 0  # of one span
+    with_text = False  # This lets spans hold what users and the model wrote.
+    most_events = 0  # This holds for each span.
 
     def enter(self, parent: TraceContext) -> TraceContext:
         """The context of a request's first span. The sampler decides here, once for the whole request."""

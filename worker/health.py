@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 1.0
 RETRY_SECONDS = 0.25
-_DESCRIBE_TIMEOUTS = 6  # describing an engine takes several requests
+_DESCRIBE_TIMEOUTS = 6  # Describing an engine takes several requests.
 
 
 class EngineHealth:
@@ -29,7 +29,7 @@ class EngineHealth:
         self._legs, self._suspect = legs, asyncio.Event()
         self.capabilities: wire.Capabilities | None = None
         self.problem = STARTING
-        self.outside_load = 0  # the engine's requests that did not come through this shim
+        self.outside_load = 0  # So many of the engine's requests did not come through this shim.
 
     def crashed(self, why: str) -> None:
         """A request found the engine gone: take no more work until it has described itself again."""
@@ -37,7 +37,7 @@ class EngineHealth:
         self._suspect.set()
 
     async def watch(self) -> None:
-        """Returns never. Raises `EngineError` if the engine is misconfigured from the start."""
+        """Run until cancelled. Raises `EngineError` if the engine is misconfigured from the start."""
         while True:
             self._suspect.clear()
             try:

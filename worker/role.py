@@ -1,12 +1,12 @@
 """What the three roles have in common: turning a leg's start into an engine's task."""
 
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from thinkrelay.engines.protocol import Emit, Ending, Engine, EngineError, Prefilled, Task
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.handoff import unpack_ids
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class Assignment:
             raise EngineError(wire.OUTCOME_MISMATCH, "this engine cannot resume a constrained answer")
         return Task(
             id=job.id,
-            prompt=unpack_ids(job.prompt),
+            prompt=array("I", job.prompt),
             sampling=job.sampling,
             thinking=thinking,
             # Never both ways of waiting, or the model would have to close its thought twice.

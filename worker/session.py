@@ -2,21 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
-from thinkrelay.engines.protocol import Engine, EngineError
+from thinkrelay.engines.protocol import Ending, Engine, EngineError
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.outbox import Outbox
 from thinkrelay.worker.health import EngineHealth
-from thinkrelay.worker.role import Assignment, Role
+from thinkrelay.worker.role import Assignment
 from thinkrelay.worker.unread import UnreadHandOffs
 
 log = logging.getLogger(__name__)
 
+Serve = Callable[[Assignment], Awaitable[Ending]]
+
 
 class Session:
-    def __init__(self, role: Role, engine: Engine, health: EngineHealth, tokenizer: str) -> None:
-        self._role, self._engine, self._health, self._tokenizer = role, engine, health, tokenizer
+    def __init__(self, serve: Serve, engine: Engine, health: EngineHealth, tokenizer: str) -> None:
+        self._serve, self._engine, self._health, self._tokenizer = serve, engine, health, tokenizer
         self.outbox = Outbox()
         self.legs: dict[int, asyncio.Task[None]] = {}
         self.unread = UnreadHandOffs()
@@ -38,7 +40,7 @@ class Session:
     async def _run(self, start: wire.Start) -> None:
         end = wire.End(leg=start.leg)
         try:
-            ending = await self._role.serve(self._assign(start))
+            ending = await self._serve(self._assign(start))
             end.outcome = wire.OUTCOME_LENGTH if ending.cut else wire.OUTCOME_STOP
             end.cached_tokens = ending.cached_tokens
         except EngineError as error:
@@ -46,7 +48,7 @@ class Session:
             if error.outcome == wire.OUTCOME_CRASHED:
                 self._health.crashed(end.message)
         except (Exception, asyncio.CancelledError) as error:
-            if start.leg not in self.legs:  # cancelled by us, and not by a library under the adapter
+            if start.leg not in self.legs:  # We cancelled it, and no library under the adapter did.
                 raise
             log.exception("job %s failed in the shim", start.job.id)
             end.outcome, end.message = wire.OUTCOME_FAILED, f"the shim failed ({type(error).__name__})"

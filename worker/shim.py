@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -19,12 +20,12 @@ from thinkrelay.telemetry.tracing import Tracer
 from thinkrelay.worker.health import EngineHealth
 from thinkrelay.worker.role import Role, prefilled
 from thinkrelay.worker.session import Session
-from thinkrelay.worker.traced import TracedRole
+from thinkrelay.worker.traced import serve_traced
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 1.0
-QUIET_SECONDS = 0.3  # of a drain: long enough for work that was sent before the routers heard of it
+QUIET_SECONDS = 0.3  # A drain waits so long for work that was sent before the routers heard of it.
 REMEMBERED_CONVERSATIONS = 10_000
 
 
@@ -46,7 +47,8 @@ async def serve_shim(engine: Engine, config: ShimConfig, stop: asyncio.Event | N
 
 class _Shim(relay_pb2_grpc.RelayServiceServicer):
     def __init__(self, engine: Engine, config: ShimConfig) -> None:
-        self._engine, self._config, self._role = engine, config, TracedRole(config.role, config.tracer)
+        self._engine, self._config = engine, config
+        self._serve = partial(serve_traced, config.role, config.tracer)
         self._health = EngineHealth(
             engine, config.engine_timeout, self._legs, self._announce, self._abandon_hung_engine
         )
@@ -61,7 +63,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
 
     async def run(self, stop: asyncio.Event) -> None:
         self._config.link.listen(self._server, self._config.address)
-        log.info("%s shim listening on %s", command_name(self._role.kind), self._config.address)
+        log.info("%s shim listening on %s", command_name(self._config.role.kind), self._config.address)
         await self._server.start()
         duties = [asyncio.create_task(duty) for duty in (self._health.watch(), self._beat())]
         drained = asyncio.create_task(self._drain(stop, self._config.drain_timeout))
@@ -84,7 +86,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             await context.abort(
                 grpc.StatusCode.UNAUTHENTICATED, "the router's --link-secret is not this shim's"
             )
-        session = Session(self._role, self._engine, self._health, self._config.tokenizer)
+        session = Session(self._serve, self._engine, self._health, self._config.tokenizer)
         session.outbox.status(self._status(session))
         session.outbox.adopted(self._adopted)
         sender = asyncio.create_task(session.outbox.send_frames(context.write))
@@ -96,7 +98,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             self._sessions.remove(session)
             session.abort_all(wire.OUTCOME_REFUSED, "the link ended")
             if not sender.cancel() and not sender.cancelled():
-                sender.exception()  # a write to a router that has gone; there is no one to tell
+                sender.exception()  # A write failed because the router has gone.
 
     def _receive(self, session: Session, frame: wire.LinkRequest) -> None:
         for start in frame.starts:
@@ -125,7 +127,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
     def _status(self, session: Session) -> wire.Status:
         return wire.Status(
             version=VERSION,
-            role=self._role.kind,
+            role=self._config.role.kind,
             tokenizer=self._config.tokenizer,
             capabilities=self._health.capabilities,
             problem=self._health.problem,
@@ -165,6 +167,6 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         while self._sessions and (now := time.monotonic()) < min(began + timeout, busy_at + QUIET_SECONDS):
             busy_at = now if self._legs() or self._unread() else busy_at
             await asyncio.sleep(0.02)
-        for session in self._sessions:  # routers move these to other workers
+        for session in self._sessions:  # Routers move these to other workers.
             session.abort_all(wire.OUTCOME_REFUSED, "the worker is shutting down")
         await asyncio.sleep(0.05)

@@ -9,14 +9,14 @@ class UnreadHandOffs:
     """Each counts until its router is done with it, or else until its lease ends."""
 
     def __init__(self) -> None:
-        self._leases: dict[int, tuple[int, asyncio.TimerHandle]] = {}  # by leg, with its record's hash
-        self._legs: dict[int, int] = {}  # by that hash
+        self._leases: dict[int, tuple[int, asyncio.TimerHandle]] = {}  # A leg maps to its record's hash.
+        self._legs: dict[int, int] = {}  # That hash maps back to the leg.
 
     def __len__(self) -> int:
         return len(self._leases)
 
     def add(self, leg: int, record: wire.HandOff) -> None:
-        if record.lease_seconds:  # without a lease, the leg itself lasts until the blocks have moved
+        if record.lease_seconds:  # Without a lease, the leg itself lasts until the blocks have moved.
             name = hash(record.kv_parameters)
             expiry = asyncio.get_running_loop().call_later(record.lease_seconds, self.forget, leg)
             self._leases[leg], self._legs[name] = (name, expiry), leg

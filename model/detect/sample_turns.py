@@ -37,8 +37,8 @@ TAG_WORD_OR_SYMBOL = re.compile(r"<[^<>\s]*>|\w+|.", re.DOTALL)
 
 @dataclass(frozen=True)
 class Turn:
-    prefill: ReasoningPrefill  # of the prompt before it
-    text: str  # without the end token
+    prefill: ReasoningPrefill  # This is read from the prompt before the turn.
+    text: str  # It leaves out the end token.
     calls: int
 
 

@@ -15,7 +15,7 @@ Json = dict[str, Any]
 
 # Llama's template takes `custom_tools` in place of `tools`.
 OWN_VARIABLES = ("messages", "tools", "custom_tools", "add_generation_prompt", "continue_final_message")
-CPU_SECONDS = 10.0  # some templates scan the whole history for each message
+CPU_SECONDS = 10.0  # Some templates scan the whole history for each message.
 GREETING = "Probing greeting"
 
 
@@ -70,7 +70,7 @@ class Template:
             return self._run(self._given | variables | own)
         except PromptError:
             raise
-        except Exception as error:  # a template is a program, and may fail in any way
+        except Exception as error:  # A template is a program, and may fail in any way.
             reason = " ".join(str(error).replace(SENTINEL, "").split())[:300] or type(error).__name__
             field = "chat_template_kwargs" if any(name in reason for name in variables) else "messages"
             raise PromptError(
@@ -86,7 +86,7 @@ class Template:
         *,
         generation_prompt: bool = True,
     ) -> str:
-        """For probes: the text, or nothing if the template refuses."""
+        """Render a probe, and return no text if the template refuses."""
         try:
             return self.render(messages, tools, variables or {}, generation_prompt=generation_prompt)
         except PromptError:

@@ -18,7 +18,7 @@ from thinkrelay.parsers.writer import WrittenCall, write_calls
 
 FIELD = "messages"
 CACHE_BYTES = 4 * 2**20
-RAW_ARGUMENTS = "raw_arguments"  # holds arguments that are no JSON object, where a template needs one
+RAW_ARGUMENTS = "raw_arguments"  # This key wraps other arguments where a template needs an object.
 
 
 class History:
@@ -50,7 +50,7 @@ class History:
     def _convert(self, messages: list[Message]) -> list[Json]:
         text = self._escaper.text
         converted: list[Json] = []
-        made: dict[str, tuple[str, str]] = {}  # a call's id -> its id and name as the template gets them
+        made: dict[str, tuple[str, str]] = {}  # A call's id maps to the id and name that the template gets.
         calls = 0
         for message in messages:
             role: str = message.role
@@ -78,7 +78,7 @@ class History:
                     id, name = made.get(message.call_id, ("", ""))
                     entry["tool_call_id"] = id or self._call_id(message.call_id, message.name, calls)
                     if name and self._traits.finds_result_names:
-                        entry["name"] = name  # spares a search that takes seconds in a long history
+                        entry["name"] = name  # This spares the template a slow search of the history.
             if message.name:
                 entry["name"] = text(message.name, FIELD)
             converted.append(entry)
@@ -111,12 +111,12 @@ class History:
                 if isinstance(parsed := json.loads(written), dict):
                     return self._escaper.value(parsed, FIELD)
             except (ValueError, RecursionError):
-                pass  # a call that was cut, or that the model got wrong, is still part of the history
+                pass  # A call that was cut, or that the model got wrong, is still part of the history.
         written = self._escaper.text(written, FIELD)
         return written if traits.text_arguments else {RAW_ARGUMENTS: written}
 
     def _place_system_text(self, messages: list[Json]) -> list[Json]:
-        """Leading ones are joined. A later one keeps its place as a user's, after any results due."""
+        """Join leading system messages. A later one stays in place as a user's, after any results due."""
         traits = self._traits
         roles = ("system", "developer")
         leading = next((n for n, m in enumerate(messages) if m["role"] not in roles), len(messages))
@@ -148,7 +148,7 @@ class History:
             joined = {key: _joined(text, message["content"]) for key, text in thought.items()}
             yield (message | joined | {"content": ""}) if thought else message
         elif traits.alternates:
-            yield message  # there is no place for it
+            yield message  # The template has no place for the thought.
         else:
             yield say("assistant", message["content"]) | thought
             yield {key: value for key, value in message.items() if key not in thought} | {"content": ""}

@@ -6,7 +6,7 @@ from thinkrelay.model.template.chat_template import Json
 from thinkrelay.parsers import Tool
 
 QUESTION, THOUGHT, REMARK, RESULT = "Probing question", "Probing thought", "Probing remark", "Probing result"
-CALL_IDS = ("probeid00", "probeid01")  # nine letters and digits, which every template takes
+CALL_IDS = ("probeid00", "probeid01")  # Every template takes an id of nine letters and digits.
 ARGUMENTS = ({"city": "Oslo", "days": 3}, {"city": "Lima", "days": 5})
 TOOL = Tool(
     "probe_weather",

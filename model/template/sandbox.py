@@ -14,7 +14,7 @@ from jinja2.utils import Namespace, missing
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
 
 DICT_ATTRIBUTES = frozenset(dir(dict))
-FORMATTERS = ("format", "format_map")  # the sandbox wraps these
+FORMATTERS = ("format", "format_map")  # The sandbox wraps these.
 JSON_CACHE_BYTES = 4 * 2**20
 
 

@@ -26,7 +26,7 @@ def render_with_tail(
 
     text = marked = render(fill_blanks=False)
     if history and not history[-1]["content"].strip():
-        marked = render(fill_blanks=True)  # a mark in an empty text might change the prompt itself
+        marked = render(fill_blanks=True)  # A mark in an empty text might change the prompt itself.
     # In a continued message, a spelled token must not look like the real one.
     tail = marked.rpartition(TEXT_END)[2].replace(SENTINEL, "\N{ZERO WIDTH SPACE}")
     return text.replace(TEXT_END, ""), tail

@@ -6,7 +6,7 @@ from thinkrelay.model.conversation import Conversation
 from thinkrelay.model.template.chat_template import Json, Template
 from thinkrelay.model.template.probes import ASK, TOOLS, tool_loop
 
-# Each known variable, with its values for on and off.
+# Each known variable maps to its values for on and off.
 SWITCHES: dict[str, tuple[object, object]] = {
     "enable_thinking": (True, False),
     "thinking": (True, False),

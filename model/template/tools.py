@@ -11,8 +11,8 @@ from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper
 from thinkrelay.parsers import Format, Tool
 
 CACHE_BYTES = 4 * 2**20
-TOOLS_TEXT = "You can call these tools:\n{tools}"  # where neither template nor format describes them
-# What a tool without them is given, where the template needs both.
+TOOLS_TEXT = "You can call these tools:\n{tools}"  # This serves if nothing else describes the tools.
+# A tool that lacks these gets them, where the template needs both.
 BLANKS = {"description": "", "parameters": {"type": "object", "properties": {}}}
 
 
@@ -33,7 +33,7 @@ class ToolPresenter:
     def _shown(self, tool: Tool) -> Json:
         try:
             key = marshal.dumps((tool.name, tool.description, tool.parameters, tool.strict), 2)
-        except ValueError:  # nested too deeply, or not JSON
+        except ValueError:  # The tools are nested too deeply, or are not JSON.
             return self._escaped(tool)
         shown = self._known.get(key) or self._escaped(tool)
         self._known.put(key, shown, OBJECT_BYTES * len(key))
@@ -47,7 +47,7 @@ class ToolPresenter:
         return entry | {"function": function}
 
     def _describe(self, shown: list[Json]) -> str:
-        """From the escaped tools, since the format's own text may hold control tokens."""
+        """Describe the tools once they are escaped, since the format's own text may hold control tokens."""
         functions = (entry["function"] for entry in shown)
         tools = [Tool(f["name"], f.get("parameters"), f.get("description")) for f in functions]
         assert self._describer.describe_tools

@@ -24,21 +24,21 @@ REASONING_KEYS = (("reasoning_content", "thinking"), ("reasoning",))
 
 @dataclass(frozen=True)
 class TemplateTraits:
-    tools: bool  # shows the tools that it is given
-    bare_tools: bool  # takes a tool with no description or parameters
+    tools: bool  # The template shows the tools that it is given.
+    bare_tools: bool  # It takes a tool with no description or parameters.
     object_arguments: bool
     text_arguments: bool
     results: bool
-    finds_result_names: bool  # searches the history for the name of a result that has none
+    finds_result_names: bool  # It searches the history for the name of a result that has none.
     parallel_calls: bool
-    reasoning_keys: tuple[str, ...]  # none if it never shows past reasoning
+    reasoning_keys: tuple[str, ...]  # There are none if it never shows past reasoning.
     content_with_calls: bool
     content_with_reasoning_and_calls: bool
     developer_role: bool
     first_system: bool
     second_system: bool
     late_system: bool
-    alternates: bool  # demands that user and assistant take turns
+    alternates: bool  # It demands that user and assistant take turns.
 
     @property
     def calls(self) -> bool:

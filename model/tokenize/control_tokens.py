@@ -18,7 +18,7 @@ def private_mark() -> str:
     return "0" + "".join(secrets.choice("123456789") for _ in range(19))
 
 
-# Drawn anew in each process and never shown. A client that did spell it would only lose those digits.
+# Each process draws its own and never shows it. A client that spelled it would only lose those digits.
 SENTINEL = private_mark()
 
 
@@ -35,7 +35,7 @@ def any_of(texts: Iterable[str]) -> str:
 
 
 def append_mark(text: str, mark: str) -> str:
-    """Before any trailing whitespace, so that a template trims the text as it would have."""
+    """Put the mark before any trailing whitespace, so that a template trims the text as it would have."""
     body = text.rstrip()
     return body + mark + text[len(body) :]
 
@@ -67,7 +67,7 @@ class ControlTokenEscaper:
         if not text.isascii():
             check_unicode(text, field)
         for first in self._first_characters:
-            if first in text:  # much quicker than any pattern
+            if first in text:  # This test is much quicker than any pattern.
                 text = self._break_spellings(text)
                 break
         if match := self._continued.match(text):
@@ -88,7 +88,7 @@ class ControlTokenEscaper:
 
     def _break_spellings(self, text: str) -> str:
         found = 1
-        while found:  # again, for spellings that overlap
+        while found:  # Spellings that overlap need further passes.
             text, found = self._spelled.subn(_broken, text)
         begun = self._begun.match(text.rstrip()[: -self._longest : -1])
         return append_mark(text, SENTINEL) if begun else text

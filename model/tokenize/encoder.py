@@ -16,8 +16,8 @@ from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
 CACHE_BYTES = 16 * 2**20
 # SentencePiece may put a space before the very first text only, so that is cached apart.
 BEGINNING = private_mark()
-SLICE = 2**16  # characters counted at a time in a segment that may be too long
-AMPLE_TOKEN = 6  # characters; few texts average more
+SLICE = 2**16  # A segment that may be too long is counted in slices of so many characters.
+AMPLE_TOKEN = 6  # Few texts average more characters in a token.
 # What `lstrip` and `rstrip` tokens swallow: Unicode's White_Space, which is not quite Python's.
 WHITESPACE = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and not "\x1c" <= c <= "\x1f")
 
@@ -48,7 +48,7 @@ class Encoder:
 
     def encode(self, text: str, max_tokens: int | None = None) -> "array[int]":
         """Intact control tokens become their ids. All else is ordinary text, less its sentinels."""
-        parts = self._splitter.split(text)  # text, token, text, ..., text
+        parts = self._splitter.split(text)  # Texts and tokens alternate, with a text at each end.
         if self._strip_left or self._strip_right:
             self._strip_beside_tokens(parts)
         if parts[0]:

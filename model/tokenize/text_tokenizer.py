@@ -15,10 +15,10 @@ os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 class TextTokenizer:
     def __init__(self, tokenizer: Tokenizer, control: dict[int, AddedToken]) -> None:
-        self._plain = plain = Tokenizer(tokenizer.model)  # shares the vocabulary's memory
+        self._plain = plain = Tokenizer(tokenizer.model)  # It shares the vocabulary's memory.
         plain.normalizer = tokenizer.normalizer
         plain.pre_tokenizer = tokenizer.pre_tokenizer
-        # Parts texts as a control token would. What follows it is not taken for a beginning.
+        # This separates texts as a control token would, so that what follows is not taken for a beginning.
         self._anchor = private_mark()
         ordinary = {id: t for id, t in tokenizer.get_added_tokens_decoder().items() if id not in control}
         plain.add_tokens([*ordinary.values(), AddedToken(self._anchor, normalized=False)])
@@ -33,7 +33,7 @@ class TextTokenizer:
         self._reachable = frozenset(id for id, packed in spelled if id in array("I", packed))
 
     def encode(self, pieces: list[str], *, first: bool) -> bytes:
-        """Packed ids. The pieces are one text, cut inside each spelling of a control token."""
+        """Return packed ids. The pieces are one text, cut inside each spelling of a control token."""
         packed = self._encode("".join(pieces), first)
         if self._reachable and not self._reachable.isdisjoint(array("I", packed)):
             return b"".join(self._encode(piece, first and not index) for index, piece in enumerate(pieces))
@@ -46,7 +46,7 @@ class TextTokenizer:
         return self._encode_all([text] if first else ["", text])[-1]
 
     def _encode_all(self, texts: list[str]) -> list[bytes]:
-        """In one call, which computes no offsets and releases the GIL."""
+        """Tokenize all in one call, which computes no offsets and releases the GIL."""
         joined = self._anchor.join([*texts, ""])
         ids: list[int] = self._plain.encode_batch_fast([joined], add_special_tokens=False)[0].ids
         own = array("I", [self._own_ids.get(id, id) for id in ids] if self._own_ids else ids)

@@ -15,13 +15,13 @@ from tokenizers import Tokenizer, models, normalizers
 from thinkrelay.model.cache import ENTRY_BYTES
 
 PUNCTUATION = r"[!-/:-@\[-`{-~]"
-NO_LETTER = r"(?=[\x00-&(-@\[-`{-\x7f])"  # comes next, but other ASCII; not the apostrophe of "it's" either
+NO_LETTER = r"(?=[\x00-&(-@\[-`{-\x7f])"  # ASCII follows, but no letter or apostrophe.
 LAST_OF_WORD = "|".join(
     [
         f"[A-Za-z]{NO_LETTER}",
         r"[^\s\u180e](?= )",
         r"[0-9](?=[\x00-/:-\x7f])",
-        r"[ \n](?= [!-/:-~])",  # indentation, whose last space belongs to the next word
+        r"[ \n](?= [!-/:-~])",  # The last space of an indentation belongs to the next word.
         f"(?<= ){PUNCTUATION}(?=[A-Za-z])",
     ]
 )
@@ -29,9 +29,9 @@ CUT = re.compile(LAST_OF_WORD)
 # The first branch is only a quicker way through the commonest case of the second.
 WORD = re.compile(rf" ?[A-Za-z]++{NO_LETTER}|.*?(?:{LAST_OF_WORD})|.+", re.DOTALL)
 
-BLOCK = 2**14  # characters between two chances for another thread to run
+BLOCK = 2**14  # Another thread gets a chance to run after so many characters.
 CACHE_BYTES = 12 * 2**20
-LONG_WORD = 16  # characters; where words average more, as in Chinese, they do not come again
+LONG_WORD = 16  # Words that average more characters, as in Chinese, do not come again.
 
 EncodeAll = Callable[[list[str]], list[bytes]]
 
@@ -48,7 +48,7 @@ def can_cut_into_words(tokenizer: Tokenizer) -> bool:
     def split(text: str) -> list[str]:
         return [piece for piece, _ in splitter.pre_tokenize_str(text)]
 
-    # Every run of four kinds of character, and every ASCII character on each side of a cut.
+    # Try every run of four kinds of character, and every ASCII character on each side of a cut.
     runs = ("".join(run) for run in product("sA7 \n'.é中", repeat=4))
     neighbours = (f"a{c}b{c} {c}s7{c}\n  {c}{c}" for c in map(chr, range(128)))
     text = "".join(chain(runs, neighbours))
@@ -60,7 +60,7 @@ def can_cut_into_words(tokenizer: Tokenizer) -> bool:
 class WordCache:
     def __init__(self, encode_all: EncodeAll) -> None:
         self._encode_all = encode_all
-        self._known: dict[str, bytes] = {}  # only ever grows or is replaced, so threads need no lock
+        self._known: dict[str, bytes] = {}  # It only grows or is replaced, so threads need no lock.
         self._used = 0
 
     def encode(self, text: str) -> bytes:

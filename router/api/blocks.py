@@ -21,12 +21,12 @@ class State(Enum):
     THOUGHT = auto()
     TEXT = auto()
     CALL = auto()
-    FINISHED = auto()  # the model has ended, and the last event is still to be written
+    FINISHED = auto()  # The model has ended, and the last event is still to be written.
     ENDED = auto()
     FAILED = auto()
 
 
-_BLOCKS = {State.THOUGHT: Reasoning, State.TEXT: Content, State.CALL: Arguments}  # and what each grows by
+_BLOCKS = {State.THOUGHT: Reasoning, State.TEXT: Content, State.CALL: Arguments}  # Each grows by this event.
 _MAY_FOLLOW = {
     State.NEW: {State.BETWEEN},
     State.BETWEEN: {*_BLOCKS, State.FINISHED, State.FAILED},
@@ -46,7 +46,7 @@ class BlockStream(ABC):
 
     def __init__(self) -> None:
         self.state = State.NEW
-        self.index = -1  # of the latest block
+        self.index = -1  # This numbers the latest block.
         self._grows_by: type | None = None
 
     def start(self) -> bytes:

@@ -11,7 +11,7 @@ from thinkrelay.router import limits
 from thinkrelay.router.errors import ApiError, invalid
 
 Body = TypeVar("Body", bound=BaseModel)
-_MOST_PROBLEMS = 10_000  # listing a million would stall every stream for seconds
+_MOST_PROBLEMS = 10_000  # Listing a million would stall every stream for seconds.
 
 
 async def parse_body(data: bytes, shape: type[Body]) -> Body:
@@ -26,7 +26,7 @@ async def parse_body(data: bytes, shape: type[Body]) -> Body:
 
 
 def _count_values(data: bytes) -> int:
-    """From above: commas inside strings count too, but no prompt that fits a context has this many."""
+    """This is an upper bound: commas in strings count too, but no prompt that fits has so many."""
     return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 
@@ -41,7 +41,7 @@ def _first_problem(problems: list[ErrorDetails]) -> ApiError:
         elif not path or (
             step.isidentifier() and step.islower() and step not in ("str", "int", "float", "bool")
         ):
-            path += f".{step[:64]}"  # what is left out is pydantic's name for a union's member
+            path += f".{step[:64]}"  # What is left out is pydantic's name for a union's member.
     if problem["type"] == "json_invalid":
         if "recursion limit" in problem["msg"]:
             return invalid(None, f"The body is nested more than {limits.BODY_DEPTH} levels deep.")

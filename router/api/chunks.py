@@ -11,7 +11,7 @@ from thinkrelay.router.event_stream import Usage
 from thinkrelay.router.generation.generation import Generation
 
 DONE = b"data: [DONE]\n\n"
-LEAST_LOGPROB = -9999.0  # JSON has no minus infinity, and this is OpenAI's stand-in for it
+LEAST_LOGPROB = -9999.0  # JSON has no minus infinity, and this is OpenAI's stand-in for it.
 
 
 class ChunkStream:

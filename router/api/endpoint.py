@@ -61,7 +61,7 @@ class Exchange:
         except web.RequestPayloadError:
             raise ApiError(400, "invalid_request", "The body does not match its Content-Encoding.") from None
         self.caller.size = len(data)
-        self.http._read_bytes = None  # aiohttp would keep the body for as long as the stream lasts
+        self.http._read_bytes = None  # aiohttp would keep the body for as long as the stream lasts.
         return await parse_body(data, shape)
 
     def headers(self) -> dict[str, str]:

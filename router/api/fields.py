@@ -1,13 +1,12 @@
 """Fields that several APIs spell alike."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from thinkrelay.model import Conversation
-from thinkrelay.parsers import Tool
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.request import Caller, Request, Sampling
@@ -16,7 +15,7 @@ Value = TypeVar("Value")
 Items = Annotated[list[Value], Field(fail_fast=True)]
 Effort = Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")]
 
-# What both of OpenAI's conversation APIs take for billing, storage and their own cache.
+# Both of OpenAI's conversation APIs take these for billing, storage and their own cache.
 OPENAI_BOOKKEEPING = frozenset(
     {
         "metadata",
@@ -34,9 +33,9 @@ class Parameters(BaseModel):
     """The top level of a body, where an unknown field is a wish that we would silently not honour."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
-    # Fields that change nothing in an answer.
+    # These fields change nothing in an answer.
     ignored: ClassVar[frozenset[str]] = frozenset()
-    # Fields that we accept only with the value that we behave by anyway.
+    # These fields are accepted only with the value that we behave by anyway.
     fixed: ClassVar[Mapping[str, object]] = {}
 
     @model_validator(mode="after")
@@ -128,12 +127,6 @@ def required(value: Value | None, field: str) -> Value:
     if value is None:
         raise invalid(field, "Field required")
     return value
-
-
-def allowed_tools(tools: tuple[Tool, ...], names: Collection[str]) -> tuple[Tool, ...]:
-    if unknown := set(names) - {tool.name for tool in tools}:
-        raise invalid("tool_choice", f"names {min(unknown)[:256]!r}, which is not among the tools")
-    return tuple(tool for tool in tools if tool.name in names)
 
 
 @contextlib.contextmanager

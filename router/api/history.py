@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from thinkrelay.model import Message, PastCall
 
-_SEAL = "tr1."  # the version of a sealed thought
+_SEAL = "tr1."  # This gives a sealed thought's version.
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class History:
 
 
 def joined(parts: Iterable[str]) -> str:
-    """With a newline where two parts would otherwise run into one word."""
+    """Join with a newline where two parts would otherwise run into one word."""
     pieces: list[str] = []
     for part in filter(None, parts):
         if pieces and not (pieces[-1][-1].isspace() or part[0].isspace()):
@@ -60,7 +60,7 @@ def seal(thought: str) -> str:
 
 
 def unseal(value: str | None) -> str:
-    """Empty for a value that another provider made."""
+    """Return no text for a value that another provider made."""
     if not value or not value.startswith(_SEAL):
         return ""
     try:

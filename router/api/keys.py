@@ -12,9 +12,6 @@ class Keys:
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys = [key.encode() for key in keys]
 
-    def __bool__(self) -> bool:
-        return bool(self._keys)
-
     def check(self, headers: Mapping[str, str]) -> None:
         """Takes `Authorization: Bearer KEY` or `x-api-key: KEY`. With no keys set, everyone passes."""
         if not self._keys:
@@ -33,6 +30,6 @@ class AdminKey(Keys):
 
     def check(self, headers: Mapping[str, str]) -> None:
         """With no key set, no one passes."""
-        if not self:
+        if not self._keys:
             raise ApiError(403, "admin_disabled", "The admin API is off: start the router with --admin-key.")
         super().check(headers)

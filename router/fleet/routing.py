@@ -16,7 +16,7 @@ from typing import Protocol
 from thinkrelay.router.fleet.worker import Worker
 
 BLOCK_TOKENS = 128
-REMEMBERED = 50_000  # conversations, and as many blocks
+REMEMBERED = 50_000  # So many conversations are remembered, and as many blocks.
 # A prefix that this many conversations share, such as a system prompt, is worth caching everywhere.
 POPULAR = 16
 OVERLOAD_FACTOR, OVERLOAD_MARGIN = 1.5, 3
@@ -24,8 +24,8 @@ OVERLOAD_FACTOR, OVERLOAD_MARGIN = 1.5, 3
 
 @dataclass(frozen=True, slots=True)
 class Affinity:
-    conversation: int  # the same for each of its turns
-    opening: "array[int] | None"  # the prompt, if it is a conversation's first
+    conversation: int  # This is the same for each turn of a conversation.
+    opening: "array[int] | None"  # This is the prompt, if it is a conversation's first.
 
 
 def stable_hash(text: str | bytes) -> int:

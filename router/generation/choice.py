@@ -37,7 +37,8 @@ class Choice:
         transcript = self.transcript
         while True:
             attempt = await self._attempt()
-            tokens, has_last_token = len(transcript.log.ids), transcript.ended or transcript.at_token_limit
+            tokens = len(transcript.log.ids)
+            has_last_token = transcript.ended or tokens >= self._plan.max_tokens
             history = self._failures.note(self.index, self.attempts, tokens, has_last_token)
             match decide(attempt.outcome, history):
                 case Step.FINISH:

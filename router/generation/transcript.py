@@ -23,10 +23,6 @@ class Transcript:
         has_end_token = bool(ids) and ids[-1] in plan.model.end_ids
         return self.state.finished or (has_end_token and not plan.request.sampling.ignore_eos)
 
-    @property
-    def at_token_limit(self) -> bool:
-        return len(self.log.ids) >= self._plan.max_tokens
-
     def parse_to(self, count: int) -> None:
         state, ids, logprobs = self.state, self.log.ids, self.log.logprobs
         if logprobs is None:

@@ -25,7 +25,7 @@ class GrammarChecker:
         self._child: asyncio.subprocess.Process | None = None
         self._starting: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
-        self._verdicts: OrderedDict[bytes, str] = OrderedDict()  # why it is refused; empty if it compiles
+        self._verdicts: OrderedDict[bytes, str] = OrderedDict()  # A verdict is empty if it compiles.
         self._pending: dict[bytes, asyncio.Task[str]] = {}
 
     def warm(self) -> "asyncio.Task[None]":
@@ -34,10 +34,8 @@ class GrammarChecker:
             self._starting = asyncio.create_task(self._start())
         return self._starting
 
-    async def check(self, constraint: Constraint | None, field: str) -> None:
+    async def check(self, constraint: Constraint, field: str) -> None:
         """Raises PromptError if the constraint does not compile, or takes longer than the timeout."""
-        if constraint is None:
-            return
         key = hashlib.sha256(constraint.whole.encode()).digest()
         if (fault := self._verdicts.get(key)) is not None:
             self._verdicts.move_to_end(key)

@@ -8,13 +8,13 @@ import sys
 import threading
 from unittest.mock import Mock
 
-LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+:\d+: ")  # xgrammar's time, source file and line
+LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+:\d+: ")  # xgrammar begins its errors with a time and a place.
 
 
 def read_until_the_router_is_gone(tags: "queue.SimpleQueue[str]") -> None:
     for line in sys.stdin.buffer:
         tags.put(json.loads(line))
-    os._exit(0)  # even in the middle of a compilation
+    os._exit(0)  # This ends the process even in the middle of a compilation.
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
     # xgrammar prints warnings that quote the client's schema.
     for descriptor in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    os.nice(5)  # streams come first
+    os.nice(5)  # Streams come first.
 
     # Compiling needs neither torch nor transformers, and they are most of xgrammar's start-up and memory.
     unused = ("transformers", "xgrammar.contrib", "xgrammar.matcher", "xgrammar.testing")
@@ -37,7 +37,7 @@ def main() -> None:
     compiler = xgrammar.GrammarCompiler(vocabulary, max_threads=1, cache_enabled=False)
     fault = ""
     while True:
-        print(json.dumps(fault), file=answers, flush=True)  # the first line says that it is ready
+        print(json.dumps(fault), file=answers, flush=True)  # The first line says that it is ready.
         try:
             compiler.compile_structural_tag(tags.get())
             fault = ""

@@ -18,9 +18,12 @@ from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.failure_policy import Outcome
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RequestRecord
 from thinkrelay.router.served_model import ServedModel
-from thinkrelay.telemetry import names
 
 _disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_REQUEST_DURATION = "gen_ai_server_request_duration_seconds"
+_TO_FIRST_TOKEN = "gen_ai_server_time_to_first_token_seconds"
+_TIME_PER_TOKEN = "gen_ai_server_time_per_output_token_seconds"
 
 _WAITS = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60, 300)
 _STEPS = (0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2.5)
@@ -63,9 +66,9 @@ class Metrics:
         self._retries = counter("retries", "Choices that started over after a failure.", cause=_CAUSES)
         self._leases = counter("lease_expiries", "Hand-offs that were discarded as too old.")
 
-        self._duration = histogram(names.REQUEST_DURATION, "Of answered requests.", _DURATIONS, "api")
-        self._first_token = histogram(names.TIME_TO_FIRST_TOKEN, "From a request's arrival.", _WAITS, "api")
-        self._per_token = histogram(names.TIME_PER_TOKEN, "A finished choice's mean.", _STEPS, "api")
+        self._duration = histogram(_REQUEST_DURATION, "Of answered requests.", _DURATIONS, "api")
+        self._first_token = histogram(_TO_FIRST_TOKEN, "From a request's arrival.", _WAITS, "api")
+        self._per_token = histogram(_TIME_PER_TOKEN, "A finished choice's mean.", _STEPS, "api")
         self._queue_wait = histogram(
             "thinkrelay_queue_wait_seconds", "An attempt's wait for workers.", _WAITS
         )

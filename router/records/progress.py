@@ -20,6 +20,7 @@ class Progress:
     def __init__(self, caller: Caller) -> None:
         self.caller, self.parent = caller, TraceContext.parse(caller.traceparent)
         self.generation: Generation | None = None
+        self.refusal: ApiError | None = None  # A front end sets this if it answers an error with a 200.
         self._began = time.time()
         self._rendering: RenderRecord | None = None
 
@@ -37,7 +38,7 @@ class Progress:
 
     def record(self, raised: BaseException | None) -> RequestRecord:
         """`raised` is what left the front end. A stream's error does not, since it goes out as an event."""
-        ended, answer, error, left = time.time(), None, None, False
+        ended, answer, error, left = time.time(), None, self.refusal, False
         if (generation := self.generation) and generation.choices and not generation.running:
             answer, error, left = _answer(generation), generation.error, generation.client_left
         if isinstance(raised, ApiError):

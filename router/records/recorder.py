@@ -37,19 +37,16 @@ class Recorder:
         self._publish(progress, None)
 
     def _publish(self, progress: Progress, raised: BaseException | None) -> None:
-        with _logging_faults("a request could not be reported"):
+        try:
             record = progress.record(raised)
-            for observer in self._observers:
-                with _logging_faults("an observer failed"):
-                    observer(record)
-
-
-@contextlib.contextmanager
-def _logging_faults(message: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        log.exception(message)
+        except Exception:
+            log.exception("a request could not be reported")
+            return
+        for observer in self._observers:
+            try:
+                observer(record)
+            except Exception:
+                log.exception("an observer failed")
 
 
 def log_ending(record: RequestRecord) -> None:

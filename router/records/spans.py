@@ -7,9 +7,8 @@ from thinkrelay.relay.handoff import describe
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.records.record import ChoiceRecord, RenderRecord, RequestRecord
-from thinkrelay.telemetry import names
 from thinkrelay.telemetry.context import TraceContext
-from thinkrelay.telemetry.tracing import Attributes, Span, SpanEvent, Tracer, relayed
+from thinkrelay.telemetry.tracing import ERROR_TYPE, Attributes, Span, SpanEvent, Tracer, relayed
 
 _NOTABLE_WAIT_SECONDS = 0.005  # A shorter wait in the queue gets no span.
 _LONGEST_NAME = 128  # A name that a client chose is cut to this many characters.
@@ -35,6 +34,7 @@ def export_spans(tracer: Tracer, model: str, record: RequestRecord) -> None:
 
 
 def _request(record: RequestRecord, model: str, tracer: Tracer) -> Span:
+    """The `gen_ai` names follow OpenTelemetry's GenAI conventions, v0.1.0."""
     caller, name = record.caller, "thinkrelay.request"
     attributes: Attributes = {
         "thinkrelay.request_id": caller.id,
@@ -45,31 +45,32 @@ def _request(record: RequestRecord, model: str, tracer: Tracer) -> Span:
         request, operation = rendering.request, "text_completion" if rendering.raw else "chat"
         name = f"{operation} {model}"
         asked: dict[str, str | int | None] = {
-            names.OPERATION: operation,
-            names.PROVIDER: "thinkrelay",
-            names.REQUEST_MODEL: _short(request.model) or model,
-            names.STREAM: request.stream,
-            names.MAX_TOKENS: request.sampling.max_tokens and min(request.sampling.max_tokens, 2**62),
-            names.CHOICE_COUNT: min(max(request.n, 0), 2**62),
-            names.REASONING_LEVEL: _short(rendering.effort),
-            names.CONVERSATION: _short(caller.session),
+            "gen_ai.operation.name": operation,
+            "gen_ai.provider.name": "thinkrelay",
+            "gen_ai.request.model": _short(request.model) or model,
+            "gen_ai.request.stream": request.stream,
+            "gen_ai.request.max_tokens": request.sampling.max_tokens
+            and min(request.sampling.max_tokens, 2**62),
+            "gen_ai.request.choice.count": min(max(request.n, 0), 2**62),
+            "gen_ai.request.reasoning.level": _short(rendering.effort),
+            "gen_ai.conversation.id": _short(caller.session),
         }
         attributes |= {key: value for key, value in asked.items() if value is not None}
     if answer := record.answer:
         usage = answer.usage
         attributes |= {
-            names.RESPONSE_ID: caller.id,
-            names.RESPONSE_MODEL: model,
-            names.FINISH_REASONS: [choice.finish_reason or "error" for choice in answer.choices],
-            names.INPUT_TOKENS: usage.prompt_tokens,
-            names.CACHED_TOKENS: usage.cached_tokens,
-            names.OUTPUT_TOKENS: usage.completion_tokens,
-            names.REASONING_TOKENS: usage.reasoning_tokens,
+            "gen_ai.response.id": caller.id,
+            "gen_ai.response.model": model,
+            "gen_ai.response.finish_reasons": [choice.finish_reason or "error" for choice in answer.choices],
+            "gen_ai.usage.input_tokens": usage.prompt_tokens,
+            "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+            "gen_ai.usage.output_tokens": usage.completion_tokens,
+            "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
         }
     if (wait := record.time_to_first_token) is not None:
-        attributes[names.TIME_TO_FIRST_CHUNK] = wait
+        attributes["gen_ai.response.time_to_first_chunk"] = wait
     if record.error:
-        attributes[names.ERROR_TYPE] = record.error.code
+        attributes[ERROR_TYPE] = record.error.code
         if tracer.with_text:
             attributes["thinkrelay.error.message"] = record.error.message[:_LONGEST_TEXT]
     return Span(name, caller.trace, record.parent, record.began, record.ended, attributes, kind="server")
@@ -79,7 +80,7 @@ def _render(record: RequestRecord, rendering: RenderRecord, tracer: Tracer) -> S
     root = record.caller.trace
     span = Span("thinkrelay.render", root.child(), root, rendering.began, rendering.ended, {})
     if rendering.failed:
-        span.attributes[names.ERROR_TYPE] = record.ending
+        span.attributes[ERROR_TYPE] = record.ending
     if record.answer:
         prompt = record.answer.plan.prompt
         prefill = prompt.prefill
@@ -107,7 +108,7 @@ def _attempt(root: TraceContext, record: AttemptRecord, place: Attributes, trace
         if decodes:
             attributes |= {"thinkrelay.position": record.first_position, "thinkrelay.outcome": outcome}
         if record.culprit is worker:
-            attributes[names.ERROR_TYPE] = outcome
+            attributes[ERROR_TYPE] = outcome
             if tracer.with_text:
                 attributes["thinkrelay.error.message"] = record.message[:_LONGEST_TEXT]
         return Span(name, context, root, start, end, attributes, kind="client")

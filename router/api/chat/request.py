@@ -4,22 +4,16 @@ import json
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from thinkrelay.model import Conversation, Message, PastCall
 from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
-from thinkrelay.router.api.fields import (
-    OPENAI_BOOKKEEPING,
-    ConversationParameters,
-    Effort,
-    Items,
-    allowed_tools,
-    required,
-)
+from thinkrelay.router.api.fields import OPENAI_BOOKKEEPING, ConversationParameters, Effort, Items, required
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request
+from thinkrelay.router.validation import allowed_tools
 
 
 class _Part(TypedDict):

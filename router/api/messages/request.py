@@ -65,7 +65,7 @@ class MessagesBody(ConversationParameters):
     tool_choice: _ToolChoice | None = None
     thinking: _Thinking | None = None
     output_config: _OutputConfig | None = None
-    output_format: _Format | None = None  # the beta's name for `output_config.format`
+    output_format: _Format | None = None  # This is the beta's name for `output_config.format`.
     stop_sequences: Items[str] | None = None
     mcp_servers: Any = None
     container: Any = None
@@ -79,7 +79,7 @@ class MessagesBody(ConversationParameters):
             raise invalid("messages", "at least one message is needed")
         messages = read_messages(self.system, self.messages)
         if messages[-1:] == [Message("assistant")]:
-            messages.pop()  # an empty prefill asks for nothing
+            messages.pop()  # An empty prefill asks for nothing.
         thinking = self.thinking["type"] if self.thinking else ""
         conversation = Conversation(
             messages=messages,

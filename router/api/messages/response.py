@@ -105,7 +105,7 @@ class MessageStream(BlockStream):
 def anthropic_error(error: ApiError) -> dict[str, object]:
     kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
     message = error.message
-    if isinstance(error, ContextOverflow):  # Claude Code compacts on these words; the answer needs one token
+    if isinstance(error, ContextOverflow):  # Claude Code compacts its history on these words.
         message = f"prompt is too long: {error.tokens} tokens > {error.limit - 1} maximum"
     return {"type": "error", "error": {"type": kind, "message": message}}
 

@@ -20,7 +20,7 @@ class CustomInput:
     """What is no valid escape stays as it was written."""
 
     def __init__(self) -> None:
-        self._before: list[str] | None = []  # the arguments so far, until the string opens
+        self._before: list[str] | None = []  # Arguments gather here until the string opens.
         self._length = 0
         self._unfinished = ""
         self._closed = False

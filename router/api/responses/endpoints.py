@@ -8,23 +8,8 @@ from thinkrelay.router.api.fields import fields_renamed
 from thinkrelay.router.api.responses.request import FIELD_NAMES, ResponsesBody
 from thinkrelay.router.api.responses.response import ResponseStream
 from thinkrelay.router.api.responses.tools import Toolbox
-from thinkrelay.router.errors import ApiError, ContextOverflow
+from thinkrelay.router.errors import ContextOverflow
 from thinkrelay.router.request import Request
-
-
-class _FailedResponse(ApiError):
-    """A refusal that goes out as a stream: Codex does not know an overflow from a status code."""
-
-    def __init__(self, error: ApiError, events: bytes) -> None:
-        super().__init__(error.status, error.code, error.message, error.field)
-        self.events = events
-
-
-class _Create(Endpoint):
-    def _refuse(self, exchange: Exchange, error: ApiError) -> web.Response:
-        if isinstance(error, _FailedResponse):
-            return sse.finished_stream(exchange, error.events)
-        return super()._refuse(exchange, error)
 
 
 async def _read(exchange: Exchange) -> tuple[Request, ResponseStream]:
@@ -42,9 +27,10 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
         with fields_renamed(FIELD_NAMES):
             generation = renderer.generation = await exchange.pipeline.prepare(request, exchange.progress)
     except ContextOverflow as error:
-        if request.stream:
-            raise _FailedResponse(error, renderer.start() + renderer.error(error)) from None
-        raise
+        if not request.stream:
+            raise
+        exchange.progress.refusal = error  # Codex knows an overflow from an event, but not from a status.
+        return sse.finished_stream(exchange, renderer.start() + renderer.error(error))
     if request.stream:
         return await sse.stream(exchange, generation, renderer)
     return exchange.reply(renderer.whole(await generation.collect()))
@@ -58,6 +44,6 @@ async def _count(exchange: Exchange) -> web.Response:
 
 
 ENDPOINTS = [
-    _Create("POST", "/v1/responses", "responses", _create, openai_error),
+    Endpoint("POST", "/v1/responses", "responses", _create, openai_error),
     Endpoint("POST", "/v1/responses/input_tokens", "count_tokens", _count, openai_error),
 ]

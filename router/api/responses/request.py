@@ -9,18 +9,12 @@ from thinkrelay.model import Conversation
 from thinkrelay.parsers import OutputSpec
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
-from thinkrelay.router.api.fields import (
-    OPENAI_BOOKKEEPING,
-    ConversationParameters,
-    Effort,
-    Items,
-    allowed_tools,
-    required,
-)
+from thinkrelay.router.api.fields import OPENAI_BOOKKEEPING, ConversationParameters, Effort, Items, required
 from thinkrelay.router.api.responses.items import STATELESS, Item, read_input
 from thinkrelay.router.api.responses.tools import Toolbox, ToolParam
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request
+from thinkrelay.router.validation import allowed_tools
 
 FIELD_NAMES = {"messages": "input", "max_tokens": "max_output_tokens", "response_format": "text.format"}
 

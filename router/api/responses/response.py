@@ -23,9 +23,9 @@ class _Kind:
 
     type: str
     id_prefix: str
-    events: str  # the stem of its delta and done events' names
+    events: str  # The names of its delta and done events begin with this.
     text_key: str
-    part: Json | None = None  # where its text goes, if not in the item itself
+    part: Json | None = None  # Its text goes here, if not in the item itself.
 
 
 _REASONING = _Kind("reasoning", "rs", "response.reasoning_text", "text", {"type": "reasoning_text"})
@@ -39,7 +39,7 @@ class ResponseStream(BlockStream):
 
     def __init__(self, id: str, model: str, echo: Json, toolbox: Toolbox, seals_reasoning: bool) -> None:
         super().__init__()
-        self.generation: Generation | None = None  # none if the request failed before it had one
+        self.generation: Generation | None = None  # A request that fails early has none.
         self._id, self._echo, self._toolbox, self._seals = id, echo, toolbox, seals_reasoning
         self._response: Json = {
             "id": f"resp_{id}",
@@ -64,7 +64,7 @@ class ResponseStream(BlockStream):
         return self._snapshot()
 
     def ping(self) -> bytes:
-        """A real event, since Codex's idle timer does not see comments."""
+        """Send a real event, since Codex's idle timer does not see comments."""
         return self._piece("") if self.in_block else self._status("in_progress")
 
     def _started(self) -> bytes:

@@ -55,7 +55,7 @@ class Toolbox:
             if param["type"] == "namespace":
                 self._add_namespace(param, f"tools[{index}]")
             elif param["type"] == "web_search" and param.get("external_web_access") is False:
-                continue  # Codex's default, which searches only the provider's own index: we have none
+                continue  # Codex offers this by default, to search a provider's own index. We have none.
             else:
                 self._add(param, f"tools[{index}]")
             self.declared.append(param)
@@ -74,7 +74,7 @@ class Toolbox:
     def _add_namespace(self, param: ToolParam, field: str) -> None:
         namespace, about = required(param.get("name"), f"{field}.name"), param.get("description")
         for index, member in enumerate(required(param.get("tools"), f"{field}.tools")):
-            # Said once: a server's description may be long, and its tools many.
+            # The namespace is described once, since its description may be long and its tools many.
             preface = f"About the {flat_name('*', namespace)} tools: {about}" if about and not index else None
             self._add(member, f"{field}.tools[{index}]", namespace, preface)
 

@@ -11,9 +11,9 @@ from thinkrelay.model import Conversation, Message, PastCall, Role
 from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
-from thinkrelay.router.api.fields import allowed_tools
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request, Sampling
+from thinkrelay.router.validation import allowed_tools
 
 FIELDS = {
     "response_format": "response_schema_json",
@@ -130,7 +130,7 @@ def _sampling(sampling: api.Sampling) -> Sampling:
 def _json_object(field: str, text: str) -> dict[str, Any] | None:
     if not text:
         return None
-    if len(text) > 4 * limits.SCHEMA_BYTES:  # the limit is on compact JSON, and this may be indented
+    if len(text) > 4 * limits.SCHEMA_BYTES:  # The limit is on compact JSON, and this may be indented.
         raise invalid(field, f"has {len(text)} characters, and the limit is {limits.SCHEMA_BYTES} bytes")
     try:
         value = from_json(text, allow_inf_nan=False)

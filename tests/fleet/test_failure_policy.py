@@ -1,0 +1,52 @@
+"""What follows an attempt depends on its outcome and history alone, as docs/operations.md says."""
+
+from pathlib import Path
+
+import pytest
+
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.handoff import outcome_name
+from thinkrelay.router.errors import unavailable
+from thinkrelay.router.generation.failure_policy import Crash, History, Outcome, Step, decide
+
+PREFILL, DECODE = Crash(wire.ROLE_PREFILL, False), Crash(wire.ROLE_DECODE, False)
+LATE = Crash(wire.ROLE_DECODE, after_progress=True)
+FIRST, FIVE_FRUITLESS = (0, 0), (7,) * 6
+
+
+@pytest.mark.parametrize(
+    ("outcome", "history", "expected"),
+    [
+        ("stop", History(FIVE_FRUITLESS), Step.FINISH),
+        ("crashed", History(FIRST, has_last_token=True), Step.FINISH),
+        ("budget", History(FIRST), Step.CONTINUE),
+        ("rejected", History(FIRST), (400, "rejected_by_engine")),
+        ("mismatch", History(FIRST), (500, "worker_mismatch")),
+        ("failed", History((7,) * 5), Step.RETRY),
+        ("failed", History((7, 7, 7, 7, 7, 8)), Step.RETRY),
+        ("failed", History(FIVE_FRUITLESS), (502, "worker_failed")),
+        ("failed", History((*FIVE_FRUITLESS, 20)), (502, "worker_failed")),
+        ("stall", History(FIVE_FRUITLESS), (504, "worker_failed")),
+        ("refused", History(FIRST, out_of_retries=True), (503, "overloaded")),
+        ("crashed", History(FIRST), Step.RETRY),
+        ("crashed", History(FIRST, crashes=(PREFILL, DECODE)), Step.RETRY),
+        ("crashed", History(FIRST, crashes=(DECODE, LATE, LATE)), Step.RETRY),
+        ("crashed", History(FIRST, crashes=(LATE, DECODE)), (502, "request_crashes_workers")),
+        ("crashed", History(FIRST, crashes=(LATE,) * 4), (502, "request_crashes_workers")),
+        (
+            "crashed",
+            History(FIRST, crashes=(DECODE, DECODE), no_workers=unavailable("no_worker", "None is ready.")),
+            (503, "no_worker"),
+        ),
+    ],
+)
+def test_the_step_after_an_outcome(outcome, history, expected):
+    step = decide(Outcome(outcome), history)
+    assert (step if isinstance(step, Step) else (step.status, step.code)) == expected
+
+
+def test_every_outcome_of_the_link_is_known_and_every_outcome_is_in_the_docs():
+    assert set(map(outcome_name, wire.Outcome.values())) <= set(Outcome)
+    page = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    table = page.partition("| Outcome |")[2].partition("\n\n")[0]
+    assert [outcome for outcome in Outcome if f"`{outcome}`" not in table] == []
