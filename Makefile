@@ -3,8 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := cli client decode_worker_shim diagnostics engines model parsers prefill_worker_shim proto relay router telemetry worker
 EXTRAS := sglang
+PIP_INSTALL = PYTHONWARNINGS=ignore $(BIN)/pip install --quiet $(PIP_FLAGS)
 
-.PHONY: demo test test-agents test-model test-sglang test-vllm lint proto proto-check links
+# The tests start hundreds of processes, and with this set each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-agents test-fast test-model test-sglang test-vllm lint proto proto-check links
 
 # With a trained reasoning model: make demo MODEL=HuggingFaceTB/SmolLM3-3B
 demo: $(VENV)/.product
@@ -17,6 +21,9 @@ test: $(VENV)/.dev build/oldest-xgrammar/.installed
 build/oldest-xgrammar/.installed: | $(VENV)/.dev
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) xgrammar==0.2.7
 	touch $@
+
+test-fast: $(VENV)/.dev
+	$(BIN)/pytest --fast -n 2 --dist loadfile -rfE $(ARGS)
 
 # Two real vLLM processes on the CPU, for each transport: 2.5 GB of disk and 6 GB of memory.
 test-vllm: $(VENV)/.dev build/vllm/.installed
@@ -49,13 +56,13 @@ lint: $(VENV)/.dev links
 # torch goes in first and alone, so that no other requirement picks its version.
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet torch==2.13.0
-	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable .
+	$(PIP_INSTALL) 'pip>=25.1'
+	$(PIP_INSTALL) torch==2.13.0
+	$(PIP_INSTALL) --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.product
-	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable '.[$(EXTRAS)]' --group dev
+	$(PIP_INSTALL) --editable '.[$(EXTRAS)]' --group dev
 	touch $@
 
 # mypy and import-linter do not read the package-dir mapping, so they get the installed layout as links.
@@ -95,7 +102,7 @@ api-check: $(VENV)/.dev
 
 # About 27 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
 .PHONY: bench
-BENCHMARKS ?= cpu latency apis growth tracing_cost parser_throughput parser_growth grpc_clients prefix_routing soak
+BENCHMARKS ?= cpu latency apis growth tracing_cost sandbox parser_throughput parser_growth grpc_clients prefix_routing soak
 
 build/smg/bin/smg:
 	$(PYTHON) -m venv build/smg

@@ -1,0 +1,64 @@
+"""The fast tier, `pytest --fast`. It refuses torch and new processes, and skips the tests that need them."""
+
+import sys
+
+import pytest
+
+# Under tests/. Each needs a process or torch throughout, or takes too long.
+SLOW = (
+    "compatibility",
+    "embedded",
+    "fleet/test_clean_ends.py",
+    "fleet/test_pools.py",
+    "model/test_same_as_transformers.py",
+    "model/test_users_text.py",
+)
+PROCESS_EVENTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system", "os.exec"}
+REFUSAL = "the fast tier allows neither torch nor a subprocess"
+
+
+class FastTier:
+    def __init__(self):
+        self._refused = False  # since the last report
+        sys.addaudithook(self._refuse)
+
+    def _refuse(self, event, arguments):
+        if event in PROCESS_EVENTS or (event == "import" and arguments[0].partition(".")[0] == "torch"):
+            self._refused = True
+            raise PermissionError(REFUSAL)
+
+    def pytest_ignore_collect(self, collection_path, config):
+        return collection_path in [config.rootpath / "tests" / name for name in SLOW] or None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector):
+        self._refused = False
+        report = yield
+        if report.failed and self._refused:
+            report.outcome, report.longrepr = "skipped", (str(collector.path), 0, REFUSAL)
+        self._refused = False
+        return report
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call):
+        # A shared fixture is refused once, and then raises the same error in each of its tests.
+        if call.excinfo and (self._refused or REFUSAL in str(call.excinfo.value)):
+            with pytest.raises(pytest.skip.Exception) as call.excinfo:
+                pytest.skip(REFUSAL)
+        self._refused = False
+        return (yield)
+
+    def pytest_runtest_setup(self, item):
+        if item.get_closest_marker("slow"):
+            pytest.skip("it is slow: run make test")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="only quick tests, with no torch and no subprocess")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: it takes seconds, so the fast tier leaves it out")
+    # With xdist, the first process runs no test, and has to start those that do.
+    if config.getoption("fast") and config.getoption("dist", "no") == "no":
+        config.pluginmanager.register(FastTier())
