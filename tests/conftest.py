@@ -9,9 +9,11 @@ SLOW = (
     "compatibility",
     "embedded",
     "fleet/test_clean_ends.py",
+    "fleet/test_failover.py",
     "fleet/test_pools.py",
     "model/test_same_as_transformers.py",
     "model/test_users_text.py",
+    "parsers/test_properties.py",
 )
 PROCESS_EVENTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system", "os.exec"}
 REFUSAL = "the fast tier allows neither torch nor a subprocess"
