@@ -12,12 +12,12 @@ from thinkrelay.model.detect.sample_turns import TurnWriter
 from thinkrelay.model.memory import release_freed_memory
 from thinkrelay.model.required_first import with_required_first
 from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.fitting import fit_template
 from thinkrelay.model.template.history import History
 from thinkrelay.model.template.probes import ASK, REMARK, TOOLS, say, tool_loop
 from thinkrelay.model.template.tail import render_with_tail
 from thinkrelay.model.template.thinking_switch import ThinkingSwitch
 from thinkrelay.model.template.tools import ToolPresenter
-from thinkrelay.model.template.traits import learn_traits
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, ControlTokenEscaper, check_unicode
 from thinkrelay.model.tokenize.encoder import AMPLE_TOKEN, Encoder, control_tokens
 from thinkrelay.parsers import (
@@ -74,10 +74,8 @@ class Model:
         self._required_first = required_first
 
         sources = dict.fromkeys([checkpoint.tools_template, checkpoint.template])
-        templates = [Template(source, checkpoint.special_tokens) for source in sources]
-        switches = [ThinkingSwitch(template) for template in templates]
-        traits = [learn_traits(one, switch.on) for one, switch in zip(templates, switches, strict=True)]
-        template, self.switch, self.traits = templates[0], switches[0], traits[0]
+        fitted = [fit_template(source, checkpoint.special_tokens) for source in sources]
+        template, self.switch, self.traits = fitted[0].template, fitted[0].switch, fitted[0].traits
         self.turns = TurnWriter(checkpoint, template, self.traits, self.vocabulary)
         if format is None:
             names = [checkpoint.model_type, Path(name).name, name]
@@ -104,8 +102,7 @@ class Model:
         control = control_tokens(self.tokenizer, used)
         self._escaper = ControlTokenEscaper([token.content for token in control.values()])
         self._encoder = Encoder(self.tokenizer, control)
-        histories = [History(one, self.format, self._escaper) for one in traits]
-        ways = list(zip(templates, switches, histories, strict=True))
+        ways = [(one.template, one.switch, History(one.traits, self.format, self._escaper)) for one in fitted]
         self._with_tools, self._without_tools = ways[0], ways[-1]
         self._tools = ToolPresenter(self.traits, self.format, self._escaper)
 
@@ -124,7 +121,9 @@ class Model:
         continued = conversation.continue_final_message
         text, tail = render_with_tail(template, messages, tools, variables, continued=continued)
 
-        thinks = self.thinks and switch.is_on(variables, effort_none_is_off=self.format.effort_none_is_off)
+        thinks = self.thinks and switch.is_on(
+            variables, tail, effort_none_is_off=self.format.effort_none_is_off
+        )
         begun = continued and bool(messages[-1]["content"].strip())
         prefill = reasoning_prefill(self.format, tail, thinks=thinks, continued=begun)
         try:

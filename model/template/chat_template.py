@@ -1,6 +1,9 @@
 """A chat template, run in the sandbox."""
 
+import copy
 import time
+from dataclasses import replace
+from datetime import datetime
 from itertools import islice, product
 from typing import Any
 
@@ -9,6 +12,8 @@ from jinja2 import TemplateSyntaxError
 from thinkrelay.model.checkpoint import ModelError
 from thinkrelay.model.conversation import PromptError
 from thinkrelay.model.template.sandbox import Sandbox
+from thinkrelay.model.template.shape import COMMAND, Shape
+from thinkrelay.model.template.source import Source
 from thinkrelay.model.tokenize.control_tokens import SENTINEL
 
 Json = dict[str, Any]
@@ -17,6 +22,8 @@ Json = dict[str, Any]
 OWN_VARIABLES = ("messages", "tools", "custom_tools", "add_generation_prompt", "continue_final_message")
 CPU_SECONDS = 10.0  # Some templates scan the whole history for each message.
 GREETING = "Probing greeting"
+# Probes are compared with one another, so for them the clock stands still.
+STOPPED_CLOCK = {"strftime_now": datetime(2025, 1, 1).strftime}
 
 
 class Template:
@@ -28,10 +35,12 @@ class Template:
                 f"the chat template has an error in line {error.lineno}: {error.message}"
             ) from None
         self.source = source
+        self.names = Source(self._compiled.environment.parse(source))
         self._given = {"documents": None, **special_tokens}
         self.reserved = frozenset(
             {
                 *OWN_VARIABLES,
+                COMMAND,
                 "chat_template",
                 "bos_token",
                 "eos_token",
@@ -42,15 +51,21 @@ class Template:
         # Templates of vision models may want content as a list of parts, and show nothing of a string.
         greeting = [{"role": "user", "content": GREETING}]
         # Those for tool use may loop over `tools` without asking whether there are any.
-        for self._wants_parts, self._loops_over_tools in product((False, True), repeat=2):
+        for parts, always_list in product((False, True), repeat=2):
+            self.shape = Shape(parts=parts, tools_always_list=always_list)
             if GREETING in self.attempt(greeting):
                 return
-        self._wants_parts = self._loops_over_tools = False
+        self.shape = Shape()
         try:
             self.render(greeting, None, {})
         except PromptError as error:
             raise ModelError(f"for one user message, {error}") from None
         raise ModelError("the chat template does not show a user's message")
+
+    def reshaped(self, **changes: Any) -> "Template":
+        other = copy.copy(self)
+        other.shape = replace(self.shape, **changes)
+        return other
 
     def render(
         self,
@@ -61,11 +76,8 @@ class Template:
         generation_prompt: bool = True,
     ) -> str:
         """All arguments must be plain JSON values."""
-        if self._wants_parts:
-            messages = [m | {"content": [{"type": "text", "text": m.get("content", "")}]} for m in messages]
-        if tools is None and self._loops_over_tools:
-            tools = []
-        own = {"messages": messages, "tools": tools, "add_generation_prompt": generation_prompt}
+        own = self.shape.variables(messages, tools, variables.get(COMMAND, ""))
+        own["add_generation_prompt"] = generation_prompt
         try:
             return self._run(self._given | variables | own)
         except PromptError:
@@ -88,7 +100,8 @@ class Template:
     ) -> str:
         """Render a probe, and return no text if the template refuses."""
         try:
-            return self.render(messages, tools, variables or {}, generation_prompt=generation_prompt)
+            variables = STOPPED_CLOCK | (variables or {})
+            return self.render(messages, tools, variables, generation_prompt=generation_prompt)
         except PromptError:
             return ""
 

@@ -1,51 +1,70 @@
 """A template's thinking switch and effort setting, found by what changes its rendering."""
 
-from collections.abc import Iterable
+import re
 
 from thinkrelay.model.conversation import Conversation
 from thinkrelay.model.template.chat_template import Json, Template
-from thinkrelay.model.template.probes import ASK, TOOLS, tool_loop
+from thinkrelay.model.template.efforts import ABOUT_EFFORT, OFF_WORDS, learn_efforts
+from thinkrelay.model.template.markup import TAG, pairs_in
+from thinkrelay.model.template.probes import ASK, QUESTION, REMARK, THOUGHT, TOOLS, say, tool_loop
+from thinkrelay.model.template.shape import COMMAND, THOUGHT_FIELD
+from thinkrelay.model.template.source import ABOUT_THOUGHT
 
-# Each known variable maps to its values for on and off.
-SWITCHES: dict[str, tuple[object, object]] = {
-    "enable_thinking": (True, False),
-    "thinking": (True, False),
-    "thinking_mode": ("thinking", "chat"),
-}
-EFFORTS = ("reasoning_effort", "reasoning_strength", "thinking_effort")
+ON_WORDS = ("thinking", "think", "enabled", "enable", "on", "reasoning", "true", "yes")
+_NEGATIVE = re.compile(r"(?<![a-z])(?:no|non|not|skip|disabled?|without|hide|suppress)", re.IGNORECASE)
+_COMMAND = re.compile(r"/\w+")
 
 
 class ThinkingSwitch:
+    """`on` and `off` are the variables that set it. They may be an effort's, or a command for a message."""
+
     def __init__(self, template: Template) -> None:
-        self._template = template
-        names = [name for name, values in SWITCHES.items() if self._matters(name, values, {})]
-        self.on: Json = {name: SWITCHES[name][0] for name in names}
-        self.off: Json = {name: SWITCHES[name][1] for name in names}
-        levels = ("low", "high", "max")
-        self.effort = next((name for name in EFFORTS if self._matters(name, levels, self.on)), None)
-        self._takes_none = bool(self.effort and self._render(self.off | {self.effort: "none"}))
+        self.template = template
+        self.on: Json = {}
+        self.off: Json = {}
+        for name in template.names.variables:
+            if (
+                name not in template.reserved
+                and not ABOUT_EFFORT.search(name)
+                and (pair := self._values(name))
+            ):
+                self.on[name], self.off[name] = pair
+        self.efforts = learn_efforts(template.names, lambda effort: self._render(self.on | effort))
+        self.effort = self.efforts and self.efforts.variable
+        if not self.on:
+            self._find_in_efforts()
+        if not self.on:
+            self._find_in_commands()
         self._when_off = self._render(self.off)
-        self._on_by_default = not names or self._render({}) != self._when_off
+        self._on_by_default = not self.on or self._render({}) != self._when_off
+        self._tails = self._tail(self.on), self._tail(self.off)
+        self._read_beside_tools = self._matters_in([ASK])
         # DeepSeek V3.1 reads its switch only for the header after a user's message.
-        loops = [tool_loop(as_text=as_text) for as_text in (False, True)]
-        on, off = ([template.attempt(loop, TOOLS, given) for loop in loops] for given in (self.on, self.off))
-        self._read_after_results = on != off or not any(on)
+        self._read_after_results = self._matters_in(
+            *(tool_loop(as_text=as_text) for as_text in (False, True))
+        )
 
     def variables(self, conversation: Conversation, *, effort_none_is_off: bool) -> Json:
         """What the request's own fields mean to this template. A switch set by its name outranks them."""
         effort, thinking = conversation.reasoning_effort, conversation.thinking
         if effort == "none":
             thinking = False
-        elif thinking is False and effort_none_is_off:
+        elif thinking is False and (effort_none_is_off or self.effort in self.off):
             effort = "none"
+        elif effort and thinking is None and not self._on_by_default:
+            thinking = True  # the effort would otherwise be lost
         variables: Json = {}
         if thinking is not None and self.on.keys().isdisjoint(conversation.template_kwargs):
             variables |= self.on if thinking else self.off
-        if self.effort and effort and (effort != "none" or self._takes_none):
-            variables[self.effort] = effort
+        efforts = self.efforts
+        if efforts and effort and (effort != "none" or efforts.off_word or efforts.any_word or not self.off):
+            variables[efforts.variable] = efforts.nearest(effort)
         return variables
 
-    def is_on(self, variables: Json, *, effort_none_is_off: bool) -> bool:
+    def is_on(self, variables: Json, tail: str, *, effort_none_is_off: bool) -> bool:
+        on_tail, off_tail = self._tails
+        if tail.endswith(on_tail) and not off_tail.endswith(on_tail):
+            return True  # whatever was asked for, as when /think in a message overrules the variable
         if effort_none_is_off and self.effort and variables.get(self.effort) in ("none", 0):
             return False
         given = {name: variables[name] for name in self.on if name in variables}
@@ -56,11 +75,85 @@ class ThinkingSwitch:
 
     def is_ignored(self, conversation: Conversation) -> bool:
         """Whether the model cannot see it in this prompt, and so does not think, as by default."""
-        after_result = conversation.messages[-1].role == "tool"
-        return after_result and not (self._read_after_results or self._on_by_default)
+        if self._on_by_default:
+            return False
+        if conversation.messages[-1].role == "tool":
+            return not self._read_after_results
+        return bool(conversation.output.tools) and not self._read_beside_tools
 
-    def _matters(self, name: str, values: Iterable[object], beside: Json) -> bool:
-        return len({self._render(beside | {name: value}) for value in values} - {""}) > 1
+    def _values(self, name: str) -> tuple[object, object] | None:
+        """For on and for off. The prompt's end shows which is which, or else the words do."""
+        words = self.template.names.compared.get(name, [])
+        ons: list[object] = [*(word for word in ON_WORDS if word in words), True]
+        offs: list[object] = [*(word for word in OFF_WORDS if word in words), False]
+        if "budget" in name.lower():
+            ons, offs = [-1, 2**15], [0]
+        elif _NEGATIVE.match(name):
+            ons, offs = [False], [True]
+        tails = {value: tail for value in (*ons, *offs, *words) if (tail := self._tail({name: value}))}
+        named = bool(ABOUT_THOUGHT.search(name))
+        # A variable of any other name counts only if all that it changes there is markers.
+        if named or len({"".join(TAG.sub("", tail).split()) for tail in tails.values()}) == 1:
+            closing = self._closing(name, tails)
+            if closing and (others := [value for value in tails if value not in closing]):
+                return others[0], next(value for value in (*offs, *closing) if value in closing)
+        if not named:
+            return None
+        # With only one word in the source, any other means its opposite.
+        on, off = (next((value for value in side if value in tails), None) for side in (ons, offs))
+        if on is None or off is None or self._render({name: on}) == self._render({name: off}):
+            return None
+        return None if REMARK in self._render({name: REMARK}) else (on, off)
+
+    def _closing(self, name: str, tails: dict[object, str]) -> list[object]:
+        """The values that, unlike the others, end the prompt with a thought that is already closed."""
+        if len(set(tails.values())) < 2:
+            return []
+        closers = {closer for _, closer in pairs_in(" ".join([*tails.values(), *self.template.names.texts]))}
+        answer = say("assistant", REMARK) | dict.fromkeys((THOUGHT_FIELD, "thinking", "reasoning"), THOUGHT)
+        for value in tails:
+            history = self.template.attempt([ASK, answer], None, {name: value}, generation_prompt=False)
+            closers.update(TAG.findall(history.partition(THOUGHT)[2].partition(REMARK)[0])[:1])
+        counts = {value: sum(map(tail.count, closers)) for value, tail in tails.items()}
+        return [value for value, count in counts.items() if count > min(counts.values())]
+
+    def _find_in_efforts(self) -> None:
+        if not (efforts := self.efforts):
+            return
+        name, off = efforts.variable, efforts.off_word
+        tails: dict[object, str] = {level: self._tail({name: level}) for level in efforts.levels}
+        if not off and efforts.levels[0] in self._closing(name, tails):
+            off = efforts.levels[0]
+        if off:
+            # Switching on leaves the template's default level, if that thinks.
+            default = self._render({})
+            thinking = (level for level in efforts.levels if level != off)
+            on = next((level for level in thinking if self._render({name: level}) == default), "")
+            self.on, self.off = {name: on or efforts.nearest("high")}, {name: off}
+
+    def _find_in_commands(self) -> None:
+        commands = [t for t in self.template.names.texts if _COMMAND.fullmatch(t) and ABOUT_THOUGHT.search(t)]
+        on = {COMMAND: next((command for command in commands if not _NEGATIVE.search(command)), "")}
+        off = {COMMAND: next(filter(_NEGATIVE.search, commands), "")}
+        for template in (self.template, self.template.reshaped(command_needs_system=True)):
+            # A template that merely prints the command does not act on it.
+            shown = {
+                " ".join(template.attempt([ASK], None, given).replace(given[COMMAND], "", 1).split())
+                for given in (on, off)
+            }
+            if len(shown - {""}) == 2:
+                self.template, self.on, self.off = template, on, off
+                return
+
+    def _matters_in(self, *conversations: list[Json]) -> bool:
+        on, off = (
+            [self.template.attempt(one, TOOLS, given) for one in conversations]
+            for given in (self.on, self.off)
+        )
+        return on != off or not any(on)
 
     def _render(self, variables: Json) -> str:
-        return self._template.attempt([ASK], None, variables)
+        return self.template.attempt([ASK], None, variables)
+
+    def _tail(self, variables: Json) -> str:
+        return self._render(variables).rpartition(QUESTION)[2]

@@ -16,6 +16,7 @@ from thinkrelay.model.template.probes import (
     tool_json,
     tool_loop,
 )
+from thinkrelay.model.template.source import ABOUT_THOUGHT
 from thinkrelay.parsers import Tool
 
 # transformers fills in the first two from one another.
@@ -45,6 +46,20 @@ class TemplateTraits:
         return self.object_arguments or self.text_arguments
 
 
+def reasoning_keys(template: Template, thinking_on: Json) -> tuple[str, ...]:
+    """The fields from which it shows a past thought, beside calls or before an answer."""
+    own = ((name,) for name in template.names.fields if ABOUT_THOUGHT.search(name))
+    for keys in (*REASONING_KEYS, *own):
+        fields = dict.fromkeys(keys, THOUGHT)
+        turns = [tool_loop(as_text=as_text, calls=1, **fields) for as_text in (False, True)]
+        turns.append([ASK, say("assistant", REMARK) | fields])
+        if any(
+            THOUGHT in template.attempt(one, TOOLS, thinking_on, generation_prompt=False) for one in turns
+        ):
+            return keys
+    return ()
+
+
 def learn_traits(template: Template, thinking_on: Json) -> TemplateTraits:
     def render(messages: list[Json]) -> str:
         return template.attempt(messages, TOOLS, thinking_on)
@@ -56,7 +71,7 @@ def learn_traits(template: Template, thinking_on: Json) -> TemplateTraits:
     first, second = (str(arguments["city"]) for arguments in ARGUMENTS)
     from_objects, from_text = render(tool_loop(as_text=False)), render(tool_loop(as_text=True))
     # A Python dict printed as it is, or JSON encoded twice, is not what the model writes.
-    objects = first in from_objects and f"'{first}'" not in from_objects
+    objects = first in from_objects and str(ARGUMENTS[0]) not in from_objects
     text = first in from_text and f'\\"{first}' not in from_text
 
     def loop(calls: int = 1, **fields: str) -> list[Json]:
@@ -69,7 +84,8 @@ def learn_traits(template: Template, thinking_on: Json) -> TemplateTraits:
         *turns, result = loop()
         return render([*turns, result | {"name": name}])
 
-    keys = next((keys for keys in REASONING_KEYS if keeps(with_thought(keys), THOUGHT)), ())
+    keys = reasoning_keys(template, thinking_on)
+    shown_call = [first] if objects or text else []
     system, answer = say("system", REMARK), say("assistant", "Probing answer")
     developer, stranger = (render([say(role, REMARK), ASK]) for role in ("developer", "stranger"))
     return TemplateTraits(
@@ -81,8 +97,8 @@ def learn_traits(template: Template, thinking_on: Json) -> TemplateTraits:
         finds_result_names=render(loop()) == with_result_name(TOOL.name) != with_result_name("other"),
         parallel_calls=keeps(loop(2), first, second),
         reasoning_keys=keys,
-        content_with_calls=keeps(loop(content=REMARK), REMARK),
-        content_with_reasoning_and_calls=keeps(with_thought(keys, REMARK), REMARK),
+        content_with_calls=keeps(loop(content=REMARK), REMARK, *shown_call),
+        content_with_reasoning_and_calls=keeps(with_thought(keys, REMARK), REMARK, *shown_call),
         # A template that prints any role's name does not thereby know this one.
         developer_role=REMARK in developer and developer != stranger.replace("stranger", "developer"),
         first_system=keeps([system, ASK], REMARK, QUESTION),

@@ -1,0 +1,86 @@
+"""How one template wants its input. The rest of the router knows one shape, and this converts from it.
+
+In that shape content is a string, a thought is a field, and the tools are the variable `tools`.
+"""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+Json = dict[str, Any]
+
+THOUGHT_FIELD = "reasoning_content"  # where a thought stands until it becomes a part or inline text
+COMMAND = "thinking_command"  # a variable whose text, such as /no_think, goes into the first message
+
+
+@dataclass(frozen=True)
+class ThoughtPart:
+    """A thought as one of the content's parts."""
+
+    type: str
+    key: str
+    text_type: str = "text"
+    container: str = ""  # the key of the mapping that holds the parts, if they are not the content itself
+
+
+@dataclass(frozen=True)
+class Shape:
+    parts: bool = False  # all content is a list of parts
+    empty_content: Literal["text", "none", "parts", "absent"] = "text"  # of a message that only calls
+    result: Literal["text", "list", "parts"] = "text"
+    tools_always_list: bool = False  # it loops over `tools` without asking whether there are any
+    tools_variable: str = "tools"
+    tools_field: str = ""  # of the system message
+    tools_as_text: bool = False
+    tools_need_system: bool = False
+    command_needs_system: bool = False
+    thought_part: ThoughtPart | None = None
+    inline_thought: tuple[str, str] | None = None  # the markers around a thought inside the content
+
+    def variables(self, messages: list[Json], tools: list[Json] | None, command: str) -> Json:
+        if (tools and self.tools_need_system) or (command and self.command_needs_system):
+            messages = messages if messages[0]["role"] == "system" else [_EMPTY_SYSTEM, *messages]
+        if command:
+            first, *rest = messages
+            messages = [first | {"content": f"{command} {first['content']}".rstrip()}, *rest]
+        variables: Json = {"tools": [] if tools is None and self.tools_always_list else tools}
+        if tools:
+            shown = json.dumps(tools, ensure_ascii=False) if self.tools_as_text else tools
+            if self.tools_field:
+                messages = [messages[0] | {self.tools_field: shown}, *messages[1:]]
+            else:
+                variables[self.tools_variable] = shown
+        return variables | {"messages": list(map(self._message, messages)) if self._converts else messages}
+
+    @cached_property
+    def _converts(self) -> bool:
+        usual = self.empty_content == self.result == "text"
+        return bool(self.parts or self.thought_part or self.inline_thought or not usual)
+
+    def _message(self, message: Json) -> Json:
+        message = dict(message)
+        text, role = message.get("content", ""), message["role"]
+        if role == "assistant":
+            thought = message.pop(THOUGHT_FIELD, "") if self.thought_part or self.inline_thought else ""
+            if (part := self.thought_part) and (thought or part.container):
+                parts = [{"type": part.type, part.key: thought}] if thought else []
+                parts += [{"type": part.text_type, "text": text}] if text else []
+                return message | {"content": {part.container: parts} if part.container else parts}
+            if thought and self.inline_thought:
+                text = message["content"] = thought.join(self.inline_thought) + text
+            if not text and self.empty_content == "parts":
+                return message | {"content": _as_parts(text)}
+            if not text and "tool_calls" in message and self.empty_content != "text":
+                message.pop("content", None)
+                return message | {"content": None} if self.empty_content == "none" else message
+        if role == "tool" and self.result != "text":
+            return message | {"content": [text] if self.result == "list" else _as_parts(text)}
+        return message | {"content": _as_parts(text)} if self.parts else message
+
+
+_EMPTY_SYSTEM = {"role": "system", "content": ""}
+
+
+def _as_parts(text: str) -> list[Json]:
+    return [{"type": "text", "text": text}]
