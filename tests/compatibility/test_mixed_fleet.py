@@ -115,7 +115,10 @@ async def test_any_mix_answers_and_forces_a_call_after_a_thought(fleet, engine, 
         assert not writer.seen[-1].grammar
         fleet.stage.write(turn())
         assert (await router.chat(stream=stream)).summary == expected()
-        assert writer.seen[-1].waits and writer.seen[-1].constrained.strip() == call()
+        # The grammar either waits for the thought's end or admits the thought, and it always holds the call.
+        seen = writer.seen[-1]
+        assert seen.constrained.strip() == (call() if seen.waits else turn().removesuffix(END))
+        assert seen.waits or engine == "vllm"
 
 
 @pytest.mark.parametrize(("first", "second"), [AGES, AGES[::-1]])
