@@ -3,15 +3,26 @@
 from functools import cache
 
 from thinkrelay.parsers.events import Arguments
-from thinkrelay.parsers.format import Format
+from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, NOTHING, PEEK, SPACE, Hit, Patterns, exact, shape
+from thinkrelay.parsers.patterns import (
+    END,
+    FIRST_NONBLANK,
+    NOTHING,
+    PEEK,
+    SPACE,
+    Hit,
+    Pattern,
+    Patterns,
+    exact,
+    literals,
+    shape,
+)
 from thinkrelay.parsers.reader import FastPath, Program, Reader, Until, tee
 from thinkrelay.parsers.spec import OutputSpec, Tool
 from thinkrelay.parsers.syntaxes import SYNTAXES
-from thinkrelay.parsers.syntaxes.bare_values import is_json
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState
-from thinkrelay.parsers.syntaxes.json_text import json_value
+from thinkrelay.parsers.syntaxes.json_text import is_json, json_value
 
 
 @cache
@@ -21,21 +32,64 @@ def _markup(format: Format, calls_possible: bool) -> Patterns:
     opener = ("opener", [exact(opener) for opener in calls.openers] if calls else [])
     if not (calls and calls_possible):
         return Patterns(opener, think)
-    gaps = [calls.before[start:] for start in range(len(calls.before))]
+    syntax = SYNTAXES[calls.body]
+    starts = calls.openers or "[" * calls.bracketed
+    gaps = [(*calls.before[at:], PEEK, *start) for at in range(len(calls.before)) for start in starts]
+    fillers = [*calls.filler, *literals(calls.separator)]
+    if syntax.is_listed(calls):
+        between_sections = ("filler", map(exact, fillers if calls.section_per_call else ()))
+        return Patterns(
+            ("gap", gaps), ("list", _list_openers(format, calls)), between_sections, opener, think
+        )
     # Where bare JSON can be a call, an object behind these is in some other family's syntax.
     foreign = ("<tool_call>", "|>") if calls.offered_only and "" in calls.open else ()
     return Patterns(
-        ("gap", [(*gap, PEEK, *opener) for gap in gaps for opener in calls.openers]),
-        ("head", SYNTAXES[calls.body].heads(format, calls)),
-        ("unclosed", SYNTAXES[calls.body].unclosed_heads(calls)),
+        ("gap", gaps),
+        ("head", syntax.heads(format, calls)),
+        ("unclosed", syntax.unclosed_heads(calls)),
         ("foreign", [(*tag, SPACE, "{") for tag in foreign]),
         ("section_open", [shape(calls.section_open)] if calls.section_open else []),
         ("section_close", [shape(calls.section_close)] if calls.section_close else []),
         ("close", map(shape, calls.close)),
-        ("filler", map(exact, calls.filler)),
+        ("filler", map(exact, fillers)),
         opener,
         think,
     )
+
+
+def _peeked_heads(format: Format, calls: Calls) -> list[Pattern]:
+    return [
+        tuple(atom for atom in head if atom != PEEK) for head in SYNTAXES[calls.body].heads(format, calls)
+    ]
+
+
+def _list_openers(format: Format, calls: Calls) -> list[Pattern]:
+    """A list that has no marker begins at its bracket or with its line, if a call follows."""
+    if marker := shape(calls.section_markers[0]):
+        return [(*marker, SPACE, "["), marker] if calls.bracketed else [marker]
+    start = ("[", PEEK, SPACE) if calls.bracketed else ("\n", PEEK)
+    return [(*start, *head) for head in _peeked_heads(format, calls)]
+
+
+@cache
+def _in_list(format: Format, calls: Calls) -> Patterns:
+    marker = shape(calls.section_markers[1])
+    closers = [("]", SPACE, *marker), ("]",), marker] if calls.bracketed and marker else [marker or ("]",)]
+    return Patterns(
+        ("head", SYNTAXES[calls.body].heads(format, calls)),
+        ("close", map(shape, calls.close)),
+        ("section_close", closers if calls.section_close else []),
+        ("separator", map(exact, [*calls.filler, *literals(calls.between)])),
+        anchored=True,
+    )
+
+
+@cache
+def _calls_follow(format: Format, calls: Calls) -> Patterns:
+    starts = [exact(opener) for opener in calls.openers]
+    if SYNTAXES[calls.body].is_listed(calls) and not starts:
+        starts = [(*("[", SPACE) * calls.bracketed, *head) for head in _peeked_heads(format, calls)]
+    return Patterns(("opener", [(PEEK, *start) for start in starts]), anchored=True)
 
 
 class CallFinder(Reader):
@@ -82,10 +136,15 @@ class CallFinder(Reader):
             yield from body.read(Hit("head", "", {"name": self.recipient}, ""))
         if self._spec.response_schema is not None and not self.in_thought:
             yield from self._read_json_answer()
+        if body and body.is_listed(body.calls) and not body.calls.section_open:
+            yield from self._read_list(body)
         step = Until(_markup(self._format, body is not None), self.text, self._text_fast_path)
         while (hit := (yield step)) is not END:
             if body and (hit.name == "head" or self._lacks_only_its_closer(body, hit)):
                 yield from self._read_call(body, hit)
+            elif body and hit.name == "list":
+                self._is_framing(hit._replace(name="section_open" if body.calls.section_open else "gap"))
+                yield from self._read_list(body)
             elif not (body and self._is_framing(hit)):
                 if hit.name == "think":
                     out.decide("late_think_marker", detail=hit.text)
@@ -97,16 +156,41 @@ class CallFinder(Reader):
         if self._section == "opened" or not (self._follows_call or self._format.messages):
             self._release_pending()
 
+    def _read_list(self, body: NativeGrammarState) -> Program[None]:
+        """Calls that have no opener of their own count only as long as nothing else stands between them."""
+        step, follows_entry = Until(_in_list(self._format, body.calls)), False
+        while True:
+            yield Until(FIRST_NONBLANK, self.text)
+            hit = yield step
+            if hit.name == "head":
+                yield from self._read_body(body, hit)
+            elif hit.name == "separator" and follows_entry:
+                self._pending.append(hit.text)
+                self._in_text = False
+            elif hit.name not in ("close", "section_close") or not (
+                self._follows_call and self._is_framing(hit)
+            ):
+                return self.unread(hit.text)
+            elif hit.name == "section_close":
+                return None
+            follows_entry = hit.name != "separator"
+
     def _read_json_answer(self) -> Program[None]:
         """Under a response schema the turn is calls or one JSON value, in which all markup is text."""
         first = yield Until(FIRST_NONBLANK, self.text)
         calls = self._body.calls if self._body else None
         if first is END or (calls and self._format.messages):
             return
-        if calls and "" in calls.open and first.following == "{":
+        if (
+            calls
+            and "" in calls.open
+            and first.following == "{"
+            and not SYNTAXES[calls.body].is_listed(calls)
+        ):
             self.gave_json = True  # If the object is a bare call, that meets the demand as well.
             return
-        if calls and (yield Until(_opener(calls.openers))).name == "opener":
+        if calls and (yield Until(_calls_follow(self._format, calls))).name == "opener":
+            self.gave_json = not calls.openers  # A bare list is calls or else the answer.
             return
         if first.following in '{["':
             self.gave_json = yield from json_value(self, None, self.text, self._text_fast_path)
@@ -138,9 +222,12 @@ class CallFinder(Reader):
             self._section = "used"
             self.text(head.text)
         else:
-            if self._holds_calls:
-                self.take_raw(self.position - len(head.text))
-            yield from body.read(head)
+            yield from self._read_body(body, head)
+
+    def _read_body(self, body: NativeGrammarState, head: Hit) -> Program[None]:
+        if self._holds_calls:
+            self.take_raw(self.position - len(head.text))
+        yield from body.read(head)
 
     def _is_framing(self, hit: Hit) -> bool:
         if hit.name in ("gap", "section_open"):
@@ -255,8 +342,3 @@ class CallFinder(Reader):
         self.out.decide("call_cut", detail=self._call[0])
         if self._holds_calls:
             self.text(self.take_raw(self.position))
-
-
-@cache
-def _opener(openers: tuple[str, ...]) -> Patterns:
-    return Patterns(("opener", [(PEEK, *opener) for opener in openers]), anchored=True)

@@ -5,10 +5,20 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from thinkrelay.parsers.format import Calls, Format, Messages
+from thinkrelay.parsers.format import Calls, Format, Messages, Wrapper
 from thinkrelay.parsers.grammar import tags
 from thinkrelay.parsers.grammar.json_schema import for_xgrammar
-from thinkrelay.parsers.grammar.tags import EMPTY, Tag, either, layout, newlines, optional, sequence, star
+from thinkrelay.parsers.grammar.tags import (
+    EMPTY,
+    Tag,
+    either,
+    layout,
+    newlines,
+    optional,
+    sequence,
+    spacing,
+    star,
+)
 from thinkrelay.parsers.patterns import literals
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
 from thinkrelay.parsers.schema import SchemaError
@@ -17,7 +27,6 @@ from thinkrelay.parsers.syntaxes import SYNTAXES
 
 _NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
 _UNSPELLABLE = re.compile(r'[\s<>"\[{`\x00-\x1f]|.{200}')
-_BLANK = tags.regex(r"[ \n]{0,4}")
 _LARGEST_CACHED = 64_000  # Tools and schemas of more characters than this are not cached.
 
 
@@ -44,10 +53,11 @@ class CallGrammar:
 
     def triggers(self) -> list[str]:
         """The text that can only begin a call."""
-        if "" not in self._calls.open:
-            return list(self._calls.openers)
-        names = [json.dumps(tool.name, ensure_ascii=False) for tool in self.tools]
-        return [*self._calls.openers, *(f'{{"name":{space}{name}' for name in names for space in ("", " "))]
+        calls, syntax = self._calls, SYNTAXES[self._calls.body]
+        if "" not in calls.open or (calls.openers and syntax.is_listed(calls)):
+            return list(calls.openers)
+        beginnings = (text for tool in self.tools for text in syntax.beginnings(calls, tool.name))
+        return [*calls.openers, *dict.fromkeys(beginnings)]
 
     def block(self) -> Tag:
         """The calls of a flat turn."""
@@ -57,14 +67,14 @@ class CallGrammar:
         return self._section(self._repeated(call))
 
     def message(self) -> Tag:
-        """One message to a tool, with its header."""
+        """One message of calls, with its header."""
         assert self._format.messages
-        options = []
-        for tool in self.tools:
-            name = self._calls.name_prefix + tool.name
-            header = either(
-                layout(header, name=name) for header in tags.forceable(self._format.messages.call)
-            )
+        headers = tags.forceable(self._format.messages.call)
+        unaddressed = [layout(header) for header in headers if "{name}" not in header]
+        options = [sequence(either(unaddressed), self.block())] if unaddressed else []
+        addressed = [header for header in headers if "{name}" in header]
+        for tool in self.tools if addressed else ():
+            header = either(layout(header, name=self._calls.name_prefix + tool.name) for header in addressed)
             call = self._call(tool)
             options.append(
                 sequence(header, self._section(self._repeated(call) if self._calls.close else call))
@@ -72,10 +82,20 @@ class CallGrammar:
         return either(options)
 
     def _repeated(self, call: Tag) -> Tag:
-        return sequence(call, star(newlines(2), call)) if self.parallel else call
+        between = self._calls.between
+        gap = spacing(between, len(between) + 1) if between else newlines(2)
+        separator = sequence(gap, between.strip(), gap) if between.strip() else gap
+        return sequence(call, star(separator, call)) if self.parallel else call
 
     def _section(self, inside: Tag) -> Tag:
-        return sequence(layout(self._calls.section_open), inside, layout(self._calls.section_close))
+        calls = self._calls
+        opener, closer = map(layout, calls.section_markers)
+        if not calls.bracketed:
+            return sequence(opener, inside, closer)
+        indent = max(len(calls.section_open.rpartition("[")[2]), len(calls.section_close.partition("]")[0]))
+        gap = spacing(" ", indent + 2)
+        # The bracket ends the calls, so a model may stop there, as it must if the closer is an end token.
+        return sequence(opener, opener and optional(" "), "[", gap, inside, gap, "]", optional(closer))
 
     def _call(self, tool: Tool) -> Tag:
         format, calls, syntax = self._format, self._calls, SYNTAXES[self._calls.body]
@@ -88,12 +108,9 @@ class CallGrammar:
             body = syntax.grammar(format, calls, tool.name, schema)
         except (SchemaError, TypeError, ValueError) as error:
             raise SchemaError(f"the tool {tool.name!r} cannot be enforced: {error}") from None
-        index = tags.regex("[0-9]{1,6}")
-        holes: dict[str, Tag | str] = {"name": syntax.spelled(format, tool.name), "index": index}
-        random = tags.regex(f"[a-zA-Z0-9]{{{calls.id_length}}}")
-        parts = re.split(r"(\{random\})", calls.id)
-        id = sequence(*(random if part == "{random}" else layout(part, **holes) for part in parts))
-        head = either(layout(head, id=id, **holes) for head in tags.forceable(calls.open) or [""])
+        name = syntax.spelled(format, tool.name)
+        holes: dict[str, Tag | str] = {"name": name, "id": tags.call_id(calls, name), "index": tags.INDEX}
+        head = either(layout(head, **holes) for head in tags.forceable(calls.open) or [""])
         return sequence(head, body, layout("".join(calls.close[:1])))
 
 
@@ -128,7 +145,7 @@ def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, dem
             whole, after = _flat_turn(format, tail, expects, newlines_due, spec, calls)
     except SchemaError as error:
         raise ConstraintError(str(error), "tools") from None
-    return Constraint(tags.to_json(whole), tags.to_json(after) if expects else "")
+    return Constraint(tags.to_json(whole), tags.to_json(after) if expects and after else "")
 
 
 def _json_answer(spec: OutputSpec) -> Tag:
@@ -148,24 +165,47 @@ def _flat_turn(
     spec: OutputSpec,
     calls: CallGrammar | None,
 ) -> tuple[Tag, Tag]:
-    wrapper, thought = format.wrapper, format.thought
-    close_text, end = (wrapper.close, optional(wrapper.end)) if wrapper else ("", EMPTY)
-    options = [sequence(answer, close_text)] if (answer := _json_answer(spec)) else []
-    if calls and format.calls:
-        block = calls.block()
-        if spec.tool_choice == "required" or answer:
-            options.append(sequence(close_text, newlines(len(format.calls.before)), block, newlines(1)))
-        else:
-            prose = tags.any_text([*calls.triggers(), *([wrapper.close, wrapper.end] if wrapper else [])])
-            more = star if calls.parallel else optional
-            options.append(sequence(prose, close_text, more(block, EMPTY if wrapper else prose)))
-    body = sequence(either(options), end)
-    open_text = wrapper.open if wrapper else ""
+    thought = format.thought
+    opener, body = _answer(format, spec, calls)
+    after_closer = thought.after if thought else ""
     if not (thought and expects):
-        return sequence(EMPTY if tail is Thinking.CLOSED else open_text, newlines(newlines_due), body), EMPTY
-    after = sequence(_BLANK, open_text, body)
-    rest = sequence(tags.any_text([thought.close]), thought.close)
-    return sequence(rest if tail is Thinking.OPEN else optional(_BLANK, thought.open, rest), after), after
+        in_prompt = tail is Thinking.CLOSED and format.wrapper and format.wrapper.end
+        return sequence(spacing(after_closer, newlines_due), EMPTY if in_prompt else opener, body), EMPTY
+    blank = tags.regex(rf"[ \n]{{0,{max(4, len(after_closer))}}}")
+    after = sequence(blank, opener, body)
+    if not (calls and thought.ended_by_calls):
+        rest = sequence(tags.any_text([thought.close]), thought.close)
+        return sequence(rest if tail is Thinking.OPEN else optional(blank, thought.open, rest), after), after
+    # No engine can hold this grammar back until the thought's closer, which may never come.
+    reasoning = tags.any_text([thought.close, *calls.triggers()])
+    rest = sequence(reasoning, either([sequence(thought.close, after), calls.block()]))
+    return rest if tail is Thinking.OPEN else either([sequence(blank, thought.open, rest), after]), EMPTY
+
+
+def _answer(format: Format, spec: OutputSpec, calls: CallGrammar | None) -> tuple[Tag, Tag]:
+    """The opener of a flat turn's answer, and all that follows it."""
+    wrapper = format.wrapper or Wrapper()
+    if wrapper.end:
+        opener, closer, end = sequence(wrapper.open), sequence(wrapper.close), optional(wrapper.end)
+    else:  # Calls may stand inside these markers, after them or in their place.
+        opener = sequence(optional(layout(wrapper.open)), optional(wrapper.prefix))
+        closer, end = optional(layout(wrapper.close)), EMPTY
+    options = [sequence(answer, closer)] if (answer := _json_answer(spec)) else []
+    if calls and format.calls:
+        block, more = calls.block(), star if calls.parallel else optional
+        if spec.tool_choice == "required" or answer:
+            late_closer = EMPTY if wrapper.end else closer
+            options.append(sequence(closer, spacing(format.calls.before), block, newlines(1), late_closer))
+        elif wrapper.end:
+            options.append(
+                sequence(tags.any_text([*calls.triggers(), wrapper.close, wrapper.end]), closer, more(block))
+            )
+        else:
+            prose = tags.any_text(calls.triggers())
+            if format.calls.section_open and not format.calls.section_close:  # The turn's end closes it.
+                return EMPTY, sequence(prose, optional(block, newlines(1)))
+            return EMPTY, sequence(prose, more(block, prose))
+    return opener, sequence(either(options), end)
 
 
 def _message_run(

@@ -7,13 +7,20 @@ import secrets
 import string
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
-from typing import Any, Literal, cast, get_args, get_origin
+from functools import cached_property
+from typing import Any, Literal, get_args, get_origin
 
 from thinkrelay.parsers.patterns import HOLE, literals
 from thinkrelay.parsers.spec import Tool
 
-TABLE_VERSION = 1
+TABLE_VERSIONS = (1, 2)
+# A table is written without these keys where they have their defaults, so that version 1 can hold it.
+_KEYS_OF_VERSION_2 = {
+    "thought": ("ended_by_calls",),
+    "wrapper": ("prefix",),
+    "calls": ("separator", "layout", "notation"),
+    "arguments": ("cdata", "item"),
+}
 _ANY_ID = "call_{random}"
 _WILDCARDS = ("word", "any")
 _PLACEHOLDERS = {
@@ -22,6 +29,11 @@ _PLACEHOLDERS = {
     "messages.call": ("name", *_WILDCARDS),
     "calls.open": ("name", "id", "index", *_WILDCARDS),
     "arguments.open": ("key", "type", *_WILDCARDS),
+    "arguments.close": ("key",),
+}
+_WHITESPACE_KEYS = {
+    **dict.fromkeys(("thought.padding", "thought.after", "calls.before"), " \n"),
+    **dict.fromkeys(("arguments.padding", "arguments.after"), "\n"),
 }
 _ID_CHARACTERS = string.ascii_letters + string.digits
 
@@ -38,15 +50,17 @@ class Thought:
     close: str
     padding: str = ""
     after: str = ""
+    ended_by_calls: bool = False
 
 
 @dataclass(frozen=True)
 class Wrapper:
-    """Markers around a flat turn's text, and after its calls."""
+    """Markers around a flat turn's text. They are optional unless there is an `end`, which follows calls."""
 
-    open: str
-    close: str
-    end: str
+    open: str = ""
+    close: str = ""
+    end: str = ""
+    prefix: str = ""
 
 
 @dataclass(frozen=True)
@@ -86,11 +100,33 @@ class Calls:
     arguments_key: str = "arguments"
     key_order: Literal["schema", "sorted", "sorted-caseless"] = "schema"
     quote: str = ""
+    separator: str = ""
+    layout: str = ""
+    notation: Literal["json", "python"] = "json"
+
+    @cached_property
+    def bracketed(self) -> bool:
+        """Whether the section holds a list. A table that gives its commas as `filler` has only markers."""
+        brackets = self.section_open.rstrip().endswith("[") and self.section_close.lstrip().startswith("]")
+        return brackets and "" in self.open and bool(self.separator or not self.filler)
+
+    @cached_property
+    def section_markers(self) -> tuple[str, str]:
+        """The section's opener and closer, without a list's brackets."""
+        if self.bracketed:
+            return self.section_open.rstrip()[:-1], self.section_close.lstrip()[1:]
+        return self.section_open, self.section_close
+
+    @cached_property
+    def between(self) -> str:
+        """What stands between two calls, where the table says or implies it."""
+        implied = "".join(self.filler[:1]) if self.section_open and "" in self.open else ""
+        return self.separator or (", " if self.bracketed else implied)
 
     @cached_property
     def openers(self) -> tuple[str, ...]:
         """The markers with which call markup begins."""
-        heads = (self.section_open,) if self.section_open else self.open
+        heads = self.section_markers[:1] if self.section_open else self.open
         return tuple(dict.fromkeys(parts[0] for parts in map(literals, heads) if parts))
 
 
@@ -107,6 +143,8 @@ class Elements:
     entities: dict[str, str] = field(default_factory=dict)
     json_open: str = ""
     json_close: str = ""
+    cdata: bool = False
+    item: str = ""
 
 
 @dataclass(frozen=True)
@@ -142,8 +180,10 @@ class Format:
     def framing_markers(self) -> tuple[str, ...]:
         """The markers that count only as their own tokens, where the vocabulary has those."""
         texts = [self.thought.close] if self.thought else []
-        if self.wrapper:
-            texts += dataclasses.astuple(self.wrapper)
+        if self.thought and self.thought.ended_by_calls and self.calls:
+            texts += self.calls.openers
+        if wrapper := self.wrapper:
+            texts += [wrapper.open, wrapper.close, wrapper.end]
         if run := self.messages:
             texts += [run.start, *run.ends, *run.reasoning, *run.content, *run.call]
         return _literals_of(texts)
@@ -153,7 +193,8 @@ class Format:
         """Every literal piece of markup."""
         texts = [self.thought_opener, *self.framing_markers]
         if calls := self.calls:
-            texts += [calls.section_open, *calls.open, *calls.close, calls.section_close, calls.quote]
+            opener, closer = calls.section_markers
+            texts += [opener, *calls.open, *calls.close, closer, calls.quote]
         if elements := self.arguments:
             texts += [*elements.open, elements.close, elements.json_open, elements.json_close]
         return _literals_of(texts)
@@ -189,15 +230,34 @@ class Format:
         return re.fullmatch(pattern, id) is not None
 
     def to_dict(self) -> dict[str, Any]:
-        """The table as JSON values, in the form of a table file."""
+        """The table as JSON values, in the form of a table file of the oldest version that can hold it."""
         table = json.loads(json.dumps(dataclasses.asdict(self)))
-        return {"version": TABLE_VERSION} | {key: value for key, value in table.items() if value is not None}
+        version = 2 if self._has_shape_of_version_2 else 1
+        for name, keys in _KEYS_OF_VERSION_2.items():
+            for key in keys if table[name] else ():
+                if table[name][key] == getattr(type(getattr(self, name)), key):
+                    del table[name][key]
+                else:
+                    version = 2
+        return {"version": version} | {key: value for key, value in table.items() if value is not None}
+
+    @property
+    def _has_shape_of_version_2(self) -> bool:
+        thought, calls = self.thought, self.calls
+        spacing = (thought.padding + thought.after if thought else "") + (calls.before if calls else "")
+        return bool(
+            " " in spacing
+            or (self.wrapper and not self.wrapper.end)
+            or (self.messages and any("{name}" not in header for header in self.messages.call))
+            or (calls and calls.section_open and not calls.section_close)
+            or (calls and _syntaxes()[calls.body].version == 2)
+        )
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> "Format":
         table = dict(table)
-        if (version := table.pop("version", TABLE_VERSION)) != TABLE_VERSION:
-            raise FormatError(f"version: {version!r} is not supported; this release reads {TABLE_VERSION}")
+        if (version := table.pop("version", 1)) not in TABLE_VERSIONS:
+            raise FormatError(f"version: {version!r} is not supported; this release reads 1 and 2")
         format: Format = _convert(cls, table, "")
         _check(format)
         return format
@@ -241,41 +301,63 @@ def _convert_table(kind: Any, table: Any, key: str) -> Any:
     return kind(**{name: _convert(fields[name].type, value, prefix + name) for name, value in table.items()})
 
 
-def _check(format: Format) -> None:
-    """What the types alone do not rule out."""
+def _syntaxes() -> Mapping[str, Any]:
     from thinkrelay.parsers.syntaxes import SYNTAXES  # They import the tables that this module defines.
 
-    calls, run = format.calls, format.messages
-    require(not calls or calls.body in SYNTAXES, "calls.body", f"must be one of {', '.join(SYNTAXES)}")
-    require(not (run and (format.thought or format.wrapper)), "messages", "excludes thought and wrapper")
+    return SYNTAXES
+
+
+def _check(format: Format) -> None:
+    """What the types alone do not rule out."""
+    calls, run, wrapper, syntaxes = format.calls, format.messages, format.wrapper, _syntaxes()
+    require(not calls or calls.body in syntaxes, "calls.body", f"must be one of {', '.join(syntaxes)}")
+    require(not (run and (format.thought or wrapper)), "messages", "excludes thought and wrapper")
     require(not format.tools_text or "{tools}" in format.tools_text, "tools_text", "must hold {tools}")
-    for name, table in format.to_dict().items():
-        for key, value in table.items() if isinstance(table, dict) else ():
-            _check_text(f"{name}.{key}", value)
+    parts = {name: part for name, part in format.to_dict().items() if isinstance(part, dict)}
+    given = {f"{name}.{key}": value for name, part in parts.items() for key, value in part.items()}
+    for key, value in given.items():
+        _check_text(key, value)
     if run:
         require(bool(run.call) == bool(calls), "messages.call", "and the calls table need each other")
-        require(all("{name}" in header for header in run.call), "messages.call", "must hold {name}")
-    for key in dict.fromkeys(key for syntax in SYNTAXES.values() for key in syntax.own_keys):
-        owners = [body for body, syntax in SYNTAXES.items() if key in syntax.own_keys]
-        given = reduce(lambda table, name: getattr(table, name, None), key.split("."), cast(Any, format))
-        owned = bool(calls and calls.body in owners)
-        require(bool(given) == owned, key, f"goes with calls.body {', '.join(owners)}")
+        named = all("{name}" in header for header in run.call)
+        require(
+            named or bool(calls and calls.open), "messages.call", "must hold {name}, or calls.open be given"
+        )
+    if wrapper:
+        require(any(dataclasses.astuple(wrapper)), "wrapper", "needs open, close or prefix")
+        whole = bool(wrapper.open and wrapper.close and not wrapper.prefix)
+        require(whole or not wrapper.end, "wrapper.end", "goes with open and close, and with no prefix")
+    if format.thought and format.thought.ended_by_calls:
+        require(bool(calls and calls.openers), "thought.ended_by_calls", "needs a marker that opens calls")
+    _check_keys_of_syntaxes(
+        calls.body if calls else "", {key for key, value in (parts | given).items() if value}
+    )
     if calls:
-        SYNTAXES[calls.body].check(format, calls)
-        require(bool(calls.section_open) == bool(calls.section_close), "calls.section_close", "is unpaired")
+        syntaxes[calls.body].check(format, calls)
+        require(bool(calls.section_open) or not calls.section_close, "calls.section_close", "is unpaired")
         require(0 < calls.id_length <= 64, "calls.id_length", "must be from 1 to 64")
+
+
+def _check_keys_of_syntaxes(body: str, given: set[str]) -> None:
+    syntaxes = _syntaxes()
+    owned = {name: (*syntax.own_keys, *syntax.optional_keys) for name, syntax in syntaxes.items()}
+    for key in dict.fromkeys(key for keys in owned.values() for key in keys):
+        owners = [name for name in owned if key in owned[name]]
+        fits = body in owners if key in given else not (body and key in syntaxes[body].own_keys)
+        require(fits, key, f"goes with calls.body {', '.join(owners)}")
 
 
 def _check_text(key: str, value: object) -> None:
     if isinstance(value, list) and value:
         require(not re.search("{word}|{any}", value[0]), key, "must give the template's own markup first")
     for text in value if isinstance(value, list) else [value]:
-        if not isinstance(text, str) or key == "calls.id":
+        if not isinstance(text, str) or key in ("calls.id", "calls.layout"):
             continue
-        if key.endswith((".padding", ".after", ".before")):
-            require(not text.strip("\n"), key, "may hold only newlines")
+        if blank := _WHITESPACE_KEYS.get(key):
+            require(not text.strip(blank), key, "may hold only newlines" + " and spaces" * (" " in blank))
         elif text or (isinstance(value, list) and key != "calls.open"):
-            require(bool(literals(text)), key, "must hold some markup")
+            may_be_blank = key in ("calls.separator", "wrapper.prefix")
+            require(may_be_blank or bool(literals(text)), key, "must hold some markup")
         holes = re.findall(r"\{(\w+)\}", text)
         for hole in holes:
             require(
@@ -283,7 +365,7 @@ def _check_text(key: str, value: object) -> None:
             )
         if holes and key != "calls.open":  # A name may stand at the edge, where the body shows its end.
             first, *_, last = HOLE.split(text.strip())
-            edged = last and (first or key != "arguments.open")
+            edged = last and (first or not key.startswith("arguments."))
             require(bool(edged), key, "must begin and end with fixed text")
         require(not re.search("[\0\1]", text), key, "holds a control character")
 

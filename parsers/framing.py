@@ -5,9 +5,22 @@ from functools import cache
 from thinkrelay.parsers.call_finder import CallFinder
 from thinkrelay.parsers.format import Format, Messages, Thought, Wrapper
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, HOLE, NOTHING, Hit, Patterns, exact, shape
+from thinkrelay.parsers.patterns import (
+    AT_END,
+    END,
+    FIRST_NONBLANK,
+    HOLE,
+    NOTHING,
+    PEEK,
+    SPACE,
+    Hit,
+    Pattern,
+    Patterns,
+    exact,
+    shape,
+)
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
-from thinkrelay.parsers.reader import Program, Reader, Until, skip_newlines
+from thinkrelay.parsers.reader import Program, Reader, Until, skip_layout
 from thinkrelay.parsers.spec import OutputSpec
 from thinkrelay.parsers.thought_calls import ThoughtCallFinder
 from thinkrelay.parsers.vocabulary import Vocabulary
@@ -65,9 +78,9 @@ class Framing(Reader):
             return False
         return self._out.position - self.opener_end >= self.thinking_budget
 
-    def _close_thought(self, after: str) -> None:
+    def _close_thought(self, after: str, rule: str = "thought_closed") -> None:
         end, forced = self._out.position + 1, self._budget_spent
-        self._out.decide("closer_forced" if forced else "thought_closed", after)
+        self._out.decide("closer_forced" if forced else rule, after)
         self._thought_tokens, self._thought_start = self.reasoning_tokens(end), None
         if self.thinking is Thinking.OPEN:
             self.thinking, self.thought_end, self.closer_forced = Thinking.CLOSED, end, forced
@@ -84,58 +97,90 @@ class Framing(Reader):
 
 
 @cache
-def _thought_opener(thought: Thought) -> Patterns:
-    return Patterns(("opener", [exact(thought.open)]), anchored=True)
+def _next_is(*pattern: str) -> Patterns:
+    return Patterns(("found", [pattern]), anchored=True)
 
 
 @cache
-def _thought_closer(thought: Thought, wrapper: Wrapper | None) -> Patterns:
-    closers = [exact(thought.padding + thought.close), exact(thought.close)]
-    return Patterns(("closer", closers), ("answer", [exact(wrapper.open)] if wrapper else []))
+def _thought_closer(thought: Thought, answer_opener: str, call_openers: tuple[str, ...]) -> Patterns:
+    def padded(*markers: str) -> list[Pattern]:
+        return [exact(padding + marker) for marker in markers for padding in (thought.padding, "")]
+
+    answer = [exact(answer_opener)] if answer_opener else []
+    return Patterns(("closer", padded(thought.close)), ("answer", answer), ("calls", padded(*call_openers)))
 
 
 @cache
-def _wrapper_patterns(format: Format) -> Patterns:
-    ends = format.wrapper
-    return Patterns(("wrapper", map(exact, (ends.open, ends.close, ends.end)))) if ends else NOTHING
+def _wrapper_markers(format: Format) -> Patterns:
+    wrapper, calls = format.wrapper, format.calls
+    if not (wrapper and wrapper.close):
+        return NOTHING
+    if wrapper.end:
+        return Patterns(("wrapper", map(exact, (wrapper.open, wrapper.close, wrapper.end))))
+    # The closer may be plain text that an answer also quotes, so it counts only where the answer can end.
+    followers = [(AT_END,), *map(exact, (calls.openers or "[{") if calls else ())]
+    closers = (wrapper.close.rstrip(), wrapper.close.strip())
+    return Patterns(
+        ("wrapper", [(*closer, SPACE, PEEK, *after) for closer in closers for after in followers])
+    )
 
 
 class FlatTurn(Framing):
     """An optional thought, then the answer."""
 
     def _read(self) -> Program[None]:
-        out, finder, thought = self._out, self.call_finder, self._format.thought
+        out, finder, thought, wrapper = (
+            self._out,
+            self.call_finder,
+            self._format.thought,
+            self._format.wrapper,
+        )
         finder.open()
         newlines = self._prefill.newlines
         if thought and self.thinking is Thinking.UNDECIDED:
             blank: list[str] = []
             yield Until(FIRST_NONBLANK, blank.append)
-            if (yield Until(_thought_opener(thought))).name == "opener":
+            if (yield Until(_next_is(*thought.open))).name == "found":
                 self._open_thought("thought_opened", 0)
                 newlines = len(thought.padding)
             else:
                 self.thinking = Thinking.CLOSED
                 out.decide("no_thought", "content")
-                finder.feed("".join(blank))
+                self.unread("".join(blank))
         elif self.thinking is Thinking.OPEN:
             self._open_thought("starts_in_thought", 0)
         else:
             out.decide("starts_in_answer", "content")
         if thought and self.thinking is Thinking.OPEN:
-            yield from skip_newlines(newlines)
+            yield from skip_layout(thought.padding, newlines)
             yield from self._read_thought(thought)
             newlines = len(thought.after)
-        yield from skip_newlines(newlines)
-        step = Until(_wrapper_patterns(self._format), finder.feed, finder.fast_path)
+        yield from skip_layout(thought.after if thought else "", newlines)
+        wrapped = not wrapper or bool(wrapper.end) or (yield from self._read_opening(wrapper))
+        step = Until(_wrapper_markers(self._format) if wrapped else NOTHING, finder.feed, finder.fast_path)
         while (hit := (yield step)) is not END:
             if finder.step.in_value:
                 finder.feed(hit.text)
         finder.finish(self.cut)
 
+    def _read_opening(self, wrapper: Wrapper) -> Program[bool]:
+        """Pass over the framing that may begin an answer. True if the wrapper's closer is framing too."""
+        opener = wrapper.open.strip()
+        opened = bool(opener) and (yield Until(_next_is(SPACE, *opener))).name == "found"
+        if opened:
+            yield from skip_layout(wrapper.open.partition(opener)[2])
+        if wrapper.prefix and self._prefill.rule != "continued_text":
+            yield Until(_next_is(*wrapper.prefix))
+        return opened or opener in ("", self._prefill.marker) or not self.call_finder.unconstrained
+
     def _read_thought(self, thought: Thought) -> Program[None]:
-        out = self._out
-        closer = _thought_closer(thought, self._format.wrapper if self.call_finder.unconstrained else None)
-        quoted = ThoughtCallFinder(self._format, self._spec, out) if self.call_finder.native else None
+        out, finder, wrapper = self._out, self.call_finder, self._format.wrapper
+        answer_opener = wrapper.open if wrapper and wrapper.end and finder.unconstrained else ""
+        call_openers = finder.native.calls.openers if finder.native and thought.ended_by_calls else ()
+        closer = _thought_closer(thought, answer_opener, call_openers)
+        quoted = (
+            ThoughtCallFinder(self._format, self._spec, out) if finder.native and not call_openers else None
+        )
         step = (
             Until(closer, quoted.feed, quoted.fast_path)
             if quoted
@@ -148,8 +193,14 @@ class FlatTurn(Framing):
             return
         if quoted:
             quoted.close()
+        if hit.name == "calls":
+            self.unread(hit.text.lstrip())
         if hit is not END:
-            self._close_thought("content")
+            self._close_thought(
+                "content", "thought_ended_by_calls" if hit.name == "calls" else "thought_closed"
+            )
+        if call_openers:
+            self.thought_end = None  # Such a turn has one grammar, so none can be resumed from here.
         if hit.name == "answer":
             out.decide("closer_recovered", detail=thought.close)
 

@@ -17,14 +17,18 @@ SPACE = "<space>"  # This matches any whitespace, or none.
 PEEK = "<peek>"  # The atoms after this must match, but their text is left unread.
 NONBLANK = "<nonblank>"
 AT_END = "<end>"
-HOLE = re.compile(r"(\{(?:name|id|index|key|type|word|any)\})")
+HEX = "<hex>"
+HOLE = re.compile(r"(\{(?:name|id|index|key|type|word|any|callee|keyword)\})")
 
 _SPECIAL = {
     SPACE: r"\s{0,64}+",
     PEEK: "()",
     NONBLANK: r"(?=\S.)",
-    AT_END: r"(?:(?=\x01\Z)|\x00\Z)",
+    AT_END: r"(?:(?=\x01\Z)|\x00?\Z)",
+    HEX: r"(?:[0-9a-fA-F]|\x00?\Z)",
 }
+# These are the characters of a Python call's name, and of its keywords.
+CALLEE, KEYWORD = r"""[^\x00-\x20"'()\[\]{},=<]""", r"""[^\x00-\x20"'()\[\]{},=]"""
 _LONGEST_HOLE = 256
 
 
@@ -99,26 +103,30 @@ def _source(pattern: Pattern) -> str:
         if atom in _SPECIAL:
             parts.append(_SPECIAL[atom])
         elif len(atom) > 1:
-            parts.append(_hole(atom, next((a for a in pattern[place + 1 :] if len(a) == 1), "<")))
+            following = next((a for a in pattern[place + 1 :] if len(a) == 1), "<")
+            parts.append(_hole(atom, pattern[0], following))
         else:
             parts.append(rf"(?:{re.escape(atom)}|\x00?\Z)" if begun else re.escape(atom))
         begun = begun or atom != PEEK
     return "".join(parts)
 
 
-def _hole(atom: str, following: str) -> str:
-    """A placeholder runs up to the markup that follows it."""
+def _hole(atom: str, first: str, following: str) -> str:
+    """A placeholder runs up to the markup that follows it. Most also stop at what may begin a marker."""
+    if atom in ("{callee}", "{keyword}"):
+        return f"({CALLEE if atom == '{callee}' else KEYWORD}{{0,{_LONGEST_HOLE}}}+)"
+    marker = "<" + (re.escape(first) if re.fullmatch(r"[^\w.:/-]", first) else "")
+    end = "" if following.isalnum() else re.escape(following)  # Whitespace sets off a word that follows.
     if atom == "{any}":
-        excluded = "<"
-    elif atom == "{word}":
-        excluded = r"<\s"
-    elif atom == "{key}" or following in '">':
+        excluded = marker + end
+    elif atom == "{key}" or (atom != "{word}" and following in '">'):
         excluded = re.escape(following)
     else:
-        excluded = r"<\s" + re.escape(following)
+        excluded = marker + r"\s" + end
     return rf"([^\x00-\x1f{excluded}]{{0,{_LONGEST_HOLE}}}+)"
 
 
 NOTHING = Patterns()
 FIRST_NONBLANK = Patterns(("nonblank", [(NONBLANK,)]))
 NEWLINE = Patterns(("newline", [exact("\n")]), anchored=True)
+NEWLINE_OR_SPACE = Patterns(("newline", [exact("\n"), exact(" ")]), anchored=True)

@@ -1,10 +1,10 @@
 """Whether the model starts inside a thought, read once from the end of the rendered prompt."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from thinkrelay.parsers.format import Format, Messages, Thought
+from thinkrelay.parsers.format import Format, Messages, Thought, Wrapper
 from thinkrelay.parsers.patterns import HOLE
 
 
@@ -41,6 +41,8 @@ def reasoning_prefill(
         decided = _from_header(format.messages, tail)
     elif format.thought:
         decided = _from_markers(format, format.thought, tail, continued)
+    if format.wrapper and not format.wrapper.end and not (decided and decided.starts_in_reasoning):
+        decided = _from_wrapper(format.wrapper, tail, continued, decided)
     if decided:
         return decided
     if continued:
@@ -54,7 +56,9 @@ _ROLE_HEADER = re.compile(r"(?:\A\s*|[>\]][a-z]*\n*)\Z")
 
 
 def _from_markers(format: Format, thought: Thought, tail: str, continued: bool) -> ReasoningPrefill | None:
-    closers = [thought.close, format.wrapper.open] if format.wrapper else [thought.close]
+    closers = (
+        [thought.close, format.wrapper.open] if format.wrapper and format.wrapper.end else [thought.close]
+    )
     closed_at, closer = max((tail.rfind(closer), closer) for closer in closers)
     opened_at = _leading_opener(tail, thought, closers) if continued else tail.rfind(thought.open)
     if opened_at > closed_at:
@@ -64,6 +68,17 @@ def _from_markers(format: Format, thought: Thought, tail: str, continued: bool) 
         newlines = _still_to_come(thought.after, tail[closed_at + len(closer) :])
         return ReasoningPrefill(Thinking.CLOSED, False, closer, closed_at, "ends_after_thought", newlines)
     return None
+
+
+def _from_wrapper(
+    wrapper: Wrapper, tail: str, continued: bool, decided: ReasoningPrefill | None
+) -> ReasoningPrefill | None:
+    """The parser needs to know whether the answer's opener has come, and whether its text has begun."""
+    opener = wrapper.open.strip()
+    if opener and (at := tail.rfind(opener)) >= 0:
+        newlines = _still_to_come(wrapper.open.partition(opener)[2], tail[at + len(opener) :])
+        decided = ReasoningPrefill(Thinking.CLOSED, False, opener, at, "ends_in_answer", newlines)
+    return replace(decided, rule="continued_text") if decided and continued else decided
 
 
 def _leading_opener(tail: str, thought: Thought, closers: list[str]) -> int:

@@ -9,7 +9,17 @@ from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeVar
 
 from thinkrelay.parsers.events import Arguments, Content, Reasoning
-from thinkrelay.parsers.patterns import END, MISS, MORE, NEWLINE, NOTHING, OVER, Hit, Patterns
+from thinkrelay.parsers.patterns import (
+    END,
+    MISS,
+    MORE,
+    NEWLINE,
+    NEWLINE_OR_SPACE,
+    NOTHING,
+    OVER,
+    Hit,
+    Patterns,
+)
 
 Sink = Callable[[str], object]
 TextKind = type[Reasoning] | type[Content] | type[Arguments]
@@ -121,7 +131,9 @@ class Reader:
         return True
 
 
-def skip_newlines(most: int, in_value: bool = False) -> Program[None]:
-    for _ in range(most):
-        if (yield Until(NEWLINE, in_value=in_value)).name != "newline":
+def skip_layout(layout: str, most: int | None = None, in_value: bool = False) -> Program[None]:
+    """Pass over as much whitespace as the format's own `layout` has, or over `most` characters of it."""
+    blank = NEWLINE_OR_SPACE if " " in layout else NEWLINE
+    for _ in range(len(layout) if most is None else most):
+        if (yield Until(blank, in_value=in_value)).name != "newline":
             return

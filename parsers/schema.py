@@ -74,14 +74,26 @@ def required_of(branch: Schema) -> list[str]:
 class Parameters:
     """One tool's parameters, as far as they can be understood: a bad schema only types nothing."""
 
-    def __init__(self, schema: Schema | None) -> None:
-        self._root = schema or {}
-        self._branches = self._expand(self._root, otherwise=self._root)
+    def __init__(self, schema: Schema | None, root: Schema | None = None) -> None:
+        self._root = (schema or {}) if root is None else root
+        self._branches = self._expand(schema or {}, otherwise=schema or {})
         self.keys = {key for branch in self._branches for key in properties_of(branch)}
 
-    def admitted(self, key: str) -> Admitted:
-        schemas = [schema for branch in self._branches if (schema := _schema_of(key, branch)) is not None]
-        options = [branch for schema in schemas for branch in self._expand(schema, otherwise={})]
+    def inside(self, place: str | int) -> "Parameters":
+        """The members or entries of the value at a key, or at a position in an array."""
+        return Parameters({"anyOf": self._schemas_at(place)}, self._root)
+
+    def _schemas_at(self, place: str | int) -> list[Any]:
+        found = (
+            _entry_of(place, one) if isinstance(place, int) else _schema_of(place, one)
+            for one in self._branches
+        )
+        return [schema for schema in found if schema is not None]
+
+    def admitted(self, place: str | int) -> Admitted:
+        options = [
+            branch for schema in self._schemas_at(place) for branch in self._expand(schema, otherwise={})
+        ]
         if not all("type" in branch for branch in options):
             return Admitted(frozenset())
         listed = (value for branch in options for value in branch.get("enum", ()) if isinstance(value, str))
@@ -92,6 +104,13 @@ class Parameters:
             return branches(schema, self._root)
         except (SchemaError, RecursionError):
             return [otherwise]
+
+
+def _entry_of(position: int, branch: Schema) -> Any:
+    leading, further = _list(branch.get("prefixItems")), branch.get("items")
+    if isinstance(further, list):  # JSON Schema wrote a tuple this way before 2020.
+        leading, further = further, branch.get("additionalItems")
+    return leading[position] if position < len(leading) else further
 
 
 def _schema_of(key: str, branch: Schema) -> Any:

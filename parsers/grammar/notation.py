@@ -21,8 +21,9 @@ class Notation:
     outermost: Container | None = None  # Arguments may be unlike nested objects, as in f(a=1).
     quotes: tuple[str, ...] = ('"',)  # Any one of them stands on both sides of a string.
     escapes: bool = True  # Strings have JSON's escapes, where otherwise they are raw text.
+    code_escapes: tuple[tuple[str, int], ...] = (("u", 4),)  # Each letter takes so many hexadecimal digits.
     closer: str = ""  # No string may hold this markup, because the parser would end the value there.
-    true: str = "true"
-    false: str = "false"
-    null: str = "null"
+    true: tuple[str, ...] = ("true",)
+    false: tuple[str, ...] = ("false",)
+    null: tuple[str, ...] = ("null",)
     spaced: bool = True  # Whitespace may stand around punctuation.

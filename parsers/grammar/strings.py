@@ -104,6 +104,8 @@ class Strings:
     def _not_bare(self, container: Container) -> str:
         notation = self._notation
         markup = [*notation.quotes, notation.closer, '"', container.entry.partition("{key}")[2]]
+        # A key must not turn its own opener into the closer, as a slash does in XML.
+        markup.append(notation.closer.removeprefix(container.entry.partition("{key}")[0]))
         for each in (container, notation.object, notation.array):
             markup += [each.open, each.separator, each.close]
         return CONTROLS + " " + "".join(text[:1] for text in markup)
@@ -125,7 +127,7 @@ class Strings:
         # xgrammar takes minutes to count anything but a class, so a limit counts escapes as written.
         character = any_but(f"{CONTROLS}\\{quote}")
         if least <= _MOST_COUNTED_ESCAPES:
-            character = f"{character} | {self._escape(quote)}"
+            character = f"{character} | {self._escape()}"
         rest = self._within(self._escaped_text(quote, ""), None if most is None else most - least)
         return f"{repeated(character, least, least)} {rest}"
 
@@ -161,13 +163,14 @@ class Strings:
                 for character, kept in steps.items()
                 if kept != closer
             )
-            return " | ".join([NOTHING, f"{plain} {afresh}", f"{self._escape(quote)} {afresh}", *onward])
+            return " | ".join([NOTHING, f"{plain} {afresh}", f"{self._escape()} {afresh}", *onward])
 
         return self._rules.define(("text", quote, begun), body)
 
-    def _escape(self, quote: str) -> str:
-        letters = only(f'"\\/bfnrt{quote}')
-        return literal("\\") + " " + self._rules.name(f'{letters} | "u"' + " [0-9a-fA-F]" * 4)
+    def _escape(self) -> str:
+        letters = only('"\\/bfnrt' + "".join(self._notation.quotes))
+        codes = (f'"{letter}"' + " [0-9a-fA-F]" * digits for letter, digits in self._notation.code_escapes)
+        return literal("\\") + " " + self._rules.name(" | ".join([letters, *codes]))
 
     @staticmethod
     def _escaped(value: str, quote: str) -> str:

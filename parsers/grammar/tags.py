@@ -8,11 +8,13 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from thinkrelay.parsers.format import Calls
 from thinkrelay.parsers.patterns import HOLE
 from thinkrelay.parsers.spec import Schema
 
 Tag = dict[str, Any]
 EMPTY: Tag = {}
+INDEX: Tag = {"type": "regex", "pattern": "[0-9]{1,6}"}
 MOST_WHITESPACE = 32  # This much in a row lets a model indent JSON, but not stall on whitespace.
 
 
@@ -30,6 +32,22 @@ def regex(pattern: str) -> Tag:
 
 def newlines(most: int) -> Tag:
     return regex(rf"\n{{0,{most}}}") if most else EMPTY
+
+
+def spacing(layout: str, most: int | None = None) -> Tag:
+    """As much whitespace as the format's own `layout` has, or `most` characters of it."""
+    most = len(layout) if most is None else most
+    return regex(rf"[ \t\n]{{0,{most}}}") if most and layout.strip("\n") else newlines(most)
+
+
+def call_id(calls: Calls, name: str) -> Tag:
+    """An id that only labels its call may be any word, unless the table gives its shape."""
+    if calls.id == Calls.id and not any("{id}" in head and "{name}" not in head for head in calls.open):
+        return regex("[a-zA-Z0-9_.:-]{1,64}")
+    random, parts = regex(f"[a-zA-Z0-9]{{{calls.id_length}}}"), re.split(r"(\{random\})", calls.id)
+    return sequence(
+        *(random if part == "{random}" else layout(part, name=name, index=INDEX) for part in parts)
+    )
 
 
 def any_text(excludes: Iterable[str], most: int | None = None) -> Tag:

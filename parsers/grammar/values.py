@@ -42,10 +42,10 @@ class _Walk:
     def _typed(self, schema: Schema, members: Container) -> Iterator[str]:
         notation, kind = self._notation, schema["type"]
         if kind == "null":
-            yield literal(notation.null)
+            yield from map(literal, notation.null)
         elif kind == "boolean":
             for value in schema.get("enum", [True, False]):
-                yield literal(notation.true if value else notation.false)
+                yield from map(literal, notation.true if value else notation.false)
         elif "enum" in schema:
             for value in schema["enum"]:
                 yield from self._constant(value, members)
@@ -124,7 +124,9 @@ class _Walk:
     def _entry(self, container: Container, value: str, key: str = "") -> str:
         holes = {"{key}": key, "{value}": value}
         parts = filter(None, re.split(r"(\{key\}|\{value\})", container.entry))
-        return self._rules.name(f" {self._space} ".join(holes.get(part) or literal(part) for part in parts))
+        # Whitespace beside a string that has no quotes would be part of it.
+        space = self._space if all(self._notation.quotes) else ""
+        return self._rules.name(f" {space} ".join(holes.get(part) or literal(part) for part in parts))
 
     def _next(self, container: Container, entry: str) -> str:
         separator = f"{self._space} {literal(container.separator)}" if container.separator else ""

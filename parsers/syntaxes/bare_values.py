@@ -1,66 +1,44 @@
 """Turning an argument's raw text into JSON, as early as its type is certain."""
 
-import json
 import re
 from json.encoder import encode_basestring
 
 from thinkrelay.parsers.reader import FastPath
 from thinkrelay.parsers.schema import JSON_TYPES, Admitted
 from thinkrelay.parsers.syntaxes.base import CallReader
+from thinkrelay.parsers.syntaxes.json_text import (
+    CONTAINERS,
+    LITERALS,
+    decoded,
+    escaped,
+    is_json,
+    string_fast_path,
+)
+from thinkrelay.parsers.syntaxes.python_text import PythonContainer
 
-_LITERALS = {
-    "true": ("boolean", "true"),
-    "True": ("boolean", "true"),
-    "false": ("boolean", "false"),
-    "False": ("boolean", "false"),
-    "null": ("null", "null"),
-    "None": ("null", "null"),
-}
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _NUMBER_START = re.compile(r"[-0-9][-+.0-9eE]*\s*")
 _STRING_BODY = r'"(?:[^"\\\x00-\x1f]|\\.)*+'
 _JSON_START = re.compile(
     rf'(?:true|false|null|[-+.0-9eE\s\[\]{{}},:]|{_STRING_BODY}")*+(?:{_STRING_BODY}\\?|[a-z]{{1,4}})?'
 )
 _MAY_DECODE = re.compile(rf"[\[{{].*|{_NUMBER_START.pattern}|[A-Za-z]{{0,5}}\s*", re.DOTALL)
-_CONTAINERS = {"[": "array", "{": "object"}
-_NEED_ESCAPING = '"\\' + "".join(map(chr, range(0x20)))
 _EVIDENCE = 120  # This much JSON shows that a container is meant, so it starts to stream.
 
 
-def escaped(text: str) -> str:
-    return encode_basestring(text)[1:-1]
-
-
-def string_fast_path(reader: CallReader) -> FastPath | None:
-    fast_path = reader.arguments_fast_path()
-    return fast_path and (fast_path[0], _NEED_ESCAPING)
-
-
-def decoded(text: str) -> tuple[str, str]:
-    """The type that bare `text` reads as, and its JSON. Digits stay as they are written."""
-    bare = text.strip()
-    if bare in _LITERALS:
-        return _LITERALS[bare]
-    if number := _NUMBER.fullmatch(bare):
-        return "number" if number.lastindex else "integer", bare
-    if bare[:1] in _CONTAINERS and is_json(bare):
-        return _CONTAINERS[bare[0]], bare
-    return "string", encode_basestring(text)
-
-
-def is_json(text: str) -> bool:
-    try:
-        json.loads(text, parse_int=len, parse_float=len, parse_constant=int)  # `int` refuses NaN.
-    except (ValueError, RecursionError):
-        return False
-    return True
-
-
 class Value:
-    """One argument of a tagged body. `marked_json`: its element says that it is no raw string."""
+    """One argument that is written as bare text.
 
-    def __init__(self, reader: CallReader, key: str, admitted: Admitted, marked_json: bool = False) -> None:
+    With `marked_json`, its element says that it is no raw string. With `python`, a container may be Python's.
+    """
+
+    def __init__(
+        self,
+        reader: CallReader,
+        key: str,
+        admitted: Admitted,
+        marked_json: bool = False,
+        python: bool = False,
+    ) -> None:
         self._reader, self._key, self._admitted, self._marked_json = reader, key, admitted, marked_json
         types = admitted.types | {"integer"} if "number" in admitted.types else admitted.types
         self._types = types
@@ -68,6 +46,8 @@ class Value:
         # Where a string is not admitted anyway, whatever the text reads as is the better guess.
         self._decodable = types if types and self.may_be_string else frozenset(JSON_TYPES)
         self._mode = "undecided"
+        self._python = python
+        self._container: PythonContainer | None = None  # It rewrites a container that streams.
         self._held: list[str] = []
         self._start = ""  # The first characters after any whitespace decide the type.
         self._start_known = False  # No further text could change what the value reads as.
@@ -77,6 +57,8 @@ class Value:
     def write(self, text: str) -> None:
         if self._mode == "undecided":
             self._held.append(text)
+        elif self._container:
+            self._container.feed(text)
         else:
             self._reader.arguments(escaped(text) if self._mode == "string" else text)
         if not self._start_known:
@@ -88,12 +70,16 @@ class Value:
     def fast_path(self) -> FastPath | None:
         if self._mode == "undecided" or not self._start_known:
             return None
+        if self._container:
+            return self._container.fast_path()
         return (
             string_fast_path(self._reader) if self._mode == "string" else self._reader.arguments_fast_path()
         )
 
     def close(self) -> None:
         reader, text = self._reader, "".join(self._held)
+        if self._container:
+            self._container.finish(cut=False)
         if self._mode == "json":
             return
         kind = "string"
@@ -103,6 +89,8 @@ class Value:
             reader.arguments(text.strip())
         else:
             kind, json_text = decoded(text)
+            if kind == "string" and self._python and (rewritten := self._from_python(text, whole=True)):
+                kind, json_text = CONTAINERS[rewritten[0]], rewritten
             if kind not in self._decodable or text in self._admitted.strings:
                 kind, json_text = "string", encode_basestring(text)
             reader.arguments(json_text)
@@ -116,22 +104,41 @@ class Value:
     def cut(self) -> None:
         if self._mode == "undecided":
             self._reader.arguments("".join(self._held))
+        elif self._container:
+            self._container.finish(cut=True)
+
+    def _from_python(self, text: str, whole: bool) -> str:
+        """The JSON of a container, or of its start. It is empty if the text is no such thing."""
+        if self._start[:1] not in CONTAINERS:
+            return ""
+        written: list[str] = []
+        container = PythonContainer(self._reader, written.append)
+        container.feed(text)
+        if whole:
+            container.finish(cut=False)
+        return "".join(written) if container.well_formed else ""
 
     def _decide_early(self) -> None:
         start, decodable = self._start, self._decodable
-        if _CONTAINERS.get(start[0]) in decodable:
+        if CONTAINERS.get(start[0]) in decodable:
             if len(start) == _EVIDENCE:
-                if not _JSON_START.fullmatch(start):
+                if not (
+                    self._from_python(start, whole=False) if self._python else _JSON_START.fullmatch(start)
+                ):
                     self._stream("string")
                 elif not self.may_be_string:
                     self._stream("json")
         elif not (
             (start[0] == '"' and self._marked_json)
             or (_NUMBER_START.fullmatch(start) and "integer" in decodable)
-            or any(word.startswith(start.rstrip()) for word in _LITERALS if _LITERALS[word][0] in decodable)
+            or any(word.startswith(start.rstrip()) for word in LITERALS if LITERALS[word][0] in decodable)
         ):
             self._stream("string")
 
     def _stream(self, mode: str) -> None:
         self._mode, text = mode, "".join(self._held)
-        self._reader.arguments('"' + escaped(text) if mode == "string" else text.lstrip())
+        if mode == "json" and self._python:
+            self._container = PythonContainer(self._reader, self._reader.arguments)
+            self._container.feed(text)
+        else:
+            self._reader.arguments('"' + escaped(text) if mode == "string" else text.lstrip())

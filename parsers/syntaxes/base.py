@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from thinkrelay.parsers.format import Calls, Format, require
 from thinkrelay.parsers.grammar.tags import Tag
@@ -10,6 +10,12 @@ from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import HOLE, Hit, Pattern, Patterns, exact, literals, shape
 from thinkrelay.parsers.reader import FastPath, Program
 from thinkrelay.parsers.spec import Schema, Tool
+
+
+class WrittenCall(NamedTuple):
+    id: str
+    name: str
+    arguments: dict[str, Any]
 
 
 class CallReader(Protocol):
@@ -37,6 +43,8 @@ class NativeGrammarState(ABC):
     """A call syntax. The class checks tables and writes calls and grammars; an instance reads one choice."""
 
     own_keys: tuple[str, ...] = ()  # It needs these table keys, and other syntaxes refuse them.
+    optional_keys: tuple[str, ...] = ()  # It takes these too, and other syntaxes refuse them.
+    version = 1  # This version of format files was the first to have it.
     names_in_head = True  # `calls.open` holds the tool's name, where otherwise the body does.
     body_ends_name = False  # No markup has to follow that name.
 
@@ -54,7 +62,7 @@ class NativeGrammarState(ABC):
 
     @classmethod
     @abstractmethod
-    def write(cls, format: Format, calls: Calls, name: str, arguments: dict[str, Any]) -> str:
+    def write(cls, format: Format, calls: Calls, call: WrittenCall, index: int) -> str:
         """What stands between a call's opener and its closer."""
 
     @classmethod
@@ -70,6 +78,16 @@ class NativeGrammarState(ABC):
     @classmethod
     def fixed_words(cls, calls: Calls) -> list[str]:
         """What every call holds besides the table's markers."""
+        return []
+
+    @classmethod
+    def is_listed(cls, calls: Calls) -> bool:
+        """Whether calls have no opener, and so count only at a section's start or after another call."""
+        return False
+
+    @classmethod
+    def beginnings(cls, calls: Calls, name: str) -> list[str]:
+        """How a call of `name` that has no opener begins, which a grammar must keep out of text."""
         return []
 
     @classmethod
@@ -102,7 +120,7 @@ class NativeGrammarState(ABC):
 
 def outer_markup(calls: Calls) -> list[Pattern]:
     """What shows that a call is over: its closer, its section's, or the next call."""
-    closers = [shape(closer) for closer in (*calls.close, calls.section_close) if closer]
+    closers = [shape(closer) for closer in (*calls.close, calls.section_markers[1]) if closer.strip()]
     openers = [*calls.openers, *(parts[0] for parts in map(literals, calls.open) if parts)]
     return closers + [exact(opener) for opener in openers]
 

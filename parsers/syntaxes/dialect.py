@@ -12,8 +12,8 @@ from thinkrelay.parsers.patterns import END, PEEK, Hit, Pattern, Patterns, exact
 from thinkrelay.parsers.reader import Program, Until
 from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.spec import Schema
-from thinkrelay.parsers.syntaxes.bare_values import decoded, escaped, is_json, string_fast_path
-from thinkrelay.parsers.syntaxes.base import NativeGrammarState, as_json, outer_markup
+from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json, outer_markup
+from thinkrelay.parsers.syntaxes.json_text import decoded, escaped, is_json, string_fast_path
 
 _CLOSERS = {"{": "}", "[": "]"}
 
@@ -49,8 +49,8 @@ class DialectState(NativeGrammarState):
     body_ends_name = True
 
     @classmethod
-    def write(cls, format: Format, calls: Calls, name: str, arguments: dict[str, Any]) -> str:
-        return _written(arguments, calls)
+    def write(cls, format: Format, calls: Calls, call: WrittenCall, index: int) -> str:
+        return _written(call.arguments, calls)
 
     @classmethod
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:

@@ -1,14 +1,12 @@
 """Calls whose opener names the tool, and whose body is the arguments as JSON."""
 
-from typing import Any
-
 from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.grammar.json_schema import json_arguments
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Patterns
 from thinkrelay.parsers.reader import Program, Until, tee
 from thinkrelay.parsers.spec import Schema
-from thinkrelay.parsers.syntaxes.base import NativeGrammarState, as_json
+from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json
 from thinkrelay.parsers.syntaxes.json_text import end_json_call, json_value, until_outer_markup
 
 _OBJECT_FOLLOWS = Patterns(("proof", [(PEEK, SPACE, "{")]), anchored=True)
@@ -21,8 +19,8 @@ class JsonArgumentsState(NativeGrammarState):
             super().check(format, calls)
 
     @classmethod
-    def write(cls, format: Format, calls: Calls, name: str, arguments: dict[str, Any]) -> str:
-        return as_json(arguments)
+    def write(cls, format: Format, calls: Calls, call: WrittenCall, index: int) -> str:
+        return as_json(call.arguments)
 
     @classmethod
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:

@@ -1,16 +1,19 @@
 """Calls that are one JSON object, which holds the name and the arguments in either order."""
 
 import json
-from typing import Any
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
 
-from thinkrelay.parsers.format import Calls, Format
+from thinkrelay.parsers.format import Calls, Format, require
 from thinkrelay.parsers.grammar.json_schema import json_arguments
-from thinkrelay.parsers.grammar.tags import Tag, optional, sequence
+from thinkrelay.parsers.grammar.tags import INDEX, Tag, call_id, optional, sequence, spacing
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, shape
 from thinkrelay.parsers.reader import FastPathSource, Program, Sink, Until, no_fast_path
 from thinkrelay.parsers.spec import Schema
-from thinkrelay.parsers.syntaxes.base import NativeGrammarState, as_json
-from thinkrelay.parsers.syntaxes.json_text import end_json_call, json_value, until_outer_markup
+from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json
+from thinkrelay.parsers.syntaxes.json_text import end_json_call, is_json, json_value, until_outer_markup
 
 _KEY = (SPACE, '"', "{key}", '"', SPACE, ":")
 _MEMBER = Patterns(
@@ -20,25 +23,91 @@ _MEMBER = Patterns(
 )
 _ARGUMENTS_KEYS = ("arguments", "parameters", "args")
 _LABEL_KEYS = ("type", "id")
+_PLACEHOLDER = re.compile(r'("\{name\}"|\{(?:arguments|id|index)\})')
+
+
+class _Keys(NamedTuple):
+    """What the keys of a call's object stand for."""
+
+    name: str  # This is "{name}" where the tool's name is itself the key of the arguments.
+    arguments: str
+    holders: tuple[str, ...]  # Their values are objects that hold the others.
+    labels: tuple[str, ...]  # Their values are ignored.
+
+
+def _layout(calls: Calls) -> str:
+    return calls.layout or f'{{"name": "{{name}}", "{calls.arguments_key}": {{arguments}}}}'
+
+
+def _members(value: Any) -> Iterator[tuple[str, Any]]:
+    for key, item in value.items() if isinstance(value, dict) else ():
+        yield from [(key, item), *_members(item)]
+
+
+@cache
+def _keys(calls: Calls) -> _Keys:
+    if not calls.layout:
+        return _Keys("name", calls.arguments_key, (), ())
+    try:
+        sample = calls.layout.replace("{arguments}", '"{arguments}"').replace("{index}", "0")
+        members = list(_members(json.loads(sample)))
+    except ValueError:
+        members = []
+    arguments = [key for key, value in members if value == "{arguments}"]
+    names = [key for key, value in members if value == "{name}" or (key, value) == ("{name}", "{arguments}")]
+    require(
+        len(names) == len(arguments) == 1,
+        "calls.layout",
+        'must be a JSON object with one "{name}" and one {arguments}',
+    )
+    holders = tuple(key for key, value in members if isinstance(value, dict) and value)
+    labels = tuple(key for key, _ in members if key not in (*names, *arguments, *holders))
+    return _Keys(names[0], arguments[0], holders, labels)
 
 
 class JsonObjectState(NativeGrammarState):
     """The object is kept back until it has proved to be a call."""
 
+    optional_keys = ("calls.layout",)
     names_in_head = False
 
     @classmethod
-    def write(cls, format: Format, calls: Calls, name: str, arguments: dict[str, Any]) -> str:
-        return as_json({"name": name, calls.arguments_key: arguments})
+    def check(cls, format: Format, calls: Calls) -> None:
+        super().check(format, calls)
+        _keys(calls)
+
+    @classmethod
+    def write(cls, format: Format, calls: Calls, call: WrittenCall, index: int) -> str:
+        holes = {'"{name}"': as_json(call.name), "{arguments}": as_json(call.arguments)}
+        holes |= {"{id}": as_json(call.id)[1:-1], "{index}": str(index)}
+        return _PLACEHOLDER.sub(lambda hole: holes[hole[0]], _layout(calls))
 
     @classmethod
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
-        space, key, arguments = optional(" "), calls.arguments_key, json_arguments(schema, calls.key_order)
-        return sequence('{"name":', space, as_json(name), ",", space, f'"{key}":', space, arguments, "}")
+        holes: dict[str, Tag | str] = {
+            '"{name}"': as_json(name),
+            "{id}": call_id(calls, name),
+            "{index}": INDEX,
+        }
+        holes |= {"{arguments}": json_arguments(schema, calls.key_order), " ": optional(" ")}
+        parts = filter(None, re.split(rf"{_PLACEHOLDER.pattern}|(\s+)", _layout(calls)))
+        return sequence(*(holes.get(part) or (spacing(part) if part.isspace() else part) for part in parts))
 
     @classmethod
     def fixed_words(cls, calls: Calls) -> list[str]:
-        return ['"name"', f'"{calls.arguments_key}"']
+        return [as_json(key) for key in _keys(calls)[:2] if key != "{name}"]
+
+    @classmethod
+    def is_listed(cls, calls: Calls) -> bool:
+        # A section that is only two markers stays open across a remark, as it does in other syntaxes.
+        listed = calls.bracketed or calls.separator or calls.layout or not calls.section_close
+        return bool("" in calls.open and calls.section_open and listed)
+
+    @classmethod
+    def beginnings(cls, calls: Calls, name: str) -> list[str]:
+        start, first, *_ = _PLACEHOLDER.split(_layout(calls))
+        named = as_json(name) if first == '"{name}"' else ""
+        return [start.replace(" ", "") + named, start + named]
 
     @classmethod
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
@@ -50,26 +119,39 @@ class JsonObjectState(NativeGrammarState):
         self._early: list[str] = []  # Arguments that come before the name wait here.
         self._has_arguments = False
         strays: list[str] = []
-        whole, has_members = True, False
-        while whole and (hit := (yield Until(_MEMBER, in_markup=self._begun))).name == "member":
+        keys, whole, has_members, depth = _keys(self.calls), True, False, 1
+        name_keys, labels = (keys.name, "name"), (*keys.labels, *_LABEL_KEYS)
+        while whole and (hit := (yield Until(_MEMBER, in_markup=self._begun))).name in ("member", "close"):
+            if hit.name == "close":
+                if depth == 1:
+                    break
+                self._written.append(hit.text)
+                depth -= 1
+                continue
             has_members = True
             self._written.append(hit.text)
-            yield Until(FIRST_NONBLANK, self._written.append)
+            holds_object = (yield Until(FIRST_NONBLANK, self._written.append)).following == "{"
             key = hit.holes["key"]
-            if key in (self.calls.arguments_key, *_ARGUMENTS_KEYS) and not self._has_arguments:
+            is_name = keys.name == "{name}" and holds_object and not (self._name or self._has_arguments)
+            if key in keys.holders and holds_object:
+                depth += 1
+            elif is_name and (reader.offers(key) or not (offered_only or key in _ARGUMENTS_KEYS)):
+                self._name = _decoded(f'"{key}"').strip()
                 whole = yield from self._arguments()
-            elif offered_only and not self._begun and key not in ("name", *_LABEL_KEYS):
-                return (yield from self._give_up(depth=1))
+            elif key in (keys.arguments, *_ARGUMENTS_KEYS) and not self._has_arguments:
+                whole = yield from self._arguments()
+            elif offered_only and not self._begun and key not in (*name_keys, *labels):
+                return (yield from self._give_up(depth))
             else:
                 value: list[str] = []
                 whole = yield from self._value(value.append)
                 self._written += value
-                if key == "name" and not self._name:
+                if key in name_keys and not self._name:
                     self._name = _decoded("".join(value)).strip()
-                elif key not in _LABEL_KEYS:
+                elif key not in labels or not is_json("".join(value)):
                     strays += [hit.text.lstrip("{, "), *value]
             if offered_only and self._name and not reader.offers(self._name):
-                return (yield from self._give_up(depth=int(whole)))
+                return (yield from self._give_up(depth * whole))
             self._begin_if(self._has_arguments or not offered_only)
         if whole:
             self._written.append(hit.text)
@@ -78,7 +160,7 @@ class JsonObjectState(NativeGrammarState):
         self._begin_if(not offered_only or (whole and hit.name == "close") or reader.exhausted)
         if not self._begun:
             if has_members:
-                return (yield from self._give_up(depth=int(whole and hit.name == "miss")))
+                return (yield from self._give_up(depth * (whole and hit.name == "miss")))
             yield from self._give_up(depth=0)
             yield from json_value(reader, self.format, reader.text)  # Its first brace is still unread.
             return None
@@ -86,7 +168,7 @@ class JsonObjectState(NativeGrammarState):
             self.recovered("}")
         unfinished = reader.exhausted and reader.cut and not self._has_arguments and hit.name != "close"
         end_json_call(reader, whole and not unfinished, self._has_arguments)
-        if strays and whole:
+        if strays and (whole or not reader.cut):
             reader.out.decide("text_in_call")
             reader.text("".join(strays))
         return None

@@ -1,25 +1,74 @@
-"""Passing one JSON value through unchanged, to find where it ends."""
+"""JSON text: writing it from bare text, and passing one value through unchanged to find where it ends."""
 
+import json
+import re
 from functools import cache
+from json.encoder import encode_basestring
 
 from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.patterns import END, PEEK, SPACE, Patterns, exact
-from thinkrelay.parsers.reader import FastPathSource, Program, Sink, Until, no_fast_path
+from thinkrelay.parsers.reader import FastPath, FastPathSource, Program, Sink, Until, no_fast_path
 from thinkrelay.parsers.syntaxes.base import CallReader, outer_markup
 
+LITERALS = {
+    "true": ("boolean", "true"),
+    "True": ("boolean", "true"),
+    "false": ("boolean", "false"),
+    "False": ("boolean", "false"),
+    "null": ("null", "null"),
+    "None": ("null", "null"),
+}
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+CONTAINERS = {"[": "array", "{": "object"}
+_NEED_ESCAPING = '"\\' + "".join(map(chr, range(0x20)))
 _ESCAPES = ("escape", [exact("\\\\"), exact('\\"')])
 _QUOTE = ("quote", [exact('"')])
+_OBJECT_START = ("{", SPACE, '"', "{keyword}", '"', SPACE, ":")
 _STRING = Patterns(_ESCAPES, _QUOTE)
 _DOUBTED_STRING = Patterns(
     _ESCAPES, ("closing", [('"', PEEK, SPACE, character) for character in ",:}]"]), _QUOTE
 )
 
 
+def escaped(text: str) -> str:
+    return encode_basestring(text)[1:-1]
+
+
+def string_fast_path(reader: CallReader) -> FastPath | None:
+    fast_path = reader.arguments_fast_path()
+    return fast_path and (fast_path[0], _NEED_ESCAPING)
+
+
+def decoded(text: str) -> tuple[str, str]:
+    """The type that bare `text` reads as, and its JSON. Digits stay as they are written."""
+    bare = text.strip()
+    if bare in LITERALS:
+        return LITERALS[bare]
+    if number := _NUMBER.fullmatch(bare):
+        return "number" if number.lastindex else "integer", bare
+    if bare[:1] in CONTAINERS and is_json(bare):
+        return CONTAINERS[bare[0]], bare
+    return "string", encode_basestring(text)
+
+
+def is_json(text: str) -> bool:
+    try:
+        json.loads(text, parse_int=len, parse_float=len, parse_constant=int)  # `int` refuses NaN.
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 @cache
 def _patterns(format: Format | None) -> tuple[Patterns, Patterns]:
-    outer = ("outer", outer_markup(format.calls) if format and format.calls else [])
+    calls = format.calls if format else None
+    outer = outer_markup(calls) if calls else []
+    # No marker divides the calls of a list, so there the next object shows that a quote was forgotten.
+    next_call = [_OBJECT_START] if calls and calls.section_open and "" in calls.open else []
     brackets = ("open", [exact("{"), exact("[")]), ("close", [exact("}"), exact("]")])
-    return Patterns(outer, _QUOTE, *brackets), Patterns(outer, _ESCAPES, _QUOTE)
+    return Patterns(("outer", outer), _QUOTE, *brackets), Patterns(
+        ("outer", outer + next_call), _ESCAPES, _QUOTE
+    )
 
 
 @cache

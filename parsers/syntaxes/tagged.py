@@ -1,5 +1,6 @@
 """Calls with one tagged element an argument. Nothing in a value is escaped, so closers need care."""
 
+import dataclasses
 import html
 from functools import cache
 from typing import Any, NamedTuple
@@ -15,14 +16,24 @@ from thinkrelay.parsers.grammar.strings import raw_starts
 from thinkrelay.parsers.grammar.tags import Tag, either, layout, optional, regex, sequence
 from thinkrelay.parsers.grammar.values import value_grammar
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
-from thinkrelay.parsers.reader import Program, Until, skip_newlines
+from thinkrelay.parsers.reader import Program, Until, skip_layout
 from thinkrelay.parsers.schema import Admitted, Parameters, SchemaError, branches, ordered, type_of
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
-from thinkrelay.parsers.syntaxes.base import CallReader, NativeGrammarState, as_json, outer_markup
+from thinkrelay.parsers.syntaxes.base import (
+    CallReader,
+    NativeGrammarState,
+    WrittenCall,
+    as_json,
+    outer_markup,
+)
 from thinkrelay.parsers.syntaxes.json_text import json_value
+from thinkrelay.parsers.syntaxes.python_text import PYTHON, as_python
 
 _STRING, _UNTYPED = Admitted(frozenset({"string"})), Admitted(frozenset())
+_CDATA, _CDATA_END = "<![CDATA[", "]]>"
+_CDATA_BEGINS = Patterns(("cdata", [(SPACE, *_CDATA)]), anchored=True)
+_NEXT_CDATA_MARKER = Patterns(("end_marker", [exact(_CDATA_END)]), ("cdata", [exact(_CDATA)]))
 
 
 class _Searches(NamedTuple):
@@ -33,10 +44,13 @@ class _Searches(NamedTuple):
     doubted_value: Patterns  # This shows whether outer markup in a value was only text.
     forgotten_value: Patterns  # This finds the next opener straight after an opener.
     call_goes_on: Patterns  # This finds an argument or the closer on the line after the head.
+    in_cdata: Patterns
+    free_cdata: Patterns  # This also finds a closer that may have come without the end of the CDATA.
 
 
 class TaggedState(NativeGrammarState):
     own_keys = ("arguments",)
+    optional_keys = ("calls.notation", "arguments.cdata")
     opener_needs_line_start = False
 
     def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
@@ -52,6 +66,7 @@ class TaggedState(NativeGrammarState):
         elements = format.arguments
         assert elements
         require(all("{key}" in head for head in elements.open), "arguments.open", "must hold {key}")
+        require("{key}" not in elements.close, "arguments.close", "holds {key} only in the xml body")
         typed = "{type}" in elements.open[0]
         require(typed == ("string" in elements.types), "arguments.types", "with `string` goes with {type}")
         require(bool(elements.json_open) == bool(elements.json_close), "arguments.json_close", "is unpaired")
@@ -63,9 +78,9 @@ class TaggedState(NativeGrammarState):
         return _escaped(name, format.arguments)
 
     @classmethod
-    def write(cls, format: Format, calls: Calls, name: str, arguments: dict[str, Any]) -> str:
+    def write(cls, format: Format, calls: Calls, call: WrittenCall, index: int) -> str:
         assert format.arguments
-        return "".join(_written(format.arguments, key, value) for key, value in arguments.items())
+        return "".join(_written(calls, format.arguments, key, value) for key, value in call.arguments.items())
 
     @classmethod
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
@@ -127,16 +142,14 @@ class TaggedState(NativeGrammarState):
         key = self._key_in(opener)
         reader.arguments(f"{', ' if self._keys else '{'}{as_json(key)}: ")
         self._keys.add(key)
-        if (marked := opener.holes.get("type")) not in elements.types.values():
-            value = Value(reader, key, self._parameters.admitted(key))
-        elif marked == elements.types["string"]:
-            value = Value(reader, key, _STRING)
-        else:
-            value = Value(reader, key, _UNTYPED, marked_json=True)
         forgotten = Until(self._searches.forgotten_value, in_value=True)
         if not (reader.unconstrained and elements.padding and (yield forgotten).name == "argument"):
-            yield from skip_newlines(len(elements.padding), in_value=True)
-        if reader.unconstrained:
+            yield from skip_layout(elements.padding, in_value=True)
+        in_cdata = elements.cdata and (yield Until(_CDATA_BEGINS, in_value=True)).name == "cdata"
+        value = self._value(key, opener.holes.get("type"), in_cdata)
+        if in_cdata:
+            closed = yield from self._cdata(value)
+        elif reader.unconstrained:
             closed = yield from self._free_value(value)
         else:
             closed = yield from self._bound_value(value)
@@ -145,9 +158,42 @@ class TaggedState(NativeGrammarState):
         else:
             value.cut()
 
+    def _value(self, key: str, marked: str | None, in_cdata: bool) -> Value:
+        types, python = self._elements.types, self.calls.notation == "python"
+        if marked in types.values():
+            is_string = marked == types["string"]
+            return Value(self.reader, key, _STRING if is_string else _UNTYPED, not is_string, python)
+        admitted = self._parameters.admitted(key)
+        is_string = in_cdata and (not admitted.types or "string" in admitted.types)
+        return Value(self.reader, key, _STRING if is_string else admitted, python=python)
+
+    def _cdata(self, value: Value) -> Program[bool]:
+        """Read to the end of the CDATA and the value's closer. False if the value is cut."""
+        reader, searches = self.reader, self._searches
+        search = searches.free_cdata if reader.unconstrained else searches.in_cdata
+        while True:
+            hit = yield Until(search, value.write, value.fast_path, in_value=True)
+            if hit.name == "early_closer":
+                held = [hit.text]
+                following = yield Until(_NEXT_CDATA_MARKER, held.append, in_value=True)
+                reader.unread("".join(held[1:]) + following.text)
+                if following.name != "end_marker" and not (following is END and reader.cut):
+                    break
+                reader.out.decide("markup_in_value", detail=hit.text)
+                value.write(hit.text)
+                search = searches.in_cdata
+            elif hit.name == "closer":
+                return True
+            elif hit is END and (reader.cut or not reader.unconstrained):
+                return False
+            elif hit.name != "next_block":
+                break
+        self.recovered(self._elements.close if hit.name == "end_marker" else _CDATA_END)
+        return True
+
     def _bound_value(self, value: Value) -> Program[bool]:
         """Read to the value's closer. In JSON that the grammar has checked, a string may hold that too."""
-        if not value.may_be_string:
+        if not value.may_be_string and self.calls.notation == "json":
             first = yield Until(FIRST_NONBLANK, value.write, in_value=True)
             if first.following in ("{", "["):
                 yield from json_value(self.reader, None, value.write, value.fast_path)
@@ -254,6 +300,11 @@ def _searches(body: type[TaggedState], format: Format) -> _Searches:
         ("section_close", [shape(calls.section_close)] if calls.section_close else []),
         ("outer", outer_markup(calls)),
     )
+    in_cdata = (
+        ("next_block", [exact(_CDATA_END + _CDATA)]),
+        ("closer", [(*_CDATA_END, SPACE, *elements.close)]),
+        ("end_marker", [(*_CDATA_END, PEEK, SPACE, *markup) for markup in (*openers, *closers)]),
+    )
     return _Searches(
         between_values=Patterns(*between),
         next_value=Patterns(*between, anchored=True),
@@ -267,12 +318,20 @@ def _searches(body: type[TaggedState], format: Format) -> _Searches:
         doubted_value=Patterns(closer, ("argument", next_argument + first_argument)),
         forgotten_value=Patterns(("argument", [(PEEK, *opener) for opener in next_argument]), anchored=True),
         call_goes_on=Patterns(("proof", next_line), anchored=True),
+        in_cdata=Patterns(*in_cdata),
+        free_cdata=Patterns(*in_cdata, ("early_closer", closer[1])),
     )
 
 
-def _written(elements: Elements, key: str, value: Any) -> str:
-    bare = isinstance(value, str) or (elements.python_literals and not isinstance(value, dict | list))
-    inside = elements.padding + (str(value) if bare else as_json(value)) + elements.padding
+def _written(calls: Calls, elements: Elements, key: str, value: Any) -> str:
+    if isinstance(value, str):
+        needs_cdata = elements.cdata and not set("<&\n").isdisjoint(value) and _CDATA_END not in value
+        text = _CDATA + value + _CDATA_END if needs_cdata else value
+    elif calls.notation == "python" or (elements.python_literals and not isinstance(value, dict | list)):
+        text = as_python(value, calls.key_order)
+    else:
+        text = as_json(value)
+    inside = elements.padding + text + elements.padding
     marked = _type_attribute(elements, type_of(value))
     opener = patterns.filled(elements.open[0], key=_escaped(key, elements), type=marked)
     return opener + inside + elements.close + elements.after
@@ -298,7 +357,7 @@ def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) ->
         )
     if not required and not branch.keys() & {"properties", "additionalProperties"}:
         any_key = regex(any_but(_after_key(elements) + CONTROLS) + "{1,64}")
-        return tags.star(_element(elements, any_key, [{}], {}))
+        return tags.star(_element(calls, elements, any_key, [{}], {}))
     properties = properties | {key: other or {} for key in required if key not in properties}
     parts = []
     for key in ordered(properties, calls.key_order):
@@ -307,20 +366,18 @@ def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) ->
             raise SchemaError(f"this model's call syntax cannot spell the parameter {key!r}")
         options = branches(properties[key], root)
         if options or key in required:
-            element = _element(elements, written, satisfiable(options), root, calls.key_order)
+            element = _element(calls, elements, written, satisfiable(options), root)
             parts.append(element if key in required else optional(element))
     return sequence(*parts)
 
 
-def _element(
-    elements: Elements, key: Tag | str, options: list[Schema], root: Schema, key_order: str = "schema"
-) -> Tag:
+def _element(calls: Calls, elements: Elements, key: Tag | str, options: list[Schema], root: Schema) -> Tag:
     values: dict[str, list[Tag]] = {}  # Values are grouped by their type attribute.
     for option in options:
         kinds = [option["type"]] if "type" in option else schemas.JSON_TYPES if elements.types else ["string"]
         for kind in kinds:
             typed = option | {"type": kind}
-            value = _string(elements, typed) if kind == "string" else _json(elements, typed, root, key_order)
+            value = _string(elements, typed) if kind == "string" else _json(calls, elements, typed, root)
             values.setdefault(_type_attribute(elements, kind), []).append(value)
     # A model that leaves the padding out must still be able to close; only some strings need it exact.
     counted = any(option.keys() & {"minLength", "pattern"} for option in options)
@@ -333,25 +390,34 @@ def _element(
 
 
 def _string(elements: Elements, schema: Schema) -> Tag:
-    closer = elements.close
+    if not elements.cdata:
+        return either(satisfiable(_raw_text(schema, elements.close)))
+    wrapped = [sequence(_CDATA, text, _CDATA_END) for text in _raw_text(schema, _CDATA_END)]
+    return either(satisfiable(_raw_text(schema, elements.close, _CDATA) + wrapped))
+
+
+def _raw_text(schema: Schema, *excluded: str) -> list[Tag]:
+    """The first of `excluded` is what would end the text."""
     if "enum" in schema:
-        return either(map(tags.text, satisfiable([value for value in schema["enum"] if closer not in value])))
+        return [tags.text(value) for value in schema["enum"] if not any(text in value for text in excluded)]
     if "pattern" in schema:
-        return regex(schema["pattern"])
-    return either(
-        sequence(start and regex(start), tags.any_text([closer], more))
-        for start, more in raw_starts(schema, closer)
-    )
+        return [regex(schema["pattern"])]
+    starts = raw_starts(schema, excluded[0])
+    return [sequence(start and regex(start), tags.any_text(excluded, more)) for start, more in starts]
 
 
-def _json(elements: Elements, schema: Schema, root: Schema, key_order: str) -> Tag:
+def _json(calls: Calls, elements: Elements, schema: Schema, root: Schema) -> Tag:
+    python = calls.notation == "python"
     if schema["type"] in ("boolean", "null"):
         values = schema.get("enum", [True, False] if schema["type"] == "boolean" else [None])
-        return either(map(tags.text, [*map(as_json, values), *map(str, values * elements.python_literals)]))
-    if "enum" in schema:
+        in_python = map(str, values if python or elements.python_literals else ())
+        return either(map(tags.text, [*map(as_json, values), *in_python]))
+    is_container = schema["type"] in ("array", "object")
+    if "enum" in schema and not (python and is_container):
         return either(tags.text(as_json(value)) for value in schema["enum"])
-    if schema["type"] in ("array", "object"):  # xgrammar 0.2.7's own JSON would admit the closer.
-        return value_grammar(Notation(closer=elements.close), schema, root, key_order)
+    if is_container:  # xgrammar 0.2.7's own JSON would admit the closer.
+        notation = dataclasses.replace(PYTHON if python else Notation(), closer=elements.close)
+        return value_grammar(notation, schema, root, calls.key_order)
     return tags.json_of(for_xgrammar({key: schema[key] for key in schema if key not in DEFINITIONS}))
 
 

@@ -11,7 +11,7 @@ import pytest
 import xgrammar
 
 from support.random_schemas import random_parameters, random_value
-from support.syntaxes import BY_NAME, SYNTAXES, name_of
+from support.syntaxes import BY_NAME, EVERY_SYNTAX, SYNTAXES, name_of
 from support.vocabularies import Speller, play
 from thinkrelay.parsers import (
     PLAIN,
@@ -27,7 +27,7 @@ from thinkrelay.parsers import (
 )
 from thinkrelay.parsers.writer import WrittenCall, write_calls
 
-every_family = pytest.mark.parametrize("syntax", SYNTAXES, ids=name_of)
+every_family = pytest.mark.parametrize("syntax", EVERY_SYNTAX, ids=name_of)
 TIDE = Tool("get_tide", {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]})
 HOURS = Tool("hours")
 GOOD, BAD = ("get_tide", {"port": "Ostby"}), ("get_tide", {})
@@ -74,6 +74,10 @@ def compiler_for(syntax):
 
 def grammar(syntax, spec, prefill=None, format=None):
     return Grammar(syntax, build_constraint(format or syntax.format, prefill or syntax.prefill, spec).whole)
+
+
+def has_grammar_after_thought(syntax):
+    return syntax.thought and not (syntax.format.thought and syntax.format.thought.ended_by_calls)
 
 
 def turn(syntax, content="", calls=()):
@@ -183,7 +187,9 @@ def test_a_response_schema_binds_the_answer_or_leaves_room_for_calls(syntax):
     assert not alone.admits(turn(syntax, calls=[GOOD]))
 
 
-@pytest.mark.parametrize("syntax", [syntax for syntax in SYNTAXES if syntax.thought], ids=name_of)
+@pytest.mark.parametrize(
+    "syntax", [syntax for syntax in EVERY_SYNTAX if has_grammar_after_thought(syntax)], ids=name_of
+)
 def test_a_constraint_can_start_inside_or_after_the_thought(syntax):
     spec, text = OutputSpec((TIDE,), "required"), turn(syntax, calls=[GOOD])
     rest = text.partition("Let me")[2]
@@ -276,6 +282,31 @@ def test_what_the_syntax_cannot_express_is_refused(tool, complaint):
     with pytest.raises(ConstraintError, match=complaint) as refusal:
         build_constraint(syntax.format, syntax.prefill, OutputSpec((tool,), "required"))
     assert refusal.value.field == "tools"
+
+
+def test_calls_may_end_a_thought_under_a_grammar_that_no_engine_holds_back():
+    syntax, spec = BY_NAME["name-as-key"], OutputSpec((TIDE,), "required")
+    forced = grammar(syntax, spec)
+    assert forced.admits("%plan!Hm." + syntax.calls([GOOD])) and not forced.admits(
+        "%plan!Hm." + syntax.calls([BAD])
+    )
+    assert build_constraint(syntax.format, syntax.prefill, spec).after_thought == ""
+
+
+def test_a_list_whose_commas_are_filler_is_forced_with_them():
+    syntax = BY_NAME["array"]
+    calls = dataclasses.replace(syntax.format.calls, separator="", filler=(",",))
+    format = dataclasses.replace(syntax.format, calls=calls)
+    forced, text = grammar(syntax, OutputSpec((TIDE,), "required"), format=format), syntax.calls([GOOD, GOOD])
+    assert format.to_dict()["version"] == 1
+    assert forced.admits(text) and not forced.admits(text.replace("}, {", "}{"))
+
+
+@pytest.mark.parametrize("name", ["array", "python"])
+def test_a_forced_list_may_stop_at_its_bracket(name):
+    syntax = BY_NAME[name]
+    forced, text = grammar(syntax, OutputSpec((TIDE,), "required")), syntax.calls([GOOD])
+    assert forced.admits(text.removesuffix("%did!")) and not forced.admits(text.removesuffix("]%did!"))
 
 
 def test_plain_text_takes_a_schema_but_no_forced_call():

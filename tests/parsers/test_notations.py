@@ -101,7 +101,7 @@ def test_python_literals_and_nested_elements_are_notations_too():
     flags = {"type": "array", "items": {"properties": {"on": {"type": "boolean"}}, "required": ["on"]}}
     schema = {"properties": {"a": STRING, "flags": flags}, "required": ["a", "flags"]}
     keywords = Container("(", "{key}={value}", ",", ")", bare_keys=True)
-    admits = judge(Notation(outermost=keywords, quotes=("'", '"'), true="True", false="False"), schema)
+    admits = judge(Notation(outermost=keywords, quotes=("'", '"'), true=("True",), false=("False",)), schema)
     assert admits("""(a='it\\'s', flags=[{'on': True}, {"on": False}])""")
     assert not admits("(a='x', flags=[{'on': true}])") and not admits("(a='x', flags=[(on=True)])")
 

@@ -10,7 +10,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from support.models import TEMPLATES
 from support.random_schemas import random_parameters, random_text, random_value
-from support.syntaxes import SYNTAXES, name_of
+from support.syntaxes import EVERY_SYNTAX, SYNTAXES, name_of
 from support.vocabularies import Speller, play, read
 from thinkrelay.parsers import (
     FORMATS,
@@ -27,7 +27,7 @@ from thinkrelay.parsers import (
 )
 
 ROUNDS = 50
-every_family = pytest.mark.parametrize("syntax", SYNTAXES, ids=name_of)
+every_family = pytest.mark.parametrize("syntax", EVERY_SYNTAX, ids=name_of)
 
 
 def random_calls(random, syntax):
@@ -42,7 +42,7 @@ def damaged_turn(random, syntax):
     text = syntax.turn(random_text(random) if syntax.thought else "", random_text(random), calls)
     for _ in range(random.randint(0, 4)):
         at = random.randint(0, len(text))
-        marker = random.choice(syntax.format.markers)
+        marker = random.choice(syntax.format.markers or "[]()")
         text = random.choice(
             [
                 text[:at] + marker + text[at:],

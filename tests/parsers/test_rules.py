@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.syntaxes import BY_NAME, SYNTAXES, name_of
+from support.syntaxes import BY_NAME, EVERY_SYNTAX, SYNTAXES, name_of
 from support.vocabularies import Speller, play, read
 from thinkrelay.parsers import (
     SUSPICIOUS,
@@ -29,11 +29,19 @@ TIDE, SAVE = ("get_tide", {"port": "Ostby", "rise": 2}), ("save", {"text": "rope
 
 
 def families(keep=lambda syntax: True):
-    return pytest.mark.parametrize("syntax", list(filter(keep, SYNTAXES)), ids=name_of)
+    return pytest.mark.parametrize("syntax", list(filter(keep, EVERY_SYNTAX)), ids=name_of)
 
 
 def flat_and_thinking(syntax):
     return syntax.thought and not syntax.next_message
+
+
+def may_quote_calls(syntax):
+    return flat_and_thinking(syntax) and not syntax.format.thought.ended_by_calls
+
+
+def built_in(syntax):
+    return not syntax.table
 
 
 def turn(syntax, content="", calls=()):
@@ -56,7 +64,7 @@ def rules_of(state):
     return [decision.rule for decision in state.decisions]
 
 
-@families()
+@families(built_in)
 def test_the_body_is_chosen_by_family_and_only_where_a_call_is_possible(syntax):
     def body(spec):
         return type(read(syntax, "", spec)[1].native).__name__
@@ -82,7 +90,7 @@ def test_a_clean_turn_has_no_suspicious_decision(syntax):
     assert [rule for rule in rules_of(state) if "call" in rule] == ["call_started", "call_ended"]
 
 
-@families(lambda syntax: syntax.thought)
+@families(lambda syntax: syntax.thought and syntax.name != "name-as-key")
 def test_the_thought_is_tracked_by_token(syntax):
     speller, text = Speller(syntax.tokens.split()), turn(syntax, "Noon.")
     closer = syntax.format.thought_closer
@@ -95,7 +103,7 @@ def test_the_thought_is_tracked_by_token(syntax):
     assert (state.thinking, state.thought_end, state.reasoning_tokens) == (Thinking.CLOSED, end, end)
 
 
-@families(lambda syntax: syntax.name != "kimi-k3")
+@families(lambda syntax: syntax.name not in ("kimi-k3", "python-each"))
 def test_text_around_calls_is_content(syntax):
     text = turn(syntax, "One. ", [TIDE]).removesuffix("<|end_message|>") + then_text(syntax, "Two. ")
     text += syntax.next_message + syntax.calls([SAVE]) + then_text(syntax, "Three.")
@@ -123,7 +131,7 @@ def test_each_marker_is_text_inside_an_argument(syntax, spec):
         assert calls_of(read(syntax, turn(syntax, calls=[call]), spec)[0]) == [call], marker
 
 
-@families(flat_and_thinking)
+@families(may_quote_calls)
 def test_markup_in_a_thought_that_goes_on_or_closes_is_reasoning(syntax):
     quoted = f"Perhaps{syntax.calls([TIDE])}".rstrip()
     for text, cut, reasoning in [
@@ -136,7 +144,7 @@ def test_markup_in_a_thought_that_goes_on_or_closes_is_reasoning(syntax):
         assert (whole.reasoning, whole.calls) == (reasoning, [])
 
 
-@families(flat_and_thinking)
+@families(may_quote_calls)
 def test_a_turn_that_ends_on_allowed_calls_in_its_thought_has_made_them(syntax):
     thought = f"Perhaps{syntax.calls([SAVE])} or rather"
     text = unclosed_thought(syntax, thought + syntax.calls([TIDE, SAVE]))
@@ -163,7 +171,7 @@ def test_an_inkling_call_that_is_no_object_is_text():
     assert parse('save<|content_invoke_tool_json|>{"oops', "inkling", tools=TOOLS).content == '{"oops'
 
 
-@families(flat_and_thinking)
+@families(may_quote_calls)
 def test_reasoning_streams_again_once_markup_proves_only_quoted(syntax):
     speller, thought = Speller(syntax.tokens.split()), f"Perhaps{syntax.calls([TIDE])} or not"
     ids = speller.encode(unclosed_thought(syntax, thought))
@@ -180,7 +188,7 @@ def test_an_empty_name_is_no_call(syntax):
 @families()
 def test_an_unknown_tool_is_a_call_except_in_bare_json(syntax):
     whole, state = read(syntax, turn(syntax, calls=[("other", {})]), FREE)
-    is_call = syntax.name != "llama-3.1"
+    is_call = syntax.name != "llama-3.1" and "bare" not in syntax.name
     assert (calls_of(whole), "unknown_tool" in rules_of(state)) == ([("other", {})] * is_call, is_call)
 
 
@@ -190,7 +198,7 @@ def test_only_the_first_thought_is_reasoning(syntax):
     assert read(syntax, turn(syntax, content), FREE)[0].content == content
 
 
-@families(lambda syntax: syntax.thought)
+@families(lambda syntax: syntax.thought and syntax.tokens)
 def test_a_spelled_closer_counts_only_under_an_active_grammar(syntax):
     speller, closer = Speller(syntax.tokens.split()), syntax.format.thought_closer
     before, _, after = turn(syntax, calls=[TIDE]).partition(closer)
@@ -241,8 +249,11 @@ def test_any_one_missing_closer_swallows_nothing(syntax):
     table, later = syntax.format.calls, "" if syntax.format.wrapper else "Done."
     text = turn(syntax, calls=[TIDE, SAVE]).removesuffix("<|end_message|>") + then_text(syntax, later)
     closers = [closer.strip() for closer in (*table.close[:1], table.section_close)]
-    closers.append("\n" * (table.body == "qwen-xml") + syntax.value_closer)
-    closers.append(syntax.format.thought_closer if syntax.next_message or syntax.format.wrapper else "")
+    if table.body == "xml":
+        closers += [f"{syntax.value_closer}{key}>" for key in ("port", "rise", "text")]
+    else:
+        closers.append("\n" * (table.body == "qwen-xml") + syntax.value_closer)
+    closers.append(syntax.format.thought_closer if syntax.next_message or syntax.name == "kimi-k3" else "")
     for closer in filter(None, closers):
         for at in (at for at in range(len(text)) if text.startswith(closer, at)):
             if closer == '<|"|>' and not text[:at].endswith("rope"):
@@ -266,7 +277,11 @@ def test_a_glm_name_at_the_end_is_no_call_if_it_is_cut_or_unknown():
         assert (whole.content, whole.calls) == (text, [])
 
 
-@families(lambda syntax: syntax.format.calls.section_open and syntax.format.calls.body != "tagged")
+@families(
+    lambda syntax: (
+        built_in(syntax) and syntax.format.calls.section_open and syntax.format.calls.body != "tagged"
+    )
+)
 def test_a_call_of_an_offered_tool_survives_a_missing_section_opener(syntax):
     table = syntax.format.calls
 
@@ -288,8 +303,10 @@ def test_json_in_another_familys_markup_is_no_bare_call(other):
 
 @families(lambda syntax: not syntax.value_closer and not syntax.next_message and syntax.parallel)
 def test_a_forgotten_quote_does_not_swallow_the_next_call(syntax):
-    whole, _ = read(syntax, turn(syntax, calls=[SAVE, TIDE]).replace('rope"', "rope"), FREE)
-    assert whole.calls[0].arguments.startswith('{"text": "rope}')
+    whole, _ = read(
+        syntax, turn(syntax, calls=[SAVE, TIDE]).replace('rope"', "rope").replace("rope'", "rope"), FREE
+    )
+    assert whole.calls[0].arguments.startswith('{"text": "rope' + "}" * ("python" not in syntax.name))
     assert json.loads(whole.calls[1].arguments) == TIDE[1]
 
 
@@ -300,7 +317,7 @@ def test_under_a_grammar_a_value_ends_only_at_its_own_closer(syntax):
     assert arguments["text"].startswith("rope") and arguments["text"].endswith("twine")
 
 
-@families(lambda syntax: syntax.format.arguments)
+@families(lambda syntax: built_in(syntax) and syntax.format.arguments)
 def test_under_a_grammar_a_json_value_may_hold_the_closer(syntax):
     spec = OutputSpec((Tool("f", {"properties": {"rows": {"type": "array"}}}),), "required")
     call = ("f", {"rows": [syntax.value_closer]})

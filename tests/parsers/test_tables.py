@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support.syntaxes import INVENTED, name_of
 from thinkrelay.parsers import (
     FORMATS,
     PLAIN,
@@ -32,6 +33,20 @@ def test_a_table_survives_json(format):
     assert all(load_format(name.upper()) is format for name in (format.name, *format.aliases))
 
 
+@pytest.mark.parametrize("format", FORMATS.values(), ids=name_of)
+def test_a_table_that_needs_nothing_new_is_written_in_version_1(format):
+    table = format.to_dict()
+    keys = {key for part in table.values() if isinstance(part, dict) for key in part}
+    assert table["version"] == 1
+    assert keys.isdisjoint({"separator", "layout", "notation", "cdata", "item", "ended_by_calls", "prefix"})
+
+
+@pytest.mark.parametrize("syntax", INVENTED, ids=name_of)
+def test_any_other_table_is_written_in_version_2(syntax):
+    table = json.loads(json.dumps(syntax.format.to_dict()))
+    assert table["version"] == 2 and Format.from_dict(table) == syntax.format
+
+
 def test_the_documented_table_is_a_working_family(tmp_path):
     (path := tmp_path / "harbour.toml").write_text(example("formats.md", "toml"))
     text = "<plan>Ask.</plan>\n<use tool='tide'>\n<arg name='days'>2</arg>\n</use>"
@@ -42,7 +57,7 @@ def test_the_documented_table_is_a_working_family(tmp_path):
 @pytest.mark.parametrize(
     ("table", "complaint"),
     [
-        ("version = 2", "version: 2 is not supported"),
+        ("version = 3", "version: 3 is not supported"),
         ("extends = 'nothing'", "extends must be one of"),
         ("[thought]\nopen = '<t>'", "thought.close is required"),
         ("[thought]\nopen = '<t>'\nclose = 3", "thought.close must be a string"),
@@ -55,6 +70,19 @@ def test_the_documented_table_is_a_working_family(tmp_path):
         ("extends = 'qwen3'\n[calls]\nbody = 'tagged'", "arguments goes with"),
         ("extends = 'qwen3.5'\n[arguments]\nopen = '<p>'", "arguments.open must hold {key}"),
         ("extends = 'qwen3.5'\n[arguments]\nopen = '<p {key}'", "arguments.open must begin and end"),
+        (
+            "extends = 'qwen3'\n[calls]\nlayout = '{\"name\": \"{name}\"}'",
+            "calls.layout must be a JSON object",
+        ),
+        ("extends = 'qwen3'\n[calls]\nnotation = 'python'", "calls.notation goes with"),
+        ("extends = 'qwen3'\n[calls]\nbody = 'python'\nopen = '<{name}>'", "calls.open holds no placeholder"),
+        ("extends = 'qwen3'\n[calls]\nsection_close = '</all>'", "calls.section_close is unpaired"),
+        ("extends = 'qwen3.5'\n[calls]\nlayout = '{}'", "calls.layout goes with calls.body object"),
+        ("extends = 'qwen3.5'\n[calls]\nbody = 'xml'", "arguments.item goes with calls.body xml"),
+        ("extends = 'qwen3.5'\n[arguments]\nclose = '</{key}>'", "only in the xml body"),
+        ("extends = 'gpt-oss'\n[messages]\ncall = '<|calls|>'", "messages.call must hold {name}"),
+        ("[wrapper]\nend = '</all>'", "wrapper.end goes with open and close"),
+        ("[thought]\nopen = '<t>'\nclose = '</t>'\nended_by_calls = true", "needs a marker"),
         ("[thought", "line 1|end of document"),
     ],
 )

@@ -1,11 +1,13 @@
 """Writers of each family's syntax, independent of the format tables that they test."""
 
 import json
+import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from xml.sax.saxutils import escape
 
-from thinkrelay.parsers import FORMATS, reasoning_prefill
+from thinkrelay.parsers import FORMATS, Format, reasoning_prefill
 
 
 def as_json(value):
@@ -92,6 +94,33 @@ def muse(name, arguments, index):
     return f" to={name}<|message|><atem:function_calls>\n{call}\n</atem:function_calls>"
 
 
+def in_object(build, **options):
+    return lambda *call: json.dumps(build(*call), ensure_ascii=False, **options)
+
+
+def python_call(name, arguments, index, spell=repr):
+    return f"{name}({', '.join(f'{key}={spell(value)}' for key, value in arguments.items())})"
+
+
+def printed(name, arguments, index, cdata=False):
+    def element(key, value):
+        wrapped = cdata and isinstance(value, str) and any(character in value for character in "<&\n")
+        return f"«set {key}»{f'<![CDATA[{value}]]>' if wrapped else value}«done»"
+
+    return f"«run {name}»{each(arguments, element)}«over»"
+
+
+def nested(name, arguments, index, space="", pad=""):
+    def element(key, value):
+        if isinstance(value, list):
+            inside = pad + "".join(element("li", item) for item in value)
+        else:
+            inside = pad + each(value, element) if isinstance(value, dict) else bare(value)
+        return f"{space}<{key}>{inside}{space}</{key}>{pad}"
+
+    return f'{space}<use tool="{name}">{pad}{each(arguments, element)}{space}</use>'
+
+
 @dataclass(frozen=True)
 class Syntax:
     name: str
@@ -106,10 +135,16 @@ class Syntax:
     value_closer: str = ""
     parallel: bool = True
     template: str = ""  # in the trl package
+    table: str = ""  # A family that is not built in has its own.
+    text_beside_calls: str = ""  # This holds the text and then the calls, where a turn has calls.
 
-    @property
+    @cached_property
     def format(self):
-        return FORMATS[self.name]
+        return (
+            Format.from_dict({"name": self.name} | tomllib.loads(self.table))
+            if self.table
+            else FORMATS[self.name]
+        )
 
     @property
     def prefill(self):
@@ -117,11 +152,14 @@ class Syntax:
 
     def calls(self, calls):
         written = [self.call(name, arguments, index) for index, (name, arguments) in enumerate(calls)]
-        return self.section.format((self.between + self.next_message).join(written)) if calls else ""
+        between = self.between + (self.next_message if self.section == "{}" else "")
+        return self.section.format(between.join(written)) if calls else ""
 
     def turn(self, reasoning="", content="", calls=()):
         thought = self.thought.format(reasoning) if reasoning or self.tail else ""
         text = self.text.format(content) if content or not self.next_message else ""
+        if calls and self.text_beside_calls:
+            return thought + self.text_beside_calls.format(content, self.calls(calls))
         ending = {"kimi-k3": "<|close|>message<|sep|>", "inkling": "<|end_message|>"}.get(self.name, "")
         return self.next_message.join(filter(None, [thought, text, self.calls(calls)])) + ending
 
@@ -191,8 +229,98 @@ SYNTAXES = [
     Syntax("llama-3.1", lambda name, arguments, _: as_json({"name": name, "parameters": arguments}),
            "<|python_tag|>", parallel=False, template="llama3_1"),
 ]
+
+# The syntaxes that no built-in table has, in markers that no model has.
+PLAN = 'thought = { open = "%plan!", close = "%act!" }\n'
+PLANS = {"tokens": "%plan! %act! %do! %did!", "thought": "%plan!{}%act!"}
+LIST = 'open = "", separator = ", ", section_open = "%do![", section_close = "]%did!"'
+BARE_LIST = 'open = "", separator = ", ", section_open = "[", section_close = "]", offered_only = true'
+PRINTED = """calls = { body = "tagged", open = "«run {name}»", close = "«over»", notation = "python" }
+arguments = { open = "«set {key}»", close = "«done»", cdata = %s }"""
+NESTED = """arguments = { open = "@<{key}>", close = "@</{key}>", item = "li" }
+[calls]
+body = "xml"
+section_open = "@<uses>\\n"
+section_close = "\\n@</uses>"
+open = '@<use tool="{name}">'
+close = "@</use>\""""
+NAMED = in_object(lambda name, arguments, _: {"name": name, "arguments": arguments})
+INVENTED = [
+    Syntax("array", NAMED, **PLANS, section="%do![{}]%did!", between=", ",
+           table=PLAN + f'calls = {{ body = "object", {LIST} }}'),
+    Syntax("array-id-first",
+           in_object(lambda name, arguments, n: {"n": str(n), "fn": name, "with": arguments}),
+           **PLANS, text="(say){}(said)", text_beside_calls="{}{}",
+           section="%do![\n  {}\n]%did!", between=",\n  ",
+           table=PLAN + """wrapper = { open = "(say)", close = "(said)" }
+           [calls]
+           body = "object"
+           open = ""
+           section_open = "%do![\\n  "
+           separator = ",\\n  "
+           section_close = "\\n]%did!"
+           layout = '{"n": "{index}", "fn": "{name}", "with": {arguments}}'"""),
+    Syntax("array-id-last",
+           in_object(lambda name, given, n: {"is": "fn", "fn": {"name": name, "in": given}, "ref": f"r{n}"}),
+           "%do!", text=" {}", text_beside_calls=" {}{}", section="%do! [{}]", between=", ",
+           table="""wrapper = { prefix = " " }
+           [calls]
+           body = "object"
+           open = ""
+           section_open = "%do! ["
+           separator = ", "
+           section_close = "]"
+           layout = '{"is": "fn", "fn": {"name": "{name}", "in": {arguments}}, "ref": "{id}"}'"""),
+    Syntax("name-as-key", in_object(lambda name, arguments, _: {name: arguments}), **PLANS,
+           section="%do![{}]%did!", between=", ", table=PLAN.replace(" }", ", ended_by_calls = true }")
+           + f"""calls = {{ body = "object", {LIST}, layout = '{{"{{name}}": {{arguments}}}}' }}"""),
+    Syntax("bare-array", NAMED, **PLANS, section="[{}]", between=", ",
+           table=PLAN + f'calls = {{ body = "object", {BARE_LIST} }}'),
+    Syntax("no-closer", NAMED, **PLANS, section="%do!{}",
+           table=PLAN + 'calls = { body = "object", open = "", section_open = "%do!" }'),
+    Syntax("python", python_call, **PLANS, section="%do![{}]%did!", between=", ",
+           table=PLAN + f'calls = {{ body = "python", notation = "python", {LIST} }}'),
+    Syntax("python-lines", bound(python_call, spell=as_json), "", "", " My thinking goes: {} So I answer: ",
+           section="Calling:\n{}\nThat is all.", between="\n", table="""
+           thought = { open = "My thinking goes:", close = "So I answer:", padding = " ", after = " " }
+           [calls]
+           body = "python"
+           open = ""
+           section_open = "Calling:\\n"
+           separator = "\\n"
+           section_close = "\\nThat is all.\""""),
+    Syntax("python-bare-list", python_call, **PLANS, section="[{}]", between=", ",
+           table=PLAN + f'calls = {{ body = "python", {BARE_LIST} }}'),
+    Syntax("python-bare", python_call, "", section="\n{}", between="\n",
+           table='calls = { body = "python", open = "", before = "\\n", offered_only = true }'),
+    Syntax("python-each", lambda *call: f"%do!{python_call(*call)}%did!", **PLANS,
+           text="=reply=\nBot: {}\n=end=", text_beside_calls="=reply=\n{}{}\n=end=",
+           table=PLAN + """wrapper = { open = "=reply=\\n", close = "\\n=end=", prefix = "Bot: " }
+           calls = { body = "python", open = "%do!", close = "%did!" }"""),
+    Syntax("printed", printed, **PLANS, value_closer="«done»", table=PLAN + PRINTED % "false"),
+    Syntax("cdata", bound(printed, cdata=True), **PLANS, value_closer="«done»",
+           table=PLAN + PRINTED % "true"),
+    Syntax("nested", bound(nested, space="]ns["), "%plan! %act! ]ns[", "", "%plan!{}%act!", between="\n",
+           section="]ns[<uses>\n{}\n]ns[</uses>", value_closer="]ns[</",
+           table=PLAN + NESTED.replace("@", "]ns[")),
+    Syntax("nested-lines", bound(nested, space="~", pad="\n"), **PLANS, between="\n", value_closer="~</",
+           section="~<uses>\n{}\n~</uses>",
+           table=PLAN + NESTED.replace("@", "~").replace('"li"', '"li", after = "\\n"')),
+    Syntax("no-recipient",
+           lambda name, arguments, n: f"(call)c{n}(of){name}(with){as_json(arguments)}(made)",
+           "(from) (stop) (mind) (text) (calls) (call) (of) (with) (made)", "",
+           "(mind){}", "(text){}", "(calls){}", next_message="(stop)(from)bot", table="""
+           calls = { body = "json", open = "(call){id}(of){name}(with)", close = "(made)" }
+           [messages]
+           start = "(from)bot"
+           ends = "(stop)"
+           reasoning = "(mind)"
+           content = "(text)"
+           call = "(calls)\""""),
+]
 # fmt: on
-BY_NAME = {syntax.name: syntax for syntax in SYNTAXES}
+EVERY_SYNTAX = SYNTAXES + INVENTED
+BY_NAME = {syntax.name: syntax for syntax in EVERY_SYNTAX}
 
 
 def name_of(syntax):

@@ -1,0 +1,274 @@
+"""Calls whose arguments are nested elements: a key is a tag, and a list's entries share one tag."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+from thinkrelay.parsers.format import Calls, Elements, Format, require
+from thinkrelay.parsers.grammar.json_schema import as_object
+from thinkrelay.parsers.grammar.notation import Container, Notation
+from thinkrelay.parsers.grammar.tags import Tag
+from thinkrelay.parsers.grammar.values import value_grammar
+from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, Hit, Patterns, filled, literals, shape
+from thinkrelay.parsers.reader import Program, Sink, Until
+from thinkrelay.parsers.schema import Parameters, ordered
+from thinkrelay.parsers.spec import Schema
+from thinkrelay.parsers.syntaxes.bare_values import Value
+from thinkrelay.parsers.syntaxes.base import (
+    CallReader,
+    NativeGrammarState,
+    WrittenCall,
+    as_json,
+    outer_markup,
+)
+
+_EMPTY = {"array": "[]", "object": "{}", "null": "null"}
+
+
+@dataclass
+class _Container:
+    """An element whose closer is still to come."""
+
+    key: str
+    schema: Parameters
+    brackets: str = "{}"
+    declared: bool = True
+    entries: int = 0
+    keys: set[str] = field(default_factory=set)
+
+    @property
+    def closing(self) -> str:
+        return self.brackets[1] if self.entries else self.brackets
+
+
+class _Searches(NamedTuple):
+    tags: Patterns
+    next_tag: Patterns  # This finds the same markup, but only with no text before it.
+    peeked_tag: Patterns
+    in_text: Patterns  # This also takes the layout before a tag, in case the value's closer is missing.
+    around_calls: dict[str, str]  # This names the markup around calls that also looks like an element's tag.
+
+
+@cache
+def _searches(format: Format) -> _Searches:
+    calls, elements = format.calls, format.arguments
+    assert calls and elements
+    closer, openers = shape(elements.close), [shape(opener) for opener in elements.open]
+    rows = (
+        ("head", [shape(head) for head in calls.open]),
+        ("closer", [closer]),
+        ("opener", openers),
+        ("close", [shape(closer) for closer in calls.close]),
+        ("outer", outer_markup(calls)),
+    )
+    around = {marker.strip(): "outer" for marker in calls.section_markers}
+    peeked = ("closer", [(PEEK, *closer)]), ("opener", [(PEEK, *opener) for opener in openers])
+    return _Searches(
+        Patterns(*rows),
+        Patterns(*rows, anchored=True),
+        Patterns(*peeked, anchored=True),
+        Patterns(*((name, [(*elements.after, *tag) for tag in tags]) for name, tags in rows), *rows),
+        around | {closer.strip(): "close" for closer in calls.close},
+    )
+
+
+def _written(value: Any, elements: Elements, key_order: str) -> str:
+    if not isinstance(value, dict | list):
+        return value if isinstance(value, str) else as_json(value)
+    members = ordered(value, key_order).items() if isinstance(value, dict) else None
+    return "".join(
+        filled(elements.open[0], key=key)
+        + _written(item, elements, key_order)
+        + filled(elements.close, key=key)
+        + elements.after
+        for key, item in ([(elements.item, item) for item in value] if members is None else members)
+    )
+
+
+class NestedXmlState(NativeGrammarState):
+    """Nothing is escaped or typed, so the tool's schema tells a string from the elements of a container."""
+
+    version = 2
+    own_keys = ("arguments", "arguments.item")
+
+    def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
+        super().__init__(format, calls, reader)
+        assert format.arguments
+        self._elements: Elements = format.arguments
+        self._searches = _searches(format)
+        self._no_closer_before = 0  # A search that failed is remembered, so that work stays linear.
+
+    @classmethod
+    def check(cls, format: Format, calls: Calls) -> None:
+        super().check(format, calls)
+        elements = format.arguments
+        assert elements
+        require(all("{key}" in head for head in elements.open), "arguments.open", "must hold {key}")
+        require("{key}" in elements.close, "arguments.close", "must hold {key}")
+        require(bool(calls.close), "calls.close", "is required")
+        for key in ("padding", "types", "entities", "json_open"):
+            require(not getattr(elements, key), f"arguments.{key}", "goes with a tagged body")
+        require("{type}" not in elements.open[0], "arguments.open", "holds {type} only in a tagged body")
+
+    @classmethod
+    def write(cls, format: Format, calls: Calls, call: WrittenCall, index: int) -> str:
+        assert format.arguments
+        return _written(call.arguments, format.arguments, calls.key_order)
+
+    @classmethod
+    def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
+        elements, root = format.arguments, as_object(schema)
+        assert elements
+        entry = elements.open[0] + "{value}" + elements.close
+        members = Container("", entry, "", "", bare_keys=True)
+        items = Container("", entry.replace("{key}", elements.item), "", "")
+        notation = Notation(members, items, quotes=("",), escapes=False, closer=literals(elements.close)[0])
+        return value_grammar(notation, root, root, calls.key_order)
+
+    def read(self, head: Hit) -> Program[None]:
+        reader = self.reader
+        tool = reader.begin_call(self.name_in(head))
+        # Nesting is kept on a stack, so that no depth can exhaust Python's own.
+        self._open = [_Container("", Parameters(tool.parameters if tool else None))]
+        strays: list[str] = []
+        while True:
+            if reader.in_thought:  # Reasoning that goes on must not wait for the end of a mere mention.
+                yield Until(FIRST_NONBLANK)
+            search = self._searches.next_tag if reader.in_thought else self._searches.tags
+            hit = self._classified((yield Until(search, strays.append, in_markup=True)), self._open[-1].key)
+            if hit.name not in ("opener", "closer"):
+                break
+            if self._ends_container(hit):
+                reader.arguments(self._open.pop().closing)
+            elif hit.name == "closer":
+                strays.append(hit.text)
+            elif not (yield from self._element(hit.holes["key"])):
+                return reader.abandon_call()
+        if hit is END and (reader.cut or not reader.unconstrained):
+            reader.abandon_call()
+            if self.calls.held:
+                return None
+        else:
+            if hit.name != "close" or len(self._open) > 1:
+                self.recovered(self._elements.close if hit.name == "close" else self.calls.close[0])
+            if hit.name != "close":
+                reader.unread(hit.text)
+            reader.arguments("".join(container.closing for container in reversed(self._open)))
+            reader.end_call(complete=hit.name == "close" or not reader.in_thought)
+        if (stray := "".join(strays)).strip():
+            reader.out.decide("text_in_call")
+            reader.text(stray)
+        return None
+
+    def _classified(self, hit: Hit, open_key: str) -> Hit:
+        """Markup around calls is an element's tag only if the schema or the nesting says so."""
+        if hit.name in ("opener", "closer") and (name := self._searches.around_calls.get(hit.text.lstrip())):
+            key = hit.holes["key"]
+            if key != open_key if hit.name == "closer" else key not in self._open[-1].schema.keys:
+                return hit._replace(name=name)
+        return hit
+
+    def _is_closer(self, hit: Hit, key: str, declared: bool) -> bool:
+        # A grammar cannot make a free key's closer repeat that key.
+        return hit.name == "closer" and (
+            hit.holes["key"] == key or not (declared or self.reader.unconstrained)
+        )
+
+    def _ends_container(self, hit: Hit) -> bool:
+        if len(self._open) == 1:
+            return False
+        outer, inner = self._open[-2:]
+        if self._is_closer(hit, inner.key, inner.declared):
+            return True
+        key = hit.holes["key"]
+        if hit.name == "closer":
+            overdue = key == outer.key
+        elif inner.brackets == "[]":
+            overdue = key != self._elements.item
+        else:
+            overdue = (
+                bool(inner.schema.keys) and key not in inner.schema.keys and self._comes_next(outer, key)
+            )
+        if overdue := overdue and self.reader.unconstrained:
+            self.recovered(filled(self._elements.close, key=inner.key))
+            self.reader.unread(hit.text)
+        return overdue
+
+    def _comes_next(self, container: _Container, key: str) -> bool:
+        if container.brackets == "[]":
+            return key == self._elements.item
+        return key in container.schema.keys and key not in container.keys
+
+    def _element(self, key: str) -> Program[bool]:
+        """Read a value, or up to a container's first entry. False if the output ends inside the value."""
+        reader, parent = self.reader, self._open[-1]
+        in_list = parent.brackets == "[]"
+        place = parent.entries if in_list else key
+        reader.arguments(
+            (", " if parent.entries else parent.brackets[0]) + ("" if in_list else f"{as_json(key)}: ")
+        )
+        parent.entries += 1
+        parent.keys.add(key)
+        admitted, declared = parent.schema.admitted(place), key in parent.schema.keys
+        types, blank = admitted.types or {"string", "array", "object"}, list[str]()
+        if types != {"string"}:
+            yield Until(FIRST_NONBLANK, blank.append, in_value=True)
+            first = yield Until(self._searches.peeked_tag, in_value=True)
+            schema, inner_key = parent.schema.inside(place), first.holes.get("key", "")
+            is_tag = first.name == "opener" and (inner_key in schema.keys or inner_key.split() == [inner_key])
+            is_list = "array" in types and inner_key == self._elements.item
+            is_empty = first.name == "closer" and "string" not in types
+            if is_tag and (is_list or "object" in types):
+                self._open.append(_Container(key, schema, "[]" if is_list else "{}", declared))
+                return True
+            if is_empty and (empty := next((_EMPTY[kind] for kind in _EMPTY if kind in types), "")):
+                reader.arguments(empty)
+                if not self._is_closer(closer := (yield Until(self._searches.next_tag)), key, declared):
+                    reader.unread(closer.text)
+                return True
+        value = Value(reader, key, admitted)
+        value.write("".join(blank))
+        if closed := (yield from self._text(value, key, declared)):
+            value.close()
+        else:
+            value.cut()
+        return closed
+
+    def _text(self, value: Value, key: str, declared: bool) -> Program[bool]:
+        """Read to the element's closer, or to where it is missing."""
+        reader, parent = self.reader, self._open[-1]
+        step = Until(self._searches.in_text, value.write, value.fast_path, in_value=True)
+        while (hit := self._classified((yield step), key)) is not END:
+            if self._is_closer(hit, key, declared):
+                value.write(hit.text.removesuffix(hit.text.lstrip()))
+                return True
+            if hit.name == "opener":
+                may_end = self._comes_next(parent, hit.holes["key"])
+            else:
+                may_end = hit.name != "closer" or hit.holes["key"] == parent.key != ""
+            if may_end and reader.unconstrained:
+                return (yield from self._doubted_text(value, key, hit))
+            self._pass_over(hit, value.write)
+        return False
+
+    def _doubted_text(self, value: Value, key: str, markup: Hit) -> Program[bool]:
+        """The markup is text if the value's own closer comes before the next call, or its like."""
+        reader, held, hit = self.reader, [markup.text], markup
+        if reader.position > self._no_closer_before and markup.holes.get("key") != key:
+            step = Until(self._searches.tags, held.append, in_value=True)
+            while (hit := (yield step)).name not in ("end", "head") and hit.holes.get("key") != key:
+                self._pass_over(hit, held.append)
+            if hit.name == "closer" or (hit is END and reader.cut):
+                reader.out.decide("markup_in_value", detail=markup.text)
+                value.write("".join(held))
+                return hit is not END
+            held.append(hit.text)
+            self._no_closer_before = reader.position - len(hit.text)
+        self.recovered(filled(self._elements.close, key=key))
+        reader.unread("".join(held))
+        return True
+
+    def _pass_over(self, hit: Hit, sink: Sink) -> None:
+        """The rest of the hit is read again, since it may hold the value's closer."""
+        sink(hit.text[0])
+        self.reader.unread(hit.text[1:])
