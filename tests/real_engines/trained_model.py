@@ -22,7 +22,10 @@ from support.real_engines.vllm import Vllm
 pytestmark = pytest.mark.timeout(3600)
 
 MODEL = "HuggingFaceTB/SmolLM3-3B"
-VLLM_FLAGS = "--dtype bfloat16 --reasoning-parser qwen3 --kv-cache-memory-bytes 900000000"
+VLLM_FLAGS = (
+    "--dtype bfloat16 --reasoning-parser qwen3 --kv-cache-memory-bytes 600000000 "
+    "--max-num-batched-tokens 512 --worker-extension-cls widened_products.Extension"
+)
 # Neither changes how the model is read: a CPU is slow, and the answers are kept.
 ROUTER_FLAGS = ("--first-token-timeout", 1800, "--token-timeout", 900, "--capture-keep", "all")
 SYSTEM = "Think in one or two short sentences."  # without one, the template adds 200 tokens of its own
@@ -142,10 +145,15 @@ async def embedded(*flags):
         yield url
 
 
+class WidenedVllm(Vllm):
+    def environment(self):
+        return super().environment() | {"PYTHONPATH": str(Path(__file__).with_name("vllm_extension"))}
+
+
 @contextlib.asynccontextmanager
 async def vllm(*flags):
     folder = snapshot_download(MODEL, allow_patterns=["*.json", "*.jinja", "*.safetensors"])
-    async with Fleet(Vllm("http", VLLM_FLAGS), Path(folder)) as fleet:
+    async with Fleet(WidenedVllm("http", VLLM_FLAGS), Path(folder)) as fleet:
         for role in ("prefill", "decode"):
             fleet.add_engine(role)
             fleet.add_shim(role, fleet.engines[role])
