@@ -51,6 +51,8 @@ class ThinkingSwitch:
             thinking = False
         elif thinking is False and (effort_none_is_off or self.effort in self.off):
             effort = "none"
+        elif thinking is False and not (effort or self.off):
+            effort = "none"  # With no switch, the lowest effort is the nearest to not thinking.
         elif effort and thinking is None and not self._on_by_default:
             thinking = True  # the effort would otherwise be lost
         variables: Json = {}
