@@ -10,12 +10,14 @@ import sys
 import time
 from collections.abc import Iterator
 
-from thinkrelay.parsers import ChoiceState, OutputSpec, Tool, Vocabulary, load_format, reasoning_prefill
+from thinkrelay.parsers import FORMATS, ChoiceState, Format, OutputSpec, Tool, Vocabulary, reasoning_prefill
+from thinkrelay.parsers.writer import WrittenCall, write_calls
 
 SMALL, LARGE, MOST = 100_000, 1_000_000, 12
 TOKEN_BYTES = 4
 PARTS = 10  # of the small input
-SPEC = OutputSpec((Tool("save", {"properties": {"text": {"type": "string"}}}),))
+PARAMETERS = {"text": {"type": "string"}, "rows": {"type": "array", "items": {"type": "string"}}}
+SPEC = OutputSpec((Tool("save", {"properties": PARAMETERS}),))
 PROSE = "the tide at Ostby turns at noon and the boats go out with it "
 # The text before a call's one string value, and after it.
 CALLS = {
@@ -32,19 +34,52 @@ CALLS = {
         "</atem:parameter>\n</atem:invoke>\n</atem:function_calls>",
     ),
 }
+# These are the syntaxes that no built-in format has.
+LIST = {"open": "", "section_open": "<calls>[", "separator": ", ", "section_close": "]</calls>"}
+TAGS = {"open": "<call {name}>", "close": "</call>"}
+TABLES = {
+    "array": {"calls": {"body": "object", **LIST}, "wrapper": {"open": "<say>", "close": "</say>"}},
+    "python": {"calls": {"body": "python", **LIST}},
+    "bare-python": {
+        "calls": {"body": "python", **LIST, "section_open": "[", "section_close": "]", "offered_only": True}
+    },
+    "cdata": {
+        "calls": {"body": "tagged", **TAGS, "notation": "python"},
+        "arguments": {"open": "<arg {key}>", "close": "</arg>", "cdata": True},
+    },
+    "xml": {
+        "calls": {"body": "xml", **TAGS},
+        "arguments": {"open": "<{key}>", "close": "</{key}>", "item": "item"},
+    },
+}
+THOUGHT = {"open": "<think>", "close": "</think>"}
+OTHERS = {
+    name: Format.from_dict({"name": name, "thought": THOUGHT} | table) for name, table in TABLES.items()
+}
+
+
+def written(name: str, arguments: dict[str, object]) -> list[str]:
+    """One call, split at each `&@`, which a format that has CDATA puts into that."""
+    return write_calls(OTHERS[name], [WrittenCall("", "save", arguments)]).split("&@")
 
 
 def workloads(name: str) -> dict[str, tuple[str, str, str]]:
     """Each is what comes first, what is repeated, and what comes last."""
-    format, (before, after) = load_format(name), CALLS[name]
+    format = (FORMATS | OTHERS)[name]
+    before, after = CALLS.get(name) or written(name, {"text": "&@"})
     near_markers = "".join(marker[:-1] + " " for marker in format.markers if '"' not in marker)
-    return {
+    found = {
         "reasoning": (format.thought_opener, PROSE, format.thought_closer),
         "argument": (before, PROSE, after),
         "near-markers in text": ("Say ", near_markers, ""),
         "near-markers in an argument": (before, near_markers, after),
         "calls without value closers": ("", before + "x" + after[after.find(">") + 1 :], ""),
     }
+    if name in OTHERS:
+        first, between, last = written(name, {"rows": ["&@", "&@"]})
+        found["entries of a list"] = (first, "noon" + between, last)
+        found["closers in an argument"] = (before, "</calls></call></arg> ", after)
+    return found
 
 
 class Run:
@@ -53,7 +88,7 @@ class Run:
         starts = range(0, len(data), TOKEN_BYTES)
         self.tokens = [[pieces.setdefault(data[at : at + TOKEN_BYTES], len(pieces))] for at in starts]
         self._vocabulary = Vocabulary(dict(enumerate(pieces)))
-        self._format = load_format(name)
+        self._format = (FORMATS | OTHERS)[name]
 
     def parts(self, count: int) -> Iterator[float]:
         """Parse it all once, and pause `count` times to give the CPU time taken since the last pause."""
@@ -81,7 +116,7 @@ def seconds(small: Run, large: Run) -> tuple[float, float]:
 def main() -> int:
     worst = 0.0
     print(f"{'format':14}{'workload':30}{'µs a token':>11}{'1 MB / 100 KB':>15}")
-    for name in sys.argv[1:] or CALLS:
+    for name in sys.argv[1:] or [*CALLS, *OTHERS]:
         for workload, (first, unit, last) in workloads(name).items():
             small, large = (Run(name, first + unit * (size // len(unit)) + last) for size in (SMALL, LARGE))
             small_time, large_time = seconds(small, large)

@@ -17,6 +17,7 @@ Part = Literal["reasoning", "content", "name", "arguments", "framing", "unsent"]
 
 _JSON_WORD = re.compile(r'"(?:[^"\\]|\\.)*+"?|[^\s,:\[\]{}"]+|[,:\[\]{}]', re.DOTALL)
 _PYTHON_SPELLINGS = {"true": "True", "false": "False", "null": "None"}
+_GAP = re.compile(r"""[\s\0"'=]{0,256}""")
 _MOST_MARKUP = 256  # At most so many characters lie between one key or value and the next.
 
 
@@ -114,14 +115,29 @@ class Parts:
 
     def _place_word(self, spellings: Sequence[str]) -> None:
         """The next key or value of a call that the parser has turned into JSON."""
-        found = []
-        for word in filter(None, spellings):
-            end = min(self._placed + len(word) + _MOST_MARKUP, self._read)
-            starts = (source.find(word, self._placed, end) for source in (self._unmarked, self._text))
-            if (start := next((start for start in starts if start >= 0), None)) is not None:
-                found.append((start, len(word)))
+        if len(spellings) == 1:  # This is punctuation, which some syntaxes lack, so it must come next.
+            gap = _GAP.match(self._unmarked, self._placed)
+            if gap and self._unmarked.startswith(spellings[0], gap.end()):
+                self._mark(gap.end(), 1, "arguments")
+            return
+        found = [(start, -len(word)) for word in filter(None, spellings) if (start := self._next(word)) >= 0]
         if found:
-            self._mark(*min(found), "arguments")
+            start, length = min(found)
+            self._mark(start, -length, "arguments")
+
+    def _next(self, word: str) -> int:
+        """A short word may also be part of a longer one, such as the key that a closing tag repeats."""
+        end, first = min(self._placed + len(word) + _MOST_MARKUP, self._read), -1
+        for source in (self._unmarked, self._text):
+            start = source.find(word, self._placed, end)
+            first = start if first < 0 else first
+            while start >= 0:
+                if not (
+                    source[start - 1].isalnum() or source[start + len(word) : start + len(word) + 1].isalnum()
+                ):
+                    return start
+                start = source.find(word, start + 1, end)
+        return first
 
 
 def _spellings(arguments: str) -> Iterator[tuple[str, ...]]:
@@ -130,9 +146,14 @@ def _spellings(arguments: str) -> Iterator[tuple[str, ...]]:
     for word in _JSON_WORD.findall(arguments):
         depth += word in "[{"
         if word[0] == '"':
-            yield (_unquoted(word), word) if depth > 1 else (_unquoted(word),)
-        elif depth > 1 or word not in ",:[]{}":
+            text = _unquoted(word)
+            in_python = word[1:-1].replace('\\"', '"').replace("'", "\\'")
+            quoted = (word, repr(text), f"'{in_python}'")
+            yield (*(each[1:-1] for each in quoted), text, *(quoted if depth > 1 else ()))
+        elif word not in ",:[]{}":
             yield word, _PYTHON_SPELLINGS.get(word, "")
+        elif depth > 1:
+            yield (word,)
         depth -= word in "]}"
 
 

@@ -131,6 +131,7 @@ class NestedXmlState(NativeGrammarState):
         # Nesting is kept on a stack, so that no depth can exhaust Python's own.
         self._open = [_Container("", Parameters(tool.parameters if tool else None))]
         strays: list[str] = []
+        in_value = False
         while True:
             if reader.in_thought:  # Reasoning that goes on must not wait for the end of a mere mention.
                 yield Until(FIRST_NONBLANK)
@@ -142,12 +143,12 @@ class NestedXmlState(NativeGrammarState):
                 reader.arguments(self._open.pop().closing)
             elif hit.name == "closer":
                 strays.append(hit.text)
-            elif not (yield from self._element(hit.holes["key"])):
-                return reader.abandon_call()
-        if hit is END and (reader.cut or not reader.unconstrained):
+            elif in_value := not (yield from self._element(hit.holes["key"])):
+                break
+        if in_value or (hit is END and (reader.cut or not reader.unconstrained)):
             reader.abandon_call()
             if self.calls.held:
-                return None
+                return
         else:
             if hit.name != "close" or len(self._open) > 1:
                 self.recovered(self._elements.close if hit.name == "close" else self.calls.close[0])
@@ -158,7 +159,6 @@ class NestedXmlState(NativeGrammarState):
         if (stray := "".join(strays)).strip():
             reader.out.decide("text_in_call")
             reader.text(stray)
-        return None
 
     def _classified(self, hit: Hit, open_key: str) -> Hit:
         """Markup around calls is an element's tag only if the schema or the nesting says so."""

@@ -1,12 +1,14 @@
 """Each character is shown as what it became."""
 
 import random
+import re
 from itertools import groupby
 
 import pytest
 
 from support.captures import MALFORMED, pasted
 from support.deployment import loaded
+from support.syntaxes import BY_NAME
 from thinkrelay.diagnostics.annotation import annotate
 from thinkrelay.parsers import OutputSpec
 
@@ -62,6 +64,28 @@ def test_parts(family, expected):
     for initial in "rcna":
         output = output.replace(f"«{initial}:", "")
     assert marked(pasted(family, output)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (
+            "array",
+            '«c:Hm.»%do![{"name": "«n:f»", "arguments": «a:{"a": 1}»}, {"name": "«n:g»"}]',
+        ),
+        ("name-as-key", '%plan!«r:Hm.»%do![{"«n:f»": «a:{"a": 1}»}]%did!'),
+        ("python", "%do![«n:f»(«a:a»='«a:x\\n\"y\" it\\'s»', «a:b»=«a:['c',» «a:None]»), «n:g»()]%did!"),
+        ("python-each", "=reply=\nBot: «c:Noon.»\n=end="),
+        (
+            "nested",
+            ']ns[<uses>]ns[<use tool="«n:f»">]ns[<«a:tags»>]ns[<li>«a:a»]ns[</li>]ns[</tags>'
+            "]ns[<«a:t»>«a:1, [2]»]ns[</t>]ns[</use>",
+        ),
+    ],
+)
+def test_parts_of_syntaxes_that_are_not_built_in(name, expected):
+    capture = pasted("qwen3", re.sub("«.:|»", "", expected))
+    assert marked(capture.model_copy(update={"format_table": BY_NAME[name].format.to_dict()})) == expected
 
 
 def test_a_stop_string_and_text_still_held_were_never_sent():

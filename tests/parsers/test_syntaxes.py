@@ -96,6 +96,15 @@ def test_a_long_container_streams(name):
     assert json.loads(collect(events).calls[0].arguments) == {"rows": rows}
 
 
+def test_a_turn_that_ends_inside_an_element_leaves_its_call_unfinished_and_loses_nothing():
+    whole = parse('~<uses>~<use tool="f">stray~<a>half', BY_NAME["nested-lines"].format, tools=TOOLS)
+    assert (whole.content, whole.calls[0].arguments, whole.calls[0].complete) == (
+        "stray",
+        '{"a": "half',
+        False,
+    )
+
+
 def test_no_depth_of_xml_exhausts_the_stack():
     text = '~<uses>~<use tool="g">' + "~<x>" * 3000 + "1" + "~</x>" * 3000 + "~</use>"
     [call] = parse(text, BY_NAME["nested-lines"].format, tools=TOOLS).calls

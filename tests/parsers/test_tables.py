@@ -54,6 +54,14 @@ def test_the_documented_table_is_a_working_family(tmp_path):
     assert (whole.reasoning, whole.content, whole.calls[0].arguments) == ("Ask.", "", '{"days": 2}')
 
 
+def test_the_documented_list_is_a_working_family(tmp_path):
+    section = (DOCS / "formats.md").read_text(encoding="utf-8").partition("## Lists of calls")[2]
+    (path := tmp_path / "list.toml").write_text(re.search("```toml(.*?)```", section, re.DOTALL)[1])
+    text = '<actions>[{"number": "0", "tool": "tide", "input": {"days": 2}}]</actions>'
+    whole = parse(text, load_format(path), tools=[Tool("tide")])
+    assert (whole.content, whole.calls[0].arguments) == ("", '{"days": 2}')
+
+
 @pytest.mark.parametrize(
     ("table", "complaint"),
     [
