@@ -24,6 +24,7 @@ class Task:
     thought_closer: Sequence[int] = ()
     thinking_budget: int | None = None  # counted from the end of the prompt
     traceparent: str = ""
+    may_end_in_thought: bool = False  # even while the grammar waits, since the router then resumes it
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,7 +28,7 @@ class PrefillRole:
                 logprobs=prefilled.logprobs,
                 kv_protocol=leg.capabilities.kv_protocol,
                 kv_parameters=prefilled.kv_parameters,
-                lease_seconds=prefilled.lease_seconds,
+                lease_seconds=prefilled.lease_seconds and prefilled.lease_seconds + origin.lease_extension,
             )
             leg.hand_off(record)
 

@@ -90,7 +90,7 @@ class LinkResponse(_message.Message):
     def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ..., adopted: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load")
+    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +99,7 @@ class Status(_message.Message):
     DRAINING_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     OWN_LOAD_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
     version: int
     role: Role
     tokenizer: str
@@ -107,10 +108,11 @@ class Status(_message.Message):
     draining: bool
     load: int
     own_load: int
-    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ...) -> None: ...
+    instance: int
+    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ...) -> None: ...
 
 class Capabilities(_message.Message):
-    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "enforces_budget", "advances_grammar")
+    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "enforces_budget", "advances_grammar", "renews_lease")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     KV_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -119,6 +121,7 @@ class Capabilities(_message.Message):
     DEFERS_GRAMMAR_FIELD_NUMBER: _ClassVar[int]
     ENFORCES_BUDGET_FIELD_NUMBER: _ClassVar[int]
     ADVANCES_GRAMMAR_FIELD_NUMBER: _ClassVar[int]
+    RENEWS_LEASE_FIELD_NUMBER: _ClassVar[int]
     engine: str
     kv_protocol: str
     model: str
@@ -127,7 +130,8 @@ class Capabilities(_message.Message):
     defers_grammar: bool
     enforces_budget: bool
     advances_grammar: bool
-    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., enforces_budget: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ...) -> None: ...
+    renews_lease: bool
+    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., enforces_budget: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("leg", "job", "origin", "hand_off", "traceparent", "adopt")
@@ -146,7 +150,7 @@ class Start(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ..., adopt: _Optional[int] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "thinking_budget")
+    __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "thinking_budget", "router_closes_thought")
     ID_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     SAMPLING_FIELD_NUMBER: _ClassVar[int]
@@ -157,6 +161,7 @@ class Job(_message.Message):
     THOUGHT_OPENER_FIELD_NUMBER: _ClassVar[int]
     THOUGHT_CLOSER_FIELD_NUMBER: _ClassVar[int]
     THINKING_BUDGET_FIELD_NUMBER: _ClassVar[int]
+    ROUTER_CLOSES_THOUGHT_FIELD_NUMBER: _ClassVar[int]
     id: str
     prompt: bytes
     sampling: Sampling
@@ -167,17 +172,20 @@ class Job(_message.Message):
     thought_opener: _containers.RepeatedScalarFieldContainer[int]
     thought_closer: _containers.RepeatedScalarFieldContainer[int]
     thinking_budget: int
-    def __init__(self, id: _Optional[str] = ..., prompt: _Optional[bytes] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., format: _Optional[str] = ..., constraint: _Optional[str] = ..., constraint_after_thought: _Optional[str] = ..., constraint_consumed: _Optional[int] = ..., thought_opener: _Optional[_Iterable[int]] = ..., thought_closer: _Optional[_Iterable[int]] = ..., thinking_budget: _Optional[int] = ...) -> None: ...
+    router_closes_thought: bool
+    def __init__(self, id: _Optional[str] = ..., prompt: _Optional[bytes] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., format: _Optional[str] = ..., constraint: _Optional[str] = ..., constraint_after_thought: _Optional[str] = ..., constraint_consumed: _Optional[int] = ..., thought_opener: _Optional[_Iterable[int]] = ..., thought_closer: _Optional[_Iterable[int]] = ..., thinking_budget: _Optional[int] = ..., router_closes_thought: _Optional[bool] = ...) -> None: ...
 
 class Origin(_message.Message):
-    __slots__ = ("thinking", "require_reasoning", "peer_defers_grammar")
+    __slots__ = ("thinking", "require_reasoning", "peer_defers_grammar", "lease_extension")
     THINKING_FIELD_NUMBER: _ClassVar[int]
     REQUIRE_REASONING_FIELD_NUMBER: _ClassVar[int]
     PEER_DEFERS_GRAMMAR_FIELD_NUMBER: _ClassVar[int]
+    LEASE_EXTENSION_FIELD_NUMBER: _ClassVar[int]
     thinking: Thinking
     require_reasoning: bool
     peer_defers_grammar: bool
-    def __init__(self, thinking: _Optional[_Union[Thinking, str]] = ..., require_reasoning: _Optional[bool] = ..., peer_defers_grammar: _Optional[bool] = ...) -> None: ...
+    lease_extension: float
+    def __init__(self, thinking: _Optional[_Union[Thinking, str]] = ..., require_reasoning: _Optional[bool] = ..., peer_defers_grammar: _Optional[bool] = ..., lease_extension: _Optional[float] = ...) -> None: ...
 
 class Sampling(_message.Message):
     __slots__ = ("max_tokens", "temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty", "seed", "logit_bias", "stop_token_ids", "top_logprobs", "ignore_eos")

@@ -8,7 +8,9 @@ import pytest
 SLOW = (
     "compatibility",
     "embedded",
+    "fleet/test_blame.py",
     "fleet/test_clean_ends.py",
+    "fleet/test_constrained.py",
     "fleet/test_failover.py",
     "fleet/test_pools.py",
     "model/test_same_as_transformers.py",

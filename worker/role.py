@@ -37,6 +37,7 @@ class Assignment:
             thought_closer=job.thought_closer[:],
             thinking_budget=job.thinking_budget if job.HasField("thinking_budget") else None,
             traceparent=self.start.traceparent,
+            may_end_in_thought=job.router_closes_thought,
         )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections import deque
 from collections.abc import AsyncIterator
@@ -56,6 +57,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         self._adopted: deque[int] = deque(maxlen=REMEMBERED_CONVERSATIONS)
         self._releases: set[asyncio.Task[None]] = set()
         self._draining = False
+        self._instance = secrets.randbits(64)
         self._probes = health.aio.HealthServicer()
         self._server = grpc.aio.server(options=SERVER_OPTIONS)
         relay_pb2_grpc.add_RelayServiceServicer_to_server(self, self._server)  # type: ignore[no-untyped-call]
@@ -134,6 +136,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             draining=self._draining,
             load=self._health.outside_load + self._legs(),
             own_load=len(session.legs),
+            instance=self._instance,
         )
 
     def _legs(self) -> int:

@@ -37,6 +37,7 @@ class Writer:
         self._origin = task.thinking if first is None else cast("wire.Thinking", first.thinking)
         self._thought = Thought(task, grammars.spellings, self._origin)
         self._defers = task.require_reasoning and not task.grammar_consumed
+        self._may_end_in_thought = task.may_end_in_thought
         self._grammar: Grammar | None = None
         if task.grammar:
             self._grammar = grammars.compile(task.grammar, sampling.stop_token_ids)
@@ -82,7 +83,7 @@ class Writer:
             token = self._sampler.draw(scores)
             if token is None:
                 raise _rejected("the grammar allows no token of this vocabulary")
-            if waiting and token in self._end_ids and thought.closable:
+            if waiting and token in self._end_ids and thought.closable and not self._may_end_in_thought:
                 thought.exhaust()  # the model has no more to think, but it still owes the answer
             elif not (waiting and thought.overshoots(token)):  # the excess would escape the grammar
                 return token

@@ -35,6 +35,7 @@ KvParameters = dict[str, Any]
 class Vllm(ABC):
     def __init__(self, target: Target) -> None:
         self._target = target
+        self._renews_lease = False
 
     async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
         # Decode samples the first token again, so this one is thrown away and needs no grammar.
@@ -80,6 +81,8 @@ class Vllm(ABC):
         _, blocks = await self._hold(probe([word, word], one_token()))
         if not blocks or "remote_block_ids" not in blocks or blocks.get("transfer_mode", "pull") != "pull":
             raise self._needs_connector()
+        # A connector that names the size of a renewal, as from 0.35 on, also declines to read expired blocks.
+        self._renews_lease = bool(blocks.get("remote_lease_extension"))
 
     def _needs_connector(self) -> EngineError:
         config = json.dumps({"kv_connector": "NixlConnector", "kv_role": KV_ROLES[self._target.role]})

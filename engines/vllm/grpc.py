@@ -65,6 +65,7 @@ class VllmGrpc(Vllm):
             model=model.served_model_name,
             context_length=model.max_context_length,
             max_running=server.max_num_seqs * _ranks(server, loads),
+            renews_lease=self._renews_lease,
         )
 
     async def load(self) -> int:

@@ -42,6 +42,7 @@ class VllmHttp(Vllm):
             kv_protocol=KV_PROTOCOL,
             model=model["id"],
             context_length=model.get("max_model_len"),
+            renews_lease=self._renews_lease,
         )
 
     async def load(self) -> int:

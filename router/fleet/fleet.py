@@ -3,19 +3,21 @@
 import asyncio
 import itertools
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import role_name
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.fleet.mismatches import Mismatches
 from thinkrelay.router.fleet.retry_budget import RetryBudget
 from thinkrelay.router.fleet.routing import Affinity, Routing
 from thinkrelay.router.fleet.worker import FleetHooks, Worker
 
 # With no worker up, a new request waits only as long as a link needs to come back.
 RECONNECT_GRACE_SECONDS = 1.5
+_TIMER_SLACK_SECONDS = 0.005  # A timer may fire a little before its time.
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +48,8 @@ class Fleet:
         self.workers: dict[str, Worker] = {}
         self.retry_budget = RetryBudget()
         self._security, self._routing = security, routing
-        self._hooks = FleetHooks(tokenizer, self._wake_queue, routing.adopted)
+        self._hooks = FleetHooks(tokenizer, self._workers_changed, routing.adopted)
+        self._mismatches = Mismatches()
         self._queue: deque[asyncio.Event] = deque()
         self._turns = itertools.count()
 
@@ -79,17 +82,15 @@ class Fleet:
     @property
     def context_length(self) -> int | None:
         """This is the shortest that an engine reports, since any worker may have to take over any stream."""
-        lengths = (
-            worker.capabilities.context_length for worker in self.workers.values() if not worker.misfit
-        )
-        return min(filter(None, lengths), default=None)
+        members = (worker for worker in self.workers.values() if not (worker.misfit or worker.mismatch))
+        return min(filter(None, (worker.capabilities.context_length for worker in members)), default=None)
 
     async def reserve(self, placement: Placement, timeout: float, moving: bool) -> Pair:
-        """Each worker of the pair must be given to `release`. A stream that is moving goes first."""
+        """Each worker of the pair must be given to `release`. A request that has had its turn goes first."""
         if not self._queue and (pair := self._pick(placement)):
             return pair
         turn, loop = asyncio.Event(), asyncio.get_running_loop()
-        (self._queue.appendleft if moving else self._queue.append)(turn)
+        (self._queue.appendleft if moving or placement.avoid else self._queue.append)(turn)
         deadline = loop.time() + timeout
         try:
             while not (self._queue[0] is turn and (pair := self._pick(placement))):
@@ -97,7 +98,7 @@ class Fleet:
                 if left <= 0 or (not moving and timeout - left >= RECONNECT_GRACE_SECONDS and not self.ready):
                     raise self.refusal()
                 turn.clear()
-                timer = loop.call_later(min(left, RECONNECT_GRACE_SECONDS) + 0.005, turn.set)
+                timer = loop.call_later(min(left, RECONNECT_GRACE_SECONDS) + _TIMER_SLACK_SECONDS, turn.set)
                 try:
                     await turn.wait()
                 finally:
@@ -107,9 +108,22 @@ class Fleet:
             self._queue.remove(turn)
             self._wake_queue()
 
-    def release(self, worker: Worker) -> None:
+    def release(self, worker: Worker, refused: bool = False) -> None:
+        """A worker that is up and `refused` the job is full, whatever its load seems to be."""
         worker.active -= 1
+        if refused and worker.usable:
+            pause = worker.backoff.begin(worker.active)
+            asyncio.get_running_loop().call_later(pause + _TIMER_SLACK_SECONDS, self._wake_queue)
         self._wake_queue()
+
+    def bar(self, pair: Pair, why: str) -> None:
+        """Keep apart two workers whose hand-off did not fit."""
+        self._mismatches.add(pair.workers, why)
+        self._workers_changed()
+
+    @property
+    def all_barred(self) -> bool:
+        return self._mismatches.everywhere
 
     def refusal(self) -> ApiError:
         """Why no pair can be had. Clients see this, so it names no address."""
@@ -124,13 +138,18 @@ class Fleet:
         what = missing[up[0].role] if up and not misfits else "worker"
         return unavailable("no_worker", "; ".join([f"No {what} is ready", *sorted(misfits)]) + ".")
 
+    def _workers_changed(self) -> None:
+        up = [worker for worker in self.workers.values() if worker.usable]
+        self._mismatches.review(up, _possible_pairs(up))
+        self._wake_queue()
+
     def _wake_queue(self) -> None:
         if self._queue:
             self._queue[0].set()
 
     def _pools(self) -> tuple[list[Worker], list[Worker]]:
         """The usable prefill workers, and the workers that could write an answer."""
-        up = [worker for worker in self.workers.values() if worker.usable]
+        up = [worker for worker in self.workers.values() if worker.usable and not worker.mismatch]
         prefills = [worker for worker in up if worker.role == wire.ROLE_PREFILL]
         protocols = {worker.capabilities.kv_protocol for worker in prefills}
         writers = [
@@ -146,7 +165,8 @@ class Fleet:
         if (
             not pair
             or pair.decode.full
-            or not all(w.usable and w not in placement.avoid for w in pair.workers)
+            or pair.workers in self._mismatches
+            or not all(w.usable and not w.backing_off and w not in placement.avoid for w in pair.workers)
         ):
             pair = self._choose(placement)
         if pair:
@@ -165,13 +185,27 @@ class Fleet:
         if decode.role == wire.ROLE_PLAIN:
             computers: Sequence[Worker] = [worker for worker in writers if worker.role == wire.ROLE_PLAIN]
         else:
-            protocol = decode.capabilities.kv_protocol
-            computers = _preferred(
-                [w for w in prefills if w.capabilities.kv_protocol == protocol], placement.avoid
-            )
+            partners = _partners(decode, prefills)
+            partners = [worker for worker in partners if (worker, decode) not in self._mismatches] or partners
+            computers = _preferred([worker for worker in partners if not worker.backing_off], placement.avoid)
+            if not computers:
+                return None
         chosen, adopts = self._routing.choose(computers, placement.affinity)
         adopt = placement.affinity.conversation if adopts else None
         return Pair(None, chosen, adopt) if decode.role == wire.ROLE_PLAIN else Pair(chosen, decode, adopt)
+
+
+def _possible_pairs(workers: list[Worker]) -> Iterator[tuple[Worker, ...]]:
+    for writer in workers:
+        if writer.role == wire.ROLE_PLAIN:
+            yield (writer,)
+        elif writer.role == wire.ROLE_DECODE:
+            yield from ((prefill, writer) for prefill in _partners(writer, workers))
+
+
+def _partners(decode: Worker, workers: list[Worker]) -> list[Worker]:
+    protocol = decode.capabilities.kv_protocol
+    return [w for w in workers if w.role == wire.ROLE_PREFILL and w.capabilities.kv_protocol == protocol]
 
 
 def _preferred(workers: list[Worker], avoid: Collection[Worker]) -> list[Worker]:

@@ -10,6 +10,7 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import STARTING, VERSION, command_name, role_name
 from thinkrelay.relay.link import Link
 from thinkrelay.relay.security import LinkSecurity
+from thinkrelay.router.fleet.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,11 @@ class FleetHooks:
     adopted: Callable[["Worker", Sequence[int]], None]
 
 
+@dataclass(eq=False, slots=True)
+class Outage:
+    survived: bool = False  # The same shim came back with its engine well, so only the link had broken.
+
+
 class Worker:
     def __init__(
         self, address: str, role: wire.Role, source: str, security: LinkSecurity, hooks: FleetHooks
@@ -36,8 +42,12 @@ class Worker:
         self.capabilities = wire.Capabilities()
         self.problem = "not connected yet"
         self.misfit = False  # It answers, but does not belong in this fleet.
+        self.mismatch = ""  # This says why no partner's hand-offs fit it, while others' do.
         self.active = 0  # The fleet counts this router's reservations here.
+        self.backoff = Backoff()
         self.outages = 0
+        self.outage = Outage()  # This is the latest.
+        self._instance: int | None = None  # This names the shim, for as long as its engine has been well.
         self._retired_by: Retirer | None = None
         self._draining = False  # The shim has said that it is shutting down.
         self._foreign_load = 0
@@ -65,7 +75,11 @@ class Worker:
 
     @property
     def full(self) -> bool:
-        return 0 < self.capabilities.max_running <= self.load
+        return 0 < self.capabilities.max_running <= self.load or self.backing_off
+
+    @property
+    def backing_off(self) -> bool:
+        return not self.backoff.has_room(self.active)
 
     @property
     def state(self) -> str:
@@ -73,6 +87,8 @@ class Worker:
             return "refused" if self.misfit else "down"
         if self._draining or self.retired:
             return "draining"
+        if self.mismatch:
+            return "refused"
         return "resting" if self.resting else "ready"
 
     def retire(self, by: Retirer) -> None:
@@ -83,8 +99,14 @@ class Worker:
         if by in ("operator", self._retired_by):
             self._retired_by = None
 
+    def set_mismatch(self, why: str) -> None:
+        if why and not self.mismatch:
+            log.warning("%s worker %s is left out: %s", role_name(self.role), self.address, why)
+        self.mismatch = why
+
     def succeeded(self) -> None:
         self._failures = 0
+        self.backoff.succeeded()
 
     def failed(self) -> None:
         self._failures += 1
@@ -98,12 +120,18 @@ class Worker:
         self.capabilities = wire.Capabilities()
         self.capabilities.CopyFrom(status.capabilities)  # A reference would keep the whole frame alive.
         self._foreign_load = max(status.load - status.own_load, 0)
+        instance = None if status.problem else status.instance
+        if self.problem and instance is not None and instance == self._instance:
+            self.outage.survived = True
+        self._instance = instance
         self._set_problem(misfit or status.problem)
 
     def adopted(self, conversations: Sequence[int]) -> None:
         self._hooks.adopted(self, conversations)
 
     def lost(self, why: str) -> None:
+        if self.misfit:  # What it said of itself never held for this fleet.
+            self.capabilities = wire.Capabilities()
         self.misfit = False
         self._set_problem(why)
 
@@ -134,7 +162,7 @@ class Worker:
         now = time.monotonic()
         repeated = self.outages > 0 and now - self._last_outage < FORGET_SECONDS
         self._flaps = self._flaps + 1 if repeated else int(rest_at_once)
-        self.outages, self._last_outage = self.outages + 1, now
+        self.outages, self.outage, self._last_outage = self.outages + 1, Outage(), now
         if self._flaps:
             self._rest_until = now + min(FIRST_REST_SECONDS * 2 ** (self._flaps - 1), LONGEST_REST_SECONDS)
 
@@ -143,7 +171,7 @@ class Worker:
             "address": self.address,
             "role": role_name(self.role),
             "state": self.state,
-            "problem": self.problem,
+            "problem": self.problem or self.mismatch,
             "source": self.source,
             "active": self.active,
             "load": self.load,
@@ -155,4 +183,5 @@ class Worker:
             "defers_grammar": self.capabilities.defers_grammar,
             "enforces_budget": self.capabilities.enforces_budget,
             "advances_grammar": self.capabilities.advances_grammar,
+            "renews_lease": self.capabilities.renews_lease,
         }

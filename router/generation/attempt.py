@@ -71,6 +71,8 @@ class Attempt:
         record, pair = self._record, self._record.pair
         record.prefill_trace, record.decode_trace = trace.child(), trace.child()
         traceparent = (record.prefill_trace if pair.prefill else record.decode_trace).traceparent
+        if all(worker.capabilities.renews_lease for worker in pair.workers):
+            origin.lease_extension = self._limits.first_token_timeout  # We wait no longer than that anyway.
         try:
             self._watch_progress(self._intake.received, 0.0)
             start = wire.Start(job=self._job, origin=origin, traceparent=traceparent, adopt=pair.adopt)
@@ -118,7 +120,7 @@ class Attempt:
 
     def _prefill_ended(self, end: wire.End) -> None:
         record = self._record
-        self._free_prefill()
+        self._free_prefill(refused=end.outcome == wire.OUTCOME_REFUSED)
         self._report_taken()
         if end.outcome in (wire.OUTCOME_STOP, wire.OUTCOME_LENGTH):
             record.cached_tokens = end.cached_tokens
@@ -162,12 +164,12 @@ class Attempt:
             await self._prefill_over.wait()
             timer.cancel()
 
-    def _free_prefill(self) -> None:
+    def _free_prefill(self, refused: bool = False) -> None:
         if (prefill := self._record.pair.prefill) and not self._prefill_over.is_set():
             self._prefill_over.set()
             self._record.prefill_ended = time.time()
             prefill.link.cancel(self._prefill)
-            self._fleet.release(prefill)
+            self._fleet.release(prefill, refused)
 
     def _free(self) -> None:
         record = self._record
@@ -177,7 +179,8 @@ class Attempt:
                 timer.cancel()
         self._free_prefill()
         record.pair.decode.link.cancel(self._decode)
-        self._fleet.release(record.pair.decode)
+        refused = record.outcome is Outcome.REFUSED and record.culprit is record.pair.decode
+        self._fleet.release(record.pair.decode, refused)
         if record.hand_off is not None and not record.first_token:
             for worker in record.pair.workers:
                 worker.link.release(record.hand_off)

@@ -13,7 +13,7 @@ from thinkrelay.router.event_stream import Sink
 from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.generation.attempt import Attempt, AttemptRecord
 from thinkrelay.router.generation.failure_log import FailureLog
-from thinkrelay.router.generation.failure_policy import ANSWERED, Outcome, Step, decide
+from thinkrelay.router.generation.failure_policy import ANSWERED, BLAMELESS, Outcome, Step, decide
 from thinkrelay.router.generation.intake import Intake
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import next_job
@@ -54,7 +54,7 @@ class Choice:
         """Wait for a pair of workers, and take their tokens into the transcript until the attempt ends."""
         transcript, queued = self.transcript, time.time()
         moving = any(record.first_token for record in self.attempts)  # Such a choice jumps the queue.
-        pair = await self._fleet.reserve(self._placement, self._limits.queue_timeout, moving)
+        pair = await self._fleet.reserve(self._placement, self._failures.patience(self.attempts), moving)
         try:
             job, origin, budget = next_job(self._plan, transcript, pair, self.index, len(self.attempts))
         except BaseException:
@@ -70,8 +70,10 @@ class Choice:
 
     async def _prepare_retry(self, failed: AttemptRecord) -> None:
         assert failed.culprit is not None
-        self._placement.avoid.add(failed.culprit)
-        if failed.culprit.usable:  # A lost worker's streams all move at once, and that is no retry storm.
+        either_may_be_odd = failed.outcome is Outcome.MISMATCH
+        self._placement.avoid.update(failed.pair.workers if either_may_be_odd else [failed.culprit])
+        # A lost worker's streams all move at once, and that is no retry storm.
+        if failed.culprit.usable and failed.outcome not in BLAMELESS:
             self._fleet.retry_budget.spend()
         if not self.transcript.delivery.tokens:  # No token has caused an event, so the choice starts over.
             self.transcript.rewind(0)

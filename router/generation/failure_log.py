@@ -1,10 +1,13 @@
 """One request's failures. Its choices share the log, so that what befalls them all counts once."""
 
 import logging
+import time
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
 
 from thinkrelay.router.fleet.fleet import Fleet
-from thinkrelay.router.fleet.worker import Worker
+from thinkrelay.router.fleet.worker import Outage, Worker
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.failure_policy import ANSWERED, BLAMELESS, Crash, History, Outcome
 
@@ -14,15 +17,16 @@ PROGRESS_TOKENS = 32
 
 
 class FailureLog:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, queue_timeout: float) -> None:
+        self._fleet, self._queue_timeout = fleet, queue_timeout
         self._blamed: set[tuple[Worker, int]] = set()  # The number is the attempt's.
-        self._crashes: dict[tuple[Worker, int], Crash] = {}  # The number is the worker's count of outages.
+        self._crashes: dict[Outage, Crash] = {}
 
     def note(self, choice: int, attempts: Sequence[AttemptRecord], tokens: int, has_last: bool) -> History:
         """Credit or blame the last attempt's workers, and return what the failure policy needs to know."""
         last, fleet = attempts[-1], self._fleet
-        token_counts = (*(attempt.first_position for attempt in attempts), tokens)
+        taken = (attempt for attempt in attempts if attempt.outcome is not Outcome.REFUSED)
+        token_counts = (*(attempt.first_position for attempt in taken), tokens)
         if last.outcome in ANSWERED:
             for worker in last.pair.workers:
                 worker.succeeded()
@@ -30,15 +34,26 @@ class FailureLog:
             return History(token_counts, has_last)
         if last.outcome is not Outcome.REJECTED:  # That is the client's fault, and the client is told.
             _log_failure(choice, last, last.culprit.address, tokens)
+        if last.outcome is Outcome.MISMATCH:
+            fleet.bar(last.pair, last.message)
         if last.outcome not in BLAMELESS:
             self._blame(last.culprit, last.outcome, len(attempts), tokens - last.first_position)
         return History(
             token_counts,
             message=last.message,
-            crashes=tuple(self._crashes.values()),
+            crashes=tuple(replace(crash, survived=at.survived) for at, crash in self._crashes.items()),
             out_of_retries=last.culprit.usable and fleet.retry_budget.spent,
+            out_of_patience=self.patience(attempts) <= 0,
+            all_mismatched=fleet.all_barred,
             no_workers=None if fleet.ready else fleet.refusal(),
         )
+
+    def patience(self, attempts: Sequence[AttemptRecord]) -> float:
+        """How long the choice may still queue. Being turned away again and again is one long wait."""
+        refused = list(
+            takewhile(lambda a: a.outcome is Outcome.REFUSED and not a.first_token, attempts[::-1])
+        )
+        return self._queue_timeout - (time.time() - refused[-1].ended if refused else 0)
 
     def _blame(self, worker: Worker, outcome: Outcome, attempt: int, tokens_gained: int) -> None:
         if worker.usable and (worker, attempt) not in self._blamed:
@@ -46,7 +61,7 @@ class FailureLog:
             worker.failed()
         if outcome is Outcome.CRASHED and not worker.retired:
             crash = Crash(worker.role, after_progress=tokens_gained >= PROGRESS_TOKENS)
-            self._crashes.setdefault((worker, worker.outages), crash)
+            self._crashes.setdefault(worker.outage, crash)
 
 
 def _log_failure(choice: int, record: AttemptRecord, worker: str, tokens: int) -> None:

@@ -1,5 +1,6 @@
 """What follows an attempt, as a pure function of its outcome and history. See docs/operations.md."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
@@ -19,7 +20,7 @@ class Outcome(StrEnum):
     BUDGET = auto()  # The router closed the thought, whose budget was spent.
     REJECTED = auto()  # The engine found fault with the request.
     MISMATCH = auto()  # Decode cannot use what this prefill worker made.
-    REFUSED = auto()  # The worker did not take the job, or gave it up to shut down.
+    REFUSED = auto()  # The worker was full or down, or gave the job up to shut down.
     FAILED = auto()  # The engine reported an error.
     CRASHED = auto()  # The engine, its shim or the link to it died.
     LEASE = auto()  # Decode had not begun when prefill's KV blocks were due to be freed.
@@ -31,48 +32,59 @@ class Outcome(StrEnum):
 
 ANSWERED = {Outcome.STOP, Outcome.LENGTH, Outcome.STOP_STRING}
 # Any other outcome counts against the worker that the attempt names as its culprit.
-BLAMELESS = {*ANSWERED, Outcome.BUDGET, Outcome.REJECTED, Outcome.MISMATCH}
+BLAMELESS = {*ANSWERED, Outcome.BUDGET, Outcome.REJECTED, Outcome.MISMATCH, Outcome.REFUSED}
 
 
 class Step(Enum):
     FINISH = auto()
     CONTINUE = auto()  # Nothing failed, but the answer needs another attempt.
-    RETRY = auto()  # A worker failed, and the next attempt avoids it.
+    CLOSE_THOUGHT = auto()  # The thought gets its closer, and another attempt writes the answer.
+    RETRY = auto()  # A worker failed or was full, and the next attempt avoids it.
 
 
 @dataclass(frozen=True, slots=True)
 class Crash:
     role: int
     after_progress: bool  # The request had got far enough on this worker not to have killed it outright.
+    survived: bool = False  # The worker has since proved to be well, so only its link had broken.
 
 
 @dataclass(frozen=True, slots=True)
 class History:
-    token_counts: tuple[
-        int, ...
-    ]  # The choice had so many tokens as each attempt began, and has the last now.
+    # The choice had so many tokens as each attempt began, and has the last now. Refusals are left out.
+    token_counts: tuple[int, ...]
     has_last_token: bool = False
+    owes_answer: bool = False  # That token ended the turn inside its thought, while a grammar waited.
     message: str = ""  # The worker said this about the last attempt.
     crashes: tuple[Crash, ...] = ()  # These workers went down under any choice of the request.
     out_of_retries: bool = False  # A retry would be charged to the fleet's budget, which is spent.
+    out_of_patience: bool = False  # Workers have refused the choice for as long as it may queue.
+    all_mismatched: bool = False  # Every pair that the fleet can make has shown a mismatch.
     no_workers: ApiError | None = None  # This says why, if the fleet can serve no one now.
 
 
 def decide(outcome: Outcome, history: History) -> Step | ApiError:
     """Return the choice's next step, or the error that ends the request."""
+    if history.owes_answer:
+        return Step.CLOSE_THOUGHT
     if outcome in ANSWERED or history.has_last_token:
         return Step.FINISH
     if outcome is Outcome.BUDGET:
         return Step.CONTINUE
     if outcome is Outcome.REJECTED:
         return ApiError(400, "rejected_by_engine", history.message)
-    if outcome is Outcome.MISMATCH:
-        return ApiError(500, "worker_mismatch", f"The workers do not match: {history.message}.")
-    if outcome is Outcome.CRASHED and _kills_workers(history.crashes):
-        message = f"{len(history.crashes)} workers went down with this request, so it is not offered to more."
-        return history.no_workers or ApiError(502, "request_crashes_workers", message)
+    if outcome is Outcome.REFUSED:
+        message = "The workers refused this request for as long as it may queue."
+        return unavailable("overloaded", message) if history.out_of_patience else Step.RETRY
     # Tokens that are rewound are no progress, which shows only when the next attempt has begun.
-    if _fruitless(history.token_counts) or _fruitless(history.token_counts[:-1]):
+    fruitless = _fruitless(history.token_counts) or _fruitless(history.token_counts[:-1])
+    if outcome is Outcome.MISMATCH:
+        mismatch = ApiError(500, "worker_mismatch", f"The workers do not match: {history.message}.")
+        return mismatch if fruitless or history.all_mismatched else Step.RETRY
+    if outcome is Outcome.CRASHED and _kills_workers(history.crashes):
+        message = "Several workers went down with this request, so it is not offered to more."
+        return history.no_workers or ApiError(502, "request_crashes_workers", message)
+    if fruitless:
         return _give_up(outcome, f"{FRUITLESS_ATTEMPTS} attempts in a row failed")
     if history.out_of_retries:
         return _give_up(outcome, "the router's retry budget is spent")
@@ -82,7 +94,11 @@ def decide(outcome: Outcome, history: History) -> Step | ApiError:
 def _kills_workers(crashes: tuple[Crash, ...]) -> bool:
     latest_progress = max((at for at, crash in enumerate(crashes) if crash.after_progress), default=0)
     in_a_row = [crash for crash in crashes[latest_progress:] if crash.role == crashes[-1].role]
-    return len(in_a_row) >= CRASHES_IN_A_ROW or len(crashes) >= CRASHES
+    return _deaths(in_a_row) >= CRASHES_IN_A_ROW or _deaths(crashes) >= CRASHES
+
+
+def _deaths(crashes: Iterable[Crash]) -> int:
+    return sum(not crash.survived for crash in crashes)
 
 
 def _fruitless(counts: tuple[int, ...]) -> bool:
@@ -91,7 +107,5 @@ def _fruitless(counts: tuple[int, ...]) -> bool:
 
 def _give_up(outcome: Outcome, why: str) -> ApiError:
     # An engine's own words may hold addresses, so they go to the log alone.
-    if outcome is Outcome.REFUSED:
-        return unavailable("overloaded", f"The workers refused this request, and {why}.")
     status = 504 if outcome in (Outcome.LEASE, Outcome.STALL) else 502
     return ApiError(status, "worker_failed", f"A worker failed ({outcome}), and {why}.")

@@ -30,7 +30,8 @@ class Generation:
         """Every choice ends in one `Finish`, or this raises `ApiError`. Cancelling frees the workers."""
         fleet = self.plan.served.fleet
         fleet.retry_budget.earn()
-        shared = (self.plan, sink, self._placement, FailureLog(fleet), self._limits)
+        failures = FailureLog(fleet, self._limits.queue_timeout)
+        shared = (self.plan, sink, self._placement, failures, self._limits)
         self.choices = [Choice(index, *shared) for index in range(self.request.n)]
         self._tasks = [asyncio.create_task(self._run_choice(choice)) for choice in self.choices]
         self.running = True

@@ -96,6 +96,11 @@ async def test_no_token_runs_past_the_closer_of_a_waiting_grammar(answer):
     assert tiny.text(result.tokens) == ">" + DONE
 
 
+async def test_a_turn_may_end_in_its_thought_if_the_router_will_resume_it(answer):
+    result = await answer(tiny.task(logit_bias={tiny.END: 100}, may_end_in_thought=True, **WAITS))
+    assert result.tokens == [tiny.END]
+
+
 async def test_free_text_does_not_admit_the_end_token(answer):
     bias = {tiny.END: 100, tiny.CLOSER: 50}
     result = await answer(tiny.task(thinking=OPEN, grammar=spelling_the_thought("</think>"), logit_bias=bias))

@@ -43,6 +43,14 @@ async def test_capabilities_follow_the_launch(kind, parser, defers, budgets, kv_
     assert found.model == "stand-in" and CONTEXT - 6 <= found.context_length <= CONTEXT
 
 
+@pytest.mark.parametrize("kind", ["vllm-http", "vllm-grpc"])
+@pytest.mark.parametrize(("extension", "renews"), [(20, True), (None, False)])
+async def test_vllm_renews_its_lease_if_its_connector_says_by_how_much(kind, extension, renews):
+    async with Bench(kind, lease_extension=extension) as bench:
+        found = await bench.adapter("decode", (await bench.engine("decode")).url).describe()
+    assert found.renews_lease == renews
+
+
 @pytest.mark.parametrize(
     ("kind", "shim", "role", "options", "remedy"),
     [

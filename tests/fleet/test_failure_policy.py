@@ -11,6 +11,7 @@ from thinkrelay.router.generation.failure_policy import Crash, History, Outcome,
 
 PREFILL, DECODE = Crash(wire.ROLE_PREFILL, False), Crash(wire.ROLE_DECODE, False)
 LATE = Crash(wire.ROLE_DECODE, after_progress=True)
+RESET = Crash(wire.ROLE_DECODE, after_progress=False, survived=True)
 FIRST, FIVE_FRUITLESS = (0, 0), (7,) * 6
 
 
@@ -21,13 +22,21 @@ FIRST, FIVE_FRUITLESS = (0, 0), (7,) * 6
         ("crashed", History(FIRST, has_last_token=True), Step.FINISH),
         ("budget", History(FIRST), Step.CONTINUE),
         ("rejected", History(FIRST), (400, "rejected_by_engine")),
-        ("mismatch", History(FIRST), (500, "worker_mismatch")),
+        ("stop", History(FIRST, has_last_token=True, owes_answer=True), Step.CLOSE_THOUGHT),
+        ("mismatch", History(FIRST, out_of_retries=True), Step.RETRY),
+        ("mismatch", History(FIRST, all_mismatched=True), (500, "worker_mismatch")),
+        ("mismatch", History(FIVE_FRUITLESS), (500, "worker_mismatch")),
         ("failed", History((7,) * 5), Step.RETRY),
         ("failed", History((7, 7, 7, 7, 7, 8)), Step.RETRY),
         ("failed", History(FIVE_FRUITLESS), (502, "worker_failed")),
         ("failed", History((*FIVE_FRUITLESS, 20)), (502, "worker_failed")),
         ("stall", History(FIVE_FRUITLESS), (504, "worker_failed")),
-        ("refused", History(FIRST, out_of_retries=True), (503, "overloaded")),
+        ("failed", History(FIRST, out_of_retries=True), (502, "worker_failed")),
+        ("refused", History(FIVE_FRUITLESS, out_of_retries=True), Step.RETRY),
+        ("refused", History(FIRST, out_of_patience=True), (503, "overloaded")),
+        ("crashed", History(FIRST, crashes=(*(RESET,) * 9, DECODE)), Step.RETRY),
+        ("crashed", History(FIRST, crashes=(DECODE, RESET, DECODE)), (502, "request_crashes_workers")),
+        ("crashed", History(FIVE_FRUITLESS, crashes=(*(RESET,) * 4, DECODE)), (502, "worker_failed")),
         ("crashed", History(FIRST), Step.RETRY),
         ("crashed", History(FIRST, crashes=(PREFILL, DECODE)), Step.RETRY),
         ("crashed", History(FIRST, crashes=(DECODE, LATE, LATE)), Step.RETRY),

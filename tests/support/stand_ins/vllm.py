@@ -18,6 +18,7 @@ class Core:
     """Without a connector, KV parameters are ignored. Decode samples the first token again."""
 
     connector = True
+    lease_extension = 20  # 0.32 names none
     # Where the reasoning parser sees a thought end, which need not be where the format does.
     parser_ends = "</think>"
     parser_needs_opener = False  # some take a prompt with no marker for one that does not think
@@ -55,6 +56,7 @@ class Core:
             "remote_block_ids": [[1, 2]],
             "remote_request_id": seen.id,
             "remote_host": "127.0.0.1",
+            "remote_lease_extension": self.lease_extension,
             "transfer_mode": "pull",
         }
 
