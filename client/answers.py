@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from thinkrelay.client.events import (
@@ -85,9 +85,8 @@ class Collector:
 
     def answer(self) -> Answer:
         """As far as it has come."""
-        rest, count = self._rest, max(self._events, default=0) + 1
-        choices = [_choice(self._events[index]) for index in range(count)]
-        return Answer(choices, rest.usage, rest.request_id, rest.model, rest.explanation)
+        count = max(self._events, default=0) + 1
+        return replace(self._rest, choices=[_choice(self._events[index]) for index in range(count)])
 
 
 def _choice(events: list[Event]) -> Choice:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any, Literal, TypedDict
 
 from thinkrelay.client.answers import Choice
@@ -59,9 +60,7 @@ def chat_request(messages: Messages, options: Options) -> api.ChatRequest:
         [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
     ):
         with _blaming(f"messages[{index}]"):
-            request.messages.append(
-                _past_choice(message) if isinstance(message, Choice) else _message(message)
-            )
+            request.messages.append(_message(message))
     for index, tool in enumerate(options.get("tools") or ()):
         with _blaming(f"tools[{index}]"):
             request.tools.append(_tool(tool))
@@ -103,7 +102,9 @@ def _fields(option: str, value: Any) -> dict[str, Any]:
     return {option: value}
 
 
-def _message(message: Json) -> api.Message:
+def _message(message: Json | Choice) -> api.Message:
+    if isinstance(message, Choice):
+        message = {"role": "assistant", **asdict(replace(message, logprobs=[]))}
     role = f"ROLE_{message['role'].upper()}"
     if role not in api.Role.keys():  # noqa: SIM118 - not a dict
         raise ValueError(f"{message['role']!r} is not a role")
@@ -117,15 +118,6 @@ def _message(message: Json) -> api.Message:
         tool_calls=map(_call, message.get("tool_calls") or ()),
         tool_call_id=message.get("tool_call_id"),
         name=message.get("name"),
-    )
-
-
-def _past_choice(choice: Choice) -> api.Message:
-    calls = [
-        api.ToolCall(id=call.id, name=call.name, arguments_json=call.arguments) for call in choice.tool_calls
-    ]
-    return api.Message(
-        role=api.ROLE_ASSISTANT, content=choice.content, reasoning=choice.reasoning, tool_calls=calls
     )
 
 
