@@ -166,12 +166,7 @@ class Connection(asyncio.Protocol):
             if kind == DataFrame.type:
                 self._unacknowledged += end - body
                 if call := self._calls.get(stream):
-                    call.unacknowledged += end - body
-                    if flags:
-                        self._read_flagged_data(call, flags, frames[body:end])
-                    else:
-                        call.partial += frames[body:end]
-                        self._read_messages(call)
+                    self._read_data(call, flags, frames[body:end])
             elif kind == WindowUpdateFrame.type:
                 if owner := self._http.streams.get(stream) if stream else self._http:
                     owner.outbound_flow_control_window += int.from_bytes(frames[body:end])
@@ -187,15 +182,10 @@ class Connection(asyncio.Protocol):
             self._acknowledge(0, self._unacknowledged)
             self._unacknowledged = 0
 
-    def _read_flagged_data(self, call: Call, flags: int, data: bytearray) -> None:
-        call.partial += data[1 : len(data) - data[0]] if flags & _PADDED else data
-        self._read_messages(call)
-        if flags & _END_STREAM:
-            self._end(call.id, Status(StatusCode.UNKNOWN, "the peer ended the call without a status"))
-            self._write()
-
-    def _read_messages(self, call: Call) -> None:
+    def _read_data(self, call: Call, flags: int, data: bytearray) -> None:
+        call.unacknowledged += len(data)
         partial = call.partial
+        partial += data[1 : len(data) - data[0]] if flags & _PADDED else data
         while len(partial) >= _MESSAGE_HEADER.size:
             compressed, length = _MESSAGE_HEADER.unpack_from(partial)
             if (end := _MESSAGE_HEADER.size + length) > len(partial):
@@ -210,6 +200,9 @@ class Connection(asyncio.Protocol):
         if call.unacknowledged > _WINDOW // 2 and call.id in self._calls:
             self._acknowledge(call.id, call.unacknowledged)
             call.unacknowledged = 0
+        if flags & _END_STREAM:
+            self._end(call.id, Status(StatusCode.UNKNOWN, "the peer ended the call without a status"))
+            self._write()
 
     def _acknowledge(self, stream: int, size: int) -> None:
         if not self._failure:

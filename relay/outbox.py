@@ -1,6 +1,7 @@
 """The shim's end of a link: what it has to tell one router, gathered into frames."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from thinkrelay.proto import relay_pb2 as wire
@@ -13,16 +14,13 @@ GATHER_SECONDS = 0.001
 class Outbox:
     def __init__(self) -> None:
         self._frame = wire.LinkResponse()
-        self._tokens: dict[int, list[int]] = {}
+        self._tokens: defaultdict[int, list[int]] = defaultdict(list)
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
 
     def tokens(self, leg: int, ids: Sequence[int]) -> None:
-        if leg in self._tokens:
-            self._tokens[leg] += ids
-        else:
-            self._tokens[leg] = list(ids)
+        self._tokens[leg] += ids
         if self._timer is None:
             self._timer = self._loop.call_later(GATHER_SECONDS, self._due.set)
 
@@ -61,7 +59,7 @@ class Outbox:
             self._timer.cancel()
             self._timer = None
         frame, self._frame = self._frame, wire.LinkResponse()
-        tokens, self._tokens = self._tokens, {}
+        tokens, self._tokens = self._tokens, defaultdict(list)
         frame.legs.extend(tokens)
         frame.counts.extend(map(len, tokens.values()))
         frame.tokens.extend([token for ids in tokens.values() for token in ids])
