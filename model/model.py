@@ -138,12 +138,12 @@ class Model:
         shown = text[-SHOWN_TAIL * (len(SENTINEL) + 2) :].replace(SENTINEL, "")[-SHOWN_TAIL:]
         return Prompt(self._encoder.encode(text, max_tokens), shown, prefill, spec, constraint)
 
-    def encode(self, text: str, max_tokens: int | None = None) -> "array[int]":
-        """A raw prompt: control tokens count, and the tokenizer adds what it adds at the start."""
+    def encode(self, text: str, max_tokens: int | None = None, *, special: bool = True) -> "array[int]":
+        """A raw prompt: control tokens count, and with `special` the tokenizer adds its own at the start."""
         check_unicode(text, "prompt")
         if max_tokens is not None:
             self._encoder.refuse_if_too_long(text, max_tokens)
-        return array("I", self.tokenizer.encode_batch_fast([text])[0].ids)
+        return array("I", self.tokenizer.encode_batch_fast([text], add_special_tokens=special)[0].ids)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(ids), skip_special_tokens=False))

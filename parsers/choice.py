@@ -188,6 +188,8 @@ class ChoiceState:
         spec, out = self._spec, self._out
         if spec.tool_choice == "required":
             return out.complete_calls > 0 and any(tool.name in out.calls for tool in spec.callable_tools)
+        if spec.demands_text:  # A grammar that an engine holds back binds only once a thought has ended.
+            return self.thought_end is not None if self.engine_defers else self.thinking is Thinking.CLOSED
         return spec.response_schema is None or self._framing.call_finder.gave_json or out.complete_calls > 0
 
 

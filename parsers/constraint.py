@@ -28,6 +28,10 @@ from thinkrelay.parsers.syntaxes import SYNTAXES
 _NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
 _UNSPELLABLE = re.compile(r'[\s<>"\[{`\x00-\x1f]|.{200}')
 _LARGEST_CACHED = 64_000  # Tools and schemas of more characters than this are not cached.
+_DEMANDS = (
+    *("tool_choice", "named_tool", "parallel_calls"),
+    *("response_schema", "response_regex", "response_choices"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,9 +123,7 @@ def build_constraint(format: Format, prefill: ReasoningPrefill, spec: OutputSpec
         return None
     tools = [(tool.name, tool.parameters, None, tool.strict) for tool in spec.callable_tools]
     try:
-        demand = json.dumps(
-            [tools, spec.tool_choice, spec.named_tool, spec.parallel_calls, spec.response_schema]
-        )
+        demand = json.dumps([tools, {name: getattr(spec, name) for name in _DEMANDS}])
         build = _build if len(demand) <= _LARGEST_CACHED else _build.__wrapped__
         return build(format, Thinking(prefill.tail), prefill.expects_reasoning, prefill.newlines, demand)
     except RecursionError:
@@ -131,8 +133,8 @@ def build_constraint(format: Format, prefill: ReasoningPrefill, spec: OutputSpec
 
 @lru_cache(maxsize=64)
 def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, demand: str) -> Constraint:
-    tools, *rest = json.loads(demand)
-    spec = OutputSpec(tuple(Tool(*tool) for tool in tools), *rest)
+    tools, rest = json.loads(demand)
+    spec = OutputSpec(tuple(Tool(*tool) for tool in tools), **rest)
     if (spec.tools and not format.calls) or (spec.tool_choice == "required" and not spec.tools):
         why = "this model has no known call syntax" if spec.tools else "no offered tool can be called"
         raise ConstraintError(why, "tools")
@@ -148,7 +150,10 @@ def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, dem
     return Constraint(tags.to_json(whole), tags.to_json(after) if expects and after else "")
 
 
-def _json_answer(spec: OutputSpec) -> Tag:
+def _demanded_answer(spec: OutputSpec) -> Tag:
+    if spec.demands_text and spec.tool_choice != "required":
+        pattern = spec.response_regex
+        return either(map(tags.text, spec.response_choices)) if pattern is None else tags.regex(pattern)
     if spec.response_schema is None or spec.tool_choice == "required":
         return EMPTY
     try:
@@ -172,14 +177,19 @@ def _flat_turn(
         in_prompt = tail is Thinking.CLOSED and format.wrapper and format.wrapper.end
         return sequence(spacing(after_closer, newlines_due), EMPTY if in_prompt else opener, body), EMPTY
     blank = tags.regex(rf"[ \n]{{0,{max(4, len(after_closer))}}}")
-    after = sequence(blank, opener, body)
+    # Any blank but the format's own would become part of an answer that has to be exact.
+    after = sequence(after_closer if spec.demands_text else blank, opener, body)
+    without_thought = sequence(opener, body) if spec.demands_text else after
     if not (calls and thought.ended_by_calls):
         rest = sequence(tags.any_text([thought.close]), thought.close)
+        if spec.demands_text and tail is not Thinking.OPEN:
+            return either([sequence(blank, thought.open, rest, after), without_thought]), after
         return sequence(rest if tail is Thinking.OPEN else optional(blank, thought.open, rest), after), after
     # No engine can hold this grammar back until the thought's closer, which may never come.
     reasoning = tags.any_text([thought.close, *calls.triggers()])
     rest = sequence(reasoning, either([sequence(thought.close, after), calls.block()]))
-    return rest if tail is Thinking.OPEN else either([sequence(blank, thought.open, rest), after]), EMPTY
+    opening = sequence(blank, thought.open, rest)
+    return rest if tail is Thinking.OPEN else either([opening, without_thought]), EMPTY
 
 
 def _answer(format: Format, spec: OutputSpec, calls: CallGrammar | None) -> tuple[Tag, Tag]:
@@ -190,7 +200,7 @@ def _answer(format: Format, spec: OutputSpec, calls: CallGrammar | None) -> tupl
     else:  # Calls may stand inside these markers, after them or in their place.
         opener = sequence(optional(layout(wrapper.open)), optional(wrapper.prefix))
         closer, end = optional(layout(wrapper.close)), EMPTY
-    options = [sequence(answer, closer)] if (answer := _json_answer(spec)) else []
+    options = [sequence(answer, closer)] if (answer := _demanded_answer(spec)) else []
     if calls and format.calls:
         block, more = calls.block(), star if calls.parallel else optional
         if spec.tool_choice == "required" or answer:
@@ -215,7 +225,7 @@ def _message_run(
     marked = (literals(header)[0] for header in run.marked_headers)
     prose = tags.any_text(dict.fromkeys((run.start, *run.ends, *marked)))
     content_header = either(map(layout, tags.forceable(run.content)))
-    answer = _json_answer(spec)
+    answer = _demanded_answer(spec)
     options = [sequence(content_header, answer)] if answer else []
     called = EMPTY
     if calls:

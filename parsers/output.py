@@ -44,7 +44,8 @@ class Output:
         self.write(Reasoning, text)
 
     def content(self, text: str) -> None:
-        self.write(Content, self._before_stop(text) if self._stops else text)
+        may_stop = self._stops and self.position >= self._spec.stop_after
+        self.write(Content, self._before_stop(text) if may_stop else text)
 
     def arguments(self, text: str) -> None:
         self.write(Arguments, text)
@@ -106,8 +107,8 @@ class Output:
         # The string that is complete first wins, as it would if the text came a character at a time.
         found = [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]
         if found:
-            _, at, stop = min(found)
-            self.write(Content, text[:at])
+            end, at, stop = min(found)
+            self.write(Content, text[: end if self._spec.keeps_stop else at])
             self.decide("stop_string", "end", stop)
             self.stop_string = self.stop_string or stop
             return ""

@@ -24,6 +24,10 @@ class OutputSpec:
     response_schema: Schema | None = None  # {"type": "object"} asks for any JSON object.
     stop: tuple[str, ...] = ()
     earlier_calls: int = 0  # Some formats number their call ids through the whole conversation.
+    response_regex: str | None = None  # The whole answer matches this.
+    response_choices: tuple[str, ...] = ()  # The whole answer is one of these.
+    keeps_stop: bool = False  # The stop string that ends the answer is part of it.
+    stop_after: int = 0  # Stop strings count only after so many tokens.
 
     @property
     def callable_tools(self) -> tuple[Tool, ...]:
@@ -33,9 +37,14 @@ class OutputSpec:
         return tuple(tool for tool in self.tools if self.named_tool in (None, tool.name))
 
     @property
+    def demands_text(self) -> bool:
+        """Whether the answer is held to a regular expression or to a list of choices."""
+        return self.response_regex is not None or bool(self.response_choices)
+
+    @property
     def constrained(self) -> bool:
         """Whether a grammar holds the model to this."""
-        if self.tool_choice == "required" or self.response_schema is not None:
+        if self.tool_choice == "required" or self.response_schema is not None or self.demands_text:
             return True
         tools = self.callable_tools
         return bool(tools) and (not self.parallel_calls or any(tool.strict for tool in tools))

@@ -1,5 +1,6 @@
 """Token ids as bytes, without a tokenizer call a token."""
 
+import copy
 import json
 import re
 from array import array
@@ -30,6 +31,12 @@ class Vocabulary:
         added = tokenizer.get_added_tokens_decoder()
         pieces.update((id, token.content.encode()) for id, token in added.items())
         return cls(pieces, added, end_ids)
+
+    def also_ending_at(self, ids: Iterable[int]) -> "Vocabulary":
+        """A cheap copy in which these are end tokens too, and so have no text."""
+        other = copy.copy(self)
+        other.end_ids, other.texts = self.end_ids.union(ids), {}
+        return other
 
     def __len__(self) -> int:
         return len(self._offsets) - 1

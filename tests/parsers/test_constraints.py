@@ -187,6 +187,22 @@ def test_a_response_schema_binds_the_answer_or_leaves_room_for_calls(syntax):
     assert not alone.admits(turn(syntax, calls=[GOOD]))
 
 
+@every_family
+def test_a_choice_or_a_regex_is_the_whole_content_of_whatever_the_grammar_admits(syntax):
+    random, answers = Random(3), ("a.1", "b 2")
+    for spec in (OutputSpec(response_choices=answers), OutputSpec(response_regex=r"a\.1|b 2")):
+        held = grammar(syntax, spec)
+        assert held.admits(turn(syntax, "b 2")) and not held.admits(turn(syntax, "ax1"))
+        for _ in range(5):
+            state = ChoiceState(syntax.format, held.speller.vocabulary(), syntax.prefill, spec)
+            answer = collect([*state.feed(held.sample(random)), *state.finish(cut=False)])
+            assert answer.content in answers and answer.finish_reason == "stop"
+
+
+def test_a_turn_that_ends_in_its_thought_has_not_given_a_choice():
+    assert parse("<think>Hm", "qwen3", spec=OutputSpec(response_choices=("a",))).finish_reason == "unmet"
+
+
 @pytest.mark.parametrize(
     "syntax", [syntax for syntax in EVERY_SYNTAX if has_grammar_after_thought(syntax)], ids=name_of
 )
