@@ -25,6 +25,10 @@ class Task:
     thinking_budget: int | None = None  # counted from the end of the prompt
     traceparent: str = ""
     may_end_in_thought: bool = False  # even while the grammar waits, since the router then resumes it
+    priority: int = 0  # lower is sooner
+    cache_salt: str = ""
+    # If set, the answer is one token, and the ending scores the prompt with so many alternatives a token.
+    prompt_logprobs: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,7 @@ class Prefilled:
 class Ending:
     cut: bool = False  # by the token limit
     cached_tokens: int = 0
+    prompt_logprobs: Sequence[wire.TokenLogprob] = ()  # for each of the prompt's tokens but the first
 
 
 # Takes new token ids and, if the task asked for them, one logprob entry for each. Call it on the event loop.

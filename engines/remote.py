@@ -52,10 +52,17 @@ def logprob_entry(logprob: float | None, top: Iterable[tuple[int, float | None]]
     return entry
 
 
-def ending(engine: str, reason: str, cached_tokens: int | None) -> Ending:
+def likeliest(top: Iterable[tuple[int, float]], count: int) -> list[tuple[int, float]]:
+    """vLLM's alternatives begin with the token itself, likely or not."""
+    return sorted(top, key=lambda other: -other[1])[:count]
+
+
+def ending(
+    engine: str, reason: str, cached_tokens: int | None, prompt_logprobs: Sequence[wire.TokenLogprob] = ()
+) -> Ending:
     if reason not in ("stop", "length"):
         raise reported(engine, wire.OUTCOME_FAILED, f"the request ended with reason {reason}")
-    return Ending(cut=reason == "length", cached_tokens=cached_tokens or 0)
+    return Ending(reason == "length", cached_tokens or 0, prompt_logprobs)
 
 
 def discard(ids: Sequence[int], logprobs: Sequence[wire.TokenLogprob]) -> None:

@@ -12,8 +12,8 @@ from smg_grpc_proto.generated import common_pb2
 from tokenizers import Tokenizer
 
 from thinkrelay.engines import vocabulary
-from thinkrelay.engines.protocol import Emit, Task
-from thinkrelay.engines.remote import logprob_entry
+from thinkrelay.engines.protocol import Emit, Ending, Task
+from thinkrelay.engines.remote import ending, likeliest, logprob_entry
 from thinkrelay.proto import relay_pb2 as wire
 
 _TOKENIZER_SECONDS = 60
@@ -30,7 +30,32 @@ def reader(task: Task, emit: Emit) -> Callable[[Any], Any]:
         emit(chunk.token_ids[:], _logprobs(chunk.output_logprobs) if wants_logprobs else ())
         return None
 
-    return take
+    if task.prompt_logprobs is None:
+        return take
+    prompt_logprobs = None
+
+    def take_with_prompt(response: Any) -> Any:
+        """The prompt's logprobs come with a chunk, and only vLLM repeats them in the final message."""
+        nonlocal prompt_logprobs
+        if response.chunk.HasField("input_logprobs"):
+            prompt_logprobs = response.chunk.input_logprobs
+        if (complete := take(response)) is not None and prompt_logprobs is not None:
+            complete.input_logprobs.CopyFrom(prompt_logprobs)
+        return complete
+
+    return take_with_prompt
+
+
+def ending_of(engine: str, task: Task, complete: Any) -> Ending:
+    scores: list[wire.TokenLogprob] = []
+    if task.prompt_logprobs is not None:
+        given = complete.input_logprobs
+        tops = [zip(top.token_ids, top.values, strict=False) for top in given.top_logprobs]
+        scores = [
+            logprob_entry(own.value, likeliest(tops[index] if tops else (), task.prompt_logprobs))
+            for index, own in enumerate(given.token_logprobs)
+        ]
+    return ending(engine, complete.finish_reason, complete.cached_tokens, scores[1:])
 
 
 async def check_vocabulary(stub: Any, folder: Path, engine_size: int) -> None:

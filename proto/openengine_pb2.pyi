@@ -97,16 +97,18 @@ class SamplingParams(_message.Message):
     def __init__(self, temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class StoppingOptions(_message.Message):
-    __slots__ = ("max_tokens", "conditions", "ignore_eos", "include_stop_in_output")
+    __slots__ = ("max_tokens", "min_tokens", "conditions", "ignore_eos", "include_stop_in_output")
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MIN_TOKENS_FIELD_NUMBER: _ClassVar[int]
     CONDITIONS_FIELD_NUMBER: _ClassVar[int]
     IGNORE_EOS_FIELD_NUMBER: _ClassVar[int]
     INCLUDE_STOP_IN_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     max_tokens: int
+    min_tokens: int
     conditions: _containers.RepeatedCompositeFieldContainer[StopCondition]
     ignore_eos: bool
     include_stop_in_output: bool
-    def __init__(self, max_tokens: _Optional[int] = ..., conditions: _Optional[_Iterable[_Union[StopCondition, _Mapping]]] = ..., ignore_eos: _Optional[bool] = ..., include_stop_in_output: _Optional[bool] = ...) -> None: ...
+    def __init__(self, max_tokens: _Optional[int] = ..., min_tokens: _Optional[int] = ..., conditions: _Optional[_Iterable[_Union[StopCondition, _Mapping]]] = ..., ignore_eos: _Optional[bool] = ..., include_stop_in_output: _Optional[bool] = ...) -> None: ...
 
 class StopCondition(_message.Message):
     __slots__ = ("stop_token_id",)
@@ -115,12 +117,16 @@ class StopCondition(_message.Message):
     def __init__(self, stop_token_id: _Optional[int] = ...) -> None: ...
 
 class ResponseOptions(_message.Message):
-    __slots__ = ("return_output_logprobs", "output_candidates")
+    __slots__ = ("return_prompt_logprobs", "prompt_candidates", "return_output_logprobs", "output_candidates")
+    RETURN_PROMPT_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_CANDIDATES_FIELD_NUMBER: _ClassVar[int]
     RETURN_OUTPUT_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    return_prompt_logprobs: bool
+    prompt_candidates: CandidateTokenSelection
     return_output_logprobs: bool
     output_candidates: CandidateTokenSelection
-    def __init__(self, return_output_logprobs: _Optional[bool] = ..., output_candidates: _Optional[_Union[CandidateTokenSelection, _Mapping]] = ...) -> None: ...
+    def __init__(self, return_prompt_logprobs: _Optional[bool] = ..., prompt_candidates: _Optional[_Union[CandidateTokenSelection, _Mapping]] = ..., return_output_logprobs: _Optional[bool] = ..., output_candidates: _Optional[_Union[CandidateTokenSelection, _Mapping]] = ...) -> None: ...
 
 class CandidateTokenSelection(_message.Message):
     __slots__ = ("top_n",)
@@ -129,10 +135,12 @@ class CandidateTokenSelection(_message.Message):
     def __init__(self, top_n: _Optional[int] = ...) -> None: ...
 
 class KvOptions(_message.Message):
-    __slots__ = ("session",)
+    __slots__ = ("session", "cache_salt")
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    CACHE_SALT_FIELD_NUMBER: _ClassVar[int]
     session: bytes
-    def __init__(self, session: _Optional[bytes] = ...) -> None: ...
+    cache_salt: str
+    def __init__(self, session: _Optional[bytes] = ..., cache_salt: _Optional[str] = ...) -> None: ...
 
 class GuidedDecoding(_message.Message):
     __slots__ = ("structural_tag",)
@@ -141,18 +149,26 @@ class GuidedDecoding(_message.Message):
     def __init__(self, structural_tag: _Optional[str] = ...) -> None: ...
 
 class GenerateResponse(_message.Message):
-    __slots__ = ("token", "prefill_ready", "finished", "error", "usage")
+    __slots__ = ("prompt", "token", "prefill_ready", "finished", "error", "usage")
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     PREFILL_READY_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
+    prompt: PromptOutput
     token: TokenOutput
     prefill_ready: PrefillReady
     finished: GenerationFinished
     error: EngineError
     usage: Usage
-    def __init__(self, token: _Optional[_Union[TokenOutput, _Mapping]] = ..., prefill_ready: _Optional[_Union[PrefillReady, _Mapping]] = ..., finished: _Optional[_Union[GenerationFinished, _Mapping]] = ..., error: _Optional[_Union[EngineError, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ...) -> None: ...
+    def __init__(self, prompt: _Optional[_Union[PromptOutput, _Mapping]] = ..., token: _Optional[_Union[TokenOutput, _Mapping]] = ..., prefill_ready: _Optional[_Union[PrefillReady, _Mapping]] = ..., finished: _Optional[_Union[GenerationFinished, _Mapping]] = ..., error: _Optional[_Union[EngineError, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ...) -> None: ...
+
+class PromptOutput(_message.Message):
+    __slots__ = ("tokens",)
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokens: _containers.RepeatedCompositeFieldContainer[TokenInfo]
+    def __init__(self, tokens: _Optional[_Iterable[_Union[TokenInfo, _Mapping]]] = ...) -> None: ...
 
 class TokenOutput(_message.Message):
     __slots__ = ("tokens",)

@@ -22,6 +22,8 @@ class Assignment:
 
     def task(self, thinking: wire.Thinking, require_reasoning: bool, mode: wire.ConstraintMode) -> Task:
         job = self.start.job
+        # Decode never sees the prompt's logits.
+        scores = job.HasField("prompt_logprobs") and not self.start.HasField("hand_off")
         if job.constraint_consumed and not self.capabilities.advances_grammar:
             raise EngineError(wire.OUTCOME_MISMATCH, "this engine cannot resume a constrained answer")
         return Task(
@@ -38,6 +40,9 @@ class Assignment:
             thinking_budget=job.thinking_budget if job.HasField("thinking_budget") else None,
             traceparent=self.start.traceparent,
             may_end_in_thought=job.router_closes_thought,
+            priority=job.priority,
+            cache_salt=job.cache_salt,
+            prompt_logprobs=job.prompt_logprobs if scores else None,
         )
 
 

@@ -43,6 +43,7 @@ class Session:
             ending = await self._serve(self._assign(start))
             end.outcome = wire.OUTCOME_LENGTH if ending.cut else wire.OUTCOME_STOP
             end.cached_tokens = ending.cached_tokens
+            end.prompt_logprobs.extend(ending.prompt_logprobs)
         except EngineError as error:
             end.outcome, end.message = error.outcome, str(error)
             if error.outcome == wire.OUTCOME_CRASHED:

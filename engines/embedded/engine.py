@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from thinkrelay.engines.embedded.transfer import Parcel, Shelf, Ticket, pull
+from thinkrelay.engines.embedded.turnstile import Turnstile
 from thinkrelay.engines.protocol import Emit, Ending, EngineError, Prefilled, Task
 from thinkrelay.proto import relay_pb2 as wire
 
@@ -43,8 +45,8 @@ class EmbeddedEngine:
         self._lease_seconds = lease_seconds
         self._shelf = Shelf(advertise_host, secret, lease_seconds)
         self._starting: asyncio.Task[Runtime] | None = None
-        self._slots = asyncio.Semaphore(MAX_RUNNING)
-        self._reading = asyncio.Semaphore(_PROMPTS_AT_ONCE)
+        self._slots = Turnstile(MAX_RUNNING)
+        self._reading = Turnstile(_PROMPTS_AT_ONCE)
         self._held = 0
 
     async def describe(self) -> wire.Capabilities:
@@ -58,6 +60,10 @@ class EmbeddedEngine:
             defers_grammar=True,
             enforces_budget=True,
             advances_grammar=True,
+            features=[
+                *(wire.FEATURE_MIN_TOKENS, wire.FEATURE_PRIORITY, wire.FEATURE_PROMPT_LOGPROBS),
+                wire.FEATURE_CACHE_SALT,  # It has no prefix cache, so no two requests ever share one.
+            ],
         )
 
     async def load(self) -> int:
@@ -69,19 +75,19 @@ class EmbeddedEngine:
         def keep(_tokens: Sequence[int], entries: Sequence[wire.TokenLogprob]) -> None:
             logprobs.extend(entries)
 
-        async with self._slot() as runtime:
+        async with self._slot(task) as runtime:
             writer = await asyncio.to_thread(runtime.writer, task, None)
-            async with self._reading:
+            async with self._reading.place(task.priority):
                 await self._shelf.has_room()
                 memory = await runtime.stepper.run(writer, keep, prompt_only=True)
                 parcel = None if memory is None else self._shelf.put(await asyncio.to_thread(memory.to_bytes))
         ticket = Ticket(first=writer.first_step(), parcel=parcel)
         ready(Prefilled(ticket.model_dump_json().encode(), [writer.last], logprobs, self._lease_seconds))
-        return Ending()
+        return Ending(prompt_logprobs=writer.prompt_logprobs)
 
     async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:
         ticket = None if prefilled is None else Ticket.read(prefilled.kv_parameters)
-        async with self._slot() as runtime:
+        async with self._slot(task) as runtime:
             writer = await asyncio.to_thread(runtime.writer, task, ticket.first if ticket else None)
             memory = None
             if prefilled is not None and ticket is not None:
@@ -93,7 +99,7 @@ class EmbeddedEngine:
                 del memory  # the batch takes a copy
                 await running
         assert writer.ending is not None
-        return writer.ending
+        return replace(writer.ending, prompt_logprobs=writer.prompt_logprobs)
 
     async def release(self, prefilled: Prefilled) -> None:
         with contextlib.suppress(EngineError):  # another engine's hand-off
@@ -110,10 +116,10 @@ class EmbeddedEngine:
                 await self._shelf.close()
 
     @contextlib.asynccontextmanager
-    async def _slot(self) -> AsyncIterator["Runtime"]:
+    async def _slot(self, task: Task) -> AsyncIterator["Runtime"]:
         self._held += 1
         try:
-            async with self._slots:
+            async with self._slots.place(task.priority):
                 yield await self._runtime()
         finally:
             self._held -= 1

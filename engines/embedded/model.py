@@ -3,7 +3,7 @@
 import inspect
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -15,6 +15,7 @@ from thinkrelay.engines.embedded.footprint import fitting_dtype
 from thinkrelay.engines.embedded.widening import widen_products
 
 PROMPT_CHUNK = 256  # tokens read between two steps of the running batch
+_SCORED_LOGITS = 2**28  # so many logits of a prompt may be held at once, which take 1 GB
 
 
 class Model:
@@ -70,31 +71,48 @@ class Model:
             if name in memory.tensors
         )
 
-    def read(self, prompt: Sequence[int]) -> Iterator[tuple[torch.Tensor, Memory] | None]:
-        """Yields None after each chunk but the last, then the next token's logits and the prompt's memory."""
+    @property
+    def longest_scored_prompt(self) -> float:
+        return _SCORED_LOGITS // self.vocabulary_size if self._recurrent else math.inf
+
+    def read(
+        self, prompt: Sequence[int], score: Callable[[torch.Tensor], None] | None = None
+    ) -> Iterator[tuple[torch.Tensor, Memory] | None]:
+        """Yields None after each chunk but the last, then the next token's logits and the prompt's memory.
+
+        `score` is given the logits that follow each token of each chunk.
+        """
         cache = self.new_cache()
         # Not every recurrent layer can carry its state into a pass of several tokens.
         chunk = len(prompt) if self._recurrent else PROMPT_CHUNK
         for start in range(0, len(prompt), chunk):
             end = min(start + chunk, len(prompt))
             ids = torch.tensor([list(prompt[start:end])])
-            logits = self.forward(cache, ids, torch.arange(start, end)[None], torch.ones(1, end))
-            yield (logits[0], extract(cache, 0, end)) if end == len(prompt) else None
+            kept = end - start if score else 1
+            [logits] = self.forward(cache, ids, torch.arange(start, end)[None], torch.ones(1, end), kept)
+            if score:
+                score(logits)
+            yield (logits[-1], extract(cache, 0, end)) if end == len(prompt) else None
 
     @torch.inference_mode()
     def forward(
-        self, cache: transformers.Cache, ids: torch.Tensor, positions: torch.Tensor, visible: torch.Tensor
+        self,
+        cache: transformers.Cache,
+        ids: torch.Tensor,
+        positions: torch.Tensor,
+        visible: torch.Tensor,
+        kept: int = 1,
     ) -> torch.Tensor:
-        """The logits that follow each row, on the CPU."""
+        """The logits that follow the last `kept` tokens of each row, on the CPU."""
         output = self._network(
             input_ids=ids.to(self.device),
             position_ids=positions.to(self.device),
             attention_mask=visible.to(self.device, torch.long),
             cache=cache,
             use_cache=True,
-            logits_to_keep=1,
+            logits_to_keep=kept,
         )
-        logits: torch.Tensor = output.logits[:, -1]
+        logits: torch.Tensor = output.logits[:, -kept:]
         return logits.float().cpu()
 
     def _rehearse(self) -> Memory:
@@ -122,7 +140,7 @@ class Batch:
         visible = torch.arange(width) >= width - 1 - positions
         logits = self._model.forward(self._cache, torch.tensor(tokens)[:, None], positions, visible)
         self._lengths = self._lengths + 1
-        return logits
+        return logits[:, 0]
 
     def memory(self, row: int) -> Memory:
         return extract(self._cache, row, int(self._lengths[row]))

@@ -72,11 +72,15 @@ class Sampler:
         return int(tokens[torch.searchsorted(cumulative, point * cumulative[-1])])
 
     def logprob(self, logits: torch.Tensor, token: int) -> wire.TokenLogprob | None:
-        """By the model's own distribution, before biases, penalties, masks and temperature."""
         if not self._parameters.HasField("top_logprobs"):
             return None
-        logprobs = logits.log_softmax(0)
-        values, tokens = logprobs.topk(min(self._parameters.top_logprobs, len(logits)))
-        return wire.TokenLogprob(
-            logprob=float(logprobs[token]), top_tokens=tokens.tolist(), top_logprobs=values.tolist()
-        )
+        return logprob_of(token, logits, self._parameters.top_logprobs)
+
+
+def logprob_of(token: int, logits: torch.Tensor, alternatives: int) -> wire.TokenLogprob:
+    """By the model's own distribution, before biases, penalties, masks and temperature."""
+    logprobs = logits.log_softmax(0)
+    values, tokens = logprobs.topk(min(alternatives, len(logits)))
+    return wire.TokenLogprob(
+        logprob=float(logprobs[token]), top_tokens=tokens.tolist(), top_logprobs=values.tolist()
+    )

@@ -81,8 +81,7 @@ class Stepper:
         while not (self._unread or self._joining or self._rows) or not self._arrivals.empty():
             if not self._take(self._arrivals.get()):
                 return False
-        self._unread = deque(job for job in self._unread if job.wanted)
-        self._joining = deque(job for job in self._joining if job.wanted)
+        self._unread, self._joining = _in_turn(self._unread), _in_turn(self._joining)
         return True
 
     def _take(self, job: _Job | None) -> bool:
@@ -91,11 +90,11 @@ class Stepper:
         return job is not None
 
     def _read(self) -> None:
-        """Read one chunk of the oldest prompt."""
+        """Read one chunk of the prompt whose turn it is."""
         if not self._unread:
             return
         job = self._unread[0]
-        job.reading = job.reading or self._model.read(job.writer.prompt)
+        job.reading = job.reading or self._model.read(job.writer.prompt, job.writer.prompt_scorer)
         try:
             result = next(job.reading)
         except Exception as error:
@@ -162,6 +161,10 @@ class Stepper:
         if self._news:
             self._news[0][0].done.get_loop().call_soon_threadsafe(_deliver, self._news)
             self._news = []
+
+
+def _in_turn(jobs: deque[_Job]) -> deque[_Job]:
+    return deque(sorted((job for job in jobs if job.wanted), key=lambda job: job.writer.priority))
 
 
 def _deliver(news: list[tuple[_Job, Written | EngineError, bool]]) -> None:

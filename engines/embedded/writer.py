@@ -1,6 +1,7 @@
 """Chooses one answer's tokens: where sampling, the grammar and the thought meet."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -8,7 +9,7 @@ import torch
 
 from thinkrelay.engines.embedded.grammar import Grammar, Grammars
 from thinkrelay.engines.embedded.model import Model
-from thinkrelay.engines.embedded.sampling import Sampler
+from thinkrelay.engines.embedded.sampling import Sampler, logprob_of
 from thinkrelay.engines.embedded.thought import Thought
 from thinkrelay.engines.embedded.transfer import FirstStep
 from thinkrelay.engines.protocol import Ending, EngineError, Task
@@ -28,11 +29,14 @@ class Writer:
         """With `first`, it carries on after the token that a prefill worker chose."""
         _check(task, model)
         sampling = task.sampling
-        self.prompt = task.prompt
+        self.prompt, self.priority = task.prompt, task.priority
+        self.prompt_logprobs: list[wire.TokenLogprob] = []
+        self._prompt_alternatives = task.prompt_logprobs
         self.last = task.prompt[-1]
         self.ending: Ending | None = None
         self._room = min(sampling.max_tokens, (model.context_length or math.inf) - len(task.prompt))
         self._end_ids = frozenset(() if sampling.ignore_eos else sampling.stop_token_ids)
+        self._owed, self._stop_ids = sampling.min_tokens, sampling.stop_token_ids[:]
         self._sampler = Sampler(sampling, task.prompt)
         self._origin = task.thinking if first is None else cast("wire.Thinking", first.thinking)
         self._thought = Thought(task, grammars.spellings, self._origin)
@@ -45,6 +49,10 @@ class Writer:
                 raise _rejected("the answer so far does not follow the grammar")
         if first is not None:
             self._take_over(first, task.thinking)
+
+    @property
+    def prompt_scorer(self) -> Callable[[torch.Tensor], None] | None:
+        return None if self._prompt_alternatives is None else self._score
 
     def write(self, logits: torch.Tensor) -> Written:
         if logits.isnan().any():
@@ -61,6 +69,12 @@ class Writer:
     def _waiting(self) -> bool:
         return self._grammar is not None and self._defers and self._thought.state != wire.THINKING_CLOSED
 
+    def _score(self, rows: torch.Tensor) -> None:
+        """Each row predicts the prompt's next token, and the last row of all predicts the answer."""
+        first = len(self.prompt_logprobs) + 1
+        for token, logits in zip(self.prompt[first : first + len(rows)], rows, strict=False):
+            self.prompt_logprobs.append(logprob_of(token, logits, self._prompt_alternatives or 0))
+
     def _take_over(self, first: FirstStep, relayed: wire.Thinking) -> None:
         self._advance(first.token)
         self._thought.take_over(first.token, relayed)
@@ -72,6 +86,10 @@ class Writer:
         scores = self._sampler.scores(logits)
         if self._grammar is not None and not waiting:
             self._grammar.mask(scores)
+        if self._owed > 0:
+            going_on = scores.index_fill(0, torch.tensor(self._stop_ids, dtype=torch.long), -math.inf)
+            if going_on.max() > -math.inf:  # a grammar that is complete leaves nothing but the end
+                scores = going_on
         while True:
             # A grammar that spells the thought can put the closer off, as in the middle of a character.
             if (
@@ -95,6 +113,7 @@ class Writer:
         self._sampler.record(token)
         self.last = token
         self._room -= 1
+        self._owed -= 1
         if token in self._end_ids:
             self.ending = Ending()
         elif self._room <= 0:
@@ -109,6 +128,10 @@ def _check(task: Task, model: Model) -> None:
         raise _rejected(f"a prompt of {len(task.prompt)} tokens fills the context of {model.context_length}")
     if sampling.max_tokens < 1:
         raise _rejected("max_tokens must be at least 1")
+    if task.prompt_logprobs is not None and len(task.prompt) > model.longest_scored_prompt:
+        raise _rejected(
+            f"this model gives logprobs for prompts of up to {model.longest_scored_prompt} tokens"
+        )
     if task.grammar_consumed > len(task.prompt):
         raise _rejected("the grammar is to consume more tokens than the prompt has")
     for name, ids in {

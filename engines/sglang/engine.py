@@ -106,6 +106,7 @@ class Sglang(ABC):
             model=arguments.get("served_model_name"),
             max_running=int(arguments.get("max_running_requests") or 0) * replicas,
             defers_grammar=parser not in (None, "", "auto"),
+            features=[wire.FEATURE_MIN_TOKENS, wire.FEATURE_PROMPT_LOGPROBS],
         )
 
 
@@ -114,6 +115,7 @@ def sampling_parameters(task: Task) -> dict[str, Any]:
     return common_sampling(sampling) | {
         "top_k": sampling.top_k or -1,
         "max_new_tokens": sampling.max_tokens,
+        "min_new_tokens": sampling.min_tokens,
         "stop_token_ids": sampling.stop_token_ids[:],
         "ignore_eos": sampling.ignore_eos,
         "no_stop_trim": True,
@@ -124,10 +126,11 @@ def sampling_parameters(task: Task) -> dict[str, Any]:
 
 
 def request_fields(task: Task) -> dict[str, Any]:
+    """One count of alternatives serves the prompt and the answer, and routers ask the same for both."""
     return {
         "require_reasoning": task.require_reasoning,
         "return_logprob": task.sampling.HasField("top_logprobs"),
         "top_logprobs_num": task.sampling.top_logprobs,
-        "logprob_start_len": -1,
+        "logprob_start_len": -1 if task.prompt_logprobs is None else 0,
         "stream": True,
     }

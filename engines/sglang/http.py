@@ -21,6 +21,7 @@ class SglangHttp(Sglang):
         super().__init__(target)
         self._http = HttpTransport(NAME, target.url, "point --engine-url at the --port of `sglang serve`")
         self._cumulative = True
+        self._priority_sign = 0  # zero: the engine does not schedule by priority
 
     async def describe(self) -> wire.Capabilities:
         server = await self._http.ask("/server_info", timeout=30)  # it waits for the scheduler's next step
@@ -33,6 +34,11 @@ class SglangHttp(Sglang):
         await self._check_xgrammar(str(server.get("version")))
         capabilities.engine = f"sglang {server.get('version')} (HTTP)"
         capabilities.context_length = server.get("max_req_input_len") or 0
+        capabilities.features.append(wire.FEATURE_CACHE_SALT)
+        self._priority_sign = 0
+        if server.get("enable_priority_scheduling"):
+            self._priority_sign = 1 if server.get("schedule_low_priority_values_first") else -1
+            capabilities.features.append(wire.FEATURE_PRIORITY)
         return capabilities
 
     async def load(self) -> int:
@@ -53,7 +59,13 @@ class SglangHttp(Sglang):
         parameters = {name: value for name, value in sampling_parameters(task).items() if value is not None}
         if task.sampling.HasField("seed"):
             parameters["sampling_seed"] = task.sampling.seed
-        body = {"rid": task.id, "input_ids": list(task.prompt), "sampling_params": parameters}
+        body: dict[str, Any] = {"rid": task.id, "input_ids": list(task.prompt), "sampling_params": parameters}
+        if (
+            self._priority_sign
+        ):  # Zero is sent too, since a request without a priority would come last of all.
+            body["priority"] = self._priority_sign * task.priority
+        if task.cache_salt:
+            body["cache_salt"] = task.cache_salt
         return body | request_fields(task) | (room or {})
 
     async def _run(self, task: Task, request: Any, emit: Emit) -> Ending:
@@ -66,10 +78,13 @@ class SglangHttp(Sglang):
             if finish and finish["type"] == "abort":
                 raise reported(NAME, outcome_of_status(finish.get("status_code")), finish.get("message"))
             ids = event["output_ids"]
-            emit(ids[seen:], _logprobs(about, seen) if wants_logprobs else ())
+            emit(ids[seen:], _logprobs(about, "output", seen) if wants_logprobs else ())
             if cumulative:
                 seen = len(ids)
-            return ending(NAME, finish["type"], about.get("cached_tokens")) if finish else None
+            if not finish:
+                return None
+            scores = () if task.prompt_logprobs is None else _logprobs(about, "input", 1)
+            return ending(NAME, finish["type"], about.get("cached_tokens"), scores)
 
         return await self._http.stream(
             "/generate",
@@ -80,9 +95,9 @@ class SglangHttp(Sglang):
         )
 
 
-def _logprobs(about: Any, start: int) -> list[wire.TokenLogprob]:
+def _logprobs(about: Any, side: str, start: int) -> list[wire.TokenLogprob]:
     """SGLang gives each as a triple of logprob, id and text."""
-    sampled, tops = about["output_token_logprobs"][start:], (about.get("output_top_logprobs") or ())[start:]
+    sampled, tops = about[f"{side}_token_logprobs"][start:], (about.get(f"{side}_top_logprobs") or ())[start:]
     return [
         logprob_entry(logprob, ((token, value) for value, token, _ in (tops and tops[index]) or ()))
         for index, (logprob, _, _) in enumerate(sampled)

@@ -9,7 +9,7 @@ from smg_grpc_proto.generated import sglang_scheduler_pb2_grpc as rpc
 
 from thinkrelay.engines import smg
 from thinkrelay.engines.protocol import Emit, Ending, Task
-from thinkrelay.engines.remote import Target, ending
+from thinkrelay.engines.remote import Target
 from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
 from thinkrelay.engines.transport.errors import cannot_carry, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
@@ -70,4 +70,4 @@ class SglangScheduler(Sglang):
             smg.reader(task, emit),
             lambda: self._grpc.ask(self._stub.Abort, pb.AbortRequest(request_id=task.id)),
         )
-        return ending(NAME, complete.finish_reason, complete.cached_tokens)
+        return smg.ending_of(NAME, task, complete)

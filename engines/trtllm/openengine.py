@@ -1,6 +1,7 @@
 """TensorRT-LLM over OpenEngine: a context-only request, then a generation-only one with its KV session."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from thinkrelay.engines import vocabulary
@@ -57,6 +58,7 @@ class TrtllmOpenEngine:
             model=model.served_model_name,
             context_length=model.max_context_length,
             max_running=server.capacity.max_running_requests * _batches(server.parallelism),
+            features=[wire.FEATURE_MIN_TOKENS, wire.FEATURE_CACHE_SALT, wire.FEATURE_PROMPT_LOGPROBS],
         )
 
     async def load(self) -> int:
@@ -80,7 +82,7 @@ class TrtllmOpenEngine:
         request = self._request(task)
         request.extra["request_type"] = "context_only"
         ending = await self._run(task, request, Reader(task, keep, hand_off=hand_off).take)
-        return Ending(cached_tokens=ending.cached_tokens)
+        return replace(ending, cut=False)
 
     async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:
         request = self._request(task)
@@ -130,6 +132,7 @@ class TrtllmOpenEngine:
             ),
             stopping=pb.StoppingOptions(
                 max_tokens=sampling.max_tokens,
+                min_tokens=sampling.min_tokens or None,
                 conditions=[pb.StopCondition(stop_token_id=token) for token in sampling.stop_token_ids],
                 ignore_eos=sampling.ignore_eos,
                 include_stop_in_output=True,
@@ -140,6 +143,11 @@ class TrtllmOpenEngine:
         if sampling.HasField("top_logprobs"):
             request.response.return_output_logprobs = True
             request.response.output_candidates.top_n = sampling.top_logprobs
+        if task.prompt_logprobs is not None:
+            request.response.return_prompt_logprobs = True
+            request.response.prompt_candidates.top_n = task.prompt_logprobs
+        if task.cache_salt:
+            request.kv.cache_salt = task.cache_salt
         return request
 
     async def _run(

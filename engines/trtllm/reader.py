@@ -24,12 +24,15 @@ class Reader:
         self._emit, self._prefilled, self._hand_off = emit, prefilled, hand_off
         self._wants_logprobs = task.sampling.HasField("top_logprobs")
         self._last: int | None = None
+        self._prompt_logprobs: Sequence[wire.TokenLogprob] = ()
 
     def take(self, response: pb.GenerateResponse) -> Ending | None:
         event = response.WhichOneof("event")
         if event == "token":
             self._tokens(response.token.tokens)
             return None
+        if event == "prompt":
+            self._prompt_logprobs = [_logprob(token) for token in response.prompt.tokens[1:]]
         if event == "error":
             outcome = wire.OUTCOME_REJECTED if response.error.code in _REJECTIONS else wire.OUTCOME_FAILED
             raise reported(NAME, outcome, response.error.message)
@@ -40,9 +43,8 @@ class Reader:
         if self._hand_off:
             self._hand_off(response.prefill_ready.kv_session)
             self._hand_off = None
-        return Ending(
-            response.finished.reason == pb.FINISH_REASON_LENGTH, response.usage.cached_prompt_tokens
-        )
+        cut = response.finished.reason == pb.FINISH_REASON_LENGTH
+        return Ending(cut, response.usage.cached_prompt_tokens, self._prompt_logprobs)
 
     def _tokens(self, tokens: Sequence[pb.TokenInfo]) -> None:
         if not tokens:

@@ -44,7 +44,7 @@ class Vllm(ABC):
         if not blocks:
             raise EngineError(wire.OUTCOME_FAILED, "vLLM ended a prefill without KV parameters")
         ready(Prefilled(json.dumps(blocks).encode(), lease_seconds=self._target.lease_seconds))
-        return Ending(cached_tokens=ending.cached_tokens)
+        return replace(ending, cut=False)
 
     async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:
         return await self._run(task, json.loads(prefilled.kv_parameters) if prefilled else None, emit)
@@ -93,6 +93,7 @@ def sampling_parameters(sampling: wire.Sampling) -> dict[str, Any]:
     return common_sampling(sampling) | {
         "top_k": sampling.top_k,
         "max_tokens": sampling.max_tokens,
+        "min_tokens": sampling.min_tokens,
         "stop_token_ids": sampling.stop_token_ids[:],
         "ignore_eos": sampling.ignore_eos,
         "logprobs": top_logprobs(sampling),

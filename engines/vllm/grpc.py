@@ -8,7 +8,7 @@ from smg_grpc_proto.generated import vllm_engine_pb2_grpc as rpc
 
 from thinkrelay.engines import smg, vocabulary
 from thinkrelay.engines.protocol import Emit, Ending, Task
-from thinkrelay.engines.remote import Target, discard, ending, one_token, probe, probing
+from thinkrelay.engines.remote import Target, discard, one_token, probe, probing
 from thinkrelay.engines.transport.errors import mismatch, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
 from thinkrelay.engines.vllm.engine import (
@@ -22,6 +22,7 @@ from thinkrelay.engines.vllm.engine import (
 )
 from thinkrelay.proto import relay_pb2 as wire
 
+_MOST_LOGPROBS = 20  # the default of --max-logprobs
 _USE_HTTP = "start it with --enable-scale-out and give --engine-url http://HOST:PORT"
 _OTHER_PROTOCOL = (
     "this port does not serve the protocol of `vllm serve --grpc`, and that of vLLM's Rust front end "
@@ -66,6 +67,7 @@ class VllmGrpc(Vllm):
             context_length=model.max_context_length,
             max_running=server.max_num_seqs * _ranks(server, loads),
             renews_lease=self._renews_lease,
+            features=[wire.FEATURE_MIN_TOKENS, wire.FEATURE_PROMPT_LOGPROBS],
         )
 
     async def load(self) -> int:
@@ -81,13 +83,13 @@ class VllmGrpc(Vllm):
     async def _hold(self, task: Task) -> tuple[Ending, KvParameters | None]:
         complete = await self._submit(task, HOLD_BLOCKS, discard)
         blocks = json.loads(complete.kv_transfer_params_json or "null")
-        return ending(NAME, complete.finish_reason, complete.cached_tokens), blocks
+        return smg.ending_of(NAME, task, complete), blocks
 
     async def _run(self, task: Task, blocks: KvParameters | None, emit: Emit) -> Ending:
         if task.grammar:
             await self._check_binding(tuple(task.thought_opener))
         complete = await self._submit(task, blocks, emit)
-        return ending(NAME, complete.finish_reason, complete.cached_tokens)
+        return smg.ending_of(NAME, task, complete)
 
     async def _check_binding(self, opener: tuple[int, ...]) -> None:
         """Some parsers hold a grammar back only after an opener, which the shim first learns from a job."""
@@ -101,7 +103,7 @@ class VllmGrpc(Vllm):
         await self._submit(probe([0], one_token(temperature=-1)), blocks, discard)
 
     async def _submit(self, task: Task, blocks: KvParameters | None, emit: Emit) -> Any:
-        sampling = task.sampling
+        sampling, scored = task.sampling, task.prompt_logprobs
         request = pb.GenerateRequest(
             request_id=task.id,
             tokenized={"input_ids": task.prompt},
@@ -111,6 +113,8 @@ class VllmGrpc(Vllm):
                 seed=sampling.seed % 2**31 if sampling.HasField("seed") else None,
                 logit_bias=dict(sampling.logit_bias),
                 structural_tag=task.grammar or None,
+                # The server counts a prompt's own token among its alternatives, so it is asked for one more.
+                prompt_logprobs=scored and min(scored + 1, _MOST_LOGPROBS),
             ),
             kv_transfer_params_json=json.dumps(blocks) if blocks else None,
             stream=True,

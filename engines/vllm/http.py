@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from thinkrelay.engines import vocabulary
 from thinkrelay.engines.protocol import Emit, Ending, Task
-from thinkrelay.engines.remote import Target, ending, logprob_entry, probing
+from thinkrelay.engines.remote import Target, ending, likeliest, logprob_entry, probing
 from thinkrelay.engines.transport.errors import mismatch
 from thinkrelay.engines.transport.http import HttpTransport
 from thinkrelay.engines.vllm.engine import (
@@ -43,6 +43,10 @@ class VllmHttp(Vllm):
             model=model["id"],
             context_length=model.get("max_model_len"),
             renews_lease=self._renews_lease,
+            features=[
+                *(wire.FEATURE_MIN_TOKENS, wire.FEATURE_PRIORITY),
+                *(wire.FEATURE_CACHE_SALT, wire.FEATURE_PROMPT_LOGPROBS),
+            ],
         )
 
     async def load(self) -> int:
@@ -59,7 +63,8 @@ class VllmHttp(Vllm):
         # Only a whole answer carries the KV parameters.
         answer: Any = await self._submit(task, {"kv_transfer_params": HOLD_BLOCKS}, lambda whole: whole)
         reason = answer["choices"][0]["finish_reason"]
-        return ending(NAME, reason, _cached_tokens(answer)), answer.get("kv_transfer_params")
+        ended = ending(NAME, reason, _cached_tokens(answer), _prompt_logprobs(task, answer))
+        return ended, answer.get("kv_transfer_params")
 
     async def _run(self, task: Task, blocks: KvParameters | None, emit: Emit) -> Ending:
         alternatives, reason = task.sampling.top_logprobs, ""
@@ -70,8 +75,12 @@ class VllmHttp(Vllm):
                 logprobs = choice.get("logprobs")
                 emit(choice["token_ids"] or (), _logprobs(logprobs, alternatives) if logprobs else ())
                 reason = choice["finish_reason"]
-            return ending(NAME, reason, _cached_tokens(event)) if reason else None
+            if not reason:
+                return None
+            return ending(NAME, reason, _cached_tokens(event), _prompt_logprobs(task, event))
 
+        if task.prompt_logprobs is not None:  # Only a whole answer carries them.
+            return await self._submit(task, {}, take)
         fields = {"kv_transfer_params": blocks, "stream": True, "stream_options": {"include_usage": True}}
         return await self._submit(task, fields, take)
 
@@ -87,6 +96,8 @@ class VllmHttp(Vllm):
             parameters["seed"] = sampling.seed
         if sampling.logit_bias:
             parameters["logit_bias"] = {str(token): bias for token, bias in sampling.logit_bias.items()}
+        if task.prompt_logprobs is not None:
+            parameters["prompt_logprobs"] = task.prompt_logprobs
         if task.grammar:
             parameters["structured_outputs"] = {"structural_tag": task.grammar}
         body = {
@@ -94,6 +105,8 @@ class VllmHttp(Vllm):
             "token_ids": list(task.prompt),
             "sampling_params": parameters,
             "reasoning_ended": True,  # the grammar binds the first token, whatever the parser
+            "priority": task.priority,
+            "cache_salt": task.cache_salt or None,
         }
         abort = {"request_ids": [f"generate-tokens-{task.id}"]}  # as the route renames it
         return await self._http.stream(
@@ -111,9 +124,18 @@ def _cached_tokens(answer: Any) -> int | None:
 
 
 def _logprobs(logprobs: Any, alternatives: int) -> list[wire.TokenLogprob]:
-    """The alternatives begin with the sampled token, likely or not."""
     entries = []
     for position in logprobs["content"]:
-        top = sorted(position["top_logprobs"], key=lambda other: -other["logprob"])[:alternatives]
-        entries.append(logprob_entry(position["logprob"], ((one["token_id"], one["logprob"]) for one in top)))
+        top = ((one["token_id"], one["logprob"]) for one in position["top_logprobs"])
+        entries.append(logprob_entry(position["logprob"], likeliest(top, alternatives)))
+    return entries
+
+
+def _prompt_logprobs(task: Task, answer: Any) -> list[wire.TokenLogprob]:
+    if task.prompt_logprobs is None:
+        return []
+    entries = []
+    for token, position in zip(task.prompt[1:], (answer.get("prompt_logprobs") or ())[1:], strict=False):
+        values = {int(other): about["logprob"] for other, about in position.items()}
+        entries.append(logprob_entry(values[token], likeliest(values.items(), task.prompt_logprobs)))
     return entries

@@ -6,6 +6,7 @@ from embedded import tiny
 
 from thinkrelay.engines.embedded import model as model_module
 from thinkrelay.engines.embedded import stepper
+from thinkrelay.engines.embedded.turnstile import Turnstile
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.proto import relay_pb2 as wire
 
@@ -112,3 +113,19 @@ async def test_the_engine_outlives_a_failed_step(plain, monkeypatch):
             await tiny.generate(plain, tiny.task())
     assert failure.value.outcome == wire.OUTCOME_FAILED
     assert len((await tiny.generate(plain, tiny.task(max_tokens=3))).tokens) == 3
+
+
+async def test_places_go_by_priority_and_none_is_lost_to_a_waiter_that_leaves():
+    turnstile, order = Turnstile(1), []
+
+    async def pass_through(priority):
+        async with turnstile.place(priority):
+            order.append(priority)
+
+    async with turnstile.place(0):
+        waiters = [asyncio.create_task(pass_through(priority)) for priority in (5, -2, -9, 1, 3)]
+        await asyncio.sleep(0)
+        waiters[1].cancel()
+    waiters[2].cancel()  # It has just been given the place.
+    await asyncio.wait(waiters, timeout=5)
+    assert order == [1, 3, 5]

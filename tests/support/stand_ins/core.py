@@ -38,6 +38,10 @@ class Seen:
     seed: int | None = None
     logit_bias: dict = field(default_factory=dict)
     top_logprobs: int | None = None
+    min_tokens: int = 0
+    priority: int | None = None  # in the engine's own direction
+    cache_salt: str | None = None
+    prompt_logprobs: int | None = None
     grammar: str = ""
     waits: bool = False  # the grammar starts after the thought
     budget: int | None = None
@@ -64,6 +68,11 @@ def sampling_of(message):
 def logprobs_of(token, alternatives):
     """The token's own logprob and its alternatives', made from their ids."""
     return -token / 64, [(other, -other / 64) for other in range(token, token + alternatives)]
+
+
+def prompt_logprobs_of(token, alternatives):
+    """A prompt's token is less likely than all of its alternatives."""
+    return -9.0, logprobs_of(token + 1, alternatives)[1]
 
 
 @cache
@@ -126,6 +135,7 @@ class StandIn:
         require(seen.sampling["temperature"] >= 0, "temperature must be non-negative")
         require(0 < seen.sampling["top_p"] <= 1, "top_p must be in (0, 1]")
         require(seen.sampling["repetition_penalty"] > 0, "repetition_penalty must be positive")
+        require(seen.min_tokens <= seen.max_tokens, "min_tokens must be at most max_tokens")
         require(seen.id not in self.running, "duplicate request id")
         if seen.grammar:
             require(not (self.old_xgrammar and "[max_chars=" in seen.grammar), "invalid structural tag")

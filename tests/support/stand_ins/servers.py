@@ -10,7 +10,7 @@ import grpc
 from aiohttp import web
 from smg_grpc_proto.generated import common_pb2
 
-from support.stand_ins.core import Refusal, StandIn, logprobs_of
+from support.stand_ins.core import Refusal, StandIn, logprobs_of, prompt_logprobs_of
 
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
@@ -54,12 +54,19 @@ class SmgStandIn(GrpcStandIn):
             await context.abort(grpc.StatusCode.INTERNAL, "No tokenizer files found")
         yield common_pb2.GetTokenizerChunk(data=_bundle(self.stage.folder))
 
+    scored = staticmethod(prompt_logprobs_of)
+
     def chunk(self, seen, token):
         chunk = {"token_ids": [token], "cached_tokens": 0}
         if seen.top_logprobs is not None:
             logprob, top = logprobs_of(token, seen.top_logprobs)
             columns = [{"token_ids": [other for other, _ in top], "values": [value for _, value in top]}]
             chunk["output_logprobs"] = {"token_logprobs": [logprob], "top_logprobs": columns if top else []}
+        if seen.prompt_logprobs is not None:
+            own, tops = zip(*(self.scored(one, seen.prompt_logprobs) for one in seen.prompt[1:]), strict=True)
+            columns = [{"token_ids": [one for one, _ in top], "values": [v for _, v in top]} for top in tops]
+            values = [{"value": value} for value in own]
+            chunk["input_logprobs"] = {"token_logprobs": [{}, *values], "top_logprobs": [{}, *columns]}
         return chunk
 
 

@@ -8,14 +8,23 @@ from smg_grpc_proto.generated import sglang_scheduler_pb2 as pb
 from smg_grpc_proto.generated import sglang_scheduler_pb2_grpc as rpc
 
 from support.models import CONTEXT
-from support.stand_ins.core import CACHED_TOKENS, SAMPLING, Refusal, Seen, logprobs_of, require, sampling_of
+from support.stand_ins.core import (
+    CACHED_TOKENS,
+    SAMPLING,
+    Refusal,
+    Seen,
+    logprobs_of,
+    prompt_logprobs_of,
+    require,
+    sampling_of,
+)
 from support.stand_ins.servers import HttpStandIn, SmgStandIn, answer
 
 BOOTSTRAP_PORT = 9123
 _KNOWN_PARAMETERS = {
     *SAMPLING,
     *("max_new_tokens", "stop_token_ids", "n", "structural_tag", "ignore_eos", "no_stop_trim"),
-    *("logit_bias", "sampling_seed", "custom_params"),
+    *("logit_bias", "sampling_seed", "custom_params", "min_new_tokens"),
 }
 
 
@@ -95,6 +104,8 @@ class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer)
             parameters.stop_token_ids[:],
             logit_bias={int(token): bias for token, bias in parameters.logit_bias.items()},
             top_logprobs=request.top_logprobs_num if request.return_logprob else None,
+            min_tokens=parameters.min_new_tokens,
+            prompt_logprobs=request.top_logprobs_num if request.logprob_start_len == 0 else None,
             grammar=parameters.structural_tag,
             waits=request.require_reasoning,
             traceparent=traceparent,
@@ -136,6 +147,7 @@ class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer)
 class SglangHttpStandIn(Scheduler, HttpStandIn):
     incremental = False
     version = "1.0.1"
+    serves_first = None  # "high" or "low", if it schedules by priority
 
     def parallelism(self):
         replicas, attention = (1, self.ranks) if self.splits_attention else (self.ranks, 1)
@@ -146,6 +158,8 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
             "version": self.version,
             "max_req_input_len": CONTEXT - 6,
             "incremental_streaming_output": self.incremental,
+            "enable_priority_scheduling": bool(self.serves_first),
+            "schedule_low_priority_values_first": self.serves_first == "low",
         }
         return [
             web.get("/server_info", answer(lambda _: self.arguments() | about)),
@@ -174,6 +188,10 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
             seed=parameters.get("sampling_seed"),
             logit_bias={int(token): bias for token, bias in parameters.get("logit_bias", {}).items()},
             top_logprobs=body["top_logprobs_num"] if body.get("return_logprob") else None,
+            min_tokens=parameters.get("min_new_tokens", 0),
+            priority=body.get("priority"),
+            cache_salt=body.get("cache_salt"),
+            prompt_logprobs=body["top_logprobs_num"] if body.get("logprob_start_len") == 0 else None,
             grammar=parameters.get("structural_tag", ""),
             waits=body.get("require_reasoning", False),
             traceparent=request.headers.get("traceparent", ""),
@@ -202,4 +220,13 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
             if seen.top_logprobs:
                 tops = ([[value, other, None] for other, value in entries[token][1]] for token in ids)
                 about["output_top_logprobs"] = list(tops)
+        if seen.prompt_logprobs is not None:
+            about["input_token_logprobs"], about["input_top_logprobs"] = (
+                [[None, seen.prompt[0], None]],
+                [None],
+            )
+            for token in seen.prompt[1:]:
+                own, top = prompt_logprobs_of(token, seen.prompt_logprobs)
+                about["input_token_logprobs"].append([own, token, None])
+                about["input_top_logprobs"].append([[value, other, None] for other, value in top])
         return about

@@ -5,7 +5,7 @@ import contextlib
 import grpc
 
 from support.models import CONTEXT
-from support.stand_ins.core import CACHED_TOKENS, Seen, logprobs_of, require, sampling_of
+from support.stand_ins.core import CACHED_TOKENS, Seen, logprobs_of, prompt_logprobs_of, require, sampling_of
 from support.stand_ins.servers import GrpcStandIn
 from thinkrelay.proto import openengine_pb2 as pb
 from thinkrelay.proto import openengine_pb2_grpc as rpc
@@ -42,6 +42,8 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
             [condition.stop_token_id for condition in stopping.conditions],
             seed=request.sampling.seed if request.sampling.HasField("seed") else None,
             top_logprobs=response.output_candidates.top_n if response.return_output_logprobs else None,
+            min_tokens=stopping.min_tokens,
+            cache_salt=request.kv.cache_salt,
             grammar=request.guided.structural_tag,
             traceparent=traceparent,
         )
@@ -51,6 +53,13 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
         if resumed:
             held = self.stage.held.pop(request.kv.session, None)
             require(held == (seen.prompt, seen.grammar), "kv.session is not this request's")
+        if response.return_prompt_logprobs:
+            tokens = [{"token_id": seen.prompt[0]}]
+            for token in seen.prompt[1:]:
+                own, top = prompt_logprobs_of(token, response.prompt_candidates.top_n)
+                others = [{"token_id": one, "logprob": value} for one, value in top]
+                tokens.append({"token_id": token, "logprob": own, "candidates": others})
+            yield pb.GenerateResponse(prompt={"tokens": tokens})
         usage = {"cached_prompt_tokens": CACHED_TOKENS}
         async with contextlib.aclosing(self.steps(seen, 1 if context_only else None)) as steps:
             async for token, reason in steps:

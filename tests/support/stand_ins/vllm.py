@@ -8,7 +8,16 @@ from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from smg_grpc_proto.generated import vllm_engine_pb2_grpc as rpc
 
 from support.models import CONTEXT
-from support.stand_ins.core import CACHED_TOKENS, SAMPLING, Refusal, Seen, logprobs_of, require, sampling_of
+from support.stand_ins.core import (
+    CACHED_TOKENS,
+    SAMPLING,
+    Refusal,
+    Seen,
+    logprobs_of,
+    prompt_logprobs_of,
+    require,
+    sampling_of,
+)
 from support.stand_ins.servers import HttpStandIn, SmgStandIn, answer
 
 _KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
@@ -68,6 +77,11 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
     def register(self, server):
         rpc.add_VllmEngineServicer_to_server(self, server)
 
+    def scored(self, token, alternatives):
+        """The token itself takes the place of one alternative."""
+        own, top = prompt_logprobs_of(token, alternatives)
+        return own, [(token, own), *top][:alternatives]
+
     async def generate(self, request, traceparent):
         parameters, prompt = request.sampling_params, request.tokenized.input_ids[:]
         blocks = json.loads(request.kv_transfer_params_json or "{}")
@@ -80,6 +94,8 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
             seed=parameters.seed if parameters.HasField("seed") else None,
             logit_bias=dict(parameters.logit_bias),
             top_logprobs=parameters.logprobs if parameters.HasField("logprobs") else None,
+            min_tokens=parameters.min_tokens,
+            prompt_logprobs=parameters.prompt_logprobs if parameters.HasField("prompt_logprobs") else None,
             grammar=parameters.structural_tag,
             waits=self.waits(prompt, None),
             traceparent=traceparent,
@@ -164,6 +180,10 @@ class VllmHttpStandIn(Core, HttpStandIn):
             seed=parameters.get("seed"),
             logit_bias={int(token): bias for token, bias in parameters.get("logit_bias", {}).items()},
             top_logprobs=parameters.get("logprobs"),
+            min_tokens=parameters.get("min_tokens", 0),
+            priority=body.get("priority"),
+            cache_salt=body.get("cache_salt"),
+            prompt_logprobs=parameters.get("prompt_logprobs"),
             grammar=parameters.get("structured_outputs", {}).get("structural_tag", ""),
             waits=self.waits(body["token_ids"], body.get("reasoning_ended")),
             budget=parameters.get("thinking_token_budget"),
@@ -175,17 +195,32 @@ class VllmHttpStandIn(Core, HttpStandIn):
             wants_usage = body.get("stream_options", {}).get("include_usage")
             return await self.events(request, self._chunks(seen, steps, usage if wants_usage else None))
         ids, reasons, held = zip(*[step async for step in steps], strict=True)
-        choice = {"token_ids": ids, "finish_reason": reasons[-1]}
-        return web.json_response({"choices": [choice], "usage": usage, "kv_transfer_params": held[-1]})
+        choice = {"token_ids": ids, "finish_reason": reasons[-1], "logprobs": self._logprobs(seen, ids)}
+        whole = {"choices": [choice], "usage": usage, "kv_transfer_params": held[-1]}
+        if seen.prompt_logprobs is not None:
+            whole["prompt_logprobs"] = [None]
+            for token in seen.prompt[1:]:
+                own, top = prompt_logprobs_of(token, seen.prompt_logprobs)
+                whole["prompt_logprobs"].append({one: {"logprob": v} for one, v in [(token, own), *top]})
+        return web.json_response(whole)
+
+    def _logprobs(self, seen, ids):
+        if seen.top_logprobs is None:
+            return None
+        content = [
+            {"logprob": own, "top_logprobs": [{"token_id": one, "logprob": value} for one, value in top]}
+            for own, top in (logprobs_of(token, max(seen.top_logprobs, 1)) for token in ids)
+        ]
+        return {"content": content}
 
     async def _chunks(self, seen, steps, usage):
         async with contextlib.aclosing(steps):
             async for token, reason, _ in steps:
-                choice = {"token_ids": [token], "finish_reason": reason, "logprobs": None}
-                if seen.top_logprobs is not None:
-                    logprob, top = logprobs_of(token, max(seen.top_logprobs, 1))
-                    top = [{"token_id": other, "logprob": value} for other, value in top]
-                    choice["logprobs"] = {"content": [{"logprob": logprob, "top_logprobs": top}]}
+                choice = {
+                    "token_ids": [token],
+                    "finish_reason": reason,
+                    "logprobs": self._logprobs(seen, [token]),
+                }
                 yield {"choices": [choice], "usage": None}
         if usage:
             yield {"choices": [], "usage": usage}
