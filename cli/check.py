@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thinkrelay.cli.models import load_model, locate
-from thinkrelay.cli.options import prompt_options
+from thinkrelay.cli.options import prompt_options, revision_option
 
 if TYPE_CHECKING:
     from thinkrelay.diagnostics.check import Report
@@ -17,13 +17,14 @@ SHOWN_TAIL = 48  # characters
 
 @click.command()
 @click.argument("model")
+@revision_option
 @prompt_options
 def check(**flags: Any) -> None:
     """Show how MODEL, a Hub name or a folder, would be served.
 
     Exits 1 unless the turns that its template writes parse back and pass the grammar. Needs no weights.
     """
-    model = load_model(locate(flags["model"]), flags)
+    model = load_model(locate(flags["model"], flags["revision"]), flags)
     from thinkrelay.diagnostics.check import check_model
 
     report = check_model(model)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thinkrelay.cli import models
-from thinkrelay.cli.options import option, prompt_options
+from thinkrelay.cli.options import option, prompt_options, revision_option
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -30,6 +30,7 @@ colour_option = click.option(
 @click.command()
 @click.argument("source", metavar="[CAPTURE|OUTPUT|FILE]", required=False)
 @option("--model", metavar="NAME|FOLDER", help="The model that wrote a pasted output. No weights are needed.")
+@revision_option
 @click.option("--tools", metavar="FILE|JSON", help="The tools, or a request that has them.  [default: any]")
 @click.option("--tool-choice", metavar="none|auto|required|NAME", default="auto", show_default=True)
 @click.option("--thinking", type=click.BOOL, metavar="on|off", help="[default: the template's]")
@@ -131,7 +132,7 @@ def _from_pasted(text: str, flags: dict[str, Any]) -> "Capture":
             tools = read_tools(given if given.lstrip().startswith(("[", "{")) else _read(given))
         except ValueError as error:
             raise click.UsageError(f"--tools: {error}") from None
-    model = models.load_model(models.locate(flags["model"]), flags)
+    model = models.load_model(models.locate(flags["model"], flags["revision"]), flags)
     try:
         settings = {name: flags[name] for name in ("tool_choice", "thinking", "cut")}
         return capture_pasted(model, text, tools=tools, **settings)

@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from thinkrelay.model import Model
 
 
-def locate(model: str, *, weights: bool = False) -> Path:
+def locate(model: str, revision: str | None = None, *, weights: bool = False) -> Path:
     """Download what is needed of a Hub model, with progress. Code in the repository is never fetched."""
     if (folder := Path(model).expanduser()).is_dir():
+        if revision:
+            raise click.UsageError(f"--revision is for a Hub model, and {model} is a folder")
         return folder
     if model.startswith((".", "/", "~")) or folder.exists():
         raise click.ClickException(f"the model {model} is not a folder")
@@ -26,7 +28,11 @@ def locate(model: str, *, weights: bool = False) -> Path:
     try:
         return Path(
             snapshot_download(
-                model, allow_patterns=patterns, ignore_patterns=ignored, tqdm_class=LateProgress
+                model,
+                revision=revision,
+                allow_patterns=patterns,
+                ignore_patterns=ignored,
+                tqdm_class=LateProgress,
             )
         )
     except (OSError, ValueError) as error:
@@ -40,7 +46,8 @@ def _reason(error: Exception) -> str:
 
     for cause in (error, error.__cause__):  # the Hub's client wraps some refusals, in words about its cache
         if isinstance(cause, HfHubHTTPError) and (status := cause.response.status_code) in (401, 403, 404):
-            return f"it answered {status}. Check the name, and set HF_TOKEN if the model is gated or private"
+            remedy = "Check the name and revision, and set HF_TOKEN if the model is gated or private"
+            return f"it answered {status}. {remedy}"
     return str(error).strip().splitlines()[0]
 
 

@@ -1,5 +1,7 @@
 """Flags that several commands share. Each also reads a THINKRELAY_* variable."""
 
+import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -41,6 +43,26 @@ class Address(Listed):
         return value
 
 
+class Origin(Listed):
+    name = "ORIGIN"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        origin = value.lower().removesuffix("/")  # Browsers send it so.
+        if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/?#*\s]+", origin):
+            self.fail(f"{value!r} is neither * nor an origin such as https://chat.example.com", param, ctx)
+        return origin
+
+
+def json_object(flag: str, text: str | None) -> dict[str, Any]:
+    try:
+        value = json.loads(text or "{}")
+    except ValueError as error:
+        raise click.UsageError(f"{flag} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise click.UsageError(f"{flag} must be a JSON object")
+    return {name: one for name, one in value.items() if one is not None}
+
+
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
     variable = "THINKRELAY_" + flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
     return click.option(flag, *names, envvar=variable, **{"show_default": True, **settings})
@@ -55,8 +77,12 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return apply
 
 
-model_option = option(
-    "--model", required=True, metavar="NAME|FOLDER", help="A Hugging Face Hub name or a folder."
+revision_option = option(
+    "--revision", metavar="REF", help="A Hub model's branch, tag or commit.  [default: main]"
+)
+model_option = options(
+    option("--model", required=True, metavar="NAME|FOLDER", help="A Hugging Face Hub name or a folder."),
+    revision_option,
 )
 
 prompt_options = options(

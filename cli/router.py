@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,7 +15,9 @@ from thinkrelay.cli.options import (
     SECONDS,
     Address,
     Listed,
+    Origin,
     check_certificate,
+    json_object,
     link_options,
     link_security,
     model_option,
@@ -26,6 +28,9 @@ from thinkrelay.cli.options import (
 )
 from thinkrelay.router.limits import Limits
 from thinkrelay.telemetry.environment import tracer_from_environment
+
+if TYPE_CHECKING:
+    from thinkrelay.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +61,15 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
     default="reasoning_content",
     help="Where Chat Completions puts a thought.",
 )
+@option(
+    "--default-chat-template-kwargs", metavar="JSON", help="Template variables that a request may override."
+)
+@option(
+    "--strict-fields", is_flag=True, help="Refuse a request with an unknown field, instead of ignoring it."
+)
+@option(
+    "--cors-origin", type=Origin(), multiple=True, help="An origin whose pages may call the APIs. Repeatable."
+)
 @process_options
 @option(
     "--api-key", type=Listed(), metavar="KEY", multiple=True, help="A key that clients may use. Repeatable."
@@ -67,7 +81,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @option("--link-server-name", metavar="NAME", help="What shims' certificates name, if not their address.")
 @capture_flags.capture_options
 @_limit("--max-body-bytes", "The largest request.")
-@_limit("--max-choices", "The largest n.")
+@_limit("--max-choices", "The largest n, times the prompts of a batch.")
 @_limit("--max-open-requests", "More get a 429.")
 @_limit("--queue-timeout", "The longest wait for a worker.")
 @_limit("--compile-timeout", "For a request's grammar.")
@@ -78,11 +92,14 @@ def router(**flags: Any) -> None:
     """Serve the APIs from a fleet of workers."""
     _check(flags)
     link = link_security(flags)
+    template_defaults = json_object("--default-chat-template-kwargs", flags["default_chat_template_kwargs"])
     process.set_up_logging(flags)
-    folder = models.locate(flags["model"])
+    folder = models.locate(flags["model"], flags["revision"])
     tokenizer = models.fingerprint(folder)
     model = models.load_model(folder, flags)
     log.info("format %s: %s", model.format.name, model.format_reason)
+    if template_defaults:
+        _check_template_defaults(model, template_defaults)
 
     from thinkrelay.proto import relay_pb2 as wire
     from thinkrelay.router.api.endpoint import ApiOptions
@@ -109,7 +126,9 @@ def router(**flags: Any) -> None:
         inspector=bool(flags["inspector"]),
         link=link,
         limits=Limits(**{field.name: flags[field.name] for field in dataclasses.fields(Limits)}),
-        api=ApiOptions(flags["reasoning_field"]),
+        api=ApiOptions(flags["reasoning_field"], flags["cors_origin"]),
+        strict_fields=flags["strict_fields"],
+        template_defaults=template_defaults,
     )
 
     async def serve(stop: asyncio.Event) -> None:
@@ -117,6 +136,16 @@ def router(**flags: Any) -> None:
             await stop.wait()
 
     process.run_until_signalled(serve)
+
+
+def _check_template_defaults(model: "Model", defaults: dict[str, Any]) -> None:
+    """Defaults that the template refuses would fail every request."""
+    from thinkrelay.model import Conversation, Message, PromptError
+
+    try:
+        model.render(Conversation([Message("user", "Hello")], template_kwargs=defaults))
+    except PromptError as error:
+        raise click.UsageError(f"--default-chat-template-kwargs: {error}") from None
 
 
 def _check(flags: dict[str, Any]) -> None:

@@ -7,22 +7,34 @@ from typing import Any
 import click
 
 from thinkrelay.cli.capture_flags import local_inspector
-from thinkrelay.cli.options import option, require_authentication
+from thinkrelay.cli.options import option, options, require_authentication, revision_option
 from thinkrelay.cli.router import router
 from thinkrelay.cli.shims import decode
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL_MODEL_TEMPLATE = Path(__file__).with_name("demo.jinja")
 
-_SET_BY_SERVE = ("--model", "--prefill", "--decode", "--worker", "--routing", "--dns-interval", "--link-")
+_SET_BY_SERVE = (
+    "--model",
+    "--revision",
+    "--prefill",
+    "--decode",
+    "--worker",
+    "--routing",
+    "--dns-interval",
+    "--link-",
+)
 _ROUTER_FLAGS = [flag for flag in router.params if not flag.opts[0].startswith(_SET_BY_SERVE)]
 ENGINE_FLAGS = [flag for flag in decode.params if flag.name in ("dtype", "device")]
 _LOG_FLAGS = [flag for flag in router.params if flag.opts[0].startswith("--log-")]
 
-optional_model = option(
-    "--model",
-    metavar="NAME|FOLDER",
-    help=f"A Hugging Face Hub name or a folder.  [default: {SMALL_MODEL}, with our template]",
+optional_model = options(
+    option(
+        "--model",
+        metavar="NAME|FOLDER",
+        help=f"A Hugging Face Hub name or a folder.  [default: {SMALL_MODEL}, with our template]",
+    ),
+    revision_option,
 )
 
 
@@ -35,7 +47,7 @@ def serve(**flags: Any) -> None:
     require_authentication(flags, bool(flags["api_key"]), "--api-key")
     inspector_flags, page = local_inspector(flags)
     router_flags = [*template_flags(flags["model"]), *given(_ROUTER_FLAGS), *inspector_flags]
-    engine = {"dtype": flags["dtype"], "device": flags["device"]}
+    engine = {name: flags[name] for name in ("revision", "dtype", "device")}
     model, tls = flags["model"] or SMALL_MODEL, bool(flags["tls_cert"])
     with local_fleet(
         model, flags["host"], flags["port"], router_flags, given(_LOG_FLAGS), tls, **engine

@@ -142,6 +142,7 @@ def local_fleet(
     shim_flags: Sequence[str] = (),
     tls: bool = False,
     *,
+    revision: str | None = None,
     dtype: str = "auto",
     device: str = "auto",
 ) -> Iterator[LocalFleet]:
@@ -149,13 +150,14 @@ def local_fleet(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     process.require_free_port(host, port)
-    folder = models.locate(model, weights=True)
+    folder = models.locate(model, revision, weights=True)
     models.fingerprint(folder)
     try:
         dtype = dtype_for_pair(folder, dtype, device)
     except EngineError as error:
         raise click.ClickException(str(error)) from None
     shim_flags = [*shim_flags, f"--dtype={dtype}", f"--device={device}"]
+    router_flags = [*router_flags, *([f"--revision={revision}"] if revision else [])]
 
     link = f"--link-secret={secrets.token_hex(16)}"  # other users of this machine can reach loopback
     shims = dict(zip(("prefill", "decode"), free_ports(2), strict=True))

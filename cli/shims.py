@@ -33,7 +33,7 @@ def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.
         check_engine_flags(flags, name)
         process.require_free_port(flags["host"], flags["port"])
         process.set_up_logging(flags)
-        folder = models.locate(flags["model"], weights=flags["engine"] == "embedded")
+        folder = models.locate(flags["model"], flags["revision"], weights=flags["engine"] == "embedded")
         tokenizer = models.fingerprint(folder)
 
         from thinkrelay.engines.protocol import EngineError

@@ -62,7 +62,7 @@ def ending(
 ) -> Ending:
     if reason not in ("stop", "length"):
         raise reported(engine, wire.OUTCOME_FAILED, f"the request ended with reason {reason}")
-    return Ending(reason == "length", cached_tokens or 0, prompt_logprobs)
+    return Ending(reason == "length", cached_tokens or 0, tuple(prompt_logprobs))
 
 
 def discard(ids: Sequence[int], logprobs: Sequence[wire.TokenLogprob]) -> None:

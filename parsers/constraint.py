@@ -198,8 +198,9 @@ def _answer(format: Format, spec: OutputSpec, calls: CallGrammar | None) -> tupl
     if wrapper.end:
         opener, closer, end = sequence(wrapper.open), sequence(wrapper.close), optional(wrapper.end)
     else:  # Calls may stand inside these markers, after them or in their place.
-        opener = sequence(optional(layout(wrapper.open)), optional(wrapper.prefix))
-        closer, end = optional(layout(wrapper.close)), EMPTY
+        spell = sequence if spec.demands_text else layout  # A spare newline would be part of the answer.
+        opener = sequence(optional(spell(wrapper.open)), optional(wrapper.prefix))
+        closer, end = optional(spell(wrapper.close)), EMPTY
     options = [sequence(answer, closer)] if (answer := _demanded_answer(spec)) else []
     if calls and format.calls:
         block, more = calls.block(), star if calls.parallel else optional

@@ -1,5 +1,7 @@
 """Why a request failed, in terms that every API can put in its own shape."""
 
+from collections.abc import Mapping
+
 
 class ApiError(Exception):
     """`status` is the HTTP status, `code` a stable word for programs, and `field` the part at fault."""
@@ -26,6 +28,12 @@ class ContextOverflow(ApiError):
 
 def invalid(field: str | None, problem: str) -> ApiError:
     return ApiError(400, "invalid_request", f"{field}: {problem}" if field else problem, field)
+
+
+def unhonoured(problems: Mapping[str, str]) -> ApiError:
+    """One refusal that names every field, so that a client can mend them all at once."""
+    message = "; ".join(f"{field}: {problem}" for field, problem in problems.items())
+    return ApiError(400, "invalid_request", message, next(iter(problems)))
 
 
 def unavailable(code: str, message: str) -> ApiError:

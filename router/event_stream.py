@@ -17,7 +17,14 @@ class Logprob:
     alternatives: list[tuple[int, float]]
 
 
-AnswerEvent = Event | Logprob
+@dataclass(slots=True)
+class Tokens:
+    """The ids since the last such event. It comes first in every write, if the request reports tokens."""
+
+    ids: list[int]
+
+
+AnswerEvent = Event | Logprob | Tokens
 SomeEvent = TypeVar("SomeEvent", bound=AnswerEvent)
 
 
@@ -72,10 +79,13 @@ class Collector:
         return self._events[choice]
 
     def message(self, choice: int) -> Collected:
-        return collect([event for event in self._events[choice] if not isinstance(event, Logprob)])
+        return collect([event for event in self._events[choice] if not isinstance(event, Logprob | Tokens)])
 
     def logprobs(self, choice: int) -> list[Logprob]:
         return [event for event in self._events[choice] if isinstance(event, Logprob)]
+
+    def token_ids(self, choice: int) -> list[int]:
+        return [id for event in self._events[choice] if isinstance(event, Tokens) for id in event.ids]
 
 
 def merged(events: Sequence[SomeEvent]) -> Iterator[SomeEvent]:

@@ -27,3 +27,7 @@ STOP_STRINGS = 64
 STOP_LENGTH = 1024
 LOGIT_BIASES = 4096
 TOP_LOGPROBS = 20
+STOP_TOKEN_IDS = 64
+UNKNOWN_FIELDS = 256
+# A prompt's token has one logprob, and one for each alternative. A stream writes them on the event loop.
+PROMPT_LOGPROBS, STREAMED_PROMPT_LOGPROBS = 2**20, 2**16

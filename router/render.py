@@ -5,9 +5,10 @@ import contextlib
 from array import array
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from thinkrelay.model import Model, Prompt, PromptError, PromptTooLong
-from thinkrelay.parsers import PLAIN, OutputSpec, reasoning_prefill
+from thinkrelay.parsers import PLAIN, ConstraintError, build_constraint, reasoning_prefill
 from thinkrelay.router.admission import Admission
 from thinkrelay.router.errors import ContextOverflow, invalid
 from thinkrelay.router.grammar_check.checker import GrammarChecker
@@ -38,7 +39,10 @@ class PromptRenderer:
 
     async def check_grammar(self, prompt: Prompt) -> None:
         if prompt.constraint:
-            shaped = prompt.spec.response_schema is not None and prompt.spec.tool_choice != "required"
+            spec = prompt.spec
+            shaped = (
+                spec.response_schema is not None or spec.demands_text
+            ) and spec.tool_choice != "required"
             with _as_api_error():
                 await self._checker.check(prompt.constraint, "response_format" if shaped else "tools")
 
@@ -50,13 +54,19 @@ class PromptRenderer:
     def _render(self, model: Model, request: Request, most_tokens: int | None) -> Prompt:
         validate(request, self._limits.choices, len(model.vocabulary))
         with _as_api_error(most_tokens):
-            if not isinstance(raw := request.input, RawPrompt):
-                return model.render(raw, max_tokens=most_tokens)
-            given = raw.prompt
-            ids = model.encode(given, most_tokens) if isinstance(given, str) else array("I", given)
-        prefill = reasoning_prefill(PLAIN, "", thinks=False)
-        tail = model.decode(ids[-64:])
-        return Prompt(ids=ids, tail=tail, prefill=prefill, spec=OutputSpec(stop=raw.stop), constraint=None)
+            if isinstance(request.input, RawPrompt):
+                return _raw_prompt(model, request.input, request.add_special_tokens is not False, most_tokens)
+            prompt = model.render(request.input, max_tokens=most_tokens)
+        return replace(prompt, ids=model.encode("") + prompt.ids) if request.add_special_tokens else prompt
+
+
+def _raw_prompt(model: Model, raw: RawPrompt, special: bool, most_tokens: int | None) -> Prompt:
+    given = raw.prompt
+    ids = model.encode(given, most_tokens, special=special) if isinstance(given, str) else array("I", given)
+    prefill = reasoning_prefill(PLAIN, "", thinks=False)
+    return Prompt(
+        ids, model.decode(ids[-64:]), prefill, raw.output, build_constraint(PLAIN, prefill, raw.output)
+    )
 
 
 @contextlib.contextmanager
@@ -65,5 +75,5 @@ def _as_api_error(most_tokens: int | None = None) -> Iterator[None]:
         yield
     except PromptTooLong as error:
         raise ContextOverflow(error.tokens, most_tokens or 0) from None
-    except PromptError as error:
+    except (PromptError, ConstraintError) as error:
         raise invalid(error.field, str(error).removeprefix(f"{error.field}: ")) from None

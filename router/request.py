@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from thinkrelay.model import Conversation
+from thinkrelay.parsers import OutputSpec
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
 
@@ -24,6 +25,11 @@ class Sampling:
     logit_bias: dict[int, float] = field(default_factory=dict)
     top_logprobs: int | None = None  # None asks for no logprobs, and 0 for the sampled token's alone.
     ignore_eos: bool = False
+    min_tokens: int = 0
+    stop_token_ids: Sequence[int] = ()
+    priority: int = 0  # Lower is sooner.
+    cache_salt: str = ""
+    scores_prompt: bool = False  # The prompt's tokens get logprobs too.
 
 
 @dataclass(slots=True)
@@ -31,7 +37,7 @@ class RawPrompt:
     """Text or token ids that go to the model as they are. The answer is all content."""
 
     prompt: str | Sequence[int]
-    stop: tuple[str, ...] = ()
+    output: OutputSpec = field(default_factory=OutputSpec)
 
 
 @dataclass(slots=True)
@@ -43,6 +49,7 @@ class Caller:
     traceparent: str = ""
     session: str = ""  # This names a conversation, for routing.
     size: int = 0  # The body had this many bytes.
+    ignored_fields: Sequence[str] = ()  # The body's unknown fields and hosted tools, named safely.
     trace: TraceContext = NO_TRACE  # The recorder begins the request's own span here.
 
 
@@ -57,3 +64,7 @@ class Request:
     thinking_budget: int | None = None
     include_reasoning: bool = True
     explain: bool = False
+    more_prompts: Sequence[RawPrompt] = ()  # Each of a batch's prompts gets `n` choices.
+    echo: bool = False  # The answer begins with the prompt, and so needs no token of its own.
+    add_special_tokens: bool | None = None  # By default a raw text gets them, and a template writes its own.
+    reports_tokens: bool = False  # The events include `Tokens`.

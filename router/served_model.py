@@ -1,6 +1,8 @@
 """A served model is the router's unit: a name, the checkpoint behind it, and its own workers and queue."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from thinkrelay.model import Model
 from thinkrelay.router.errors import ApiError
@@ -13,6 +15,7 @@ class ServedModel:
     model: Model
     fingerprint: str  # It names the tokenizer and the format.
     fleet: Fleet
+    template_defaults: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def context_length(self) -> int:

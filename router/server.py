@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import logging
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from aiohttp import web
 
@@ -30,7 +31,7 @@ from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.captures import CaptureConfig, capturing
 from thinkrelay.router.records.metrics import Metrics
-from thinkrelay.router.records.recorder import Recorder, log_ending
+from thinkrelay.router.records.recorder import IgnoredFieldLog, Recorder, log_ending
 from thinkrelay.router.records.spans import export_spans
 from thinkrelay.router.render import PromptRenderer
 from thinkrelay.router.served_model import ServedModel, ServedModels
@@ -55,6 +56,8 @@ class RouterConfig:
     admin_key: str | None = field(default=None, repr=False)
     captures: CaptureConfig | None = None
     inspector: bool = False
+    strict_fields: bool = False
+    template_defaults: Mapping[str, Any] = field(default_factory=dict)
     link: LinkSecurity = field(default_factory=LinkSecurity)
     limits: Limits = field(default_factory=Limits)
     api: ApiOptions = field(default_factory=ApiOptions)
@@ -65,7 +68,8 @@ class RouterConfig:
 async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Services]:
     """Serves inside the block, and drains on leaving it. Raises `OSError` if a port cannot be had."""
     fleet = Fleet(config.tokenizer, config.link, ROUTINGS[config.routing]())
-    served = ServedModel(config.served_name, model, fingerprint(config.tokenizer, model.format.name), fleet)
+    identity = fingerprint(config.tokenizer, model.format.name)
+    served = ServedModel(config.served_name, model, identity, fleet, config.template_defaults)
     models, limits, keys = ServedModels(served), config.limits, Keys(config.api_keys)
     admission = Admission(limits.open_requests)
     renderer = PromptRenderer(limits, admission)
@@ -73,7 +77,8 @@ async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Se
     metrics, recorder = Metrics(served, lambda: admission.open_requests), Recorder(config.tracer)
     for observer in (metrics.observe, partial(export_spans, config.tracer, served.name), log_ending):
         recorder.subscribe(observer)
-    services = Services(pipeline, models, limits, admission, recorder)
+    recorder.subscribe(IgnoredFieldLog().observe)
+    services = Services(pipeline, models, limits, admission, recorder, config.strict_fields)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(renderer.close)
         stack.push_async_callback(fleet.close)

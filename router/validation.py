@@ -12,7 +12,8 @@ from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import RawPrompt, Request, Sampling
 
 _RANGES: dict[str, tuple[float, float]] = {
-    "max_tokens": (1, 2**63),
+    "min_tokens": (0, 2**31 - 1),
+    "priority": (-(2**31), 2**31 - 1),
     "temperature": (0, 2),
     "top_p": (0, 1),
     "top_k": (-1, 2**31 - 1),
@@ -27,12 +28,20 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 def validate(request: Request, most_choices: int, vocabulary_size: int) -> None:
     _within("n", request.n, 1, most_choices)
+    _within("max_tokens", request.sampling.max_tokens, 0 if request.echo else 1, 2**63)
     _within("thinking_token_budget", request.thinking_budget, 0, 2**31 - 1)
     _check_sampling(request.sampling, vocabulary_size)
     if isinstance(request.input, RawPrompt):
         _check_raw_prompt(request.input, vocabulary_size)
     else:
         _check_conversation(request.input)
+
+
+def check_scoring(request: Request, prompt_tokens: int) -> None:
+    if request.sampling.scores_prompt:
+        count = prompt_tokens * request.n * (1 + (request.sampling.top_logprobs or 0))
+        most = limits.STREAMED_PROMPT_LOGPROBS if request.stream else limits.PROMPT_LOGPROBS
+        _at_most("echo", count, most, "logprobs to give for the prompts")
 
 
 def allowed_tools(tools: tuple[Tool, ...], names: Collection[str]) -> tuple[Tool, ...]:
@@ -55,6 +64,12 @@ def _at_most(field: str, count: int, most: int, things: str) -> None:
 def _check_sampling(sampling: Sampling, vocabulary_size: int) -> None:
     for field, (least, most) in _RANGES.items():
         _within(field, getattr(sampling, field), least, most)
+    if sampling.max_tokens is not None and sampling.min_tokens > sampling.max_tokens:
+        raise invalid("min_tokens", f"cannot be more than the token limit of {sampling.max_tokens}")
+    _at_most("stop_token_ids", len(sampling.stop_token_ids), limits.STOP_TOKEN_IDS, "ids")
+    for token in sampling.stop_token_ids:
+        if not 0 <= token < vocabulary_size:
+            raise invalid("stop_token_ids", f"{token} is not a token id of this model")
     _at_most("logit_bias", len(sampling.logit_bias), limits.LOGIT_BIASES, "entries")
     for token, bias in sampling.logit_bias.items():
         if not 0 <= token < vocabulary_size:
@@ -63,7 +78,7 @@ def _check_sampling(sampling: Sampling, vocabulary_size: int) -> None:
 
 
 def _check_raw_prompt(raw: RawPrompt, vocabulary_size: int) -> None:
-    _check_stop(raw.stop)
+    _check_answer(raw.output)
     if not raw.prompt:
         raise invalid("prompt", "is empty")
     if not isinstance(raw.prompt, str) and not 0 <= min(raw.prompt) <= max(raw.prompt) < vocabulary_size:
@@ -75,14 +90,17 @@ def _check_conversation(conversation: Conversation) -> None:
         raise invalid("messages", "at least one message is needed")
     _at_most("messages", len(conversation.messages), limits.MESSAGES, "messages")
     _check_size("chat_template_kwargs", conversation.template_kwargs)
-    _check_stop(conversation.output.stop)
-    _check_size("response_format", conversation.output.response_schema)
+    _check_answer(conversation.output)
     _check_tools(conversation.output)
 
 
-def _check_stop(stop: tuple[str, ...]) -> None:
-    _at_most("stop", len(stop), limits.STOP_STRINGS, "strings")
-    for text in stop:
+def _check_answer(output: OutputSpec) -> None:
+    _check_size("response_format", output.response_schema)
+    if output.demands_text:
+        size = len(to_json(output.response_regex or output.response_choices))
+        _at_most("response_format", size, limits.SCHEMA_BYTES, "bytes")
+    _at_most("stop", len(output.stop), limits.STOP_STRINGS, "strings")
+    for text in output.stop:
         if not text:
             raise invalid("stop", "a stop string cannot be empty")
         _at_most("stop", len(text), limits.STOP_LENGTH, "characters in one string")

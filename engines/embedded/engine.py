@@ -83,7 +83,7 @@ class EmbeddedEngine:
                 parcel = None if memory is None else self._shelf.put(await asyncio.to_thread(memory.to_bytes))
         ticket = Ticket(first=writer.first_step(), parcel=parcel)
         ready(Prefilled(ticket.model_dump_json().encode(), [writer.last], logprobs, self._lease_seconds))
-        return Ending(prompt_logprobs=writer.prompt_logprobs)
+        return Ending(prompt_logprobs=tuple(writer.prompt_logprobs))
 
     async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:
         ticket = None if prefilled is None else Ticket.read(prefilled.kv_parameters)
@@ -99,7 +99,7 @@ class EmbeddedEngine:
                 del memory  # the batch takes a copy
                 await running
         assert writer.ending is not None
-        return replace(writer.ending, prompt_logprobs=writer.prompt_logprobs)
+        return replace(writer.ending, prompt_logprobs=tuple(writer.prompt_logprobs))
 
     async def release(self, prefilled: Prefilled) -> None:
         with contextlib.suppress(EngineError):  # another engine's hand-off

@@ -1,10 +1,11 @@
 """The HTTP application: every route that the router serves."""
 
+import aiohttp_cors
 from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from thinkrelay.router.api import admin, completions, models, tokens
+from thinkrelay.router.api import admin, completions, ignored_fields, models, tokens
 from thinkrelay.router.api.chat import endpoints as chat
 from thinkrelay.router.api.endpoint import ApiOptions, Endpoint, Exchange, openai_error
 from thinkrelay.router.api.keys import AdminKey, Keys
@@ -39,10 +40,28 @@ def build_app(
     app = web.Application(client_max_size=services.limits.body_bytes + 1)
     app.add_routes([web.get("/health", live), web.get("/healthz", live), web.get("/readyz", ready)])
     app.router.add_get("/metrics", make_aiohttp_handler(metrics))
-    for endpoints, allowed in ((PUBLIC, keys), (admin.ENDPOINTS, admin_key), (_UNKNOWN, Keys(()))):
-        for endpoint in endpoints:
+
+    def add(endpoints: list[Endpoint], allowed: Keys) -> list[web.AbstractRoute]:
+        return [
             app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(services, options, allowed))
+            for endpoint in endpoints
+        ]
+
+    public = add(PUBLIC, keys)
+    if options.cors_origins:
+        _allow_origins(app, public, options.cors_origins)
+    add(admin.ENDPOINTS, admin_key)
+    add(_UNKNOWN, Keys(()))
     return app
+
+
+def _allow_origins(app: web.Application, public: list[web.AbstractRoute], origins: tuple[str, ...]) -> None:
+    """Pages from these origins may call the APIs, but no admin route. Keys travel in headers, not cookies."""
+    exposed = ("X-Request-Id", "Request-Id", "Retry-After", "X-Should-Retry", ignored_fields.HEADER)
+    allowed = aiohttp_cors.ResourceOptions(allow_headers="*", expose_headers=exposed, max_age=600)
+    cors = aiohttp_cors.setup(app, defaults=dict.fromkeys(origins, allowed))
+    for route in public:
+        cors.add(route)
 
 
 async def _unknown(exchange: Exchange) -> web.Response:

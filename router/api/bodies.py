@@ -4,13 +4,14 @@ import asyncio
 import codecs
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from thinkrelay.router import limits
+from thinkrelay.router.api.fields import Parameters
 from thinkrelay.router.errors import ApiError, invalid
 
-Body = TypeVar("Body", bound=BaseModel)
+Body = TypeVar("Body", bound=Parameters)
 _MOST_PROBLEMS = 10_000  # Listing a million would stall every stream for seconds.
 
 

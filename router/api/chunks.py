@@ -1,36 +1,118 @@
 """What the answers of Chat Completions and Completions share."""
 
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from orjson import dumps
 
 from thinkrelay.router.api.endpoint import openai_error
-from thinkrelay.router.api.fields import explanation
+from thinkrelay.router.api.fields import SamplingParameters, StreamOptions, explanation
+from thinkrelay.router.api.sse import Renderer
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.event_stream import Usage
+from thinkrelay.router.event_stream import AnswerEvent, Tokens, Usage
 from thinkrelay.router.generation.generation import Generation
 
 DONE = b"data: [DONE]\n\n"
 LEAST_LOGPROB = -9999.0  # JSON has no minus infinity, and this is OpenAI's stand-in for it.
+# JSON strings hold no raw newline, so these occur only where a chunk ends.
+_CHUNK_END, _CHOICE_END = b"}\n\n", b"}]}\n\n"
 
 
-class ChunkStream:
+@dataclass(frozen=True, slots=True)
+class Extras:
+    """What a client asked for beside the answer."""
+
+    usage: bool
+    running_usage: bool
+    token_ids: bool
+
+    @property
+    def need_tokens(self) -> bool:
+        return self.running_usage or self.token_ids
+
+
+class _StreamOptions(StreamOptions):
+    include_usage: bool | None = None
+    continuous_usage_stats: bool | None = None
+
+
+class ChunkParameters(SamplingParameters):
+    stream_options: _StreamOptions | None = None
+    return_token_ids: bool | None = None
+
+    def extras(self) -> Extras:
+        options = self.stream_options if self.stream else None
+        running = bool(options and options.continuous_usage_stats)
+        return Extras(
+            running or bool(options and options.include_usage), running, bool(self.return_token_ids)
+        )
+
+
+class ChunkStream(ABC):
     """A stream's pings and its two endings. `_head` is the envelope, left open and ready for `%`."""
 
-    def __init__(self, generation: Generation, envelope: dict[str, object], include_usage: bool) -> None:
-        self._generation, self._envelope, self._include_usage = generation, envelope, include_usage
+    def __init__(self, generation: Generation, envelope: dict[str, object], extras: Extras) -> None:
+        self._generation, self._envelope, self._extras = generation, envelope, extras
         self._head = b"data: " + dumps(envelope)[:-1].replace(b"%", b"%%")
+
+    def with_extras(self) -> Renderer:
+        return _CountingStream(self, self._generation, self._extras) if self._extras.need_tokens else self
+
+    @abstractmethod
+    def start(self) -> bytes: ...
+
+    @abstractmethod
+    def events(self, choice: int, events: Sequence[AnswerEvent]) -> bytes: ...
 
     def ping(self) -> bytes:
         return b": ping\n\n"
 
     def end(self) -> bytes:
-        last: dict[str, object] = {"usage": usage_json(self._generation.usage)} if self._include_usage else {}
+        last: dict[str, object] = {"usage": usage_json(self._generation.usage)} if self._extras.usage else {}
         last |= explanation(self._generation)
         return (_event({**self._envelope, "choices": [], **last}) if last else b"") + DONE
 
     def error(self, error: ApiError) -> bytes:
         return _event(openai_error(error) | explanation(self._generation)) + DONE
+
+
+class _CountingStream:
+    """Adds token ids and each choice's usage so far to finished chunks, so that other streams pay nothing."""
+
+    def __init__(self, inner: ChunkStream, generation: Generation, extras: Extras) -> None:
+        self._inner, self._plans, self._extras = inner, generation.plans, extras
+        self.ping, self.end, self.error = inner.ping, inner.end, inner.error
+        self._unsent: list[list[int]] = [[] for _ in self._plans]
+        self._counts = [0] * len(self._plans)
+
+    def start(self) -> bytes:
+        return self._with_usage(self._inner.start(), 0)
+
+    def events(self, choice: int, events: Sequence[AnswerEvent]) -> bytes:
+        tokens, *rest = events
+        assert isinstance(tokens, Tokens)
+        self._counts[choice] += len(tokens.ids)
+        data = self._inner.events(choice, rest)
+        if self._extras.token_ids:
+            self._unsent[choice] += tokens.ids
+            if data:
+                data = with_choice_field(data, "token_ids", self._unsent[choice])
+                self._unsent[choice] = []
+        return self._with_usage(data, choice)
+
+    def _with_usage(self, chunks: bytes, choice: int) -> bytes:
+        if not self._extras.running_usage:
+            return chunks
+        prompt, written = len(self._plans[choice].prompt.ids), self._counts[choice]
+        usage = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
+        return chunks.replace(_CHUNK_END, b',"usage":' + dumps(usage) + _CHUNK_END)
+
+
+def with_choice_field(chunks: bytes, name: str, value: object) -> bytes:
+    """Add a field to the choice of the first of these chunks."""
+    return chunks.replace(_CHOICE_END, b",%b:%b%b" % (dumps(name), dumps(value), _CHOICE_END), 1)
 
 
 def envelope(generation: Generation, id_prefix: str, kind: str) -> dict[str, object]:

@@ -1,59 +1,107 @@
-"""`POST /v1/completions`: a prompt that goes to the model as it is, and its text unparsed."""
+"""`POST /v1/completions`: prompts that go to the model as they are, and its text unparsed."""
 
+import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from aiohttp import web
-from orjson import dumps
+from orjson import Fragment, dumps
 from pydantic import StrictInt
 
-from thinkrelay.parsers import Content, Finish, Vocabulary
+from thinkrelay.parsers import Content, Finish, OutputSpec, Vocabulary
 from thinkrelay.router.api import sse
-from thinkrelay.router.api.chunks import LEAST_LOGPROB, ChunkStream, envelope, usage_json
+from thinkrelay.router.api.chunks import (
+    LEAST_LOGPROB,
+    ChunkParameters,
+    ChunkStream,
+    Extras,
+    envelope,
+    usage_json,
+    with_choice_field,
+)
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
-from thinkrelay.router.api.fields import Items, SamplingParameters, fields_renamed
+from thinkrelay.router.api.fields import Items, ResponseFormat, response_schema
+from thinkrelay.router.api.known_fields import ENGINE_FIELDS, Unsupported
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
 from thinkrelay.router.generation.generation import Generation
-from thinkrelay.router.request import Caller, RawPrompt, Request
+from thinkrelay.router.request import Caller, RawPrompt, Request, Sampling
 
-_FIELD_NAMES = {"messages": "prompt", "top_logprobs": "logprobs"}
+Given = str | list[int]
+Columns = dict[str, list[Any]]
 
 
-class CompletionBody(SamplingParameters):
-    ignored = frozenset({"user"})
-    fixed = {"best_of": 1, "echo": False, "suffix": ""}  # noqa: RUF012
+class CompletionBody(ChunkParameters):
+    unsupported = ENGINE_FIELDS | {"suffix": Unsupported()}
+    renamed = {"messages": "prompt", "top_logprobs": "logprobs"}  # noqa: RUF012
 
     prompt: str | Items[StrictInt] | Items[str] | Items[Items[StrictInt]]
     logprobs: int | None = None
+    echo: bool | None = None
+    response_format: ResponseFormat | None = None
 
-    def request(self, caller: Caller) -> Request:
+    def prompts(self) -> Sequence[Given]:
+        match self.prompt:
+            case [str() | list(), *_]:
+                return self.prompt  # type: ignore[return-value]
+        return [self.prompt]  # type: ignore[list-item]
+
+    def sampling(self, max_tokens: int | None = None, top_logprobs: int | None = None) -> Sampling:
+        scores_prompt = bool(self.echo) and self.logprobs is not None
+        return replace(super().sampling(None, self.logprobs), scores_prompt=scores_prompt)
+
+    def request(self, caller: Caller, most_choices: int) -> Request:
+        if (choices := len(self.prompts()) * (self.n or 1)) > most_choices and len(self.prompts()) > 1:
+            raise invalid("prompt", f"the batch asks for {choices} choices, and the limit is {most_choices}")
+        output = self._with_extensions(OutputSpec(response_schema=response_schema(self.response_format)))
+        first, *more = (RawPrompt(prompt, output) for prompt in self.prompts())
         return Request(
             caller=caller,
-            model=self.model,
-            input=RawPrompt(self._one_prompt(), self.stop_strings),
-            sampling=self.sampling(self.max_tokens, self.logprobs),
+            model=self.model or "",
+            input=first,
+            more_prompts=more,
+            sampling=self.sampling(),
             n=1 if self.n is None else self.n,
             stream=bool(self.stream),
+            echo=bool(self.echo),
+            add_special_tokens=self.add_special_tokens,
+            reports_tokens=self.extras().need_tokens,
         )
 
-    def _one_prompt(self) -> str | list[int]:
-        match self.prompt:
-            case [str() | list() as only]:
-                return only
-            case [str() | list(), *_]:
-                raise invalid("prompt", "a batch is not supported: send one request for each prompt")
-        return self.prompt  # type: ignore[return-value]
 
+class _ChoiceText:
+    """One choice's echo and logprobs, with the place of each token in its text."""
 
-class _Logprobs:
-    """One choice's, with the place of each token in its text."""
+    def __init__(self, generation: Generation, index: int, echoed: Sequence[Given]) -> None:
+        self._generation, self._index, self._plan = generation, index, generation.plans[index]
+        self._given = echoed[index // generation.request.n] if echoed else None
+        self._vocabulary: Vocabulary = self._plan.model.vocabulary
+        self._offset = 0
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary, self._offset = vocabulary, 0
+    def echo(self) -> tuple[str, Columns | None]:
+        """What comes before the answer. The prompt's logprobs are known by a choice's first event."""
+        model, ids, request = self._plan.model, self._plan.prompt.ids, self._plan.request
+        if self._given is None:
+            return "", None
+        text = self._given if isinstance(self._given, str) else model.decode(ids)
+        if not request.sampling.scores_prompt:
+            return text, None
+        scores = self._generation.choices[self._index].transcript.prompt_logprobs
+        entries = [
+            Logprob(token, score.logprob, list(zip(score.top_tokens, score.top_logprobs, strict=False)))
+            for token, score in zip(ids[1:], scores, strict=True)
+        ]
+        added = isinstance(self._given, str) and request.add_special_tokens is not False
+        columns = self.describe([Logprob(ids[0], 0, []), *entries], len(model.encode("")) if added else 0)
+        columns["token_logprobs"][0] = columns["top_logprobs"][0] = None  # Nothing predicts the first token.
+        self._offset = len(text)
+        return text, columns
 
-    def describe(self, entries: list[Logprob]) -> dict[str, object]:
-        offsets = []
-        for entry in entries:
+    def describe(self, entries: list[Logprob], unwritten: int = 0) -> Columns:
+        """The first `unwritten` tokens were added by the tokenizer, and take no room in the text."""
+        offsets = [0] * len(entries[:unwritten])
+        for entry in entries[unwritten:]:
             offsets.append(self._offset)
             # A character counts at its first byte.
             self._offset += sum(byte & 0xC0 != 0x80 for byte in self._vocabulary.token_bytes(entry.token))
@@ -72,56 +120,78 @@ class _Logprobs:
 
 
 class CompletionStream(ChunkStream):
-    def __init__(self, generation: Generation, include_usage: bool) -> None:
-        super().__init__(generation, envelope(generation, "cmpl", "text_completion"), include_usage)
+    def __init__(self, generation: Generation, extras: Extras, echoed: Sequence[Given]) -> None:
+        super().__init__(generation, envelope(generation, "cmpl", "text_completion"), extras)
         self._chunk = (
             self._head + b',"choices":[{"index":%d,"text":%b,"logprobs":%b,"finish_reason":%b}]}\n\n'
         )
-        self._logprobs = [_Logprobs(generation.plan.model.vocabulary) for _ in range(generation.request.n)]
+        self._texts = [_ChoiceText(generation, index, echoed) for index in range(len(generation.plans))]
+        self._unopened = set(range(len(self._texts)) if echoed or extras.token_ids else ())
 
     def start(self) -> bytes:
         return b""
 
     def events(self, choice: int, events: Sequence[AnswerEvent]) -> bytes:
-        data = b""
+        data = self._open(choice) if choice in self._unopened else b""
         for event in events:
             if type(event) is Content:
                 data += self._chunk % (choice, dumps(event.text), b"null", b"null")
             elif type(event) is Logprob:
-                logprobs = dumps(self._logprobs[choice].describe([event]))
+                logprobs = dumps(self._texts[choice].describe([event]))
                 data += self._chunk % (choice, b'""', logprobs, b"null")
             elif type(event) is Finish:
                 data += self._chunk % (choice, b'""', b"null", dumps(event.reason))
         return data
 
-
-def _whole(generation: Generation, answer: Collector) -> dict[str, object]:
-    choices = []
-    for index in range(generation.request.n):
-        message, logprobs = answer.message(index), None
-        if generation.request.sampling.top_logprobs is not None:
-            logprobs = _Logprobs(generation.plan.model.vocabulary).describe(answer.logprobs(index))
-        choices.append(
-            {
-                "index": index,
-                "text": message.content,
-                "logprobs": logprobs,
-                "finish_reason": message.finish_reason,
-            }
+    def _open(self, choice: int) -> bytes:
+        """A choice's first chunk holds what the client asked to be told of its prompt."""
+        self._unopened.remove(choice)
+        text, logprobs = self._texts[choice].echo()
+        chunk = self._chunk % (choice, dumps(text), dumps(logprobs), b"null")
+        if not self._extras.token_ids:
+            return chunk
+        return with_choice_field(
+            chunk, "prompt_token_ids", self._generation.plans[choice].prompt.ids.tolist()
         )
+
+
+def _whole(
+    generation: Generation, answer: Collector, extras: Extras, echoed: Sequence[Given]
+) -> dict[str, object]:
+    choices = []
+    for index, plan in enumerate(generation.plans):
+        message, described = answer.message(index), _ChoiceText(generation, index, echoed)
+        echo, logprobs = described.echo()
+        if generation.request.sampling.top_logprobs is not None:
+            own = described.describe(answer.logprobs(index))
+            logprobs = {name: logprobs[name] + column for name, column in own.items()} if logprobs else own
+        choice = {
+            "index": index,
+            "text": echo + message.content,
+            "logprobs": logprobs,
+            "finish_reason": message.finish_reason,
+        }
+        if extras.token_ids:
+            choice |= {"prompt_token_ids": plan.prompt.ids.tolist(), "token_ids": answer.token_ids(index)}
+        choices.append(Fragment(dumps(choice)))  # One call for a whole batch would hold the interpreter.
     body = {"choices": choices, "usage": usage_json(generation.usage)}
     return envelope(generation, "cmpl", "text_completion") | body
 
 
 async def _complete(exchange: Exchange) -> web.StreamResponse:
     body = await exchange.body(CompletionBody)
-    request, include_usage = body.request(exchange.caller), body.include_usage
+    request, extras = body.request(exchange.caller, exchange.limits.choices), body.extras()
+    echoed = body.prompts() if body.echo else ()
     del body
-    with fields_renamed(_FIELD_NAMES):
-        generation = await exchange.pipeline.prepare(request, exchange.progress)
+    generation = await exchange.pipeline.prepare(request, exchange.progress)
     if request.stream:
-        return await sse.stream(exchange, generation, CompletionStream(generation, include_usage))
-    return exchange.reply(_whole(generation, await generation.collect()))
+        return await sse.stream(
+            exchange, generation, CompletionStream(generation, extras, echoed).with_extras()
+        )
+    answer = await generation.collect()
+    if echoed:  # Describing long prompts takes longer than a token may wait.
+        return exchange.reply(await asyncio.to_thread(_whole, generation, answer, extras, echoed))
+    return exchange.reply(_whole(generation, answer, extras, echoed))
 
 
 ENDPOINTS = [Endpoint("POST", "/v1/completions", "completions", _complete, openai_error)]

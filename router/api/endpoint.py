@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from thinkrelay.router.admission import Admission
+from thinkrelay.router.api import ignored_fields
 from thinkrelay.router.api.bodies import Body, parse_body
+from thinkrelay.router.api.fields import Parameters, SamplingParameters, Unheeded, fields_renamed
 from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.services import Services
-from thinkrelay.router.errors import ApiError, internal
+from thinkrelay.router.errors import ApiError, internal, unhonoured
+from thinkrelay.router.fleet.features import needs_of
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.progress import Progress
@@ -31,6 +34,7 @@ _LONG_ANSWER_BYTES = 16 * 1024  # A shorter answer fits in the socket's buffer.
 @dataclass(frozen=True)
 class ApiOptions:
     reasoning_field: str = "reasoning_content"
+    cors_origins: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -45,6 +49,8 @@ class Exchange:
     admission: Admission
     limits: Limits
     options: ApiOptions
+    strict_fields: bool
+    field_names: dict[str, str] = field(default_factory=dict)  # Errors use the body's own words.
 
     async def body(self, shape: type[Body]) -> Body:
         most, timeout = self.limits.body_bytes, self.limits.reader_timeout
@@ -62,11 +68,32 @@ class Exchange:
             raise ApiError(400, "invalid_request", "The body does not match its Content-Encoding.") from None
         self.caller.size = len(data)
         self.http._read_bytes = None  # aiohttp would keep the body for as long as the stream lasts.
-        return await parse_body(data, shape)
+        body = await parse_body(data, shape)
+        self._check_fields(body)
+        self.field_names.update(body.field_names())
+        return body
+
+    def _check_fields(self, body: Parameters) -> None:
+        body.find_unheeded(found := Unheeded())
+        if self.strict_fields:
+            found.refused |= dict.fromkeys(
+                map(ignored_fields.safe_name, found.unknown), ignored_fields.UNKNOWN
+            )
+        if found.refused:
+            if isinstance(
+                body, SamplingParameters
+            ):  # The pipeline would name these only in a second refusal.
+                found.refused |= self.models.find(body.model or "").fleet.lacking(needs_of(body.sampling()))
+            raise unhonoured(found.refused)
+        ignored_fields.ignore(self.caller, found.unknown + found.hosted_tools)
 
     def headers(self) -> dict[str, str]:
         """OpenAI's SDK reads the first of these, and Anthropic's the second."""
-        return {"X-Request-Id": self.caller.id, "Request-Id": self.caller.id}
+        return {
+            "X-Request-Id": self.caller.id,
+            "Request-Id": self.caller.id,
+            **ignored_fields.header(self.caller),
+        }
 
     def reply(self, body: object, status: int = 200) -> web.Response:
         return web.Response(
@@ -91,9 +118,22 @@ class Endpoint:
             session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
             caller = Caller(self.api, traceparent=headers.get("traceparent", ""), session=session)
             progress = Progress(caller)
-            exchange = Exchange(http, caller, progress, pipeline, models, admission, services.limits, options)
+            exchange = Exchange(
+                http,
+                caller,
+                progress,
+                pipeline,
+                models,
+                admission,
+                services.limits,
+                options,
+                services.strict_fields,
+            )
             try:
-                with services.recorder.watch(progress, traced=self.counted):
+                with (
+                    services.recorder.watch(progress, traced=self.counted),
+                    fields_renamed(exchange.field_names),
+                ):
                     keys.check(headers)
                     with admission.admit(progress) if self.counted else contextlib.nullcontext():
                         response = await self.serve(exchange)

@@ -16,6 +16,7 @@ class Services:
     limits: Limits
     admission: Admission
     recorder: Recorder
+    strict_fields: bool  # An unknown field is refused, and not ignored.
 
     @property
     def ready(self) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 
 from aiohttp import web
-from pydantic import Field, StrictInt
+from pydantic import StrictInt
 
 from thinkrelay.router.api.chat.request import ChatBody, Messages
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
@@ -15,12 +15,12 @@ MOST_CONTEXTS = 4  # A raw prompt is tokenized whole, which takes far more memor
 
 
 class TokenizeBody(ChatBody):
-    messages: Messages = Field(default_factory=list)
+    messages: Messages | None = None  # type: ignore[assignment]
     prompt: str | None = None
 
 
 class DetokenizeBody(Parameters):
-    model: str = ""
+    model: str | None = None
     tokens: Items[StrictInt]
 
 
@@ -28,20 +28,20 @@ async def _tokenize(exchange: Exchange) -> web.Response:
     body, pipeline = await exchange.body(TokenizeBody), exchange.pipeline
     if (body.prompt is None) == (not body.messages):
         raise invalid("prompt", "give either `prompt` or `messages`")
-    served = exchange.models.find(body.model)
+    served, special = exchange.models.find(body.model or ""), body.add_special_tokens is not False
     if body.messages:
         ids = (await pipeline.render(body.request(exchange.caller))).ids
     elif body.prompt:
-        request = Request(exchange.caller, body.model, RawPrompt(body.prompt))
+        request = Request(exchange.caller, served.name, RawPrompt(body.prompt), add_special_tokens=special)
         ids = (await pipeline.render(request, MOST_CONTEXTS * served.context_length)).ids
     else:
-        ids = served.model.encode("")
+        ids = served.model.encode("", special=special)
     return exchange.reply({"tokens": ids.tolist(), "count": len(ids), "max_model_len": served.context_length})
 
 
 async def _detokenize(exchange: Exchange) -> web.Response:
     body = await exchange.body(DetokenizeBody)
-    model = exchange.models.find(body.model).model
+    model = exchange.models.find(body.model or "").model
     if body.tokens and not 0 <= min(body.tokens) <= max(body.tokens) < len(model.vocabulary):
         raise invalid("tokens", f"token ids must be from 0 to {len(model.vocabulary) - 1}")
     # Unlike `decode`, the batch form lets other threads run.

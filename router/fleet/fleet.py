@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +9,9 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import role_name
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.fleet.features import Needs, field_names
 from thinkrelay.router.fleet.mismatches import Mismatches
+from thinkrelay.router.fleet.queue import WaitingLine
 from thinkrelay.router.fleet.retry_budget import RetryBudget
 from thinkrelay.router.fleet.routing import Affinity, Routing
 from thinkrelay.router.fleet.worker import FleetHooks, Worker
@@ -38,6 +39,8 @@ class Placement:
     """One request's dealings with the fleet, shared by its choices."""
 
     affinity: Affinity
+    needs: Needs = frozenset()
+    priority: int = 0
     avoid: set[Worker] = field(default_factory=set)
     # Choices stay together: they share the prompt's cache, and a harmful request reaches one pair at a time.
     last: Pair | None = None
@@ -50,7 +53,7 @@ class Fleet:
         self._security, self._routing = security, routing
         self._hooks = FleetHooks(tokenizer, self._workers_changed, routing.adopted)
         self._mismatches = Mismatches()
-        self._queue: deque[asyncio.Event] = deque()
+        self._queue = WaitingLine(self._has_room)
         self._turns = itertools.count()
 
     def add(self, address: str, role: wire.Role, source: str, name: str | None = None) -> Worker:
@@ -89,32 +92,31 @@ class Fleet:
         """Each worker of the pair must be given to `release`. A request that has had its turn goes first."""
         if not self._queue and (pair := self._pick(placement)):
             return pair
-        turn, loop = asyncio.Event(), asyncio.get_running_loop()
-        (self._queue.appendleft if moving or placement.avoid else self._queue.append)(turn)
-        deadline = loop.time() + timeout
-        try:
-            while not (self._queue[0] is turn and (pair := self._pick(placement))):
+        loop = asyncio.get_running_loop()
+        deadline, needs = loop.time() + timeout, placement.needs
+        with self._queue.join(needs, placement.priority, moving or bool(placement.avoid)) as waiter:
+            while not (self._queue.next_up() is waiter and (pair := self._pick(placement))):
                 left = deadline - loop.time()
-                if left <= 0 or (not moving and timeout - left >= RECONNECT_GRACE_SECONDS and not self.ready):
-                    raise self.refusal()
-                turn.clear()
-                timer = loop.call_later(min(left, RECONNECT_GRACE_SECONDS) + _TIMER_SLACK_SECONDS, turn.set)
+                grace_is_over = not moving and timeout - left >= RECONNECT_GRACE_SECONDS
+                if left <= 0 or (grace_is_over and not self._pools(needs)[1]):
+                    raise self.refusal(needs)
+                waiter.woken.clear()
+                timer = loop.call_later(
+                    min(left, RECONNECT_GRACE_SECONDS) + _TIMER_SLACK_SECONDS, waiter.woken.set
+                )
                 try:
-                    await turn.wait()
+                    await waiter.woken.wait()
                 finally:
                     timer.cancel()
             return pair
-        finally:
-            self._queue.remove(turn)
-            self._wake_queue()
 
     def release(self, worker: Worker, refused: bool = False) -> None:
         """A worker that is up and `refused` the job is full, whatever its load seems to be."""
         worker.active -= 1
         if refused and worker.usable:
             pause = worker.backoff.begin(worker.active)
-            asyncio.get_running_loop().call_later(pause + _TIMER_SLACK_SECONDS, self._wake_queue)
-        self._wake_queue()
+            asyncio.get_running_loop().call_later(pause + _TIMER_SLACK_SECONDS, self._queue.wake)
+        self._queue.wake()
 
     def bar(self, pair: Pair, why: str) -> None:
         """Keep apart two workers whose hand-off did not fit."""
@@ -125,10 +127,23 @@ class Fleet:
     def all_barred(self) -> bool:
         return self._mismatches.everywhere
 
-    def refusal(self) -> ApiError:
+    def lacking(self, needs: Needs) -> dict[str, str]:
+        """The fields that no pair can honour, each with the reason. A worker that is only down counts."""
+        known = [w for w in self.workers.values() if w.capabilities.kv_protocol and not w.misfit]
+        if not _pools(known, frozenset())[1] or _pools(known, needs)[1]:
+            return {}
+        lacked = frozenset(feature for feature in needs if not _pools(known, frozenset({feature}))[1])
+        why = "this model's workers cannot honour it" + ("" if lacked else " together with the others")
+        return dict.fromkeys(field_names(lacked or needs), why)
+
+    def refusal(self, needs: Needs = frozenset()) -> ApiError:
         """Why no pair can be had. Clients see this, so it names no address."""
-        if self.ready:
+        if self._pools(needs)[1]:
             return unavailable("overloaded", "Every worker stayed full for as long as a request may queue.")
+        if self.ready:
+            return unavailable(
+                "no_worker", f"No worker that honours {', '.join(field_names(needs))} is ready."
+            )
         misfits = {worker.problem for worker in self.workers.values() if worker.misfit}
         up = [worker for worker in self.workers.values() if worker.usable]
         if {wire.ROLE_PREFILL, wire.ROLE_DECODE} <= {worker.role for worker in up}:
@@ -141,31 +156,25 @@ class Fleet:
     def _workers_changed(self) -> None:
         up = [worker for worker in self.workers.values() if worker.usable]
         self._mismatches.review(up, _possible_pairs(up))
-        self._wake_queue()
+        self._queue.wake()
 
-    def _wake_queue(self) -> None:
-        if self._queue:
-            self._queue[0].set()
+    def _pools(self, needs: Needs = frozenset()) -> tuple[list[Worker], list[Worker]]:
+        return _pools(
+            [worker for worker in self.workers.values() if worker.usable and not worker.mismatch], needs
+        )
 
-    def _pools(self) -> tuple[list[Worker], list[Worker]]:
-        """The usable prefill workers, and the workers that could write an answer."""
-        up = [worker for worker in self.workers.values() if worker.usable and not worker.mismatch]
-        prefills = [worker for worker in up if worker.role == wire.ROLE_PREFILL]
-        protocols = {worker.capabilities.kv_protocol for worker in prefills}
-        writers = [
-            worker
-            for worker in up
-            if worker.role == wire.ROLE_PLAIN
-            or (worker.role == wire.ROLE_DECODE and worker.capabilities.kv_protocol in protocols)
-        ]
-        return prefills, writers
+    def _has_room(self, needs: Needs) -> bool:
+        prefills, writers = self._pools(needs)
+        prefills = [worker for worker in prefills if not worker.backing_off]
+        return any(not w.full and (w.role == wire.ROLE_PLAIN or _partners(w, prefills)) for w in writers)
 
     def _pick(self, placement: Placement) -> Pair | None:
-        pair = placement.last
+        pair, needs = placement.last, placement.needs
         if (
             not pair
             or pair.decode.full
             or pair.workers in self._mismatches
+            or not all(needs <= w.features for w in pair.workers)
             or not all(w.usable and not w.backing_off and w not in placement.avoid for w in pair.workers)
         ):
             pair = self._choose(placement)
@@ -176,7 +185,7 @@ class Fleet:
         return pair
 
     def _choose(self, placement: Placement) -> Pair | None:
-        prefills, writers = self._pools()
+        prefills, writers = self._pools(placement.needs)
         writers = _preferred([worker for worker in writers if not worker.full], placement.avoid)
         if not writers:
             return None
@@ -206,6 +215,20 @@ def _possible_pairs(workers: list[Worker]) -> Iterator[tuple[Worker, ...]]:
 def _partners(decode: Worker, workers: list[Worker]) -> list[Worker]:
     protocol = decode.capabilities.kv_protocol
     return [w for w in workers if w.role == wire.ROLE_PREFILL and w.capabilities.kv_protocol == protocol]
+
+
+def _pools(workers: list[Worker], needs: Needs) -> tuple[list[Worker], list[Worker]]:
+    """Of the workers that meet the needs: the prefill workers, and those that could write an answer."""
+    able = [worker for worker in workers if needs <= worker.features] if needs else workers
+    prefills = [worker for worker in able if worker.role == wire.ROLE_PREFILL]
+    protocols = {worker.capabilities.kv_protocol for worker in prefills}
+    writers = [
+        worker
+        for worker in able
+        if worker.role == wire.ROLE_PLAIN
+        or (worker.role == wire.ROLE_DECODE and worker.capabilities.kv_protocol in protocols)
+    ]
+    return prefills, writers
 
 
 def _preferred(workers: list[Worker], avoid: Collection[Worker]) -> list[Worker]:

@@ -11,6 +11,7 @@ from thinkrelay.relay.handoff import STARTING, VERSION, command_name, role_name
 from thinkrelay.relay.link import Link
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.fleet.backoff import Backoff
+from thinkrelay.router.fleet.features import Needs, field_names
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class Worker:
     ) -> None:
         self.address, self.role, self.source, self._hooks = address, role, source, hooks
         self.capabilities = wire.Capabilities()
+        self.features: Needs = frozenset()
         self.problem = "not connected yet"
         self.misfit = False  # It answers, but does not belong in this fleet.
         self.mismatch = ""  # This says why no partner's hand-offs fit it, while others' do.
@@ -119,6 +121,7 @@ class Worker:
         self.misfit, self._draining = bool(misfit), status.draining
         self.capabilities = wire.Capabilities()
         self.capabilities.CopyFrom(status.capabilities)  # A reference would keep the whole frame alive.
+        self.features = frozenset(status.capabilities.features)
         self._foreign_load = max(status.load - status.own_load, 0)
         instance = None if status.problem else status.instance
         if self.problem and instance is not None and instance == self._instance:
@@ -184,4 +187,5 @@ class Worker:
             "enforces_budget": self.capabilities.enforces_budget,
             "advances_grammar": self.capabilities.advances_grammar,
             "renews_lease": self.capabilities.renews_lease,
+            "fields": field_names(self.features),
         }

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from thinkrelay.proto import relay_pb2 as wire
@@ -35,6 +36,7 @@ class AttemptRecord:
     first_token: float = 0.0
     ended: float = 0.0
     cached_tokens: int = 0
+    prompt_logprobs: Sequence[wire.TokenLogprob] = ()
     outcome: Outcome = Outcome.CANCELLED
     message: str = ""
     culprit: Worker | None = None
@@ -123,7 +125,7 @@ class Attempt:
         self._free_prefill(refused=end.outcome == wire.OUTCOME_REFUSED)
         self._report_taken()
         if end.outcome in (wire.OUTCOME_STOP, wire.OUTCOME_LENGTH):
-            record.cached_tokens = end.cached_tokens
+            self._prompt_computed(end)
             if record.hand_off is None:
                 self._settle(Outcome.FAILED, "prefill ended without a hand-off", record.pair.prefill)
         elif not record.first_token:  # After that, decode has the blocks and needs prefill no more.
@@ -131,9 +133,13 @@ class Attempt:
 
     def _decode_ended(self, end: wire.End) -> None:
         if not self._record.pair.prefill:
-            self._record.cached_tokens = end.cached_tokens
+            self._prompt_computed(end)
         outcome = Outcome(outcome_name(end.outcome))
         self._settle(outcome, end.message, None if outcome in ANSWERED else self._record.pair.decode)
+
+    def _prompt_computed(self, end: wire.End) -> None:
+        self._record.cached_tokens = end.cached_tokens
+        self._record.prompt_logprobs = end.prompt_logprobs or ()  # An empty one would keep its frame alive.
 
     def _watch_progress(self, received_before: int, quiet: float) -> None:
         """Notice a stall by looking a few times in each timeout, which spares a timer for each token."""
@@ -160,7 +166,9 @@ class Attempt:
 
     async def _hear_from_prefill(self) -> None:
         if not self._prefill_over.is_set():
-            timer = self._loop.call_later(PREFILL_REPORT_SECONDS, self._free_prefill)
+            needed = self._job.HasField("prompt_logprobs")
+            wait = self._limits.token_timeout if needed else PREFILL_REPORT_SECONDS
+            timer = self._loop.call_later(wait, self._free_prefill)
             await self._prefill_over.wait()
             timer.cancel()
 

@@ -14,9 +14,10 @@ from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.generation.attempt import Attempt, AttemptRecord
 from thinkrelay.router.generation.failure_log import FailureLog
 from thinkrelay.router.generation.failure_policy import ANSWERED, BLAMELESS, Outcome, Step, decide
-from thinkrelay.router.generation.intake import Intake
+from thinkrelay.router.generation.intake import intake_for
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import next_job
+from thinkrelay.router.generation.scoring import take_scores
 from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.limits import Limits
 
@@ -35,10 +36,15 @@ class Choice:
 
     async def run(self) -> None:
         transcript = self.transcript
+        if not (self._plan.max_tokens or transcript.awaits_scores):  # A bare echo needs no worker.
+            return self._finish(Outcome.LENGTH)
         while True:
             attempt = await self._attempt()
+            if transcript.awaits_scores:
+                take_scores(self._plan, transcript, attempt)
             tokens = len(transcript.log.ids)
-            has_last_token = transcript.ended or tokens >= self._plan.max_tokens
+            at_limit = tokens >= self._plan.max_tokens and not transcript.awaits_scores
+            has_last_token = transcript.ended or at_limit
             history = self._failures.note(self.index, self.attempts, tokens, has_last_token)
             match decide(attempt.outcome, history):
                 case Step.FINISH:
@@ -63,7 +69,7 @@ class Choice:
             raise
         record = AttemptRecord(pair, len(transcript.log.ids), queued, time.time())
         self.attempts.append(record)
-        intake = Intake(transcript, budget, self._limits.reader_timeout)
+        intake = intake_for(self._plan, transcript, budget, self._limits.reader_timeout)
         attempt = Attempt(self._fleet, record, job, intake, self._limits)
         await attempt.run(origin, self._plan.request.caller.trace)
         return record

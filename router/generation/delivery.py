@@ -1,13 +1,16 @@
 """Hands a choice's events to the sink, and remembers how far that has come and which calls it included."""
 
+from array import array
 from collections.abc import Sequence
 
 from thinkrelay.parsers import Arguments, Call, CallEnd, CallStart, Reasoning
-from thinkrelay.router.event_stream import AnswerEvent, Sink
+from thinkrelay.router.event_stream import AnswerEvent, Sink, Tokens
 
 
 class Delivery:
-    def __init__(self, choice: int, sink: Sink, hides_reasoning: bool) -> None:
+    def __init__(self, choice: int, sink: Sink, hides_reasoning: bool, reported: "array[int] | None") -> None:
+        """`reported` is the choice's growing list of ids, if the client is to be told them."""
+        self._reported = reported
         self._choice, self.sink, self.hides_reasoning = choice, sink, hides_reasoning
         self.tokens = 0  # The sink has the events of this many tokens.
         self.calls: list[Call] = []  # These are the complete ones, whose arguments are checked at the end.
@@ -19,6 +22,8 @@ class Delivery:
             events = [event for event in events if not isinstance(event, Reasoning)]
         if not events:
             return
+        if self._reported is not None:
+            events = [Tokens(self._reported[self.tokens : tokens].tolist()), *events]
         self.tokens = tokens
         self.sink.write(self._choice, events)
         for event in events:

@@ -18,6 +18,7 @@ class Outcome(StrEnum):
     LENGTH = auto()  # The engine reached the token limit.
     STOP_STRING = auto()  # The parser met one of the request's stop strings.
     BUDGET = auto()  # The router closed the thought, whose budget was spent.
+    SCORED = auto()  # The attempt was made for the prompt's logprobs, and brought them.
     REJECTED = auto()  # The engine found fault with the request.
     MISMATCH = auto()  # Decode cannot use what this prefill worker made.
     REFUSED = auto()  # The worker was full or down, or gave the job up to shut down.
@@ -32,7 +33,7 @@ class Outcome(StrEnum):
 
 ANSWERED = {Outcome.STOP, Outcome.LENGTH, Outcome.STOP_STRING}
 # Any other outcome counts against the worker that the attempt names as its culprit.
-BLAMELESS = {*ANSWERED, Outcome.BUDGET, Outcome.REJECTED, Outcome.MISMATCH, Outcome.REFUSED}
+BLAMELESS = {*ANSWERED, Outcome.BUDGET, Outcome.SCORED, Outcome.REJECTED, Outcome.MISMATCH, Outcome.REFUSED}
 
 
 class Step(Enum):
@@ -69,7 +70,7 @@ def decide(outcome: Outcome, history: History) -> Step | ApiError:
         return Step.CLOSE_THOUGHT
     if outcome in ANSWERED or history.has_last_token:
         return Step.FINISH
-    if outcome is Outcome.BUDGET:
+    if outcome in (Outcome.BUDGET, Outcome.SCORED):
         return Step.CONTINUE
     if outcome is Outcome.REJECTED:
         return ApiError(400, "rejected_by_engine", history.message)

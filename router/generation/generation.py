@@ -18,8 +18,11 @@ log = logging.getLogger(__name__)
 
 
 class Generation:
-    def __init__(self, plan: Plan, placement: Placement, limits: Limits) -> None:
-        self.plan, self.request = plan, plan.request
+    def __init__(self, plans: list[Plan], placement: Placement, limits: Limits) -> None:
+        """The plans of a batch differ only in their prompts and token limits."""
+        self.plan, self.request = plans[0], plans[0].request
+        self.plans = [plan for plan in plans for _ in range(self.request.n)]  # Each choice has one.
+        self._prompt_tokens = sum(len(plan.prompt.ids) for plan in plans)
         self.choices: list[Choice] = []
         self.error: ApiError | None = None
         self.running = self.client_left = False
@@ -30,9 +33,8 @@ class Generation:
         """Every choice ends in one `Finish`, or this raises `ApiError`. Cancelling frees the workers."""
         fleet = self.plan.served.fleet
         fleet.retry_budget.earn()
-        failures = FailureLog(fleet, self._limits.queue_timeout)
-        shared = (self.plan, sink, self._placement, failures, self._limits)
-        self.choices = [Choice(index, *shared) for index in range(self.request.n)]
+        shared = (sink, self._placement, FailureLog(fleet, self._limits.queue_timeout), self._limits)
+        self.choices = [Choice(index, plan, *shared) for index, plan in enumerate(self.plans)]
         self._tasks = [asyncio.create_task(self._run_choice(choice)) for choice in self.choices]
         self.running = True
         try:
@@ -48,7 +50,7 @@ class Generation:
             raise self.error
 
     async def collect(self) -> Collector:
-        collector = Collector(self.request.n)
+        collector = Collector(len(self.plans))
         await self.run(collector)
         return collector
 
@@ -71,13 +73,15 @@ class Generation:
 
     @property
     def usage(self) -> Usage:
-        """The usage so far. The prompt counts once, however many choices and attempts computed it."""
-        prompt = len(self.plan.prompt.ids)
-        answered = (record for choice in self.choices[:1] for record in choice.attempts if record.first_token)
+        """The usage so far. A prompt counts once, however many choices and attempts computed it."""
+        cached = 0
+        for choice in self.choices[:: self.request.n]:
+            first = next((record.cached_tokens for record in choice.attempts if record.first_token), 0)
+            cached += min(first, len(self.plans[choice.index].prompt.ids))
         states = [choice.transcript.state for choice in self.choices]
         return Usage(
-            prompt_tokens=prompt,
-            cached_tokens=min(next((record.cached_tokens for record in answered), 0), prompt),
+            prompt_tokens=self._prompt_tokens,
+            cached_tokens=cached,
             completion_tokens=sum(state.tokens for state in states),
             reasoning_tokens=sum(state.reasoning_tokens for state in states),
         )

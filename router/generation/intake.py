@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.generation.failure_policy import Outcome
+from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.thinking_budget import ThinkingBudget
 from thinkrelay.router.generation.transcript import Transcript
 
@@ -92,3 +93,37 @@ class Intake:
         self.stopped_for = self.stopped_for or why
         if not self.outcome.done():
             self.outcome.set_result(why)
+
+
+class StoppingIntake(Intake):
+    """Ends the answer at a stop token itself, since under `ignore_eos` most engines ignore those too."""
+
+    def __init__(
+        self, transcript: Transcript, budget: ThinkingBudget, reader_timeout: float, stop_ids: frozenset[int]
+    ) -> None:
+        super().__init__(transcript, budget, reader_timeout)
+        self._stop_ids, self._met = stop_ids, False
+
+    def take(self, ids: list[int]) -> None:
+        if self._met:
+            return
+        end = next((count for count, token in enumerate(ids, 1) if token in self._stop_ids), None)
+        self._met = end is not None
+        super().take(ids[:end])
+        if self._met and not self.outcome.done():
+            self.outcome.set_result(Outcome.STOP)
+
+
+class HoldingIntake(Intake):
+    """Leaves the tokens unparsed, since the prompt's logprobs come after them and must be sent before."""
+
+    def take(self, ids: list[int]) -> None:
+        self._log.ids.fromlist(ids)
+
+
+def intake_for(plan: Plan, transcript: Transcript, budget: ThinkingBudget, reader_timeout: float) -> Intake:
+    if transcript.awaits_scores:
+        return HoldingIntake(transcript, budget, reader_timeout)
+    if plan.request.sampling.ignore_eos and plan.stop_ids:
+        return StoppingIntake(transcript, budget, reader_timeout, plan.stop_ids)
+    return Intake(transcript, budget, reader_timeout)

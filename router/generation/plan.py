@@ -1,10 +1,11 @@
 """A request made ready for the fleet: all that its choices share."""
 
+import hashlib
 from array import array
 from dataclasses import dataclass
 
 from thinkrelay.model import Model, Prompt
-from thinkrelay.parsers import ChoiceState, Format
+from thinkrelay.parsers import ChoiceState, Format, Vocabulary
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.generation.recording_parser import RecordingParser
 from thinkrelay.router.request import Request
@@ -26,23 +27,38 @@ class Plan:
     def model(self) -> Model:
         return self.served.model
 
+    @property
+    def stop_ids(self) -> frozenset[int]:
+        asked = self.request.sampling
+        return (frozenset() if asked.ignore_eos else self.model.end_ids).union(asked.stop_token_ids)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """As in vLLM, a token that stops the answer has no text, unless the stop is to be kept."""
+        vocabulary, stops = self.model.vocabulary, self.request.sampling.stop_token_ids
+        return vocabulary.also_ending_at(stops) if stops and not self.prompt.spec.keeps_stop else vocabulary
+
     def new_state(self) -> ChoiceState:
         parser = RecordingParser if self.keeps_output else ChoiceState
-        return parser(self.format, self.model.vocabulary, self.prompt.prefill, self.prompt.spec)
+        return parser(self.format, self.vocabulary, self.prompt.prefill, self.prompt.spec)
 
     def job(self, choice: int, attempt: int, written: "array[int]", max_tokens: int) -> wire.Job:
         """The caller adds the constraint and the budget, which depend on where the choice stands."""
+        asked = self.request.sampling
         return wire.Job(
             # SGLang aborts by prefix, so no id may begin another.
             id=f"{self.request.caller.id}-{choice}-{attempt}-",
             prompt=self.prompt.ids.tobytes() + written.tobytes(),
-            sampling=self._sampling(choice, max_tokens),
+            sampling=self._sampling(choice, len(written), max_tokens),
             format=self.format.name,
             thought_opener=self.model.thought_opener_ids,
             thought_closer=self.model.thought_closer_ids,
+            priority=asked.priority,
+            # vLLM refuses long salts and some characters, and a digest has neither.
+            cache_salt=asked.cache_salt and hashlib.sha256(asked.cache_salt.encode()).hexdigest(),
         )
 
-    def _sampling(self, choice: int, max_tokens: int) -> wire.Sampling:
+    def _sampling(self, choice: int, written: int, max_tokens: int) -> wire.Sampling:
         asked, defaults = self.request.sampling, self.model.sampling_defaults
         value = {
             name: given if (given := getattr(asked, name)) is not None else defaults.get(name, neutral)
@@ -50,6 +66,7 @@ class Plan:
         }
         return wire.Sampling(
             max_tokens=max_tokens,
+            min_tokens=min(max(asked.min_tokens - written, 0), max_tokens),
             temperature=value["temperature"],
             top_p=max(value["top_p"], 1e-6),  # Engines refuse zero, which means the likeliest token.
             top_k=max(int(value["top_k"]), 0),
@@ -57,9 +74,9 @@ class Plan:
             repetition_penalty=value["repetition_penalty"],
             frequency_penalty=asked.frequency_penalty,
             presence_penalty=asked.presence_penalty,
-            seed=None if asked.seed is None else (asked.seed + choice) % 2**63,
+            seed=None if asked.seed is None else (asked.seed + choice % self.request.n) % 2**63,
             logit_bias=asked.logit_bias,
-            stop_token_ids=() if asked.ignore_eos else sorted(self.model.end_ids),
+            stop_token_ids=sorted(self.stop_ids),
             top_logprobs=asked.top_logprobs,
             ignore_eos=asked.ignore_eos,
         )

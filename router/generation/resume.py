@@ -66,10 +66,12 @@ def next_job(
     if point.constraint and point.require_reasoning:
         transcript.state.engine_defers = all(engine.defers_grammar for engine in engines)
 
-    most, written = plan.max_tokens, transcript.log.ids
+    most, written = 1 if transcript.awaits_scores else plan.max_tokens, transcript.log.ids
     for engine in engines:  # These engines may have been unknown when the plan was made.
         most = min(most, engine.context_length - len(plan.prompt.ids)) if engine.context_length else most
     job = plan.job(choice, attempt, written, max(most - len(written), 1))
+    if transcript.awaits_scores:
+        job.prompt_logprobs = job.sampling.top_logprobs
     if point.constraint:
         job.constraint, job.constraint_after_thought = point.constraint.whole, point.constraint.after_thought
         job.constraint_consumed = point.constraint_consumed

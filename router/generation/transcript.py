@@ -1,5 +1,7 @@
 """Keeps a choice's parser in step with its tokens, forwards and, after a failure, backwards."""
 
+from collections.abc import Sequence
+
 from thinkrelay.parsers import ChoiceState, Finish
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.event_stream import AnswerEvent, Sink
@@ -13,15 +15,17 @@ class Transcript:
         self._plan = plan
         self.log = TokenLog(with_logprobs=plan.request.sampling.top_logprobs is not None)
         self.state = plan.new_state()
-        self.delivery = Delivery(choice, sink, hides_reasoning=not plan.request.include_reasoning)
+        reported = self.log.ids if plan.request.reports_tokens else None
+        self.delivery = Delivery(choice, sink, not plan.request.include_reasoning, reported)
         self.finish_reason: str | None = None
+        self.awaits_scores = plan.request.sampling.scores_prompt
+        self.prompt_logprobs: Sequence[wire.TokenLogprob] = ()  # The prompt's first token has none.
 
     @property
     def ended(self) -> bool:
-        """Whether the tokens hold a stop string or close with the model's end token."""
-        ids, plan = self.log.ids, self._plan
-        has_end_token = bool(ids) and ids[-1] in plan.model.end_ids
-        return self.state.finished or (has_end_token and not plan.request.sampling.ignore_eos)
+        """Whether the tokens hold a stop string or close with a token that ends the turn."""
+        ids = self.log.ids
+        return self.state.finished or (bool(ids) and ids[-1] in self._plan.stop_ids)
 
     def parse_to(self, count: int) -> None:
         state, ids, logprobs = self.state, self.log.ids, self.log.logprobs
@@ -81,7 +85,7 @@ class Transcript:
 
     def _causes_events_after(self, count: int) -> bool:
         """A frame may straddle `count`, with all of its events from the tokens before."""
-        if self.log.logprobs is not None:
+        if self.log.logprobs is not None or self._plan.request.reports_tokens:
             return True
         state = self._fresh_state()
         state.feed(self.log.ids[:count].tolist())

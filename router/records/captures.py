@@ -54,7 +54,7 @@ def captures_of(record: RequestRecord, only_suspicious: bool = False) -> Iterato
             suspicious=suspicious,
             returned=returned,
             decisions=list(choice.decisions),
-            prompt_tail=plan.prompt.tail,
+            prompt_tail=choice.prompt_tail,
             prefill=plan.prompt.prefill,
             spec=plan.prompt.spec,
             include_reasoning=plan.request.include_reasoning,
@@ -62,7 +62,7 @@ def captures_of(record: RequestRecord, only_suspicious: bool = False) -> Iterato
             thinking_budget=parser.thinking_budget,
             cut=parser.cut,
             chunk_ends=parser.chunk_ends.tolist(),
-            **parser_inputs(plan.format, plan.model.vocabulary, choice.ids[: choice.parsed_tokens]),
+            **parser_inputs(plan.format, plan.vocabulary, choice.ids[: choice.parsed_tokens]),
         )
 
 

@@ -62,6 +62,7 @@ class Metrics:
             "suspicious_endings", "Choices with something suspicious.", format=[format], reason=REASONS
         )
         self._unchecked = counter("unchecked_requests", "Requests with arguments too costly to validate.")
+        self._ignored = counter("ignored_fields", "Unknown fields and hosted tools that were left out.")
         self._moved = counter("streams_moved", "Choices that went on after a failure.", cause=_CAUSES)
         self._retries = counter("retries", "Choices that started over after a failure.", cause=_CAUSES)
         self._leases = counter("lease_expiries", "Hand-offs that were discarded as too old.")
@@ -84,6 +85,8 @@ class Metrics:
             for usual in _ENDINGS:
                 self._requests.labels(api, usual)
         self._requests.labels(api, ending).inc()
+        if ignored := record.caller.ignored_fields:
+            self._ignored.inc(len(ignored))
         if (wait := record.time_to_first_token) is not None:
             self._first_token.labels(api).observe(wait)
         if record.answer and ending == "ok":

@@ -53,7 +53,9 @@ class Progress:
 
 def _answer(generation: Generation) -> AnswerRecord:
     allowance = Allowance()
-    choices = tuple(_choice(choice, generation.plan, allowance) for choice in generation.choices)
+    choices = tuple(
+        _choice(choice, generation.plans[choice.index], allowance) for choice in generation.choices
+    )
     return AnswerRecord(generation.plan, generation.usage, choices, fully_checked=not allowance.gave_up)
 
 
@@ -61,6 +63,7 @@ def _choice(choice: Choice, plan: Plan, allowance: Allowance) -> ChoiceRecord:
     transcript, state = choice.transcript, choice.transcript.state
     return ChoiceRecord(
         index=choice.index,
+        prompt_tail=plan.prompt.tail,
         attempts=tuple(choice.attempts),
         ids=transcript.log.ids,
         parsed_tokens=state.tokens,

@@ -26,6 +26,7 @@ class RenderRecord:
 @dataclass(frozen=True, slots=True)
 class ChoiceRecord:
     index: int
+    prompt_tail: str
     attempts: Sequence[AttemptRecord]
     ids: Sequence[int]
     parsed_tokens: int  # A stop string or a client that left may leave the last ids unread.

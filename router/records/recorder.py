@@ -11,6 +11,8 @@ from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)
 
+MOST_LOGGED_FIELDS = 256
+
 # An observer runs on the event loop. One that may be slow goes behind a `BackgroundObserver`.
 Observer = Callable[[RequestRecord], None]
 
@@ -47,6 +49,20 @@ class Recorder:
                 observer(record)
             except Exception:
                 log.exception("an observer failed")
+
+
+class IgnoredFieldLog:
+    """Names each ignored field once. Clients choose the names, so the log takes only so many."""
+
+    def __init__(self) -> None:
+        self._named: set[str] = set()
+
+    def observe(self, record: RequestRecord) -> None:
+        for name in record.caller.ignored_fields:
+            if name not in self._named and len(self._named) < MOST_LOGGED_FIELDS:
+                self._named.add(name)
+                fields = {"api": record.caller.api, "field": name}
+                log.warning("a request's field is ignored", extra={"fields": fields})
 
 
 def log_ending(record: RequestRecord) -> None:

@@ -75,10 +75,12 @@ async def test_tokenize_gives_what_the_engine_would_get_and_detokenize_undoes_it
 @pytest.mark.parametrize(
     ("path", "body", "field"),
     [
-        ("/v1/completions", {"prompt": ["a", "b"]}, "prompt"),
+        ("/v1/completions", {"prompt": ["a", "b"], "n": 65}, "prompt"),
         ("/v1/completions", {"prompt": []}, "prompt"),
         ("/v1/completions", {"prompt": [10**9]}, "prompt"),
-        ("/v1/completions", {"prompt": "a", "echo": True}, "echo"),
+        ("/v1/completions", {"prompt": ["a", ""]}, "prompt"),
+        ("/v1/completions", {"prompt": "a", "max_tokens": 0}, "max_tokens"),
+        ("/v1/completions", {"prompt": [5] * 4000, "echo": True, "logprobs": 20, "stream": True}, "echo"),
         ("/v1/completions", {"prompt": "a", "suffix": "b"}, "suffix"),
         ("/v1/completions", {"prompt": "a", "logprobs": 99}, "logprobs"),
         ("/tokenize", {}, "prompt"),

@@ -247,7 +247,7 @@ REFUSED = [
         "messages[0].content[0].tool_use_id",
     ),
     ({"messages": [*HELLO, {"role": "assistant", "content": [USE]}]}, "messages"),
-    ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools[0].type"),
+    ({"tools": [{"type": "bash_20250124", "name": "bash"}]}, "tools[0].type"),
     ({"tools": [{"name": "note"}]}, "tools[0].input_schema"),
     ({"tools": [NOTE_TOOL], "tool_choice": {"type": "tool"}}, "tool_choice.name"),
     ({"mcp_servers": [{"name": "a"}]}, "mcp_servers"),

@@ -237,7 +237,7 @@ REFUSED = [
     ({"input": [{"role": "wizard", "content": "x"}]}, "input[0].role"),
     ({"input": [{"role": "user", "content": [IMAGE]}]}, "input[0].content[0]"),
     ({"input": [ASK, {"type": "function_call_output", "output": "x"}]}, "input[1].call_id"),
-    ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
+    ({"tools": [{"type": "local_shell"}]}, "tools[0].type"),
     ({"tools": [SPACE | {"tools": [SPACE]}]}, "tools[0].tools[0].type"),
     ({"tools": [SPACE, NOTE_TOOL | {"name": "crm__note"}]}, "tools[1]"),
     (

@@ -7,11 +7,12 @@ import textwrap
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import click
 import pytest
 
 from support.models import BASE
 from support.processes import thinkrelay
-from thinkrelay.cli import models
+from thinkrelay.cli import main, models
 
 
 def test_a_model_that_is_already_here_draws_no_progress_bars():
@@ -52,3 +53,15 @@ def test_the_hubs_refusal_gets_one_line_with_the_remedy(status, tmp_path):
         hub.shutdown()
     assert result.returncode == 1 and result.stderr.count("\n") == 1, result.stderr
     assert f"it answered {status}." in result.stderr and "HF_TOKEN" in result.stderr
+
+
+def test_a_revision_is_what_the_hub_is_asked_for_and_a_folder_has_none(monkeypatch, tmp_path):
+    asked = []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda name, **given: asked.append(given) or tmp_path
+    )
+    assert models.locate("someone/model", "v2") == tmp_path and asked[0]["revision"] == "v2"
+    with pytest.raises(click.UsageError, match="is a folder"):
+        models.locate(str(tmp_path), "v2")
+    for name in ("router", "prefill", "decode", "worker", "serve", "demo", "check", "explain"):
+        assert [flag.name for flag in main.thinkrelay.get_command(None, name).params].count("revision") == 1

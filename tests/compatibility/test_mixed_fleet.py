@@ -234,3 +234,16 @@ async def test_released_captures_open_and_replay_the_same(fleet, old, name, tmp_
     )
     assert not shape(then) - shape(now)
     assert all(now[key] == then[key] for key in ("returned", "tokens", "suspicious", "changes"))
+
+
+@pytest.mark.parametrize(("prefill", "decode"), list(itertools.product(AGES, repeat=2)))
+async def test_a_field_that_a_released_shim_would_ignore_is_refused(fleet, prefill, decode):
+    router = await fleet.router("new", prefill, decode)
+    fleet.stage.write(turn())
+    reply = await router.chat(min_tokens=3)
+    if prefill == decode == "new":
+        assert (
+            reply.summary == expected() and fleet.engines["sglang", "decode", "new"].seen[-1].min_tokens == 3
+        )
+    else:
+        assert (reply.status, reply.error["param"]) == (400, "min_tokens")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -237,3 +238,56 @@ async def test_killing_decode_changes_no_answer(fleet):
     answer, (_, moved_at) = await weather(fleet, lambda _, arguments: "city" in arguments)
     assert usage.completion_tokens_details.reasoning_tokens < moved_at < usage.completion_tokens
     assert answer == undisturbed
+
+
+@pytest.mark.parametrize("way", ["pair", "plain"])
+@pytest.mark.filterwarnings("ignore:deprecated")  # says the SDK of Completions
+async def test_log_likelihoods_in_lm_evals_shape_are_those_of_transformers(fleet, weights, way):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(weights)
+    model = transformers.AutoModelForCausalLM.from_pretrained(weights, dtype=torch.float32)
+    # The last is read in more than one chunk.
+    texts = [
+        "The capital of France is Paris",
+        "The capital of France is a banana",
+        "Count: " + "one two " * 130,
+    ]
+    prompts = [tokenizer.encode(text) for text in texts]
+    answer = await getattr(fleet, way).completions.create(
+        model="small", prompt=prompts, temperature=0, max_tokens=1, logprobs=1, seed=1234, echo=True
+    )
+    for choice, prompt in zip(answer.choices, prompts, strict=True):
+        with torch.no_grad():
+            expected = model(torch.tensor([prompt])).logits[0].log_softmax(-1)
+        own, best = expected[range(len(prompt) - 1), prompt[1:]], expected.max(-1).values
+        given, tops = choice.logprobs.token_logprobs, choice.logprobs.top_logprobs
+        assert given[0] is None and given[1:] == pytest.approx([*own.tolist(), best[-1].item()], abs=1e-3)
+        greedy = [value == max(top.values()) for value, top in zip(given[1:-1], tops[1:-1], strict=True)]
+        assert greedy == (own == best[:-1]).tolist()
+
+
+@pytest.mark.parametrize("thinks", [False, True])
+async def test_structured_outputs_hold_the_answer_exactly_also_after_a_thought(fleet, thinks):
+    async def answer(**structure):
+        extra = {"structured_outputs": structure, "enable_thinking": thinks, "thinking_token_budget": 3}
+        message = (await ask(fleet.pair, QUESTIONS[0], max_tokens=30, extra_body=extra)).message
+        assert hasattr(message, "reasoning_content") == thinks
+        return message.content
+
+    chosen, matched, shaped = await asyncio.gather(
+        answer(choice=["Rome (é)", "Oslo?"]), answer(regex=r"\d{3}-[a-c]"), answer(json='{"enum": [[7]]}')
+    )
+    assert (
+        chosen in ("Rome (é)", "Oslo?")
+        and re.fullmatch(r"\d{3}-[a-c]", matched)
+        and json.loads(shaped) == [7]
+    )
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+async def test_a_raw_prompt_takes_a_choice_and_min_tokens_holds_the_end_back(fleet):
+    async def complete(**fields):
+        settings = {"model": "small", "prompt": "Hi", "temperature": 0, "max_tokens": 9}
+        return await fleet.pair.completions.create(**settings, logit_bias={END: 100}, extra_body=fields)
+
+    assert (await complete(min_tokens=4)).usage.completion_tokens == 5
+    assert (await complete(min_tokens=8, structured_outputs={"choice": ["no"]})).choices[0].text == "no"

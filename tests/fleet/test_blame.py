@@ -100,7 +100,7 @@ async def test_a_full_engine_is_waited_for_and_not_blamed(clock, hook):
             await until(lambda tries=tries: d.fleet.queued and len(script.prefills) >= tries)
             assert (len(script.prefills), states(d)) == (tries, ["ready", "ready"])
             clock.now += backoff.LONGEST_PAUSE_SECONDS
-            d.fleet._wake_queue()
+            d.fleet._queue.wake()
         assert (await answer).status == 200
 
 

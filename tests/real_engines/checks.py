@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 import time
 from dataclasses import replace
 
 import pytest
+import torch
+import transformers
 from tokenizers import Tokenizer
 
 from support.processes import free_port
@@ -134,6 +137,60 @@ async def test_logprobs_and_cached_tokens_reach_the_client(fleet):
     for entry in reply.choices[0].logprobs:
         best, next_best = entry["top_logprobs"]
         assert entry["token"] == best["token"] and 0 > entry["logprob"] > next_best["logprob"]
+
+
+async def test_fields_score_prompts_in_lm_evals_shape_as_transformers_does(fleet):
+    tokenizer = Tokenizer.from_file(str(fleet.folder / "tokenizer.json"))
+    model = transformers.AutoModelForCausalLM.from_pretrained(fleet.folder, dtype=torch.float32)
+    texts = ["The capital of France is a banana", "Count to ten, slowly. " * 25]  # more than one block
+    prompts = [tokenizer.encode(text).ids for text in texts]
+    body = {"prompt": prompts, "temperature": 0, "logprobs": 1, "echo": True}
+    for max_tokens in (1, 0):  # The second time, the prefix cache holds the prompts.
+        async with fleet.http.post(
+            f"{fleet.url}/v1/completions", json=body | {"max_tokens": max_tokens}
+        ) as reply:
+            assert reply.status == 200, await reply.text()
+            choices = (await reply.json())["choices"]
+        for choice, prompt in zip(choices, prompts, strict=True):
+            with torch.no_grad():
+                expected = model(torch.tensor([prompt])).logits[0].log_softmax(-1)
+            own = expected[range(len(prompt) - 1), prompt[1:]].tolist()
+            best = expected.max(-1).values[: len(own) + max_tokens].tolist()
+            given, tops = choice["logprobs"]["token_logprobs"], choice["logprobs"]["top_logprobs"]
+            assert given[1:] == pytest.approx(own + best[len(own) :], abs=1e-2)
+            assert [max(top.values()) for top in tops[1:]] == pytest.approx(best, abs=1e-2)
+
+
+async def test_fields_hold_the_end_back_and_stop_at_a_token(fleet):
+    reply = await fleet.chat("Hi", min_tokens=4, max_tokens=9, logit_bias={END: 100})
+    assert reply.usage["completion_tokens"] == 5 and reply.choices[0].finish_reasons == ["stop"]
+    [word] = Tokenizer.from_file(str(fleet.folder / "tokenizer.json")).encode(" Spain").ids
+    for ignore_eos in (False, True):
+        stopping = {"stop_token_ids": [word], "logit_bias": {word: 100}, "ignore_eos": ignore_eos}
+        reply = await fleet.chat("Hi", max_tokens=9, return_token_ids=True, **stopping)
+        assert reply.summary == ("", "", [], ["stop"])
+        assert json.loads(reply.text)["choices"][0]["token_ids"] == [word]
+
+
+async def test_fields_hold_an_answer_to_a_choice_or_a_regex_after_a_thought(fleet):
+    thinking = {"thinking_token_budget": 3, "logit_bias": {END: -100}, "max_tokens": 30}
+    reply = await fleet.chat("Capital of Italy?", **thinking, structured_outputs={"choice": ["Rome", "Oslo"]})
+    assert reply.summary[0] and reply.choices[0].content in ("Rome", "Oslo")
+    reply = await fleet.chat("A number?", enable_thinking=False, structured_outputs={"regex": r"\d{3}"})
+    assert re.fullmatch(r"\d{3}", reply.summary[1])
+
+
+async def test_fields_salt_the_cache_and_carry_a_priority(fleet):
+    async def cached(salt):
+        reply = await fleet.chat("Name a salt, slowly. " * 25, max_tokens=1, cache_salt=salt)
+        return reply.usage["prompt_tokens_details"]["cached_tokens"] if reply.usage else reply.error["param"]
+
+    over_http = fleet.engine.scheme == "http"
+    first, again, other = [await cached(salt) for salt in ("a/b", "a/b", "c")]
+    assert (first == other == 0 < again) if over_http else (first == "cache_salt")
+    # These SGLang engines are not started with priority scheduling.
+    takes_priority = over_http and ENGINE == "vllm"
+    assert (await fleet.chat("Hi", max_tokens=1, priority=-2)).status == (200 if takes_priority else 400)
 
 
 async def test_a_cancel_frees_both_engines(fleet):

@@ -58,7 +58,7 @@ BAD_FIELDS = [
     ({"tools": TOOLS, "tool_choice": "always"}, "tool_choice"),
     ({"tools": TOOLS * 2}, "tools[1]"),
     ({"tools": [tool("")]}, "tools[0]"),
-    ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
+    ({"tools": [{"type": "custom"}]}, "tools[0].type"),
     ({"tools": [tool(f"f{n}") for n in range(limits.TOOLS + 1)]}, "tools"),
     ({"tools": [tool(parameters=nested(limits.SCHEMA_DEPTH))]}, "tools[0]"),
     ({"tools": [tool(parameters={"description": "x" * limits.SCHEMA_BYTES})]}, "tools[0]"),
@@ -68,6 +68,14 @@ BAD_FIELDS = [
     ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
     ({"modalities": ["audio"]}, "modalities"),
     ({"guided_regex": "a+"}, "guided_regex"),
+    ({"min_tokens": 9, "max_tokens": 8}, "min_tokens"),
+    ({"stop_token_ids": [10**9]}, "stop_token_ids"),
+    ({"priority": 2**40}, "priority"),
+    ({"structured_outputs": {"regex": "(a"}}, "structured_outputs"),
+    ({"structured_outputs": {"choice": []}}, "structured_outputs.choice"),
+    ({"structured_outputs": {"json": "{"}}, "structured_outputs.json"),
+    ({"structured_outputs": {"json": {}, "regex": "a"}}, "structured_outputs"),
+    ({"structured_outputs": {"grammar": 'root ::= "a"'}}, "structured_outputs.grammar"),
     ({"add_generation_prompt": False}, "add_generation_prompt"),
 ]
 

@@ -12,6 +12,9 @@ from support.scripted import fail_at
 from support.turns import END, TOOLS, call, turn
 from thinkrelay.client import GenerationFailed
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.router.api.rpc.request import to_request
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.request import Caller
 
 NAN = float("nan")
 ORDERED = {"type": "object", "properties": {"z": {"type": "integer", "maximum": 2**53 + 1}, "a": {}}}
@@ -152,13 +155,21 @@ async def test_a_bad_request_is_refused_by_its_own_fields_name(d, chat, fields, 
     assert error.request_id and not script.prefills
 
 
-@pytest.mark.parametrize(
-    ("data", "words"),
-    [(b"\xff\xff", "not a valid"), (ask().SerializeToString() + b"\xf8\x3f\x01", "does not know")],
-)
-async def test_bytes_that_this_router_cannot_honour_are_refused(channel, data, words):
-    error = await failure(channel.unary_stream("/thinkrelay.v1.ChatService/Chat")(data))
-    assert error.status == StatusCode.INVALID_ARGUMENT and words in str(error)
+async def test_bytes_that_are_no_request_are_refused(channel):
+    error = await failure(channel.unary_stream("/thinkrelay.v1.ChatService/Chat")(b"\xff\xff"))
+    assert error.status == StatusCode.INVALID_ARGUMENT and "not a valid" in str(error)
+
+
+async def test_a_newer_clients_fields_are_named_by_number_and_refused_only_if_fields_are_strict(d, channel):
+    d.write(turn())
+    newer, field_1023 = ask(sampling={"logit_bias": {5: 1}}), b"\xf8\x3f\x01"
+    for message in (newer, newer.sampling, newer.messages[0]):
+        message.MergeFromString(field_1023)
+    call = channel.unary_stream("/thinkrelay.v1.ChatService/Chat")(newer.SerializeToString())
+    assert [response async for response in call]
+    assert (await call.initial_metadata())["x-ignored-fields"] == "#1023, messages.#1023, sampling.#1023"
+    with pytest.raises(ApiError, match=r"sampling.#1023: .* --strict-fields"):
+        to_request(newer, Caller("grpc"), strict_fields=True)
 
 
 @pytest.mark.parametrize("whole", [False, True])

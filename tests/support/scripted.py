@@ -22,7 +22,7 @@ class Script:
     before_prefill: Callable | None = None
     prefills: list[Task] = field(default_factory=list)
     decodes: list[Task] = field(default_factory=list)
-    prompt_lengths: dict[str, int] = field(default_factory=dict)
+    prompt_lengths: dict[tuple, int] = field(default_factory=dict)
 
 
 def fail_at(position, outcome=wire.OUTCOME_CRASHED, times=1):
@@ -42,6 +42,7 @@ class ScriptedEngine:
     def __init__(self, stage, lease_seconds=30.0, **capabilities):
         self.stage, self.lease_seconds = stage, lease_seconds
         usual = {"engine": "scripted", "kv_protocol": "scripted", "defers_grammar": True}
+        usual["features"] = wire.Feature.values()[1:]
         self.capabilities = wire.Capabilities(**usual | capabilities)
         self.running, self.served, self.released = set(), [], []
         self.down = self.hung = False
@@ -68,14 +69,14 @@ class ScriptedEngine:
         finally:
             self.running.remove(task.id)
         ready(Prefilled(task.id.encode(), lease_seconds=self.lease_seconds))
-        return Ending(cached_tokens=script.cached_tokens)
+        return Ending(False, script.cached_tokens, prompt_logprobs(task))
 
     async def generate(self, task, prefilled, emit):
         script = self.stage.script
         script.decodes.append(task)
         self.served.append(task)
         request, choice, *_ = task.id.split("-")
-        written = len(task.prompt) - script.prompt_lengths.setdefault(request, len(task.prompt))
+        written = len(task.prompt) - script.prompt_lengths.setdefault((request, choice), len(task.prompt))
         ids = script.outputs[int(choice) % len(script.outputs)][written:][: task.sampling.max_tokens]
         self.running.add(task.id)
         try:
@@ -88,13 +89,17 @@ class ScriptedEngine:
         finally:
             self.running.remove(task.id)
         ended = bool(ids) and ids[-1] in task.sampling.stop_token_ids
-        return Ending(cut=not ended, cached_tokens=0 if prefilled else script.cached_tokens)
+        return Ending(not ended, 0 if prefilled else script.cached_tokens, prompt_logprobs(task))
 
     async def release(self, prefilled):
         self.released.append(prefilled.kv_parameters.decode())
 
     async def close(self):
         pass
+
+
+def prompt_logprobs(task):
+    return () if task.prompt_logprobs is None else [logprob(token, task) for token in task.prompt[1:]]
 
 
 def logprob(token, task):

@@ -10,13 +10,15 @@ from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 
 async def _complete(exchange: Exchange) -> web.StreamResponse:
     body = await exchange.body(ChatBody)
-    request, include_usage = body.request(exchange.caller), body.include_usage
+    request, extras = body.request(exchange.caller), body.extras()
     del body  # A long stream must not keep the whole conversation in memory.
     generation = await exchange.pipeline.prepare(request, exchange.progress)
     reasoning_field = exchange.options.reasoning_field
     if request.stream:  # Each event goes to the client at once, and cannot be taken back.
-        return await sse.stream(exchange, generation, ChatStream(generation, reasoning_field, include_usage))
-    return exchange.reply(whole(generation, await generation.collect(), reasoning_field))
+        return await sse.stream(
+            exchange, generation, ChatStream(generation, reasoning_field, extras).with_extras()
+        )
+    return exchange.reply(whole(generation, await generation.collect(), reasoning_field, extras))
 
 
 ENDPOINTS = [Endpoint("POST", "/v1/chat/completions", "chat", _complete, openai_error)]

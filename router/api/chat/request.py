@@ -1,6 +1,7 @@
 """A Chat Completions body, and its translation to a `Request`."""
 
 import json
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field
@@ -10,16 +11,27 @@ from thinkrelay.model import Conversation, Message, PastCall
 from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
-from thinkrelay.router.api.fields import OPENAI_BOOKKEEPING, ConversationParameters, Effort, Items, required
+from thinkrelay.router.api.chunks import ChunkParameters
+from thinkrelay.router.api.conversation_fields import ConversationParameters
+from thinkrelay.router.api.fields import Items, ResponseFormat, required, response_schema
+from thinkrelay.router.api.history import joined, left_out
+from thinkrelay.router.api.known_fields import ENGINE_FIELDS, OPENAI_BOOKKEEPING, Unsupported, is_hosted, only
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.router.validation import allowed_tools
 
+_MEDIA_PARTS = {
+    **dict.fromkeys(("image_url", "image", "input_image"), "image"),
+    **dict.fromkeys(("input_audio", "audio_url"), "audio"),
+    "file": "file",
+    "video_url": "video",
+}
+
 
 class _Part(TypedDict):
     type: str
-    text: NotRequired[str]
-    refusal: NotRequired[str]
+    text: NotRequired[str | None]
+    refusal: NotRequired[str | None]
 
 
 class _CalledFunction(TypedDict):
@@ -55,8 +67,8 @@ class _Function(TypedDict):
 
 
 class _Tool(TypedDict):
-    type: NotRequired[Literal["function"]]
-    function: _Function
+    type: NotRequired[str | None]
+    function: NotRequired[_Function | None]
 
 
 class _AllowedTools(TypedDict):
@@ -66,32 +78,28 @@ class _AllowedTools(TypedDict):
 
 class _ToolChoice(TypedDict):
     type: Literal["function", "allowed_tools"]
-    function: NotRequired[_Function]
-    allowed_tools: NotRequired[_AllowedTools]
+    function: NotRequired[_Function | None]
+    allowed_tools: NotRequired[_AllowedTools | None]
 
 
-class _JsonSchema(TypedDict):
-    schema: NotRequired[Schema | None]
-
-
-class _ResponseFormat(TypedDict):
-    type: Literal["text", "json_object", "json_schema"]
-    json_schema: NotRequired[_JsonSchema | None]
-
-
-class ChatBody(ConversationParameters):
-    ignored = OPENAI_BOOKKEEPING | {"prediction", "verbosity"}
-    fixed = {"modalities": ["text"], "best_of": 1, "echo": False}  # noqa: RUF012
+class ChatBody(ChunkParameters, ConversationParameters):
+    without_effect = OPENAI_BOOKKEEPING | {"prediction", "verbosity"}
+    unsupported = ENGINE_FIELDS | {
+        "modalities": only(["text"]),
+        "audio": Unsupported(),
+        "functions": Unsupported(why="this is not supported: use `tools`"),
+        "function_call": Unsupported(("none", "auto"), "this is not supported: use `tool_choice`"),
+        "web_search_options": Unsupported((), "this router runs no tools"),
+    }
 
     messages: Messages
     tools: Annotated[list[_Tool], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
     tool_choice: ToolChoice | _ToolChoice | None = None
     parallel_tool_calls: bool | None = None
-    response_format: _ResponseFormat | None = None
+    response_format: ResponseFormat | None = None
     max_completion_tokens: int | None = None
     logprobs: bool | None = None
     top_logprobs: int | None = None
-    reasoning_effort: Effort | None = None
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
     prompt_cache_key: str | None = None
@@ -109,23 +117,23 @@ class ChatBody(ConversationParameters):
         conversation = Conversation(
             messages=[_message(index, message) for index, message in enumerate(self.messages)],
             output=self._output(),
-            reasoning_effort=self.reasoning_effort,
             continue_final_message=bool(self.continue_final_message),
         )
         top_logprobs = (self.top_logprobs or 0) if self.logprobs else None
-        sampling = self.sampling(self.max_completion_tokens or self.max_tokens, top_logprobs)
-        return self._request(caller, conversation, sampling)
+        request = self._request(caller, conversation, self.sampling(self.max_completion_tokens, top_logprobs))
+        request.reports_tokens = self.extras().need_tokens
+        return request
 
     def _output(self) -> OutputSpec:
-        tools = tuple(_tool(tool["function"]) for tool in self.tools or ())
+        tools = tuple(map(_tool, _functions(self.tools or [], "tools")))
         choice, named = self.tool_choice or "auto", None
         if isinstance(choice, str):
             mode = choice
-        elif choice["type"] == "function" and "function" in choice:
-            mode, named = "required", choice["function"]["name"]
-        elif choice["type"] == "allowed_tools" and "allowed_tools" in choice:
-            names = {tool["function"]["name"] for tool in choice["allowed_tools"]["tools"]}
-            mode, tools = choice["allowed_tools"]["mode"], allowed_tools(tools, names)
+        elif choice["type"] == "function" and (function := choice.get("function")):
+            mode, named = "required", function["name"]
+        elif choice["type"] == "allowed_tools" and (allowed := choice.get("allowed_tools")):
+            names = {one["name"] for one in _functions(allowed["tools"], "tool_choice.allowed_tools.tools")}
+            mode, tools = allowed["mode"], allowed_tools(tools, names)
         else:
             raise invalid(f"tool_choice.{choice['type']}", "Field required")
         return OutputSpec(
@@ -133,15 +141,15 @@ class ChatBody(ConversationParameters):
             tool_choice=mode,
             named_tool=named,
             parallel_calls=self.parallel_tool_calls is not False,
-            response_schema=_response_schema(self.response_format),
-            stop=self.stop_strings,
+            response_schema=response_schema(self.response_format),
         )
 
 
 def _message(index: int, message: _Message) -> Message:
     content = message.get("content") or ""
     if not isinstance(content, str):
-        content = "".join(_text(index, position, part) for position, part in enumerate(content))
+        is_result = message["role"] == "tool"
+        content = joined(_text(index, position, part, is_result) for position, part in enumerate(content))
     if message.get("function_call") or message.get("audio"):
         raise invalid(f"messages[{index}]", "`function_call` and `audio` are not supported")
     calls = message.get("tool_calls")
@@ -155,7 +163,9 @@ def _message(index: int, message: _Message) -> Message:
     )
 
 
-def _text(message: int, position: int, part: _Part) -> str:
+def _text(message: int, position: int, part: _Part, is_result: bool) -> str:
+    if is_result and part["type"] in _MEDIA_PARTS:
+        return left_out(_MEDIA_PARTS[part["type"]])
     text = part.get("refusal") if part["type"] == "refusal" else part.get("text")
     if part["type"] not in ("text", "input_text", "output_text", "refusal"):
         problem = f"only text is supported, not {part['type'][:64]!r}"
@@ -172,6 +182,14 @@ def _past_call(call: _Call) -> PastCall:
     return PastCall(call.get("id") or "", call["function"]["name"], text)
 
 
+def _functions(tools: list[_Tool], field: str) -> Iterator[_Function]:
+    for index, tool in enumerate(tools):
+        if (kind := tool.get("type") or "function") == "function":
+            yield required(tool.get("function"), f"{field}[{index}].function")
+        elif not is_hosted(kind):
+            raise invalid(f"{field}[{index}].type", f"{kind[:64]!r} is not supported: only functions are")
+
+
 def _tool(function: _Function) -> Tool:
     return Tool(
         function["name"],
@@ -179,12 +197,3 @@ def _tool(function: _Function) -> Tool:
         function.get("description"),
         bool(function.get("strict")),
     )
-
-
-def _response_schema(shape: _ResponseFormat | None) -> Schema | None:
-    if shape is None or shape["type"] == "text":
-        return None
-    if shape["type"] == "json_object":
-        return {"type": "object"}
-    described = shape.get("json_schema")
-    return required(described.get("schema") if described else None, "response_format.json_schema.schema")

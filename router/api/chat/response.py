@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from orjson import dumps
 
 from thinkrelay.parsers import Arguments, CallStart, Content, Finish, Reasoning, Vocabulary
-from thinkrelay.router.api.chunks import LEAST_LOGPROB, ChunkStream, envelope, usage_json
+from thinkrelay.router.api.chunks import LEAST_LOGPROB, ChunkStream, Extras, envelope, usage_json
 from thinkrelay.router.api.fields import explanation
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
 from thinkrelay.router.generation.generation import Generation
@@ -14,9 +14,9 @@ from thinkrelay.router.generation.generation import Generation
 class ChatStream(ChunkStream):
     """All that surrounds a token's text is serialised once."""
 
-    def __init__(self, generation: Generation, reasoning_field: str, include_usage: bool) -> None:
+    def __init__(self, generation: Generation, reasoning_field: str, extras: Extras) -> None:
         opening = envelope(generation, "chatcmpl", "chat.completion.chunk")
-        super().__init__(generation, opening, include_usage)
+        super().__init__(generation, opening, extras)
         # Each of these templates takes the choice's index first.
         self._chunk = self._head + b',"choices":[{"index":%d,"delta":%b,%b}]}\n\n'
         delta = self._head + b',"choices":[{"index":%d,"delta":{@},"finish_reason":null}]}\n\n'
@@ -26,7 +26,11 @@ class ChatStream(ChunkStream):
 
     def start(self) -> bytes:
         opening = (b'{"role":"assistant","content":""}', b'"finish_reason":null')
-        return b"".join(self._chunk % (choice, *opening) for choice in range(self._generation.request.n))
+        data = b"".join(self._chunk % (choice, *opening) for choice in range(self._generation.request.n))
+        if self._extras.token_ids:  # vLLM puts the prompt's ids beside the first chunk's choices.
+            ids = dumps(self._generation.plan.prompt.ids.tolist())
+            return data.replace(b',"choices":', b',"prompt_token_ids":%b,"choices":' % ids, 1)
+        return data
 
     def events(self, choice: int, events: Sequence[AnswerEvent]) -> bytes:
         data = b""
@@ -54,7 +58,9 @@ class ChatStream(ChunkStream):
         return b""
 
 
-def whole(generation: Generation, answer: Collector, reasoning_field: str) -> dict[str, object]:
+def whole(
+    generation: Generation, answer: Collector, reasoning_field: str, extras: Extras
+) -> dict[str, object]:
     choices = []
     for index in range(generation.request.n):
         collected = answer.message(index)
@@ -73,9 +79,12 @@ def whole(generation: Generation, answer: Collector, reasoning_field: str) -> di
                 "message": message,
                 "logprobs": logprobs,
                 "finish_reason": collected.finish_reason,
+                **({"token_ids": answer.token_ids(index)} if extras.token_ids else {}),
             }
         )
-    body = {"choices": choices, "usage": usage_json(generation.usage)}
+    body: dict[str, object] = {"choices": choices, "usage": usage_json(generation.usage)}
+    if extras.token_ids:
+        body["prompt_token_ids"] = generation.plan.prompt.ids.tolist()
     return envelope(generation, "chatcmpl", "chat.completion") | body | explanation(generation)
 
 

@@ -16,25 +16,25 @@ _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 
 
 class _Source(TypedDict, total=False):
-    type: str
-    data: str
+    type: str | None
+    data: str | None
 
 
 class Block(TypedDict, total=False):
     type: Required[str]
-    text: str
-    thinking: str
+    text: str | None
+    thinking: str | None
     signature: str | None
-    id: str
-    name: str
+    id: str | None
+    name: str | None
     input: Any
-    tool_use_id: str
+    tool_use_id: str | None
     is_error: bool | None
     content: str | Items["Block"] | None
-    tool_name: str
+    tool_name: str | None
     title: str | None
     context: str | None
-    source: str | _Source
+    source: str | _Source | None
 
 
 class Turn(TypedDict):

@@ -4,8 +4,7 @@ from aiohttp import web
 
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.endpoint import Endpoint, Exchange
-from thinkrelay.router.api.fields import fields_renamed
-from thinkrelay.router.api.messages.request import FIELD_NAMES, MessagesBody
+from thinkrelay.router.api.messages.request import MessagesBody
 from thinkrelay.router.api.messages.response import MessageStream, anthropic_error
 from thinkrelay.router.request import Request
 
@@ -17,8 +16,7 @@ async def _read(exchange: Exchange) -> tuple[Request, bool]:
 
 async def _create(exchange: Exchange) -> web.StreamResponse:
     request, omits_thinking = await _read(exchange)
-    with fields_renamed(FIELD_NAMES):
-        generation = await exchange.pipeline.prepare(request, exchange.progress)
+    generation = await exchange.pipeline.prepare(request, exchange.progress)
     renderer = MessageStream(generation, generation.plan.served.name, omits_thinking)
     if request.stream:
         return await sse.stream(exchange, generation, renderer)
@@ -27,8 +25,7 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
 
 async def _count(exchange: Exchange) -> web.Response:
     request, _ = await _read(exchange)
-    with fields_renamed(FIELD_NAMES):
-        prompt = await exchange.pipeline.render(request)
+    prompt = await exchange.pipeline.render(request)
     return exchange.reply({"input_tokens": len(prompt.ids)})
 
 

@@ -4,8 +4,7 @@ from aiohttp import web
 
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
-from thinkrelay.router.api.fields import fields_renamed
-from thinkrelay.router.api.responses.request import FIELD_NAMES, ResponsesBody
+from thinkrelay.router.api.responses.request import ResponsesBody
 from thinkrelay.router.api.responses.response import ResponseStream
 from thinkrelay.router.api.responses.tools import Toolbox
 from thinkrelay.router.errors import ContextOverflow
@@ -24,8 +23,7 @@ async def _read(exchange: Exchange) -> tuple[Request, ResponseStream]:
 async def _create(exchange: Exchange) -> web.StreamResponse:
     request, renderer = await _read(exchange)
     try:
-        with fields_renamed(FIELD_NAMES):
-            generation = renderer.generation = await exchange.pipeline.prepare(request, exchange.progress)
+        generation = renderer.generation = await exchange.pipeline.prepare(request, exchange.progress)
     except ContextOverflow as error:
         if not request.stream:
             raise
@@ -38,8 +36,7 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
 
 async def _count(exchange: Exchange) -> web.Response:
     request, _ = await _read(exchange)
-    with fields_renamed(FIELD_NAMES):
-        prompt = await exchange.pipeline.render(request)
+    prompt = await exchange.pipeline.render(request)
     return exchange.reply({"object": "response.input_tokens", "input_tokens": len(prompt.ids)})
 
 

@@ -6,7 +6,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from thinkrelay.model import Message, PastCall, Role
-from thinkrelay.router.api.fields import Items, required
+from thinkrelay.router.api.fields import Items, required, without_nulls
 from thinkrelay.router.api.history import History, joined, left_out, unseal
 from thinkrelay.router.api.responses.tools import CUSTOM_ARGUMENT, flat_name
 from thinkrelay.router.errors import invalid
@@ -18,14 +18,14 @@ _MEDIA_PARTS = {"input_image": "image", "input_file": "file", "input_audio": "au
 
 class _Part(TypedDict):
     type: str
-    text: NotRequired[str]
-    refusal: NotRequired[str]
+    text: NotRequired[str | None]
+    refusal: NotRequired[str | None]
 
 
 class Item(TypedDict, total=False):
     type: str | None
     id: str | None
-    role: Role
+    role: Role | None
     content: str | Items[_Part] | None
     summary: Items[_Part] | None
     encrypted_content: str | None
@@ -33,8 +33,8 @@ class Item(TypedDict, total=False):
     name: str | None
     namespace: str | None
     arguments: str | dict[str, Any] | None
-    input: str
-    output: str | Items[_Part]
+    input: str | None
+    output: str | Items[_Part] | None
 
 
 def read_input(instructions: str | None, items: str | list[Item]) -> list[Message]:
@@ -50,7 +50,7 @@ def read_input(instructions: str | None, items: str | list[Item]) -> list[Messag
 
 
 def _read_item(history: History, item: Item, field: str) -> None:
-    match item.get("type") or ("item_reference" if item.keys() - {"type"} == {"id"} else "message"):
+    match item.get("type") or ("item_reference" if without_nulls(item).keys() == {"id"} else "message"):
         case "message":
             _read_message(history, item, field)
         case "reasoning":

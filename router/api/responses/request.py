@@ -1,6 +1,6 @@
 """A Responses body, and its translation to a `Request`."""
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -9,28 +9,30 @@ from thinkrelay.model import Conversation
 from thinkrelay.parsers import OutputSpec
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
-from thinkrelay.router.api.fields import OPENAI_BOOKKEEPING, ConversationParameters, Effort, Items, required
+from thinkrelay.router.api.conversation_fields import OneAnswerParameters
+from thinkrelay.router.api.fields import Items, Unheeded, required, without_nulls
+from thinkrelay.router.api.known_fields import ENGINE_FIELDS, OPENAI_BOOKKEEPING, Unsupported, is_hosted
 from thinkrelay.router.api.responses.items import STATELESS, Item, read_input
 from thinkrelay.router.api.responses.tools import Toolbox, ToolParam
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.router.validation import allowed_tools
 
-FIELD_NAMES = {"messages": "input", "max_tokens": "max_output_tokens", "response_format": "text.format"}
+_NO_LOGPROBS = "log probabilities come only through Chat Completions and Completions"
 
 
 class _ToolName(TypedDict):
-    type: Literal["function", "custom", "namespace"]
-    name: str
+    type: str
+    name: NotRequired[str | None]
     namespace: NotRequired[str | None]
 
 
 class _ToolChoice(TypedDict):
     type: Literal["function", "custom", "allowed_tools"]
-    name: NotRequired[str]
+    name: NotRequired[str | None]
     namespace: NotRequired[str | None]
-    mode: NotRequired[Literal["auto", "required"]]
-    tools: NotRequired[Annotated[Items[_ToolName], Field(max_length=limits.TOOLS)]]
+    mode: NotRequired[Literal["auto", "required"] | None]
+    tools: NotRequired[Annotated[Items[_ToolName], Field(max_length=limits.TOOLS)] | None]
 
 
 class _Format(TypedDict):
@@ -42,14 +44,20 @@ class _Text(TypedDict, total=False):
     format: _Format | None
 
 
-class _Reasoning(TypedDict, total=False):
-    effort: Effort | None
-
-
-class ResponsesBody(ConversationParameters):
+class ResponsesBody(OneAnswerParameters):
     # `max_tool_calls` counts only hosted tools. Under any `truncation`, too long an input is refused.
-    ignored = OPENAI_BOOKKEEPING | {"client_metadata", "max_tool_calls", "storage_routing", "truncation"}
-    fixed = {"background": False, "top_logprobs": 0, "context_management": []}  # noqa: RUF012
+    without_effect = OPENAI_BOOKKEEPING | {
+        "client_metadata",
+        "max_tool_calls",
+        "storage_routing",
+        "truncation",
+    }
+    unsupported = ENGINE_FIELDS | {
+        **dict.fromkeys(("background", "context_management", "prompt"), Unsupported()),
+        **dict.fromkeys(("previous_response_id", "conversation"), Unsupported(why=STATELESS)),
+        "top_logprobs": Unsupported(why=_NO_LOGPROBS),
+    }
+    renamed = {"messages": "input", "max_tokens": "max_output_tokens", "response_format": "text.format"}  # noqa: RUF012
 
     input: str | Annotated[Items[Item], Field(max_length=limits.MESSAGES)] | None = None
     instructions: str | None = None
@@ -57,29 +65,23 @@ class ResponsesBody(ConversationParameters):
     tool_choice: ToolChoice | _ToolChoice | None = None
     parallel_tool_calls: bool | None = None
     text: _Text | None = None
-    reasoning: _Reasoning | None = None
     max_output_tokens: int | None = None
     include: Items[str] | None = None
-    metadata: dict[str, str] | None = None
+    metadata: dict[str, str | None] | None = None
     prompt_cache_key: str | None = None
-    previous_response_id: Any = None
-    conversation: Any = None
-    n: Literal[1] | None = None
+
+    def find_unheeded(self, found: Unheeded, within: str = "") -> None:
+        super().find_unheeded(found, within)
+        if "message.output_text.logprobs" in (self.include or ()):
+            found.refused["include"] = _NO_LOGPROBS
 
     def request(self, caller: Caller, toolbox: Toolbox) -> Request:
-        for name in ("previous_response_id", "conversation"):
-            if getattr(self, name):
-                raise invalid(name, STATELESS)
-        if "message.output_text.logprobs" in (self.include or ()):
-            raise invalid("include", "log probabilities come only through Chat Completions and Completions")
         caller.session = caller.session or self.prompt_cache_key or ""
         conversation = Conversation(
             messages=read_input(self.instructions, required(self.input, "input")),
             output=self._output(toolbox),
-            reasoning_effort=self.reasoning.get("effort") if self.reasoning else None,
         )
-        max_tokens = self.max_tokens if self.max_output_tokens is None else self.max_output_tokens
-        return self._request(caller, conversation, self.sampling(max_tokens, None))
+        return self._request(caller, conversation, self.sampling(self.max_output_tokens))
 
     @property
     def seals_reasoning(self) -> bool:
@@ -94,7 +96,7 @@ class ResponsesBody(ConversationParameters):
             "max_output_tokens": self.max_output_tokens,
             "temperature": self.temperature,
             "top_p": self.top_p,
-            "metadata": self.metadata or {},
+            "metadata": without_nulls(self.metadata),
             "store": False,
         }
 
@@ -105,7 +107,13 @@ class ResponsesBody(ConversationParameters):
         elif choice["type"] == "allowed_tools":
             mode = required(choice.get("mode"), "tool_choice.mode")
             allowed = required(choice.get("tools"), "tool_choice.tools")
-            meant = (toolbox.functions_named(tool["name"], tool.get("namespace")) for tool in allowed)
+            meant = (
+                toolbox.functions_named(
+                    required(tool.get("name"), "tool_choice.tools"), tool.get("namespace")
+                )
+                for tool in allowed
+                if not is_hosted(tool["type"])
+            )
             tools = allowed_tools(tools, {name for names in meant for name in names})
         else:
             mode, name = "required", required(choice.get("name"), "tool_choice.name")
@@ -118,7 +126,6 @@ class ResponsesBody(ConversationParameters):
             named_tool=named,
             parallel_calls=self.parallel_tool_calls is not False,
             response_schema=self._response_schema(),
-            stop=self.stop_strings,
         )
 
     def _response_schema(self) -> Schema | None:

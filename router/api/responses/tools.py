@@ -1,7 +1,7 @@
 """Responses has function, custom and namespace tools. A model is offered them all as plain functions."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NotRequired
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -9,6 +9,7 @@ from thinkrelay.parsers import Tool
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.router import limits
 from thinkrelay.router.api.fields import Items, required
+from thinkrelay.router.api.known_fields import is_hosted
 from thinkrelay.router.errors import invalid
 
 CUSTOM_ARGUMENT = "input"
@@ -22,19 +23,18 @@ _CUSTOM_SCHEMA = {
 
 class _InputFormat(TypedDict):
     type: Literal["text", "grammar"]
-    syntax: NotRequired[Literal["lark", "regex"]]
-    definition: NotRequired[str]
+    syntax: NotRequired[Literal["lark", "regex"] | None]
+    definition: NotRequired[str | None]
 
 
 class ToolParam(TypedDict):
-    type: str
-    name: NotRequired[str]
+    type: NotRequired[str | None]
+    name: NotRequired[str | None]
     description: NotRequired[str | None]
     parameters: NotRequired[Schema | None]
     strict: NotRequired[bool | None]
     format: NotRequired[_InputFormat | None]
-    tools: NotRequired[Items["ToolParam"]]
-    external_web_access: NotRequired[Any]
+    tools: NotRequired[Items["ToolParam"] | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +52,11 @@ class Toolbox:
         self.functions: list[Tool] = []
         self._callees: dict[str, Callee] = {}
         for index, param in enumerate(params):
+            param["type"] = param.get("type") or "function"
             if param["type"] == "namespace":
                 self._add_namespace(param, f"tools[{index}]")
-            elif param["type"] == "web_search" and param.get("external_web_access") is False:
-                continue  # Codex offers this by default, to search a provider's own index. We have none.
+            elif is_hosted(param["type"]):
+                continue
             else:
                 self._add(param, f"tools[{index}]")
             self.declared.append(param)
@@ -81,12 +82,10 @@ class Toolbox:
     def _add(
         self, param: ToolParam, field: str, namespace: str | None = None, preface: str | None = None
     ) -> None:
-        if param["type"] not in ("function", "custom"):
-            problem = (
-                f"{param['type'][:64]!r} is not supported: only function, custom and namespace tools are"
-            )
+        if (kind := param.get("type") or "function") not in ("function", "custom"):
+            problem = f"{kind[:64]!r} is not supported: only function, custom and namespace tools are"
             raise invalid(f"{field}.type", problem)
-        callee = Callee(required(param.get("name"), f"{field}.name"), namespace, param["type"] == "custom")
+        callee = Callee(required(param.get("name"), f"{field}.name"), namespace, kind == "custom")
         name = flat_name(callee.name, namespace)
         if name in self._callees:
             raise invalid(field, f"another tool is also named {name[:256]!r}")

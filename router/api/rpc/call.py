@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError, Message
 from google.rpc import status_pb2  # type: ignore[import-untyped]
 
 from thinkrelay.proto import api_pb2 as api
+from thinkrelay.router.api import ignored_fields
 from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError, internal, invalid
@@ -47,6 +48,7 @@ class Call:
     def __init__(self, context: Context, services: Services, progress: Progress) -> None:
         self._context, self.caller, self.progress = context, progress.caller, progress
         self.pipeline, self.models, self.limits = services.pipeline, services.models, services.limits
+        self.strict_fields = services.strict_fields
         self._answering = False
 
     async def read(self, shape: type[Incoming], timeout: float | None = None) -> Incoming | None:
@@ -79,7 +81,8 @@ class Call:
             async with asyncio.timeout(timeout):
                 if not self._answering:  # Headers wait until now, because they end a client's retries.
                     self._answering = True
-                    await self._context.send_initial_metadata((("x-request-id", self.caller.id),))
+                    headers = {"x-request-id": self.caller.id, **ignored_fields.header(self.caller)}
+                    await self._context.send_initial_metadata(tuple(headers.items()))
                 await self._context.write(message.SerializeToString())
         except TimeoutError:
             raise ApiError(408, "slow_reader", f"The client read nothing for {timeout:g} s.") from None

@@ -74,7 +74,7 @@ class _Outbox:
 
 
 async def _chat(call: Call) -> None:
-    request = to_request(await call.request(api.ChatRequest), call.caller)
+    request = to_request(await call.request(api.ChatRequest), call.caller, call.strict_fields)
     generation = await call.pipeline.prepare(request, call.progress)
     outbox = _Outbox(generation.plan.model.vocabulary, request.stream)
     run = asyncio.create_task(generation.run(outbox))

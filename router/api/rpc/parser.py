@@ -22,8 +22,8 @@ _SLICE = 2048  # So many tokens are parsed between two turns of the event loop.
 
 
 async def _prepare(call: Call) -> None:
-    request = to_request((await call.request(api.PrepareRequest)).request, call.caller)
-    plan = await call.pipeline.plan(request, call.progress)
+    request = to_request((await call.request(api.PrepareRequest)).request, call.caller, call.strict_fields)
+    [plan] = await call.pipeline.plans(request, call.progress)
     prompt, model = plan.prompt, plan.model
     response = api.PrepareResponse(
         prompt_ids=prompt.ids,

@@ -2,16 +2,19 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from google.protobuf.message import Message as ProtoMessage
+from google.protobuf.unknown_fields import UnknownFieldSet
 from pydantic_core import from_json
 
 from thinkrelay.model import Conversation, Message, PastCall, Role
 from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
-from thinkrelay.router.errors import invalid
+from thinkrelay.router.api import ignored_fields
+from thinkrelay.router.errors import invalid, unhonoured
 from thinkrelay.router.request import Caller, Request, Sampling
 from thinkrelay.router.validation import allowed_tools
 
@@ -35,8 +38,8 @@ _ROLES: dict[api.Role, Role] = {
 _EFFORT = re.compile("[a-z_]{0,32}")
 
 
-def to_request(asked: api.ChatRequest, caller: Caller) -> Request:
-    _refuse_unknown_fields(asked)
+def to_request(asked: api.ChatRequest, caller: Caller, strict_fields: bool) -> Request:
+    _check_unknown_fields(asked, caller, strict_fields)
     _at_most("messages", asked.messages, limits.MESSAGES)
     if not _EFFORT.fullmatch(asked.reasoning_effort):
         raise invalid("reasoning_effort", "must be one lower-case word, such as 'low' or 'high'")
@@ -88,12 +91,28 @@ def to_output(asked: api.ChatRequest | api.ParserState) -> OutputSpec:
     )
 
 
-def _refuse_unknown_fields(asked: api.ChatRequest) -> None:
-    """A newer client's option is a wish that we would silently not honour."""
-    size = asked.ByteSize()
-    asked.DiscardUnknownFields()
-    if asked.ByteSize() != size:
-        raise invalid(None, "The request sets a field that this router does not know: it needs a newer one.")
+def _check_unknown_fields(asked: api.ChatRequest, caller: Caller, strict: bool) -> None:
+    """A newer client's fields have no names on the wire, so they go by number, as in `sampling.#20`."""
+    known = api.ChatRequest()
+    known.CopyFrom(asked)
+    known.DiscardUnknownFields()
+    if known.ByteSize() == asked.ByteSize():
+        return
+    names = dict.fromkeys(_unknown_fields(asked))
+    ignored_fields.check_count(len(names))
+    if strict:
+        raise unhonoured(dict.fromkeys(names, ignored_fields.UNKNOWN))
+    ignored_fields.ignore(caller, names)
+
+
+def _unknown_fields(message: ProtoMessage, within: str = "") -> Iterator[str]:
+    unknown = UnknownFieldSet(message)
+    ignored_fields.check_count(len(unknown))
+    yield from (f"{within}#{field.field_number}" for field in unknown)
+    for field, value in message.ListFields():
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            for inner in value[: limits.MESSAGES] if field.is_repeated else [value]:
+                yield from _unknown_fields(inner, f"{within}{field.name}.")
 
 
 def _at_most(field: str, items: Sequence[object], most: int) -> None:

@@ -20,7 +20,7 @@ _FLAGS = (
 _TRANSPORT_FLAGS = {
     "grpc": "--grpc",
     "http": "--enable-scale-out --reasoning-parser deepseek_r1 --enable-prompt-tokens-details "
-    "--enable-server-load-tracking",
+    "--enable-server-load-tracking --scheduling-policy priority",
 }
 
 

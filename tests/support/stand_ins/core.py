@@ -72,7 +72,7 @@ def logprobs_of(token, alternatives):
 
 def prompt_logprobs_of(token, alternatives):
     """A prompt's token is less likely than all of its alternatives."""
-    return -9.0, logprobs_of(token + 1, alternatives)[1]
+    return -999.0, logprobs_of(token + 1, alternatives)[1]
 
 
 @cache

@@ -1,0 +1,22 @@
+"""The request fields that a worker may not honour, because its shim is older or its engine lacks them."""
+
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.router.request import Sampling
+
+Needs = frozenset[wire.Feature]
+
+# Each has its attribute of `Sampling`, and the name that a client knows it by.
+_FEATURES = {
+    wire.FEATURE_MIN_TOKENS: ("min_tokens", "min_tokens"),
+    wire.FEATURE_PRIORITY: ("priority", "priority"),
+    wire.FEATURE_CACHE_SALT: ("cache_salt", "cache_salt"),
+    wire.FEATURE_PROMPT_LOGPROBS: ("scores_prompt", "echo"),
+}
+
+
+def needs_of(sampling: Sampling) -> Needs:
+    return frozenset(feature for feature, (name, _) in _FEATURES.items() if getattr(sampling, name))
+
+
+def field_names(features: Needs) -> list[str]:
+    return [field for feature, (_, field) in _FEATURES.items() if feature in features]
