@@ -18,6 +18,7 @@ from thinkrelay.model.template.probes import ASK, REMARK, TOOLS, say, tool_loop
 from thinkrelay.model.template.tail import render_with_tail
 from thinkrelay.model.template.thinking_switch import ThinkingSwitch
 from thinkrelay.model.template.tools import ToolPresenter
+from thinkrelay.model.template.traits import learn_traits
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, ControlTokenEscaper, check_unicode
 from thinkrelay.model.tokenize.encoder import AMPLE_TOKEN, Encoder, control_tokens
 from thinkrelay.parsers import (
@@ -102,9 +103,12 @@ class Model:
         control = control_tokens(self.tokenizer, used)
         self._escaper = ControlTokenEscaper([token.content for token in control.values()])
         self._encoder = Encoder(self.tokenizer, control)
-        ways = [(one.template, one.switch, History(one.traits, self.format, self._escaper)) for one in fitted]
-        self._with_tools, self._without_tools = ways[0], ways[-1]
-        self._tools = ToolPresenter(self.traits, self.format, self._escaper)
+        bare = replace(fitted[-1], traits=learn_traits(fitted[-1].template, fitted[-1].switch.on, tools=None))
+        self._with_tools, self._without_tools = (
+            (one.template, one.switch, History(one.traits, self.format, self._escaper))
+            for one in (fitted[0], bare)
+        )
+        self._tools = ToolPresenter(template, self.traits, self.format, self._escaper)
 
     def render(self, conversation: Conversation, *, max_tokens: int | None = None) -> Prompt:
         """Any thread may call it. Raises PromptError, or PromptTooLong for a prompt past `max_tokens`."""
@@ -112,14 +116,15 @@ class Model:
         template, switch, history = self._with_tools if spec.tools else self._without_tools
         if max_tokens is not None:
             self._refuse_if_too_long(conversation.messages, max_tokens)
+        continued = conversation.continue_final_message
         try:
             variables = self._variables(conversation, template, switch)
             tools, tools_text = self._tools.present(spec.tools)
-            messages = history.shape(conversation.messages, tools_text)
+            messages = history.shape(conversation.messages, tools_text, continued=continued)
         except RecursionError:
             raise PromptError("the request is nested too deeply") from None
-        continued = conversation.continue_final_message
         text, tail = render_with_tail(template, messages, tools, variables, continued=continued)
+        text = history.restore_texts(text, messages)
 
         thinks = self.thinks and switch.is_on(
             variables, tail, effort_none_is_off=self.format.effort_none_is_off

@@ -10,15 +10,19 @@ from typing import Any
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
 from thinkrelay.model.conversation import Message, PromptError
 from thinkrelay.model.template.chat_template import Json
+from thinkrelay.model.template.pairing import joined, paired
 from thinkrelay.model.template.probes import call_json, say
-from thinkrelay.model.template.traits import TemplateTraits
-from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper, any_of
+from thinkrelay.model.template.traits import Opening, TemplateTraits
+from thinkrelay.model.tokenize.control_tokens import SENTINEL, ControlTokenEscaper, any_of, private_mark
 from thinkrelay.parsers import Format
 from thinkrelay.parsers.writer import WrittenCall, write_calls
 
 FIELD = "messages"
 CACHE_BYTES = 4 * 2**20
 RAW_ARGUMENTS = "raw_arguments"  # This key wraps other arguments where a template needs an object.
+TEXT_DUE = private_mark()  # Before a call's name, this says that the template left out the turn's text.
+SHORT_ID = 9  # Every template takes an id of this many letters and digits.
+SYSTEM_ROLES = ("system", "developer")
 
 
 class History:
@@ -30,24 +34,42 @@ class History:
         # them. In a run of messages a thought has no markers of its own.
         markers = [format.thought.open, format.thought.close] if format.thought else []
         self._thought_markers = re.compile(f"({any_of(markers)})")
+        self._drops_text = not (
+            traits.content_with_reasoning_and_calls
+            and traits.content_with_past_calls
+            and traits.content_with_later_calls
+        )
+        # Where roles must alternate, a text that the template drops cannot have a turn of its own.
+        self._inserts_text = bool(traits.alternates and traits.call_lead and not traits.content_with_calls)
         self._known_arguments: Cache[str, object] = Cache(CACHE_BYTES)
 
-    def shape(self, messages: list[Message], tools_text: str = "") -> list[Json]:
+    def shape(self, messages: list[Message], tools_text: str = "", *, continued: bool = False) -> list[Json]:
         """`tools_text` is added to the system text, for a template that does not show tools itself."""
-        shaped = self._convert(messages)
+        traits = self._traits
+        shaped = self._convert(paired(messages, traits), continued)
         if tools_text:
             leading = next((n for n, m in enumerate(shaped) if m["role"] != "system"), len(shaped))
-            shaped[:leading] = [say("system", _joined(*(m["content"] for m in shaped[:leading]), tools_text))]
-        traits = self._traits
-        if not (traits.first_system and traits.second_system and traits.late_system):
-            shaped = self._place_system_text(shaped)
+            shaped[:leading] = [say("system", joined(*(m["content"] for m in shaped[:leading]), tools_text))]
+        first_system = traits.first_system and (traits.system_in_loop or shaped[-1]["role"] == "user")
+        if not (first_system and traits.second_system and traits.late_system):
+            shaped = self._place_system_text(shaped, first_system)
+        _open_with_user(shaped, traits.openings)
         if not traits.parallel_calls:
             shaped = _one_call_a_turn(shaped)
-        if not (traits.content_with_calls and traits.content_with_reasoning_and_calls):
-            shaped = [part for message in shaped for part in self._keep_content_beside_calls(message)]
-        return _alternating(shaped) if traits.alternates else shaped
+        if self._drops_text:
+            shaped = list(self._keep_content_beside_calls(shaped))
+        return _alternating(shaped, traits.empty_answer) if traits.alternates else shaped
 
-    def _convert(self, messages: list[Message]) -> list[Json]:
+    def restore_texts(self, prompt: str, shaped: list[Json]) -> str:
+        """Put the text that the template left out before its turn's calls, where the model writes it."""
+        if not self._inserts_text:
+            return prompt
+        first, *rest = prompt.split(self._traits.call_lead + TEXT_DUE)
+        texts = (m["content"] for m in shaped if "tool_calls" in m and m["content"].strip())
+        pieces = (text + self._traits.call_lead + piece for text, piece in zip(texts, rest, strict=False))
+        return (first + "".join(pieces)).replace(TEXT_DUE, "")
+
+    def _convert(self, messages: list[Message], continued: bool) -> list[Json]:
         text = self._escaper.text
         converted: list[Json] = []
         made: dict[str, tuple[str, str]] = {}  # A call's id maps to the id and name that the template gets.
@@ -55,7 +77,10 @@ class History:
         for message in messages:
             role: str = message.role
             if role == "assistant":
-                entry = say(role, self._assistant_text(message.content))
+                is_open = continued and message is messages[-1]
+                entry = say(role, message.content and self._assistant_text(message, is_open))
+                if not (message.content or message.calls or is_open):
+                    entry["content"] = self._traits.empty_answer
                 if message.reasoning:
                     entry |= dict.fromkeys(self._traits.reasoning_keys, text(message.reasoning, FIELD))
                 shown = []
@@ -84,19 +109,36 @@ class History:
             converted.append(entry)
         return converted
 
-    def _assistant_text(self, content: str) -> str:
-        if not content:
-            return content
-        parts = self._thought_markers.split(content)
-        parts[::2] = [self._escaper.text(part, FIELD) for part in parts[::2]]
+    def _assistant_text(self, message: Message, is_open: bool) -> str:
+        parts = self._thought_markers.split(message.content)
+        if len(parts) == 1:
+            return self._escaper.text(message.content, FIELD)
+        meant = len(parts) if is_open else self._thought_length(message, parts)
+        for number, part in enumerate(parts):
+            if number % 2 == 0:
+                parts[number] = self._escaper.text(part, FIELD)
+            elif number >= meant:
+                # A template would take the text before a leaked marker for a thought, and drop it.
+                parts[number] = self._escaper.text(part[0] + SENTINEL + part[1:], FIELD)
         return "".join(parts)
+
+    def _thought_length(self, message: Message, parts: list[str]) -> int:
+        """How many of a content's texts and markers are a thought that the client sent back in it."""
+        assert self._format.thought
+        if parts[1] == self._format.thought.close:  # The prompt opened this thought.
+            is_followed = message.calls or "".join(parts[2:]).strip()
+            return 2 if is_followed and not message.reasoning else 0
+        if parts[0].strip():
+            return 0
+        return 4 if parts[3:4] == [self._format.thought.close] else 2
 
     def _call_id(self, id: str, name: str, index: int) -> str:
         if not self._format.accepts_call_id(id, name):
             id = self._format.call_id(name, index)
             if name not in id:
-                # A drawn id would change from turn to turn, and the engines' prefix caches would miss.
-                id = hashlib.sha256(str(index).encode()).hexdigest()[: len(id)]
+                id = _steady_id(index, len(id))
+        if not (self._traits.any_ids or (len(id) == SHORT_ID and id.isalnum())):
+            id = _steady_id(index, SHORT_ID)
         return self._escaper.text(id, FIELD)
 
     def _arguments(self, written: str) -> Any:
@@ -115,20 +157,19 @@ class History:
         written = self._escaper.text(written, FIELD)
         return written if traits.text_arguments else {RAW_ARGUMENTS: written}
 
-    def _place_system_text(self, messages: list[Json]) -> list[Json]:
+    def _place_system_text(self, messages: list[Json], first_system: bool) -> list[Json]:
         """Join leading system messages. A later one stays in place as a user's, after any results due."""
         traits = self._traits
-        roles = ("system", "developer")
-        leading = next((n for n, m in enumerate(messages) if m["role"] not in roles), len(messages))
+        leading = _system_length(messages)
         placed, rest = messages[:leading], messages[leading:]
-        if placed and not (traits.first_system and (traits.second_system or leading == 1)):
-            role = placed[0]["role"] if traits.first_system else "user"
-            placed = [say(role, _joined(*(message["content"] for message in placed)))]
+        if placed and not (first_system and (traits.second_system or leading == 1)):
+            role = placed[0]["role"] if first_system else "user"
+            placed = [say(role, joined(*(message["content"] for message in placed)))]
         if traits.late_system:
             return placed + rest
         waiting: list[Json] = []
         for message in rest:
-            if message["role"] in roles:
+            if message["role"] in SYSTEM_ROLES:
                 waiting.append(say("user", message["content"]))
             elif message["role"] == "tool":
                 placed.append(message)
@@ -137,21 +178,30 @@ class History:
                 waiting = []
         return placed + waiting
 
-    def _keep_content_beside_calls(self, message: Json) -> Iterator[Json]:
+    def _keep_content_beside_calls(self, messages: list[Json]) -> Iterator[Json]:
         traits = self._traits
-        if "tool_calls" not in message or not message["content"].strip():
-            yield message
-            return
-        thought = {key: message[key] for key in traits.reasoning_keys if key in message}
-        if traits.content_with_calls:
-            # It takes one of the two, and shows either as a thought.
-            joined = {key: _joined(text, message["content"]) for key, text in thought.items()}
-            yield (message | joined | {"content": ""}) if thought else message
-        elif traits.alternates:
-            yield message  # The template has no place for the thought.
-        else:
-            yield say("assistant", message["content"]) | thought
-            yield {key: value for key, value in message.items() if key not in thought} | {"content": ""}
+        answers = (n for n in reversed(range(len(messages))) if _is_answer(messages[n]))
+        last_answer = 0 if traits.content_with_past_calls else next(answers, 0)
+        first_calls = next((n for n, message in enumerate(messages) if "tool_calls" in message), 0)
+        for number, message in enumerate(messages):
+            if "tool_calls" not in message or not message["content"].strip():
+                yield message
+                continue
+            thought = {key: message[key] for key in traits.reasoning_keys if key in message}
+            dropped = number < last_answer or (number > first_calls and not traits.content_with_later_calls)
+            if self._inserts_text:
+                first, *others = message["tool_calls"]
+                function = first["function"] | {"name": TEXT_DUE + first["function"]["name"]}
+                yield message | {"tool_calls": [first | {"function": function}, *others]}
+            elif dropped or not traits.content_with_calls:
+                yield say("assistant", message["content"]) | thought
+                yield {key: value for key, value in message.items() if key not in thought} | {"content": ""}
+            elif thought and not traits.content_with_reasoning_and_calls:
+                # It takes one of the two, and shows either as a thought.
+                both = {key: joined(text, message["content"]) for key, text in thought.items()}
+                yield message | both | {"content": ""}
+            else:
+                yield message
 
 
 def with_calls(message: Json, calls: list[WrittenCall], traits: TemplateTraits, format: Format) -> Json:
@@ -166,6 +216,32 @@ def with_calls(message: Json, calls: list[WrittenCall], traits: TemplateTraits, 
     return message | {"content": before + write_calls(format, calls)}
 
 
+def _steady_id(index: int, length: int) -> str:
+    """A drawn id would change from turn to turn, and the engines' prefix caches would miss."""
+    return hashlib.sha256(str(index).encode()).hexdigest()[:length]
+
+
+def _system_length(messages: list[Json]) -> int:
+    return next((n for n, m in enumerate(messages) if m["role"] not in SYSTEM_ROLES), len(messages))
+
+
+def _is_answer(message: Json) -> bool:
+    return message["role"] == "assistant" and "tool_calls" not in message
+
+
+def _open_with_user(messages: list[Json], taken: frozenset[Opening]) -> None:
+    """Add an empty user's message after the system text, if the template needs one there."""
+    start = _system_length(messages)
+    opening: Opening = ("nothing", False)
+    if start < len(messages):
+        if messages[start]["role"] == "user":
+            return
+        has_user = any(message["role"] == "user" for message in messages)
+        opening = ("answer" if _is_answer(messages[start]) else "calls", has_user)
+    if opening not in taken:
+        messages.insert(start, say("user", ""))
+
+
 def _one_call_a_turn(messages: list[Json]) -> list[Json]:
     """Each call of a turn becomes a turn of its own, followed by its result."""
     starts = [n for n, message in enumerate(messages) if n == 0 or message["role"] != "tool"]
@@ -175,19 +251,14 @@ def _one_call_a_turn(messages: list[Json]) -> list[Json]:
         if len(turn.get("tool_calls", ())) < 2:
             split += messages[start:end]
             continue
-        waiting: dict[str, list[Json]] = {}
-        for result in reversed(results):
-            waiting.setdefault(result["tool_call_id"], []).append(result)
-        for call in turn["tool_calls"]:
-            split.append(turn | {"tool_calls": [call]})
-            if answers := waiting.get(call["id"]):
-                split.append(answers.pop())
+        for number, call in enumerate(turn["tool_calls"]):
+            split += [turn | {"tool_calls": [call]}, *results[number : number + 1]]
             turn = say("assistant", "")
-        split += [result for answers in waiting.values() for result in reversed(answers)]
+        split += results[number + 1 :]
     return split
 
 
-def _alternating(messages: list[Json]) -> list[Json]:
+def _alternating(messages: list[Json], empty_answer: str) -> list[Json]:
     """Neighbours of one role are joined, and a turn that is missing is left empty."""
     turns: list[tuple[Json, list[str]]] = []
     due = "user"
@@ -198,11 +269,7 @@ def _alternating(messages: list[Json]) -> list[Json]:
                 turns[-1][1].append(message["content"])
                 continue
             if role != due:
-                turns.append((say(due, ""), []))
+                turns.append((say(due, ""), [empty_answer if due == "assistant" else ""]))
             due = "assistant" if role == "user" else "user"
         turns.append((message, [message["content"]]))
-    return [message | {"content": _joined(*texts)} for message, texts in turns]
-
-
-def _joined(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))
+    return [message | {"content": joined(*texts)} for message, texts in turns]

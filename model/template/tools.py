@@ -4,8 +4,9 @@ import marshal
 from dataclasses import replace
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
-from thinkrelay.model.template.chat_template import Json
+from thinkrelay.model.template.chat_template import Json, Template
 from thinkrelay.model.template.probes import tool_json
+from thinkrelay.model.template.schema_fitting import SchemaFitter
 from thinkrelay.model.template.traits import TemplateTraits
 from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper
 from thinkrelay.parsers import Format, Tool
@@ -17,7 +18,10 @@ BLANKS = {"description": "", "parameters": {"type": "object", "properties": {}}}
 
 
 class ToolPresenter:
-    def __init__(self, traits: TemplateTraits, format: Format, escaper: ControlTokenEscaper) -> None:
+    def __init__(
+        self, template: Template, traits: TemplateTraits, format: Format, escaper: ControlTokenEscaper
+    ) -> None:
+        self._fitter = SchemaFitter(template) if traits.tools else None
         self._traits = traits
         self._describer = replace(format, tools_text=format.tools_text or TOOLS_TEXT)
         self._escaper = escaper
@@ -40,7 +44,7 @@ class ToolPresenter:
         return shown
 
     def _escaped(self, tool: Tool) -> Json:
-        entry = tool_json(tool)
+        entry = tool_json(self._fitter.fitted(tool) if self._fitter else tool)
         function = {key: self._escaper.value(value, "tools") for key, value in entry["function"].items()}
         if not self._traits.bare_tools:
             function = {"name": function["name"]} | BLANKS | function

@@ -4,36 +4,11 @@ import pytest
 
 from support.conversations import ASK, TIDE, call, chat, result, text_of
 from support.models import FAMILIES, build_model
+from support.templates import DROPS_TEXT, NAME_IN_ID, STRICT
 from thinkrelay.model import Message, Model, PastCall, PromptError
 from thinkrelay.parsers import Tool
 
 NO_PAST_REASONING = {"qwen3-instruct-2507", "qwen3-coder", "llama-3.1", "deepseek-r1", "deepseek-v3.1"}
-# Like Mistral's: it wants ids of nine characters, and turns that alternate.
-STRICT = """
-{%- for m in messages | rejectattr('tool_calls') | selectattr('role', 'ne', 'tool') %}
-{%- if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('roles must alternate') }}{% endif %}
-{%- endfor %}
-{%- if tools %}{{ tools | tojson }}{% endif %}
-{%- for m in messages %}
-{%- if m.role == 'user' %}[INST]{{ m.content }}[/INST]
-{%- elif m.role == 'tool' %}[TOOL_RESULTS]{{ m.tool_call_id }}:{{ m.content }}
-{%- else %}{{ m.content }}
-{%- for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]
-{{- c.function.arguments | tojson }}
-{%- endfor %}<|im_end|>
-{%- endif %}
-{%- endfor %}"""
-# Like Kimi K2's: a call's name appears only in its id.
-NAME_IN_ID = """
-{%- if tools %}{{ tools | tojson }}{% endif %}
-{%- for m in messages %}<|im_start|>{{ m.role }} {{ m.tool_call_id }}:{{ m.content }}
-{%- if m.tool_calls %}<|tool_calls_section_begin|>
-{%- for c in m.tool_calls %}<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>
-{{- c.function.arguments | tojson }}<|tool_call_end|>
-{%- endfor %}<|tool_calls_section_end|>
-{%- endif %}<|im_end|>
-{%- endfor %}
-{%- if add_generation_prompt %}<|im_start|>assistant :{% endif %}"""
 TWO_CALLS = Message("assistant", calls=(call("a", port="Ostby"), call("b", port="Varnes")))
 
 
@@ -88,7 +63,7 @@ def test_ids_take_the_shape_of_nine_characters_and_keep_it(tmp_path):
     first, second = re.findall(r"\[CALL_ID]([A-Za-z0-9]{9})\[", text)
     assert first != second
     assert f"Rule.\n\n{ASK.content}" in text
-    assert text.endswith(f"[TOOL_RESULTS]{second}:1[TOOL_RESULTS]{first}:2")
+    assert text.endswith(f"[TOOL_RESULTS]{first}:2[TOOL_RESULTS]{second}:1")
     assert text_of(model, chat(*history, Message("user", "More."))) == f"{text}<|im_end|>[INST]More.[/INST]"
 
 
@@ -100,7 +75,86 @@ def test_ids_that_carry_the_name_are_rebuilt_or_kept(tmp_path):
     assert prompt.spec.earlier_calls == 3
 
 
-def test_a_templates_refusal_is_a_clear_error(model_of):
-    with pytest.raises(PromptError, match="refused the request: No user query") as refusal:
-        model_of("qwen3.5").render(chat(Message("system", "Only this.")))
+def test_a_templates_refusal_is_a_clear_error(tmp_path):
+    template = "{{ raise_exception('Too long.') if messages[9] }}{{ messages[0].content }}"
+    model = Model.load(build_model("plain", tmp_path, template=template), name="short")
+    with pytest.raises(PromptError, match="refused the request: Too long") as refusal:
+        model.render(chat(*[ASK] * 10, tools=()))
     assert refusal.value.field == "messages"
+
+
+def calls(*ids):
+    return Message("assistant", calls=tuple(call(id, port=f"C{n}") for n, id in enumerate(ids)))
+
+
+WIND = PastCall("", "get_wind", '{"port": "C1"}')
+LATER = Message("assistant", calls=(call("z", port="C9"),))
+
+
+@pytest.mark.parametrize(
+    ("history", "shown"),
+    [
+        ([calls("a", "b"), result("R1", "b"), result("R0", "a")], "C0 C1 R0 R1"),
+        (
+            [calls("a", "a", "b"), result("R2", "b"), result("R0", "a"), result("R1", "a")],
+            "C0 C1 C2 R0 R1 R2",
+        ),
+        ([calls("a", "b"), result("R1", "other"), result("R0", "a")], "C0 C1 R0 R1"),
+        ([calls("a", "b"), result("R1", "b")], "C0 C1 [no result] R1"),
+        ([calls("a", "b"), result("R0", "a")], "C0 C1 R0"),
+        ([calls("a", "b"), result("R0", "a"), result("R5", "a")], "C0 C1 R0 [no result] R5"),
+        ([calls("a"), LATER, result("R9", "z"), result("R0", "a")], "C0 R0 C9 R9"),
+        ([calls("a", "b"), result("R1", "b"), LATER, result("R0", "a")], "C0 C1 R0 R1 C9"),
+        ([calls("z"), ASK, LATER, result("R9", "z")], "C0 C9 R9"),
+        ([calls("a", "b"), result("R1", "b"), Message("system", "N0"), result("R0", "a")], "C0 C1 R0 N0 R1"),
+        (
+            [
+                Message("assistant", calls=(call("", port="C0"), WIND)),
+                Message("tool", "R1", name="get_wind"),
+                Message("tool", "R0", name="get_tide"),
+            ],
+            "C0 C1 R0 R1",
+        ),
+    ],
+)
+def test_results_follow_their_calls_order(history, shown, model_of):
+    text = text_of(model_of("qwen3"), chat(ASK, *history))
+    assert " ".join(re.findall(r"[CRN]\d|\[no result]", text)) == shown
+
+
+@pytest.mark.parametrize("family", ["gemma-4", "gpt-oss"])
+def test_a_result_that_the_template_has_no_place_for_is_a_users_message(family, model_of):
+    late = [ASK, calls("a"), ASK, Message("assistant", "Waiting."), result("R0", "a")]
+    assert re.search(
+        r"(?s)Waiting.*user.{1,12}Result of get_tide:\nR0", text_of(model_of(family), chat(*late))
+    )
+
+
+def test_text_beside_calls_stands_before_them_where_roles_alternate(tmp_path):
+    model = Model.load(build_model("plain", tmp_path, template=DROPS_TEXT), name="strict")
+    turn = Message("assistant", "Looking.", calls=(call(),))
+    text = text_of(model, chat(ASK, turn, result(), ASK))
+    assert "[/INST]Looking.[TOOL_CALLS]get_tide[CALL_ID]call00001" in text
+    assert text.count("[INST]") == 2
+
+
+@pytest.mark.parametrize(("family", "users"), [("qwen3.5", 1), ("qwen3", 0)])
+def test_an_empty_users_message_is_added_only_where_one_is_needed(family, users, model_of):
+    text = text_of(model_of(family), chat(Message("system", "Greet."), tools=()))
+    assert "Greet." in text and text.count("<|im_start|>user") == users
+
+
+@pytest.mark.parametrize(
+    ("content", "reasoning", "shown"),
+    [
+        ("<think>Hm.</think>Noon.", "", "Noon."),
+        ("Hm.</think>Noon.", "", "Noon."),
+        ("Noon.</think>", "", "Noon.</think>"),
+        ("Noon.</think>Or one.", "Hm.", "Noon.</think>Or one."),
+        ("<think>Hm.</think>Noon.</think>Or one.", "", "Noon.</think>Or one."),
+        ("Write <think> and </think>.", "", "Write <think> and </think>."),
+    ],
+)
+def test_only_a_thought_at_the_start_of_an_answer_is_a_thought(content, reasoning, shown, model_of):
+    text = text_of(model_of("qwen3"), chat(ASK, Message("assistant", content, reasoning), ASK))
+    assert f"<|im_start|>assistant\n{shown}<|im_end|>" in text
