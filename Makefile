@@ -102,7 +102,7 @@ api-check: $(VENV)/.dev
 
 # About 27 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
 .PHONY: bench
-BENCHMARKS ?= cpu latency apis growth tracing_cost sandbox parser_throughput parser_growth grpc_clients prefix_routing soak
+BENCHMARKS ?= cpu latency apis growth tracing_cost sandbox parser_throughput parser_growth grpc_clients prefix_routing derivation soak
 
 build/smg/bin/smg:
 	$(PYTHON) -m venv build/smg

@@ -1,6 +1,7 @@
 """From what `--model` names to a folder on this machine, and to a loaded model."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +67,14 @@ def load_model(folder: Path, flags: dict[str, Any]) -> "Model":
         )
     except ModelError as error:
         raise click.ClickException(str(error)) from None
+
+
+def format_warning(model: "Model") -> str:
+    return (
+        f"the format {model.format.name} cannot read all that this model writes: {model.format_fault}. "
+        f"Run `thinkrelay check {shlex.quote(model.name)} --write FILE.toml`, edit the file until "
+        "`check --format FILE.toml` passes, and start the router with --format FILE.toml"
+    )
 
 
 def fingerprint(folder: Path) -> str:

@@ -100,6 +100,8 @@ def router(**flags: Any) -> None:
     log.info("format %s: %s", model.format.name, model.format_reason)
     if template_defaults:
         _check_template_defaults(model, template_defaults)
+    if model.format_fault:
+        log.warning("%s", models.format_warning(model))
 
     from thinkrelay.proto import relay_pb2 as wire
     from thinkrelay.router.api.endpoint import ApiOptions

@@ -1,17 +1,18 @@
 """Checks that a model's template, format and grammar agree, with no engine and no weights."""
 
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
 
 import xgrammar
 
-from thinkrelay.model import Conversation, Message, Model, PromptError
-from thinkrelay.model.detect.sample_turns import Turn
-from thinkrelay.model.template.probes import QUESTION, TOOL
-from thinkrelay.parsers import ConstraintError, OutputSpec, ReasoningPrefill, build_constraint
+from thinkrelay.model import Conversation, Message, Model, PastCall, PromptError
+from thinkrelay.model.detect.trials import refusal
+from thinkrelay.model.template.probes import ARGUMENTS, CALL_IDS, QUESTION, RESULT, THOUGHT, TOOL
+from thinkrelay.parsers import OutputSpec, ReasoningPrefill
 
 MODES = {"default": None, "thinking on": True, "thinking off": False}
-TURNS = ("an answer", "one call", "two calls")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Trial:
     turn: str
     text: str
     parse_fault: str
-    grammar_fault: str | None  # None where the format has no grammar
+    grammar_fault: str | None  # It is None where the format has no grammar.
+    by_template: bool  # Otherwise the template cannot write these calls, and the format wrote them.
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Report:
     modes: list[Mode]
     trials: list[Trial]
     adaptations: list[str]  # what is done to a history before this template sees it
+    loop_fault: str | None  # It is None where the format has no calls.
     faults: list[str]
 
 
@@ -57,39 +60,61 @@ def check_model(model: Model) -> Report:
             seen.add(rendering)
             trials += _trials(model, name, conversation, prompt.prefill)
     for trial in trials:
+        author = "template" if trial.by_template else "format"
         for fault in filter(None, (trial.parse_fault, trial.grammar_fault)):
-            faults.append(f"{trial.mode}, {trial.turn}: {fault}. The template wrote {trial.text!r}")
-    return Report(modes, trials, list(_adaptations(model)), faults)
+            faults.append(f"{trial.mode}, {trial.turn}: {fault}. The {author} wrote {trial.text!r}")
+    if model.format_fault and not any(
+        trial.parse_fault and trial.parse_fault in model.format_fault for trial in trials
+    ):
+        faults.insert(0, model.format_fault)
+    loop_fault = _loop_fault(model) if model.format.calls else None
+    faults += [f"a tool loop: {loop_fault}"] if loop_fault else []
+    return Report(modes, trials, list(_adaptations(model)), loop_fault, faults)
 
 
 def _trials(
     model: Model, mode: str, conversation: Conversation, prefill: ReasoningPrefill
 ) -> Iterator[Trial]:
-    format, traits = model.format, model.traits
+    format = model.format
     variables = model.switch.variables(conversation, effort_none_is_off=format.effort_none_is_off)
-    most_calls = 1 if traits.calls or format.calls else 0
-    if traits.parallel_calls or (format.calls and format.calls.parallel and not traits.calls):
-        most_calls = 2
-    for calls, name in enumerate(TURNS[: most_calls + 1]):
-        turn = model.turns.write(format, variables, calls=calls, thinks=prefill.expects_reasoning)
-        grammar_fault = _grammar_fault(model, turn) if format.calls else None
-        yield Trial(mode, name, turn.text, model.turns.misreading(format, turn), grammar_fault)
+    for turn in model.trials.turns(format, variables, prefill.expects_reasoning):
+        grammar_fault = refusal(format, turn, grammar_refusal) if format.calls else None
+        misreading = model.trials.misreading(format, turn)
+        yield Trial(mode, turn.name, turn.text, misreading, grammar_fault, turn.by_template)
 
 
-def _grammar_fault(model: Model, turn: Turn) -> str:
-    """Calls are tried as forced ones, and an answer as one that may be a strict tool's call instead."""
-    spec = OutputSpec((replace(TOOL, strict=True),), "required" if turn.calls else "auto")
+def grammar_refusal(grammar: str, text: str) -> str:
     try:
-        constraint = build_constraint(model.format, turn.prefill, spec)
-        assert constraint
-        compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), max_threads=1)
-        matcher = xgrammar.GrammarMatcher(compiler.compile_structural_tag(constraint.whole))
-    except (ConstraintError, RuntimeError) as error:
+        matcher = xgrammar.GrammarMatcher(_compiled(grammar))
+    except RuntimeError as error:
         return f"the grammar cannot be built ({error})"
-    for position, character in enumerate(turn.text):
+    for position, character in enumerate(text):
         if not matcher.accept_string(character):
-            return f"the grammar refuses {turn.text[position : position + 20]!r} at character {position}"
+            return f"the grammar refuses {text[position : position + 20]!r} at character {position}"
     return "" if matcher.is_completed() else "the grammar does not let the turn end there"
+
+
+@lru_cache(maxsize=8)
+def _compiled(grammar: str) -> xgrammar.CompiledGrammar:
+    return xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), max_threads=1).compile_structural_tag(grammar)
+
+
+def _loop_fault(model: Model) -> str:
+    """The prompt that follows two calls and their results must show them all, and the tool."""
+    calls = [
+        PastCall(id, TOOL.name, json.dumps(given)) for id, given in zip(CALL_IDS, ARGUMENTS, strict=True)
+    ]
+    results = [Message("tool", f"{RESULT} {call.id[-1]}", call_id=call.id) for call in calls]
+    messages = [Message("user", QUESTION), Message("assistant", "", THOUGHT, tuple(calls)), *results]
+    try:
+        prompt = model.decode(model.render(Conversation(messages, OutputSpec((TOOL,)))).ids)
+    except PromptError as error:
+        return str(error)
+    wanted = {str(TOOL.description): "the tool"} | {result.content: "a result" for result in results}
+    wanted |= {str(given["city"]): "a past call" for given in ARGUMENTS}
+    return next(
+        (f"the prompt does not show {what}" for text, what in wanted.items() if text not in prompt), ""
+    )
 
 
 def _adaptations(model: Model) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Makes a capture of an output that no router saw."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from thinkrelay.diagnostics.capture import Capture, parser_inputs
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.model import Conversation, Message, Model
-from thinkrelay.parsers import PLAIN, Collected, OutputSpec, Tool, ToolChoice
+from thinkrelay.parsers import Collected, OutputSpec, Tool, ToolChoice
 
 _MODES: dict[str, ToolChoice] = {"none": "none", "auto": "auto", "required": "required"}
 
@@ -38,9 +39,11 @@ def capture_pasted(
 
     named = None if tool_choice in _MODES else tool_choice
     spec = OutputSpec(tuple(tools or ()), _MODES.get(tool_choice, "required"), named)
-    if tools is None and model.format is not PLAIN:
+    if tools is None and (calls := model.format.calls):
         stand_in = named or "any_tool"
-        called = [call.name for call in under(OutputSpec((Tool(stand_in),))).returned.calls]
+        # A call with no marker counts only if its tool is offered, so any word that may be a name is.
+        offered = {stand_in, *(re.findall(r'[\w.-]+(?=["(])', output) if calls.offered_only else ())}
+        called = [call.name for call in under(OutputSpec(tuple(map(Tool, offered)))).returned.calls]
         names = [*called, named] if named else called or [stand_in]
         spec = replace(spec, tools=tuple(map(Tool, dict.fromkeys(names))))
     return under(spec)

@@ -28,6 +28,7 @@ class Checkpoint:
     context_length: int
     end_ids: frozenset[int]
     sampling_defaults: dict[str, float]
+    response_template: dict[str, Any] | None = None
 
     @property
     def end_tokens(self) -> list[str]:
@@ -60,6 +61,7 @@ def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) 
         context_length=_context_length(config, settings),
         end_ids=frozenset(end for end in ends if isinstance(end, int) and end >= 0),
         sampling_defaults={key: generation[key] for key in SAMPLING_KEYS if generation.get(key) is not None},
+        response_template=settings.get("response_template"),
     )
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from thinkrelay.model.checkpoint import Checkpoint, ModelError, read_checkpoint
 from thinkrelay.model.conversation import Conversation, Message, PromptError, PromptTooLong
-from thinkrelay.model.detect.detection import detect_format
-from thinkrelay.model.detect.sample_turns import TurnWriter
+from thinkrelay.model.detect.detection import Detector
 from thinkrelay.model.memory import release_freed_memory
 from thinkrelay.model.required_first import with_required_first
 from thinkrelay.model.template.chat_template import Json, Template
@@ -77,24 +76,25 @@ class Model:
         sources = dict.fromkeys([checkpoint.tools_template, checkpoint.template])
         fitted = [fit_template(source, checkpoint.special_tokens) for source in sources]
         template, self.switch, self.traits = fitted[0].template, fitted[0].switch, fitted[0].traits
-        self.turns = TurnWriter(checkpoint, template, self.traits, self.vocabulary)
+        detector = Detector(checkpoint, fitted[0], self.vocabulary)
         if format is None:
-            names = [checkpoint.model_type, Path(name).name, name]
-            self.format, self.format_reason = detect_format(
-                template, self.turns, self.traits, self.switch, names
-            )
+            found = detector.detect([checkpoint.model_type, Path(name).name, name])
         else:
             try:
-                self.format, self.format_reason = load_format(format), "it was given with --format"
+                found = detector.judge(load_format(format), "it was given with --format")
             except FormatError as error:
                 raise ModelError(str(error)) from None
+        self.format, self.format_reason, self.format_fault = found.format, found.reason, found.fault
+        self.trials = detector.trials
 
         opener, closer = self.format.thought_opener, self.format.thought_closer
         self.thought_opener_ids = self._marker_ids(opener)
         self.thought_closer_ids = self._marker_ids(closer)
         _, tail = render_with_tail(template, [ASK], None, self.switch.on)
         opens = reasoning_prefill(self.format, tail, thinks=False).starts_in_reasoning
-        self.thinks = bool(closer and (opens or self.traits.reasoning_keys or self.switch.on))
+        self.thinks = bool(
+            closer and (opens or self.traits.reasoning_keys or self.switch.on or detector.sees_thought)
+        )
 
         loop = tool_loop(as_text=not self.traits.object_arguments)
         sample = template.attempt([say("system", REMARK), *loop], TOOLS, self.switch.on)

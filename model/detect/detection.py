@@ -1,87 +1,214 @@
-"""Finds a model's format by evidence. Its calls and its thought are looked for apart."""
+"""Finds a model's format: tables are proposed from the strongest evidence on, and each is put on trial."""
 
 import hashlib
 import json
 import re
-from dataclasses import replace
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
 
-from thinkrelay.model.detect.sample_turns import TurnWriter
-from thinkrelay.model.template.chat_template import Template
-from thinkrelay.model.template.probes import ASK, TOOLS
-from thinkrelay.model.template.thinking_switch import ThinkingSwitch
-from thinkrelay.model.template.traits import TemplateTraits
-from thinkrelay.parsers import FORMATS, PLAIN, Format
-from thinkrelay.parsers.patterns import literals
-from thinkrelay.parsers.syntaxes import SYNTAXES
+from thinkrelay.model.checkpoint import Checkpoint
+from thinkrelay.model.detect.call_probes import FIRST
+from thinkrelay.model.detect.calls import derive_calls
+from thinkrelay.model.detect.derivation import find_wrapper, flat_calls, message_run, wrapper_in_added_tokens
+from thinkrelay.model.detect.instructions import as_in_example, in_tokens, spelled_out
+from thinkrelay.model.detect.renderings import Renderings
+from thinkrelay.model.detect.response_template import ResponseTemplate
+from thinkrelay.model.detect.thoughts import find_thought, in_added_tokens, opened_by_prompt
+from thinkrelay.model.detect.trials import Trials
+from thinkrelay.model.template.chat_template import Json
+from thinkrelay.model.template.fitting import FittedTemplate
+from thinkrelay.model.template.source import ABOUT_THOUGHT
+from thinkrelay.parsers import FORMATS, PLAIN, Format, FormatError, Vocabulary
+from thinkrelay.parsers.format import Thought
+from thinkrelay.parsers.writer import WrittenCall, write_calls
 
+DERIVED = "derived-"
+_EXAMPLE = WrittenCall("call00000", "TOOL_NAME", {"argument": "value"})
+_TOOLS_TEXT = (
+    "You can call these tools. Each line gives one:\n\n{tools}\n\nTo call one, write exactly this:\n\n"
+)
 
-def detect_format(
-    template: Template, writer: TurnWriter, traits: TemplateTraits, switch: ThinkingSwitch, names: list[str]
-) -> tuple[Format, str]:
-    """The format and the evidence for it. `names` break ties, the first one first."""
-    if traits.calls:
-        calls = 2 if traits.parallel_calls else 1
-        fitting = [
-            format
-            for format in FORMATS.values()
-            if not writer.misreading(format, writer.write(format, switch.on, calls=calls, thinks=True))
-        ]
-        format, why = _choose(fitting, "reads back the chat template's tool calls", names)
-    elif traits.tools:
-        fitting = _described_in(template.attempt([ASK], TOOLS, switch.on))
-        format, why = _choose(fitting, "has the calls that the chat template tells the model to write", names)
-    else:
-        format, why = PLAIN, "the chat template writes no tool calls"
-
-    shown = "".join(template.attempt([ASK], None, variables) for variables in (switch.on, switch.off))
-    thoughts = (known.thought for known in FORMATS.values() if known.thought and not known.wrapper)
-    thought = next((one for one in thoughts if one.open in shown or one.close in shown), None)
-    if not thought or format.messages or format.thought_closer == thought.close:
-        return format, why
-    return _derived(replace(format, thought=thought)), f"{why}; its prompts show {thought.open}"
+Proposal = tuple[Format, str]  # a table, and the evidence for it
 
 
-def _described_in(instructions: str) -> list[Format]:
-    """The formats with the most markup, of those whose call markup is all spelled out."""
-    spelled = {
-        format: markup
-        for format in FORMATS.values()
-        if (markup := _call_markup(format)) and all(piece in instructions for piece in markup)
-    }
-    most = max(map(len, spelled.values()), default=0)
-    return [format for format, markup in spelled.items() if len(markup) == most]
+@dataclass(frozen=True)
+class Detection:
+    format: Format
+    reason: str
+    fault: str  # what the model can be seen to write that the format does not read; empty if nothing
 
 
-def _call_markup(format: Format) -> set[str]:
-    calls, elements = format.calls, format.arguments
-    # The keys of a bare object would also be found in the tools' own JSON.
-    if not calls or format.messages or not format.verified or not calls.open[0]:
-        return set()
-    texts = [calls.section_open, calls.open[0], *calls.close[:1], calls.section_close, calls.quote]
-    texts += [elements.open[0], elements.close] if elements else []
-    texts += SYNTAXES[calls.body].fixed_words(calls)
-    return {word for text in texts for piece in literals(text) for word in piece.split()}
+class Detector:
+    def __init__(self, checkpoint: Checkpoint, fitted: FittedTemplate, vocabulary: Vocabulary) -> None:
+        self._renderings = renderings = Renderings(checkpoint, fitted)
+        self._shipped: list[Json] = []
+        self._thought, self._thought_evidence = find_thought(renderings)
+        # A response_template names a thought for models that never think, too.
+        self.sees_thought = self._thought is not None
+        if checkpoint.response_template:
+            with suppress(AttributeError, IndexError, KeyError, TypeError, RecursionError):
+                self._read_response_template(ResponseTemplate(checkpoint.response_template, renderings.end))
+        self._wrapper = find_wrapper(renderings, self._thought)
+        self.trials = Trials(renderings, checkpoint.tokenizer, vocabulary, self._thought)
+
+    def detect(self, names: list[str], built_in: Collection[Format] = FORMATS.values()) -> Detection:
+        """`names` break ties between built-in tables, the first one first."""
+        flawed = []
+        for format, reason in self._proposals(names, built_in):
+            if not (verdict := self.judge(format, reason)).fault:
+                return verdict
+            flawed.append(verdict)
+        # A table that reads simple turns, or else the thought alone, serves better than none.
+        usable = (one for one in flawed if not self.trials.first_fault(one.format, simple=True))
+        return next(chain(usable, (one for one in flawed if not one.format.calls)))
+
+    def judge(self, format: Format, reason: str) -> Detection:
+        return Detection(format, reason, self._unread(format) or self.trials.first_fault(format))
+
+    def _unread(self, format: Format) -> str:
+        renderings = self._renderings
+        offers_tools = renderings.traits.tools and not renderings.template.shape.tools_field
+        if not format.thought_closer:
+            if self._thought:
+                return f"the model marks its thought with {self._thought.open}, and the format has no thought"
+            if renderings.switch.on or ABOUT_THOUGHT.search(opened_by_prompt(renderings)):
+                return "the chat template has the model think, and the thought's markers are not known"
+        if not format.calls and (renderings.traits.calls or offers_tools):
+            return "the chat template offers the model tools, and the syntax of its calls is not known"
+        return ""
+
+    def _proposals(self, names: list[str], built_in: Collection[Format]) -> Iterator[Proposal]:
+        renderings, traits = self._renderings, self._renderings.traits
+        if traits.calls:
+            text = "".join(renderings.turn("", [FIRST]))
+            alike = [one for one in built_in if _may_have_written(one, text)]
+            yield from self._built_in(alike, "reads back the chat template's tool calls", names)
+        for table in self._shipped:
+            yield from self._derived(table, "the checkpoint's response_template gives it")
+        pairs = "it is derived from what the chat template writes"
+        if run := message_run(renderings):
+            yield from _as_format(run, pairs)
+        if traits.calls:
+            yield from self._derived(flat_calls(renderings, self._thought, self._wrapper), pairs)
+        elif traits.tools:
+            instructions, told = (
+                renderings.prompt(),
+                "the calls that the chat template tells the model to write",
+            )
+            yield from self._built_in(spelled_out(built_in, instructions), f"has {told}", names)
+            if write := as_in_example(instructions, renderings.lexer):
+                yield from self._derived(derive_calls(write, renderings.lexer), f"it has {told}")
+            tokens = in_tokens(built_in, renderings.added_tokens)
+            yield from self._built_in(tokens, "has its markers among the tokenizer's added tokens", names)
+        no_calls = (
+            "no table reads its tool calls" if traits.calls else "the chat template writes no tool calls"
+        )
+        framing = self._framing()
+        if "thought" in framing or "".join(framing.get("wrapper", {}).values()).strip():
+            yield from self._derived({}, no_calls)
+        yield PLAIN, no_calls
+
+    def _built_in(self, formats: list[Format], evidence: str, names: list[str]) -> Iterator[Proposal]:
+        """Each as it is, and then with the thought and the answer's markers that this checkpoint shows."""
+        framed = filter(self._has_the_framing, formats)
+        yield from _ranked(
+            [one for one in framed if not self.trials.first_fault(one, simple=True)], evidence, names
+        )
+        for format, _ in _ranked([one for one in formats if not one.messages], evidence, names):
+            table = {key: value for key, value in format.to_dict().items() if key in ("calls", "arguments")}
+            reason = f"its calls are those of {format.name}, which {evidence}"
+            yield from self._derived(table | {"tools_text": format.tools_text}, reason)
+
+    def _has_the_framing(self, format: Format) -> bool:
+        """Trials cannot tell where the template only mentions markers, and writes none of them."""
+        if format.messages:
+            return True
+        prefix = format.wrapper.prefix if format.wrapper else ""
+        if prefix.strip() != self._wrapper.get("prefix", "").strip() or (
+            "open" in self._wrapper and not format.wrapper
+        ):
+            return False
+        tokens = self._renderings.added_tokens
+        return bool(self._thought or format.thought_closer in tokens or not in_added_tokens(self._renderings))
+
+    def _derived(self, table: Json | None, reason: str) -> Iterator[Proposal]:
+        if table is None:
+            return
+        table = self._framing() | table
+        if "thought" in table:
+            table["thought"]["ended_by_calls"] &= "calls" in table
+            reason += f"; {self._thought_evidence or 'the added tokens hold the markers of a thought'}"
+        for format, _ in _as_format(table, reason):
+            if format.calls and not (format.tools_text or self._renderings.traits.tools):
+                example = write_calls(format, [_EXAMPLE._replace(id=_example_id(format))])
+                format = _named(replace(format, tools_text=_TOOLS_TEXT + example))
+            yield format, reason
+
+    def _framing(self) -> Json:
+        thought = self._thought or in_added_tokens(self._renderings)
+        wrapper = (
+            self._wrapper
+            if "close" in self._wrapper
+            else wrapper_in_added_tokens(self._renderings) | self._wrapper
+        )
+        return {
+            key: table
+            for key, table in (("thought", thought and asdict(thought)), ("wrapper", wrapper))
+            if table
+        }
+
+    def _read_response_template(self, shipped: ResponseTemplate) -> None:
+        thought: Thought | None = shipped.thought()
+        if thought and not self._thought:
+            self._thought, self._thought_evidence = thought, "the response_template has the thought's markers"
+        write = shipped.call_writer()
+        table = derive_calls(write, self._renderings.lexer) if write else {}
+        wrapper = shipped.wrapper()
+        if table is not None and (table or wrapper):
+            self._shipped.append(table | ({"wrapper": wrapper} if wrapper else {}))
 
 
-def _choose(fitting: list[Format], evidence: str, names: list[str]) -> tuple[Format, str]:
-    if not fitting:
-        return PLAIN, f"no format {evidence}"
-    if len(fitting) == 1:
-        return fitting[0], f"it alone {evidence}"
-    tie = f"each of {' and '.join(format.name for format in fitting)} {evidence}"
+def _may_have_written(format: Format, text: str) -> bool:
+    """Spares most built-in tables a trial."""
+    assert format.calls
+    return (
+        "" in format.calls.open or not format.calls.open or any(one in text for one in format.calls.openers)
+    )
+
+
+def _example_id(format: Format) -> str:
+    assert format.calls
+    return format.call_id(_EXAMPLE.name, 0) if "{random}" not in format.calls.id else _EXAMPLE.id
+
+
+def _ranked(formats: list[Format], evidence: str, names: list[str]) -> Iterator[Proposal]:
+    """The one that a name points to comes first."""
+    if len(formats) == 1:
+        yield formats[0], f"it alone {evidence}"
+        return
+    tie = f"each of {' and '.join(format.name for format in formats)} {evidence}"
+    chosen = None
     for name in names:
-        hinted = [(hint, format) for format in fitting for hint in format.hints if _bare(hint) in _bare(name)]
+        hinted = [(hint, format) for format in formats for hint in format.hints if _bare(hint) in _bare(name)]
         if hinted:
-            _, format = max(hinted, key=lambda pair: len(pair[0]))
-            return format, f"{tie}, and {name!r} decides"
-    return fitting[0], f"{tie}, and no name decides"
+            _, chosen = max(hinted, key=lambda pair: len(pair[0]))
+            yield chosen, f"{tie}, and {name!r} decides"
+            break
+    yield from ((format, f"{tie}, and no name decides") for format in formats if format is not chosen)
 
 
-def _derived(format: Format) -> Format:
-    """The name holds the table's digest, since shims compare formats by name."""
-    bare = replace(format, name="", aliases=(), hints=())
-    digest = hashlib.sha256(json.dumps(bare.to_dict(), sort_keys=True).encode()).hexdigest()
-    return replace(bare, name=f"derived-{digest[:8]}")
+def _as_format(table: Json, reason: str) -> Iterator[Proposal]:
+    """Nothing, if no table can say what was found."""
+    with suppress(FormatError):
+        yield _named(Format.from_dict(table | {"name": DERIVED})), reason
+
+
+def _named(format: Format) -> Format:
+    """The name holds the table's digest, since routers and shims compare formats by name."""
+    table = json.dumps(replace(format, name="").to_dict(), sort_keys=True)
+    return replace(format, name=DERIVED + hashlib.sha256(table.encode()).hexdigest()[:8])
 
 
 def _bare(name: str) -> str:

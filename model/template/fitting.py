@@ -84,7 +84,7 @@ def _takes_thought(template: Template, on: Json) -> bool:
     """Any template prints a list or inline text that it does not understand, which does not count."""
     answer = say("assistant", REMARK) | {THOUGHT_FIELD: THOUGHT}
     if template.shape.inline_thought:
-        loops = (tool_loop(as_text=as_text, **{THOUGHT_FIELD: THOUGHT}) for as_text in (False, True))
+        loops = (tool_loop(as_text=as_text, calls=1, **{THOUGHT_FIELD: THOUGHT}) for as_text in (False, True))
         loop = next((loop for loop in loops if THOUGHT in template.attempt(loop, TOOLS, on)), None)
         later = loop and template.attempt([*loop, say("assistant", REMARK), ASK], TOOLS, on)
         return bool(later and THOUGHT not in later)

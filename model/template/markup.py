@@ -21,7 +21,7 @@ def closers_of(opener: str) -> list[str]:
     for edges in _EDGES:
         for case in (str.lower, str.upper, str.title):
             if case(edges[0]) in opener:
-                closers.append(opener.replace(*map(case, edges)))
+                closers.append(opener.replace(case(edges[0]), case(edges[1])))
     if opener.startswith("<|") and not opener.endswith("|>"):
         closers.append(f"<{opener[2:-1]}|>")
     return list(dict.fromkeys(closers))
@@ -37,3 +37,13 @@ def thought_pairs_in(text: str) -> list[tuple[str, str]]:
     """Those whose own words say that they hold a thought. A closer alone implies its opener."""
     implied = " ".join(tag[0] + tag[2:] for tag in TAG.findall(text) if tag[1] == "/")
     return [pair for pair in pairs_in(f"{text} {implied}") if ABOUT_THOUGHT.search(pair[0])]
+
+
+def pairs_described(text: str, words: re.Pattern[str]) -> list[tuple[str, str]]:
+    """The pairs that a sentence shows just after one of `words`, as in "put your thoughts in <a></a>"."""
+    found = []
+    for opener, closer in pairs_in(text):
+        shown = re.search(rf"([^.<>\n]{{0,30}}){re.escape(opener)}(?:[ .…]| and )*{re.escape(closer)}", text)
+        if shown and words.search(shown[1]) and not re.search("(?i)tool|function", shown[0]):
+            found.append((opener, closer))
+    return found

@@ -30,6 +30,8 @@ _DETECTION_ORDER = (
     "mistral-small-3.2",
     "llama-3.1",
     "k-exaone",
+    "lfm2",
+    "hunyuan-a13b",
 )
 _NOT_INHERITED = ("name", "aliases", "hints")
 

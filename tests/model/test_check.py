@@ -1,8 +1,12 @@
+import time
+
 import pytest
 from click.testing import CliRunner
 
-from support.models import FAMILIES, TEMPLATES, build_model
+from support.models import FAMILIES, TEMPLATES, build_model, tiny_checkpoint
+from support.processes import Processes, free_port
 from thinkrelay.cli.main import thinkrelay
+from thinkrelay.cli.models import format_warning
 from thinkrelay.diagnostics.check import check_model
 from thinkrelay.model import Model
 from thinkrelay.parsers import load_format
@@ -44,7 +48,55 @@ def test_the_wrong_format_fails(folder_of):
     assert "the grammar refuses '<function=" in run.output
 
 
-def test_calls_that_no_format_reads_fail_and_no_calls_at_all_do_not(tmp_path, folder_of):
-    template = (TEMPLATES / "qwen3.jinja").read_text().replace("tool_call>", "summon>")
-    assert check(build_model("qwen3", tmp_path, template=template)).exit_code == 1
+def test_it_tries_hard_turns_and_a_tool_loop(model_of):
+    report = check_model(model_of("qwen3"))
+    assert {"hard values", "two calls", "a quoted call"} <= {trial.turn for trial in report.trials}
+    assert report.loop_fault == ""
+
+
+def test_a_model_with_nothing_to_read_passes(folder_of):
     assert check(folder_of("plain")).output.endswith("OK, without tools\n")
+
+
+QWEN3 = (TEMPLATES / "qwen3.jinja").read_text()
+SMOLLM2 = (TEMPLATES / "smollm2.jinja").read_text()
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        (QWEN3.replace("tool_call.arguments | tojson", "tool_call.arguments.values() | join(';')"), "calls"),
+        ("{{ 'Think first.' if enable_thinking }}" + SMOLLM2, "thought's markers are not known"),
+        (QWEN3.replace("arguments | tojson", "arguments | tojson | replace('true', '1')"), "hard values"),
+    ],
+    ids=["calls", "thought", "values"],
+)
+def test_what_can_be_seen_but_not_read_fails(template, words):
+    model = Model(tiny_checkpoint(template, ["<|im_end|>"]), "m", None, False)
+    assert words in model.format_fault and check_model(model).faults
+    assert "--write FILE.toml" in format_warning(model)
+
+
+def test_an_empty_format_file_fails_and_the_router_warns(folder_of, tmp_path):
+    (empty := tmp_path / "empty.toml").touch()
+    run = check(folder_of("qwen3"), "--format", empty)
+    assert run.exit_code == 1 and "the format has no thought" in run.output
+    deadline = time.monotonic() + 120
+    with Processes() as processes:
+        flags = ("--model", folder_of("qwen3"), "--format", empty, "--worker", f"127.0.0.1:{free_port()}")
+        router = processes.start("router", *flags, "--port", free_port())
+        while "start the router with --format FILE.toml" not in router.output():
+            assert router.poll() is None and time.monotonic() < deadline
+            time.sleep(0.05)
+
+
+def test_the_table_that_was_found_is_written_and_can_be_given_back(tmp_path):
+    folder = build_model("qwen3", tmp_path, template=QWEN3.replace("tool_call>", "summon>"))
+    file = tmp_path / "mine.toml"
+    assert check(folder, "--write", file).exit_code == 0
+    assert (load_format(file).name, load_format(file).calls.open) == ("mine", ("<summon>\n",))
+    assert check(folder, "--format", file).exit_code == 0
+
+    file.write_text("edited")
+    assert "File exists" in check(folder, "--write", file).output and file.read_text() == "edited"
+    assert check(folder, "--write", tmp_path / "mine.txt").exit_code == 2

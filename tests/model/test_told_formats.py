@@ -29,9 +29,9 @@ INSTRUCTIONS = {
 }
 
 
-def told(instructions, folder):
+def told(instructions, folder, family="qwen3"):
     template = TOLD.replace("INSTRUCTIONS", instructions)
-    return Model.load(build_model("qwen3", folder, template=template), name="m")
+    return Model.load(build_model(family, folder, template=template), name="m")
 
 
 @pytest.mark.parametrize("name", INSTRUCTIONS)
@@ -50,9 +50,10 @@ def test_the_instructions_give_the_syntax_and_the_format_writes_past_calls(name,
 
 
 def test_a_thought_is_found_where_no_call_is(tmp_path):
-    model = told("Use them wisely.", tmp_path)
+    model = told("Use them wisely.", tmp_path, "plain")
     assert model.format.name.startswith("derived-") and not model.format.calls
     assert parse("<think>Hm.</think>Yes.", model.format).reasoning == "Hm."
+    assert "the syntax of its calls is not known" in check_model(model).faults[0]
     with pytest.raises(PromptError, match="cannot call tools"):
         model.render(chat(ASK))
 

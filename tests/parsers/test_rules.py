@@ -72,7 +72,8 @@ def test_the_body_is_chosen_by_family_and_only_where_a_call_is_possible(syntax):
     expected = {
         "QwenXmlState": "qwen3.5 nemotron-3-nano",
         "GlmState": "glm-4.6 glm-5.3",
-        "JsonObjectState": "qwen3 k-exaone inkling llama-3.1",
+        "JsonObjectState": "qwen3 k-exaone inkling llama-3.1 hunyuan-a13b",
+        "PythonState": "lfm2",
         "JsonArgumentsState": "kimi-k2 deepseek-r1 deepseek-v3.1 gpt-oss mistral-small-3.2",
         "TaggedState": "kimi-k3 deepseek-v3.2 deepseek-v4 minimax-m2 muse-spark muse-glimmer",
         "DialectState": "gemma-4",
@@ -103,7 +104,7 @@ def test_the_thought_is_tracked_by_token(syntax):
     assert (state.thinking, state.thought_end, state.reasoning_tokens) == (Thinking.CLOSED, end, end)
 
 
-@families(lambda syntax: syntax.name not in ("kimi-k3", "python-each"))
+@families(lambda syntax: syntax.name not in ("kimi-k3", "hunyuan-a13b", "python-each"))
 def test_text_around_calls_is_content(syntax):
     text = turn(syntax, "One. ", [TIDE]).removesuffix("<|end_message|>") + then_text(syntax, "Two. ")
     text += syntax.next_message + syntax.calls([SAVE]) + then_text(syntax, "Three.")
@@ -279,7 +280,9 @@ def test_a_glm_name_at_the_end_is_no_call_if_it_is_cut_or_unknown():
 
 @families(
     lambda syntax: (
-        built_in(syntax) and syntax.format.calls.section_open and syntax.format.calls.body != "tagged"
+        built_in(syntax)
+        and syntax.format.calls.section_open
+        and syntax.format.calls.body in ("json", "qwen-xml")
     )
 )
 def test_a_call_of_an_offered_tool_survives_a_missing_section_opener(syntax):
@@ -295,7 +298,9 @@ def test_a_call_of_an_offered_tool_survives_a_missing_section_opener(syntax):
     assert not whole.calls and syntax.calls([("other", {})]).replace(table.section_open, "") in whole.content
 
 
-@pytest.mark.parametrize("other", [s for s in SYNTAXES if s.name != "llama-3.1"], ids=name_of)
+@pytest.mark.parametrize(
+    "other", [s for s in SYNTAXES if s.name not in ("llama-3.1", "hunyuan-a13b")], ids=name_of
+)
 def test_json_in_another_familys_markup_is_no_bare_call(other):
     whole, _ = read(BY_NAME["llama-3.1"], other.calls([TIDE]), FREE)
     assert (whole.content, whole.calls) == (other.calls([TIDE]), [])
@@ -306,7 +311,9 @@ def test_a_forgotten_quote_does_not_swallow_the_next_call(syntax):
     whole, _ = read(
         syntax, turn(syntax, calls=[SAVE, TIDE]).replace('rope"', "rope").replace("rope'", "rope"), FREE
     )
-    assert whole.calls[0].arguments.startswith('{"text": "rope' + "}" * ("python" not in syntax.name))
+    assert whole.calls[0].arguments.startswith(
+        '{"text": "rope' + "}" * (syntax.format.calls.body != "python")
+    )
     assert json.loads(whole.calls[1].arguments) == TIDE[1]
 
 

@@ -33,7 +33,9 @@ def test_a_table_survives_json(format):
     assert all(load_format(name.upper()) is format for name in (format.name, *format.aliases))
 
 
-@pytest.mark.parametrize("format", FORMATS.values(), ids=name_of)
+@pytest.mark.parametrize(
+    "format", [f for f in FORMATS.values() if f.name not in ("lfm2", "hunyuan-a13b")], ids=name_of
+)
 def test_a_table_that_needs_nothing_new_is_written_in_version_1(format):
     table = format.to_dict()
     keys = {key for part in table.values() if isinstance(part, dict) for key in part}

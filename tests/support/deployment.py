@@ -31,13 +31,13 @@ _FOLDERS = tempfile.TemporaryDirectory()
 
 @cache
 def model_folder(family):
-    return build_model(family, Path(_FOLDERS.name, family))
+    return build_model(family, Path(_FOLDERS.name, getattr(family, "template", family)))
 
 
 @cache
 def loaded(family):
     folder = model_folder(family)
-    return Model.load(folder, name=family), tokenizer_fingerprint(folder)
+    return Model.load(folder, name=folder.name), tokenizer_fingerprint(folder)
 
 
 async def until(condition, seconds=20):

@@ -7,7 +7,9 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+
+from thinkrelay.model.checkpoint import Checkpoint
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT = 131072
@@ -96,6 +98,9 @@ FAMILIES = {
 # Has no known format: it is served as plain text.
 PLAIN = Family("smollm2", "llama", "<|im_end|>", "<|im_start|>")
 
+# No built-in table reads it.
+DERIVED = Family("deepseekv4_1_flash", "deepseek_v4", DEEPSEEK[0], "", f"{THINK} ｜DSML｜", DEEPSEEK[3])
+
 
 @cache
 def base_tokenizer_file() -> str:
@@ -136,3 +141,15 @@ def build_model(family: str | Family, folder: Path, *, template: str | None = No
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content, indent=1))
     return folder
+
+
+def tiny_checkpoint(template, ends, added=(), *, bos=None, response_template=None) -> Checkpoint:
+    """With one token a byte, so that it loads in milliseconds."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({character: id for id, character in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in (*ends, *added, bos) if text])
+    special = {"eos_token": ends[0]} | ({"bos_token": bos} if bos else {})
+    end_ids = frozenset(map(tokenizer.token_to_id, ends))
+    return Checkpoint(tokenizer, template, template, special, "", CONTEXT, end_ids, {}, response_template)

@@ -180,6 +180,7 @@ MUSE = {
     "thought": " to=self<|message|>{}", "text": " to=user<|message|>{}",
     "next_message": "<|eom|><|start|>assistant", "value_closer": "</atem:parameter>",
 }
+NAMED = in_object(lambda name, arguments, _: {"name": name, "arguments": arguments})
 SYNTAXES = [
     Syntax("qwen3", hermes, QWEN, "", "<think>\n{}\n</think>\n\n", section="\n{}", between="\n",
            template="qwen3"),
@@ -228,6 +229,10 @@ SYNTAXES = [
            "[TOOL_CALLS] [CALL_ID] [ARGS]"),
     Syntax("llama-3.1", lambda name, arguments, _: as_json({"name": name, "parameters": arguments}),
            "<|python_tag|>", parallel=False, template="llama3_1"),
+    Syntax("lfm2", python_call, f"{THINK} <|tool_call_start|> <|tool_call_end|>", "<think>", "{}</think>",
+           section="<|tool_call_start|>[{}]<|tool_call_end|>", between=", "),
+    Syntax("hunyuan-a13b", NAMED, "", "", "<think>\n{}\n</think>\n", "<answer>\n{}\n</answer>",
+           "<tool_calls>[{}]</tool_calls>", ", ", text_beside_calls="<answer>\n{}{}\n</answer>"),
 ]
 
 # The syntaxes that no built-in table has, in markers that no model has.
@@ -244,7 +249,6 @@ section_open = "@<uses>\\n"
 section_close = "\\n@</uses>"
 open = '@<use tool="{name}">'
 close = "@</use>\""""
-NAMED = in_object(lambda name, arguments, _: {"name": name, "arguments": arguments})
 INVENTED = [
     Syntax("array", NAMED, **PLANS, section="%do![{}]%did!", between=", ",
            table=PLAN + f'calls = {{ body = "object", {LIST} }}'),
