@@ -84,7 +84,7 @@ def annotate(capture: Capture) -> Annotation:
         )
         for index, one in enumerate(state.decisions)
     ]
-    reasons = suspicions(state.decisions, answer.calls, capture.spec.tools)
+    reasons = suspicions(state.decisions, answer, capture.spec)
     return Annotation(capture, tokens, decisions, answer, {reason: REASONS[reason] for reason in reasons})
 
 

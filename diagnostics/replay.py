@@ -49,7 +49,7 @@ def replay(capture: Capture) -> Replay:
     for call, again, returned in zip(answer.calls, second, capture.returned.calls, strict=False):
         if call.id != again.id:
             call.id = returned.id
-    suspicious = list(suspicions(decisions, answer.calls, capture.spec.tools))
+    suspicious = list(suspicions(decisions, answer, capture.spec))
     today = capture.model_copy(update={"returned": answer, "decisions": decisions, "suspicious": suspicious})
     changes = list(_changes(capture.returned, answer))
     return Replay(today, changes, next(_decision_changes(capture.decisions, decisions), None))

@@ -1,101 +1,189 @@
-"""JSON Schema validation that is safe on the event loop, though schema and value both come from outside.
+"""JSON Schema validation within an allowance of time. No `$ref` is ever fetched.
 
-Whatever would take long is left unchecked, and no `$ref` is ever fetched.
+One validator reads every draft, since tools mix them and rarely say which they follow.
 """
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
-from functools import lru_cache
+from fractions import Fraction
 from typing import Any
 
 import attrs
-import orjson
-import re2
-from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
+from thinkrelay.diagnostics.allowance import Allowance, TooCostly
+from thinkrelay.diagnostics.pattern_search import matches
 from thinkrelay.parsers import Schema
+from thinkrelay.parsers.schema import items_of, resolve
 
-SCHEMA_BYTES = 32 * 1024
-_PATTERN_STEPS = 1_000_000  # This bounds a pattern's size times its text's length.
-_UNIQUE_ITEMS = 32  # Longer lists take too long, since items are compared in pairs.
+_SECONDS_AN_ENTRY = 1e-6  # A keyword may pass over a list or an object without a look at the clock.
 
+Errors = Iterator[ValidationError]
 Keyword = Callable[[Any, Any, Any, Any], Any]
 
-
-class Allowance:
-    """The CPU time that a run of checks may take, from now."""
-
-    def __init__(self, seconds: float = 0.01) -> None:
-        self._ends = time.thread_time() + seconds
-        self.gave_up = False  # Something was left unchecked.
-
-    @property
-    def spent(self) -> bool:
-        return time.thread_time() > self._ends
-
-
-class _TooCostly(Exception):
-    pass
-
-
 _allowance: ContextVar[Allowance] = ContextVar("allowance")
+_root: ContextVar[Schema] = ContextVar("root")
 
 
-def breaks_schema(value: object, schema: Schema, allowance: Allowance) -> bool:
-    """The result is False also where that could not be found out, which `allowance` then records."""
+def schema_breach(value: object, schema: Schema, allowance: Allowance) -> str:
+    """Where `value` first breaks the schema, or nothing. Raises TooCostly if that cannot be found out."""
     _allowance.set(allowance)
+    _root.set(schema)
     try:
-        text = orjson.dumps(schema)
-        if len(text) > SCHEMA_BYTES or allowance.spent:
-            raise _TooCostly
-        return not _validator(text).is_valid(value)
-    except Exception:  # A schema that is not valid itself may raise anything.
-        allowance.gave_up = True
-        return False
+        error = next(_Validator(schema, registry=Registry()).iter_errors(value), None)
+    except RecursionError:
+        raise TooCostly from None
+    return "" if error is None else f"`{error.validator or 'false'}` at {error.json_path[:200]}"
 
 
-@lru_cache(maxsize=128)
-def _validator(text: bytes) -> Any:
-    if b'"patternProperties"' in text:  # Several keywords match these with `re`, which backtracks.
-        raise _TooCostly
-    return _Validator(orjson.loads(text), registry=Registry())
+def _unless(holds: bool) -> Errors:
+    if not holds:
+        yield ValidationError("")
 
 
-def _pattern(validator: Any, pattern: str, value: object, schema: Schema) -> Iterator[ValidationError]:
-    if isinstance(value, str):
-        compiled = re2.compile(pattern, _RE2)
-        if compiled.programsize * len(value) > _PATTERN_STEPS:
-            raise _TooCostly
-        if not compiled.search(value):
-            yield ValidationError("the pattern does not match")
+def _pattern(validator: Any, pattern: str, value: object, schema: Schema) -> Errors:
+    return _unless(not isinstance(value, str) or matches(pattern, value, _allowance.get()))
 
 
-def _unique_items(validator: Any, unique: bool, value: object, schema: Schema) -> Any:
-    if unique and isinstance(value, list) and len(value) > _UNIQUE_ITEMS:
-        raise _TooCostly
-    return _STANDARD["uniqueItems"](validator, unique, value, schema)
+def _pattern_properties(validator: Any, patterns: Schema, value: object, schema: Schema) -> Errors:
+    for key, item in value.items() if isinstance(value, dict) else ():
+        for pattern, part in patterns.items():
+            if matches(pattern, key, _allowance.get()):
+                yield from validator.descend(item, part, path=key)
 
 
-def _timed(keyword: Keyword) -> Keyword:
-    def check(validator: Any, argument: Any, value: object, schema: Schema) -> Any:
-        if _allowance.get().spent:
-            raise _TooCostly
-        if value is None and schema.get("nullable") is True:  # Tools often use this, from OpenAPI.
-            return None
-        return keyword(validator, argument, value, schema)
+def _is_declared(key: str, schema: Schema) -> bool:
+    patterns = schema.get("patternProperties", ())
+    return key in schema.get("properties", ()) or any(matches(one, key, _allowance.get()) for one in patterns)
+
+
+def _additional_properties(validator: Any, other: Any, value: object, schema: Schema) -> Errors:
+    for key, item in value.items() if isinstance(value, dict) else ():
+        if not _is_declared(key, schema):
+            yield from _unless(False) if other is False else validator.descend(item, other, path=key)
+
+
+def _items(validator: Any, _: Any, value: object, schema: Schema) -> Errors:
+    leading, further = items_of(schema)
+    for index, item in enumerate(value if isinstance(value, list) else ()):
+        if (part := leading[index] if index < len(leading) else further) is not None:
+            yield from validator.descend(item, part, path=index)
+
+
+def _unevaluated(kind: type[dict[Any, Any] | list[Any]], keyword: str) -> Keyword:
+    """The library's own walk of the schema is out of the allowance's sight."""
+
+    def evaluates(validator: Any, place: Any, value: Any, schema: Schema) -> bool:
+        if kind is dict:
+            return "additionalProperties" in schema or _is_declared(place, schema)
+        leading, further = items_of(schema)
+        contained = "contains" in schema and _holds(validator, value[place], schema["contains"])
+        return further is not None or place < len(leading) or contained
+
+    def check(validator: Any, other: Any, value: Any, schema: Schema) -> Errors:
+        if not isinstance(value, kind):
+            return
+        parts = list(_applied(validator, value, schema))
+        if not any(keyword in part for part in parts):
+            for place in value if kind is dict else range(len(value)):
+                _allowance.get().require()
+                if not any(evaluates(validator, place, value, part) for part in (schema, *parts)):
+                    yield from validator.descend(value[place], other, path=place)
 
     return check
 
 
-_RE2 = re2.Options()
-_RE2.log_errors, _RE2.never_capture, _RE2.max_mem = False, True, 2**17
+def _applied(validator: Any, value: Any, schema: Schema) -> Iterator[Schema]:
+    """The schemas below `schema` that apply to the same value, and hold for it."""
+    parts = [part for key in ("allOf", "anyOf", "oneOf") for part in schema.get(key, ())]
+    parts += [part for key, part in schema.get("dependentSchemas", {}).items() if key in value]
+    if "$ref" in schema:
+        parts.append(resolve(schema["$ref"], _root.get()))
+    if "if" in schema:
+        parts += [schema["if"], schema.get("then" if _holds(validator, value, schema["if"]) else "else")]
+    for part in parts:
+        if isinstance(part, dict) and _holds(validator, value, part):
+            yield part
+            yield from _applied(validator, value, part)
+
+
+def _holds(validator: Any, value: object, schema: Any) -> bool:
+    return next(validator.descend(value, schema), None) is None
+
+
+def _reference(validator: Any, ref: str, value: object, schema: Schema) -> Any:
+    if ref.startswith("#/"):  # The library cannot follow a pointer into a draft-07 tuple.
+        return validator.descend(value, resolve(ref, _root.get()))
+    return _STANDARD["$ref"](validator, ref, value, schema)
+
+
+def _unique_items(validator: Any, unique: bool, value: object, schema: Schema) -> Errors:
+    """The library compares items in pairs."""
+    return _unless(not (unique and isinstance(value, list)) or len(set(map(_frozen, value))) == len(value))
+
+
+def _frozen(value: Any) -> Hashable:
+    _allowance.get().require()
+    if isinstance(value, dict):
+        return frozenset((key, _frozen(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_frozen, value))
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _multiple_of(validator: Any, step: float, value: object, schema: Schema) -> Errors:
+    """The library divides in binary, where 0.07 is no multiple of 0.01."""
+    return _unless(not validator.is_type(value, "number") or Fraction(str(value)) % Fraction(str(step)) == 0)
+
+
+def _exclusive(keyword: str, inclusive: str) -> Keyword:
+    def check(validator: Any, bound: Any, value: object, schema: Schema) -> Any:
+        if isinstance(bound, bool):  # Draft 4 makes it a flag.
+            return _unless(not bound or not validator.is_type(value, "number") or value != schema[inclusive])
+        return _STANDARD[keyword](validator, bound, value, schema)
+
+    return check
+
+
+def _guarded(keyword: Keyword) -> Keyword:
+    def check(validator: Any, argument: Any, value: object, schema: Schema) -> Errors:
+        entries = sum(len(each) for each in (argument, value) if isinstance(each, list | dict))
+        _allowance.get().require(entries * _SECONDS_AN_ENTRY)
+        if value is None and schema.get("nullable") is True:  # Tools often use this, from OpenAPI.
+            return
+        try:
+            yield from keyword(validator, argument, value, schema) or ()
+        except (TooCostly, RecursionError):
+            raise
+        except Exception:  # A keyword that is not valid itself may raise anything, and demands nothing.
+            _allowance.get().gave_up = True
+
+    return check
+
+
+def _evolve(validator: Any, **changes: Any) -> Any:
+    """The library's own would change to an unguarded class wherever it meets `$schema`."""
+    _allowance.get().require()
+    return attrs.evolve(validator, **changes)
+
+
 _STANDARD: dict[str, Any] = dict(Draft202012Validator.VALIDATORS)
-# `unevaluated*` walk the schema by themselves, out of the allowance's sight.
-_KEYWORDS = {name: keyword for name, keyword in _STANDARD.items() if not name.startswith("unevaluated")}
-_KEYWORDS |= {"pattern": _pattern, "uniqueItems": _unique_items}
+_KEYWORDS = _STANDARD | {
+    "$ref": _reference,
+    "additionalProperties": _additional_properties,
+    "dependencies": Draft7Validator.VALIDATORS["dependencies"],
+    "exclusiveMaximum": _exclusive("exclusiveMaximum", "maximum"),
+    "exclusiveMinimum": _exclusive("exclusiveMinimum", "minimum"),
+    "items": _items,
+    "multipleOf": _multiple_of,
+    "pattern": _pattern,
+    "patternProperties": _pattern_properties,
+    "unevaluatedItems": _unevaluated(list, "unevaluatedItems"),
+    "unevaluatedProperties": _unevaluated(dict, "unevaluatedProperties"),
+    "uniqueItems": _unique_items,
+}
 _Validator: Any = validators.create(
-    Draft202012Validator.META_SCHEMA, {name: _timed(keyword) for name, keyword in _KEYWORDS.items()}
+    Draft202012Validator.META_SCHEMA, {name: _guarded(keyword) for name, keyword in _KEYWORDS.items()}
 )
-_Validator.evolve = attrs.evolve  # Its own would change to an untimed class wherever it meets `$schema`.
+_Validator.evolve = _evolve

@@ -71,6 +71,14 @@ def required_of(branch: Schema) -> list[str]:
     return [key for key in _list(branch.get("required")) if isinstance(key, str)]
 
 
+def items_of(branch: Schema) -> tuple[list[Any], Any]:
+    """The schemas of an array's first entries, and that of the others or None."""
+    further = branch.get("items")
+    if isinstance(further, list):  # JSON Schema wrote a tuple this way before 2020.
+        return further, branch.get("additionalItems")
+    return _list(branch.get("prefixItems")), further
+
+
 class Parameters:
     """One tool's parameters, as far as they can be understood: a bad schema only types nothing."""
 

@@ -28,6 +28,7 @@ class OutputSpec:
     response_choices: tuple[str, ...] = ()  # The whole answer is one of these.
     keeps_stop: bool = False  # The stop string that ends the answer is part of it.
     stop_after: int = 0  # Stop strings count only after so many tokens.
+    strict_response: bool = False  # An answer that breaks `response_schema` is an error.
 
     @property
     def callable_tools(self) -> tuple[Tool, ...]:
@@ -40,6 +41,11 @@ class OutputSpec:
     def demands_text(self) -> bool:
         """Whether the answer is held to a regular expression or to a list of choices."""
         return self.response_regex is not None or bool(self.response_choices)
+
+    @property
+    def strict(self) -> bool:
+        """Whether some schema is a promise to the client."""
+        return self.strict_response or any(tool.strict for tool in self.callable_tools)
 
     @property
     def constrained(self) -> bool:

@@ -91,7 +91,11 @@ class StructuredOutputs(Parameters):
             raise invalid("structured_outputs", problem)
         choices = tuple(self.choice or ())
         return replace(
-            output, response_schema=self._schema(), response_regex=self.regex, response_choices=choices
+            output,
+            response_schema=self._schema(),
+            response_regex=self.regex,
+            response_choices=choices,
+            strict_response=self.schema_given is not None,
         )
 
     def _schema(self) -> Schema | None:
@@ -105,11 +109,17 @@ class StructuredOutputs(Parameters):
 
 class _JsonSchema(TypedDict):
     schema: NotRequired[Schema | None]
+    strict: NotRequired[bool | None]
 
 
 class ResponseFormat(TypedDict):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NotRequired[_JsonSchema | None]
+
+
+def is_strict(shape: ResponseFormat | None) -> bool:
+    described = shape.get("json_schema") if shape and shape["type"] == "json_schema" else None
+    return bool(described and described.get("strict"))
 
 
 def response_schema(shape: ResponseFormat | None) -> Schema | None:

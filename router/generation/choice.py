@@ -18,6 +18,7 @@ from thinkrelay.router.generation.intake import intake_for
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import next_job
 from thinkrelay.router.generation.scoring import take_scores
+from thinkrelay.router.generation.strict_check import require_strict_schemas
 from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.limits import Limits
 
@@ -48,7 +49,7 @@ class Choice:
             history = self._failures.note(self.index, self.attempts, tokens, has_last_token)
             match decide(attempt.outcome, history):
                 case Step.FINISH:
-                    return self._finish(attempt.outcome)
+                    return await self._finish(attempt.outcome)
                 case Step.CONTINUE:
                     continue
                 case Step.RETRY:
@@ -87,9 +88,12 @@ class Choice:
         log.truncate(len(log.ids))  # Logprobs arrive first, and the last ones may have no tokens.
         await asyncio.sleep(CRASH_PAUSE_SECONDS if failed.outcome is Outcome.CRASHED else 0)
 
-    def _finish(self, outcome: Outcome) -> None:
+    async def _finish(self, outcome: Outcome) -> None:
         cut = outcome is Outcome.LENGTH if outcome in ANSWERED else not self.transcript.ended
         self.transcript.finish(cut)
         if self.transcript.finish_reason == "unmet":
             message = "The model ended its turn before the forced call or response format that was asked for."
             raise ApiError(502, "constraint_unmet", message)
+        if (spec := self._plan.prompt.spec).strict:
+            await require_strict_schemas(self.transcript.delivery.answer(), spec)
+            self.transcript.delivery.release_finish()

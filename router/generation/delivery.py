@@ -1,21 +1,24 @@
-"""Hands a choice's events to the sink, and remembers how far that has come and which calls it included."""
+"""Hands a choice's events to the sink, and remembers how far that has come and what is to be checked."""
 
 from array import array
 from collections.abc import Sequence
+from typing import Any
 
-from thinkrelay.parsers import Arguments, Call, CallEnd, CallStart, Reasoning
-from thinkrelay.router.event_stream import AnswerEvent, Sink, Tokens
+from thinkrelay.parsers import Collected, Content, Finish, OutputSpec, Reasoning, collect
+from thinkrelay.router.event_stream import AnswerEvent, Logprob, Sink, Tokens
 
 
 class Delivery:
-    def __init__(self, choice: int, sink: Sink, hides_reasoning: bool, reported: "array[int] | None") -> None:
+    def __init__(
+        self, choice: int, sink: Sink, spec: OutputSpec, hides_reasoning: bool, reported: "array[int] | None"
+    ) -> None:
         """`reported` is the choice's growing list of ids, if the client is to be told them."""
         self._reported = reported
         self._choice, self.sink, self.hides_reasoning = choice, sink, hides_reasoning
         self.tokens = 0  # The sink has the events of this many tokens.
-        self.calls: list[Call] = []  # These are the complete ones, whose arguments are checked at the end.
-        self._call = CallStart(0, "", "")
-        self._pieces: list[str] = []
+        self._holds_finish = spec.strict  # The client must not see a normal finish before the check.
+        self._unchecked = {Reasoning, Logprob, Tokens, *([Content] if spec.response_schema is None else [])}
+        self._kept: list[Any] = []
 
     def write(self, events: Sequence[AnswerEvent], tokens: int) -> None:
         if self.hides_reasoning:
@@ -25,20 +28,26 @@ class Delivery:
         if self._reported is not None:
             events = [Tokens(self._reported[self.tokens : tokens].tolist()), *events]
         self.tokens = tokens
-        self.sink.write(self._choice, events)
         for event in events:
-            if type(event) is Arguments:
-                self._pieces.append(event.text)
-            elif type(event) is CallStart:
-                self._call, self._pieces = event, []
-            elif type(event) is CallEnd:
-                self.calls.append(Call(self._call.id, self._call.name, "".join(self._pieces), True))
-                self._pieces = []
+            if type(event) not in self._unchecked:
+                self._kept.append(event)
+        if self._holds_finish and type(events[-1]) is Finish:
+            events = events[:-1]
+        if events:
+            self.sink.write(self._choice, events)
+
+    def answer(self) -> Collected:
+        """The calls and the finish so far, and the content if a schema applies to it."""
+        return collect(self._kept)
+
+    def release_finish(self) -> None:
+        """Send the `Finish` that a strict schema has held back."""
+        self.sink.write(self._choice, self._kept[-1:])
 
     def retract(self) -> bool:
         """Take all events back, which is possible only while the client has none of them."""
         if retracted := self.sink.retract(self._choice):
-            self.tokens, self.calls = 0, []
+            self.tokens, self._kept = 0, []
         return retracted
 
     def rewind(self, tokens: int) -> None:

@@ -16,7 +16,7 @@ class Transcript:
         self.log = TokenLog(with_logprobs=plan.request.sampling.top_logprobs is not None)
         self.state = plan.new_state()
         reported = self.log.ids if plan.request.reports_tokens else None
-        self.delivery = Delivery(choice, sink, not plan.request.include_reasoning, reported)
+        self.delivery = Delivery(choice, sink, plan.prompt.spec, not plan.request.include_reasoning, reported)
         self.finish_reason: str | None = None
         self.awaits_scores = plan.request.sampling.scores_prompt
         self.prompt_logprobs: Sequence[wire.TokenLogprob] = ()  # The prompt's first token has none.

@@ -43,7 +43,7 @@ def captures_of(record: RequestRecord, only_suspicious: bool = False) -> Iterato
         assert parser
         returned = parser.returned()
         # Off the event loop there is time to check arguments that the record had to leave unchecked.
-        suspicious = list(suspicions(choice.decisions, returned.calls, plan.prompt.spec.tools))
+        suspicious = list(suspicions(choice.decisions, returned, plan.prompt.spec))
         if only_suspicious and not suspicious:
             continue
         if not plan.request.include_reasoning:

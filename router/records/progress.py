@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from thinkrelay.diagnostics.schema_check import Allowance
+from thinkrelay.diagnostics.allowance import Allowance
 from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.router.errors import ApiError, internal
 from thinkrelay.router.generation.choice import Choice
@@ -69,7 +69,7 @@ def _choice(choice: Choice, plan: Plan, allowance: Allowance) -> ChoiceRecord:
         parsed_tokens=state.tokens,
         finish_reason=transcript.finish_reason,
         decisions=tuple(state.decisions),
-        suspicions=suspicions(state.decisions, transcript.delivery.calls, plan.prompt.spec.tools, allowance),
+        suspicions=suspicions(state.decisions, transcript.delivery.answer(), plan.prompt.spec, allowance),
         native_grammar=type(state.native).__name__ if state.native else "none",
         recording=state if isinstance(state, RecordingParser) else None,
     )

@@ -5,21 +5,22 @@ import socket
 
 import pytest
 
-from thinkrelay.diagnostics.schema_check import Allowance
+from thinkrelay.diagnostics.allowance import Allowance
+from thinkrelay.diagnostics.demands import breaches
 from thinkrelay.diagnostics.suspicion import REASONS, suspicions
-from thinkrelay.parsers import Call, Decision, Tool
+from thinkrelay.parsers import Call, Collected, Decision, OutputSpec, Tool
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
 
 def judge(schema, value, allowance=None):
     calls = [Call("id", "f", json.dumps(value), complete=True)]
-    return suspicions([], calls, [Tool("f", schema)], allowance or Allowance(1))
+    return suspicions([], Collected(calls=calls), OutputSpec((Tool("f", schema),)), allowance or Allowance(1))
 
 
 def test_suspicious_rules_are_named_once_and_ordinary_ones_never():
     rules = ["thought_opened", "unknown_tool", "closer_recovered", "unknown_tool", "turn_ended"]
-    found = suspicions([Decision(rule, 0, "", "") for rule in rules], [], [])
+    found = suspicions([Decision(rule, 0, "", "") for rule in rules], Collected(), OutputSpec())
     assert found == ("unknown_tool", "closer_recovered")
     assert set(found) < set(REASONS)
 
@@ -35,7 +36,21 @@ def test_suspicious_rules_are_named_once_and_ordinary_ones_never():
         ({"items": {"$ref": "#/definitions/x"}, "definitions": {"x": False}, "$schema": DRAFT_7}, [], [2]),
         ({"properties": {}, "additionalProperties": False}, {}, {"a": 1}),
         ({"uniqueItems": True}, [{"a": 1}, {"a": 2}], [{"a": 1}, {"a": 1}]),
-        ({"items": {"pattern": "^(a+)+$", "$schema": DRAFT_7}}, ["aaa"], ["a" * 200 + "!"]),
+        ({"items": {"pattern": "^(a+)+$", "$schema": DRAFT_7}}, ["aaa"], ["aaaaaaaa!"]),
+        ({"pattern": r"^(?!-)\p{L}+$"}, "Rosé", "Rosé\n"),
+        (
+            {"items": [{"type": "string"}, {"$ref": "#/items/0"}], "additionalItems": False},
+            ["a", "b"],
+            ["a", 1],
+        ),
+        ({"items": [{}], "additionalItems": False}, [1], [1, 2]),
+        ({"patternProperties": {r"^\p{Lu}": {}}, "additionalProperties": False}, {"É": 1}, {"é": 1}),
+        ({"multipleOf": 0.01}, 0.07, 0.075),
+        ({"minimum": 0, "exclusiveMinimum": True}, 0.5, 0),
+        ({"dependencies": {"a": ["b"]}}, {"b": 1}, {"a": 1}),
+        ({"uniqueItems": True}, [1, True, "1", *range(2, 99)], [1, 1.0]),
+        ({"allOf": [{"properties": {"a": {}}}], "unevaluatedProperties": False}, {"a": 1}, {"b": 1}),
+        ({"anyOf": [{"prefixItems": [{}]}], "unevaluatedItems": False}, [1], [1, 2]),
     ],
 )
 def test_arguments_are_held_to_their_schema(schema, good, bad):
@@ -45,10 +60,51 @@ def test_arguments_are_held_to_their_schema(schema, good, bad):
     assert judge(schema, bad) == ("schema_violation",)
 
 
+def test_a_keyword_without_meaning_hides_no_other_breach():
+    assert judge({"type": "int", "pattern": "((", "maxLength": 1}, "ab") == ("schema_violation",)
+
+
+F, G = Tool("f", {"required": ["a"]}), Tool("g", {"required": ["a"]}, strict=True)
+SHAPED = OutputSpec((F,), response_schema={"type": "array"}, strict_response=True)
+
+
+def made(*names, arguments='{"a": 1}', complete=True, reason="tool_calls"):
+    return Collected(calls=[Call("id", name, arguments, complete) for name in names], finish_reason=reason)
+
+
+@pytest.mark.parametrize(
+    ("spec", "answer", "expected"),
+    [
+        (OutputSpec((F, G), "required"), made("f", "g"), []),
+        (OutputSpec((F, G), "required"), made(reason="stop"), [("constraint_unmet", True, False)]),
+        (OutputSpec((F, G), "required"), made(reason="length"), []),
+        (OutputSpec((F, G), "required", "f"), made("g"), [("constraint_unmet", True, False)]),
+        (OutputSpec((F, G), "required", "f"), made("f", "f"), [("constraint_unmet", True, False)]),
+        (OutputSpec((F,), parallel_calls=False), made("f", "f"), [("constraint_unmet", True, False)]),
+        (OutputSpec((F, G), "required"), made("f", arguments="{}"), [("schema_violation", True, False)]),
+        (OutputSpec((F, G)), made("f", arguments="{}"), [("schema_violation", False, False)]),
+        (OutputSpec((F, G)), made("g", arguments="{}"), [("schema_violation", True, True)]),
+        (OutputSpec((F, G)), made("g", arguments='{"a": NaN}'), [("broken_arguments", True, True)]),
+        (OutputSpec((F, G)), made("g", complete=False), [("constraint_unmet", True, True)]),
+        (OutputSpec((F, G)), made("g", complete=False, reason="length"), []),
+        (SHAPED, made("f"), []),
+        (SHAPED, Collected(content=" [1]\n", finish_reason="stop"), []),
+        (SHAPED, Collected(content="{}", finish_reason="stop"), [("schema_violation", True, True)]),
+        (SHAPED, Collected(content="[1] Done.", finish_reason="stop"), [("constraint_unmet", True, True)]),
+        (SHAPED, Collected(content="[1", finish_reason="stop", stop_string=","), []),
+    ],
+)
+def test_a_choice_is_held_to_all_that_was_demanded(spec, answer, expected):
+    found = breaches(answer, spec, Allowance(1))
+    assert [(breach.reason, breach.constrained, breach.strict) for breach in found] == expected
+
+
 def test_only_a_complete_call_must_be_json():
-    tools = [Tool("f", {"required": ["a"]})]
-    assert suspicions([], [Call("id", "f", '{"a": tru}', True)], tools) == ("broken_arguments",)
-    assert suspicions([], [Call("id", "f", '{"a": tru', False)], tools) == ()
+    spec = OutputSpec((Tool("f", {"required": ["a"]}),))
+    assert suspicions([], Collected(calls=[Call("id", "f", '{"a": tru}', True)]), spec) == (
+        "broken_arguments",
+    )
+    assert suspicions([], Collected(calls=[Call("id", "f", '{"a": tru', False)]), spec) == ()
 
 
 DOUBLING = {f"n{n}": {"allOf": [{"$ref": f"#/$defs/n{n + 1}"}] * 2} for n in range(60)} | {"n60": {}}
@@ -59,7 +115,7 @@ DOUBLING = {f"n{n}": {"allOf": [{"$ref": f"#/$defs/n{n + 1}"}] * 2} for n in ran
     [
         ({"$ref": "#/$defs/n0", "$defs": DOUBLING}, 1),
         ({"unevaluatedProperties": False, "$ref": "#/$defs/n0", "$defs": DOUBLING}, {"a": 1}),
-        ({"additionalProperties": False, "patternProperties": {"^(a+)+$": {}}}, {"a" * 200 + "!": 1}),
+        ({"additionalProperties": False, "patternProperties": {"^(a|aa)+\\1$": {}}}, {"a" * 20_000 + "!": 1}),
         ({"pattern": "(a{1000}){1000}"}, "a"),
         ({"uniqueItems": True}, [{"n": n} for n in range(50_000)]),
         ({"items": {"type": "integer"}}, list(range(200_000))),

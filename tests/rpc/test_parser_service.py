@@ -87,6 +87,14 @@ async def test_a_forced_call_that_never_came_is_an_error(d, client):
     assert (raised.value.code, raised.value.partial.message.finish_reason) == ("constraint_unmet", None)
 
 
+async def test_a_response_schema_is_strict(d, client):
+    parser = client.parser(await client.prepare(HELLO, response_schema={"uniqueItems": True}))
+    await parser.feed(d.encode(f"<think>\nHm.\n</think>\n\n[1, 1]{END}"))
+    with pytest.raises(GenerationFailed, match="uniqueItems") as raised:
+        await parser.finish()
+    assert (raised.value.code, raised.value.partial.message.finish_reason) == ("constraint_unmet", None)
+
+
 @pytest.mark.parametrize(("defers", "thought"), [(False, "a"), (True, "a</think>b")])
 async def test_for_an_engine_that_defers_only_the_closers_own_id_ends_the_thought(d, client, defers, thought):
     prepared = await client.prepare(HELLO, tools=TOOLS, tool_choice="required")

@@ -100,6 +100,7 @@ class MessagesBody(OneAnswerParameters):
             named_tool=required(choice.get("name"), "tool_choice.name") if choice["type"] == "tool" else None,
             parallel_calls=not choice.get("disable_parallel_tool_use"),
             response_schema=shape["schema"] if shape else None,
+            strict_response=bool(shape),
             stop=tuple(self.stop_sequences or ()),
         )
 

@@ -38,6 +38,7 @@ class _ToolChoice(TypedDict):
 class _Format(TypedDict):
     type: Literal["text", "json_object", "json_schema"]
     schema: NotRequired[Schema | None]
+    strict: NotRequired[bool | None]
 
 
 class _Text(TypedDict, total=False):
@@ -126,7 +127,12 @@ class ResponsesBody(OneAnswerParameters):
             named_tool=named,
             parallel_calls=self.parallel_tool_calls is not False,
             response_schema=self._response_schema(),
+            strict_response=self._is_strict(),
         )
+
+    def _is_strict(self) -> bool:
+        shape = self.text.get("format") if self.text else None
+        return bool(shape and shape["type"] == "json_schema" and shape.get("strict"))
 
     def _response_schema(self) -> Schema | None:
         shape = self.text.get("format") if self.text else None

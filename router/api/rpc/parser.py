@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from thinkrelay.parsers import RULES, ChoiceState, Event, Finish, Reasoning
+from thinkrelay.parsers import RULES, ChoiceState, Event, Finish, OutputSpec, Reasoning, collect
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.call import Call, Method
 from thinkrelay.router.api.rpc.events import add_events
@@ -16,6 +16,7 @@ from thinkrelay.router.api.rpc.parser_state import describe_state, restore_state
 from thinkrelay.router.api.rpc.request import FIELDS, includes_reasoning, to_request
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
+from thinkrelay.router.generation.strict_check import require_strict_schemas
 from thinkrelay.router.served_model import ServedModel
 
 _SLICE = 2048  # So many tokens are parsed between two turns of the event loop.
@@ -53,15 +54,19 @@ async def _parse(call: Call) -> None:
     served = call.models.only
     step = await call.request(api.ParseRequest)
     given = step.parser_state
-    state = restore_state(step, served, call.caller)
+    state, spec = restore_state(step, served, call.caller)
     shows_reasoning, received = includes_reasoning(given), 0
+    checked: list[Event] = []
+    unmet = None
     while True:
         received += len(step.token_ids)
         _check(step, received, served)
         events = await _feed(state, step.token_ids)
         if step.ending:
             events += state.finish(cut=step.ending == api.ENDING_LENGTH)
-        if unmet := events[-1:] == [Finish("unmet")]:
+        if spec.strict:
+            checked += (event for event in events if not isinstance(event, Reasoning))
+        if events and isinstance(events[-1], Finish) and (unmet := await _unmet(events[-1], checked, spec)):
             events.pop()
         response = api.ParseResponse()
         shown = (event for event in events if shows_reasoning or not isinstance(event, Reasoning))
@@ -79,8 +84,19 @@ async def _parse(call: Call) -> None:
         response.usage.reasoning_tokens = state.reasoning_tokens
     await call.write(response)
     if unmet:
+        raise unmet
+
+
+async def _unmet(finish: Finish, checked: list[Event], spec: OutputSpec) -> ApiError | None:
+    if finish.reason == "unmet":
         message = "The output ended before the forced call or response format that was asked for."
-        raise ApiError(502, "constraint_unmet", message)
+        return ApiError(502, "constraint_unmet", message)
+    try:
+        if spec.strict:
+            await require_strict_schemas(collect(checked), spec)
+    except ApiError as error:
+        return error
+    return None
 
 
 async def _next_step(call: Call) -> api.ParseRequest:

@@ -5,7 +5,7 @@ import dataclasses
 from pydantic_core import to_json
 
 from thinkrelay.model import Conversation, Message
-from thinkrelay.parsers import ChoiceState, ReasoningPrefill, Schema, Thinking
+from thinkrelay.parsers import ChoiceState, OutputSpec, ReasoningPrefill, Schema, Thinking
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.request import FIELDS, TOOL_MODES, to_output
 from thinkrelay.router.errors import ApiError, invalid
@@ -48,7 +48,9 @@ def describe_state(plan: Plan) -> api.ParserState:
     )
 
 
-def restore_state(first: api.ParseRequest, served: ServedModel, caller: Caller) -> ChoiceState:
+def restore_state(
+    first: api.ParseRequest, served: ServedModel, caller: Caller
+) -> tuple[ChoiceState, OutputSpec]:
     """The client has held the state, so it is checked like any request."""
     if not first.HasField("parser_state"):
         problem = f"is required, since tokens do not show whether the prompt left a thought open. {_REMEDY}"
@@ -72,7 +74,7 @@ def restore_state(first: api.ParseRequest, served: ServedModel, caller: Caller) 
     state.engine_defers = first.engine_defers_grammar
     if given.HasField("thinking_token_budget"):
         state.limit_thought(given.thinking_token_budget)
-    return state
+    return state, spec
 
 
 def _prefill(given: api.ReasoningPrefill) -> ReasoningPrefill:

@@ -87,6 +87,7 @@ def to_output(asked: api.ChatRequest | api.ParserState) -> OutputSpec:
         named_tool=choice.name or None,
         parallel_calls=asked.parallel_tool_calls or not asked.HasField("parallel_tool_calls"),
         response_schema=_json_object("response_schema_json", asked.response_schema_json),
+        strict_response=bool(asked.response_schema_json),
         stop=tuple(filter(None, asked.stop)),
     )
 

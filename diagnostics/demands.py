@@ -1,0 +1,56 @@
+"""Whether a finished choice meets all that its request demanded, with or without a grammar's help."""
+
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from thinkrelay.diagnostics.allowance import Allowance, TooCostly
+from thinkrelay.diagnostics.schema_check import schema_breach
+from thinkrelay.parsers import Collected, OutputSpec, Schema
+
+UNCHECKED = "unchecked"
+
+
+class Breach(NamedTuple):
+    reason: str  # This is a key of `suspicion.REASONS`, or UNCHECKED where the allowance ran out.
+    message: str
+    constrained: bool = True  # The request's grammar is there to prevent it.
+    strict: bool = False  # It concerns a strict tool or a strict response schema.
+
+
+def breaches(answer: Collected, spec: OutputSpec, allowance: Allowance) -> Iterator[Breach]:
+    """Every way in which `answer` falls short. Being cut by the token limit or a stop string is none."""
+    ended = answer.finish_reason not in (None, "length") and answer.stop_string is None
+    tools, forced = {tool.name: tool for tool in spec.callable_tools}, spec.tool_choice == "required"
+    if len(answer.calls) > 1 and (spec.named_tool is not None or not spec.parallel_calls):
+        yield Breach("constraint_unmet", f"The model made {len(answer.calls)} calls where one is allowed.")
+    for call in answer.calls:
+        tool, subject = tools.get(call.name), f"The call of {call.name[:256]!r}"
+        if tool is None and spec.constrained:
+            yield Breach("constraint_unmet", f"{subject} is not allowed.")
+        strict = tool is not None and tool.strict
+        if call.complete:
+            schema = tool.parameters if tool else None
+            for reason, problem in _faults(call.arguments, schema, "broken_arguments", allowance):
+                constrained = spec.constrained if reason == "broken_arguments" else forced or strict
+                yield Breach(reason, f"{subject} {problem}.", constrained, strict)
+        elif ended and spec.constrained:
+            yield Breach("constraint_unmet", f"{subject} is unfinished.", strict=strict)
+    if ended and not answer.calls and forced:
+        yield Breach("constraint_unmet", "The model made no call.")
+    elif ended and not answer.calls and spec.response_schema is not None:
+        for reason, problem in _faults(answer.content, spec.response_schema, "constraint_unmet", allowance):
+            yield Breach(reason, f"The answer {problem}.", strict=spec.strict_response)
+
+
+def _faults(text: str, schema: Schema | None, if_broken: str, allowance: Allowance) -> list[tuple[str, str]]:
+    try:
+        value = json.loads(text, parse_constant=int)  # `int` refuses NaN.
+    except (ValueError, RecursionError):
+        return [(if_broken, "is not JSON")]
+    try:
+        place = schema_breach(value, schema, allowance) if schema else ""
+    except TooCostly:
+        allowance.gave_up = True
+        return [(UNCHECKED, "takes too long to check against its schema")]
+    return [("schema_violation", f"breaks its schema: {place}")] if place else []

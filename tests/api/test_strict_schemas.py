@@ -1,0 +1,73 @@
+"""What no grammar enforces is checked afterwards, and under a strict schema a breach is never a finish."""
+
+import json
+
+import pytest
+
+from support.agent_apis import called
+from support.deployment import HELLO, MODEL
+from support.turns import END
+from thinkrelay.router.generation import strict_check
+
+SCHEMA = {"type": "object", "properties": {"v": {"type": "string", "pattern": r"^(?!tmp_)\w+$"}}}
+THOUGHT = "<think>\nHm.\n</think>\n\n"
+
+
+def bodies(strict):
+    """For each API, its path and a body with a tool and one with a response schema."""
+    tool = {"name": "f", "parameters": SCHEMA, "strict": strict}
+    shape = {"name": "a", "schema": SCHEMA, "strict": strict}
+    chat, responses = {"messages": HELLO}, {"input": "Hello"}
+    return [
+        ("chat/completions", chat | {"tools": [{"type": "function", "function": tool}]}),
+        ("chat/completions", chat | {"response_format": {"type": "json_schema", "json_schema": shape}}),
+        ("responses", responses | {"tools": [tool | {"type": "function"}]}),
+        ("responses", responses | {"text": {"format": shape | {"type": "json_schema"}}}),
+        ("messages", chat | {"tools": [{"name": "f", "input_schema": SCHEMA, "strict": strict}]}),
+        ("messages", chat | {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}}),
+    ][: 5 + strict]
+
+
+async def ending(d, path, body, value, stream, after=END):
+    """The error's message, or "finished"."""
+    d.write(THOUGHT + (called("f", v=value) if "tools" in body else json.dumps({"v": value})) + after)
+    limit = {"max_tokens": 900} if path == "messages" else {}
+    async with d.http.post(
+        f"{d.url}/v1/{path}", json={"model": MODEL, "stream": stream, **limit, **body}
+    ) as got:
+        text = await got.text()
+    parts = [json.loads(line[6:]) for line in text.splitlines() if line.startswith("data: {")] or [
+        json.loads(text)
+    ]
+    parts = [part.get("response") or part.get("delta") or part for part in parts]
+    parts = [each for part in parts if isinstance(part, dict) for each in part.get("choices") or [part]]
+    errors = [part["error"]["message"] for part in parts if part.get("error")]
+    finished = any(
+        p.get("finish_reason") or p.get("stop_reason") or p.get("status") == "completed" for p in parts
+    )
+    assert finished != bool(errors), text
+    return errors[0] if errors else "finished"
+
+
+async def test_a_breach_is_an_error_only_under_a_strict_schema(d, stream):
+    for path, body in bodies(strict=True):
+        assert await ending(d, path, body, "kept", stream) == "finished"
+        assert "`pattern` at $.v" in await ending(d, path, body, "tmp_1", stream)
+    for path, body in bodies(strict=False):
+        assert await ending(d, path, body, "tmp_1", stream) == "finished"
+
+
+async def test_a_stop_string_after_the_call_does_not_skip_the_check(d, stream):
+    path, body = bodies(strict=True)[0]
+    assert await ending(d, path, body | {"stop": "Bye"}, "kept", stream, "So. Bye now") == "finished"
+    assert "`pattern`" in await ending(d, path, body | {"stop": "Bye"}, "tmp_1", stream, "So. Bye now")
+
+
+@pytest.mark.parametrize("which", [0, 1])
+async def test_a_costly_check_moves_off_the_loop_and_one_too_costly_is_an_error(d, monkeypatch, which):
+    path, body = bodies(strict=True)[which]
+    monkeypatch.setattr(strict_check, "INLINE_SECONDS", 0)
+    assert await ending(d, path, body, "kept", False) == "finished"
+    assert "`pattern`" in await ending(d, path, body, "tmp_1", False)
+    monkeypatch.setattr(strict_check, "SLICED_SECONDS", 0)
+    assert "too long to check" in await ending(d, path, body, "kept", False)
