@@ -2,12 +2,14 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from thinkrelay.parsers.format import Calls, Format, Messages, Wrapper
 from thinkrelay.parsers.grammar import tags
-from thinkrelay.parsers.grammar.json_schema import for_xgrammar
+from thinkrelay.parsers.grammar.automata import shared_effort
+from thinkrelay.parsers.grammar.json_schema import json_answer, outline
 from thinkrelay.parsers.grammar.tags import (
     EMPTY,
     Tag,
@@ -27,6 +29,7 @@ from thinkrelay.parsers.syntaxes import SYNTAXES
 
 _NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
 _UNSPELLABLE = re.compile(r'[\s<>"\[{`\x00-\x1f]|.{200}')
+_FAULTS = (ValueError, TypeError, AttributeError, ArithmeticError)  # A malformed schema raises one of these.
 _LARGEST_CACHED = 64_000  # Tools and schemas of more characters than this are not cached.
 _DEMANDS = (
     *("tool_choice", "named_tool", "parallel_calls"),
@@ -101,16 +104,28 @@ class CallGrammar:
         # The bracket ends the calls, so a model may stop there, as it must if the closer is an end token.
         return sequence(opener, opener and optional(" "), "[", gap, inside, gap, "]", optional(closer))
 
+    def _body(self, tool: Tool) -> Tag:
+        grammar = partial(SYNTAXES[self._calls.body].grammar, self._format, self._calls, tool.name)
+        schema = tool.parameters or _NO_PARAMETERS
+        if tool.strict:
+            return grammar(schema)
+        if (
+            self._forced
+        ):  # An ordinary tool is held to as much of its schema as a grammar can be written from.
+            with suppress(*_FAULTS, RecursionError):
+                return grammar(schema)
+            with suppress(*_FAULTS, RecursionError):
+                return grammar(outline(schema))
+        return grammar(None)
+
     def _call(self, tool: Tool) -> Tag:
         format, calls, syntax = self._format, self._calls, SYNTAXES[self._calls.body]
-        # Where the model chooses freely, only a strict tool is held to its schema.
-        schema = (tool.parameters or _NO_PARAMETERS) if self._forced or tool.strict else None
         try:
             in_markup = syntax.names_in_head or format.messages
             if not tool.name or (in_markup and _UNSPELLABLE.search(tool.name)):
                 raise SchemaError("this model's call syntax cannot spell its name")
-            body = syntax.grammar(format, calls, tool.name, schema)
-        except (SchemaError, TypeError, ValueError) as error:
+            body = self._body(tool)
+        except _FAULTS as error:
             raise SchemaError(f"the tool {tool.name!r} cannot be enforced: {error}") from None
         name = syntax.spelled(format, tool.name)
         holes: dict[str, Tag | str] = {"name": name, "id": tags.call_id(calls, name), "index": tags.INDEX}
@@ -132,6 +147,7 @@ def build_constraint(format: Format, prefill: ReasoningPrefill, spec: OutputSpec
 
 
 @lru_cache(maxsize=64)
+@shared_effort()
 def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, demand: str) -> Constraint:
     tools, rest = json.loads(demand)
     spec = OutputSpec(tuple(Tool(*tool) for tool in tools), **rest)
@@ -157,8 +173,8 @@ def _demanded_answer(spec: OutputSpec) -> Tag:
     if spec.response_schema is None or spec.tool_choice == "required":
         return EMPTY
     try:
-        return tags.json_of(for_xgrammar(spec.response_schema))
-    except (SchemaError, TypeError) as error:
+        return json_answer(spec.response_schema)
+    except _FAULTS as error:
         raise ConstraintError(f"the schema cannot be enforced: {error}", "response_format") from None
 
 

@@ -10,6 +10,7 @@ from thinkrelay.parsers.spec import Schema
 JSON_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 _PYTHON_TYPES = dict(zip((str, int, float, bool, type(None), list, dict), JSON_TYPES, strict=True))
 _MOST_STEPS = 2000
+_ITEMS = {"items", "prefixItems", "additionalItems"}
 _COMBINERS = ("$ref", "allOf", "anyOf", "oneOf", "if", "then", "else", "nullable")
 
 
@@ -115,9 +116,7 @@ class Parameters:
 
 
 def _entry_of(position: int, branch: Schema) -> Any:
-    leading, further = _list(branch.get("prefixItems")), branch.get("items")
-    if isinstance(further, list):  # JSON Schema wrote a tuple this way before 2020.
-        leading, further = further, branch.get("additionalItems")
+    leading, further = items_of(branch)
     return leading[position] if position < len(leading) else further
 
 
@@ -170,6 +169,7 @@ def _by_type(node: Schema) -> Iterator[Schema]:
     if not isinstance(values, list):
         yield from [node | {"type": kind} for kind in types] or [node]
         return
+    values = values + [int(value) for value in values if type(value) is float and value.is_integer()]
     for python_type, kind in _PYTHON_TYPES.items():
         fits = not types or kind in types or (kind == "integer" and "number" in types)
         if fits and (of_kind := [value for value in values if type(value) is python_type]):
@@ -179,7 +179,11 @@ def _by_type(node: Schema) -> Iterator[Schema]:
 def _merge(one: Schema, other: Schema) -> Schema | None:
     """What satisfies both; None if nothing can."""
     merged = one | other
-    for key in one.keys() & other.keys():
+    if one.keys() & _ITEMS and other.keys() & _ITEMS:
+        places = range(max(len(items_of(one)[0]), len(items_of(other)[0])) + 1)
+        *leading, further = ({"allOf": [_entry_of(at, one), _entry_of(at, other)]} for at in places)
+        merged |= {"prefixItems": leading, "items": further}
+    for key in (one.keys() & other.keys()) - _ITEMS:
         first, second = one[key], other[key]
         if key == "type" and first != second:
             if {first, second} != {"integer", "number"}:
@@ -191,8 +195,7 @@ def _merge(one: Schema, other: Schema) -> Schema | None:
                 return None
         elif key == "required":
             merged[key] = list(dict.fromkeys(required_of(one) + required_of(other)))
-        elif key == "properties":
-            first, second = properties_of(one), properties_of(other)
+        elif key in ("properties", "patternProperties") and type(first) is type(second) is dict:
             both = {name: {"allOf": [first[name], second[name]]} for name in first if name in second}
             merged[key] = first | second | both
         elif isinstance(first, int | float) and isinstance(second, int | float):

@@ -1,63 +1,40 @@
-"""JSON Schema as xgrammar has to be given it."""
+"""A schema as a call's arguments or a JSON answer have to meet it."""
 
-import re
 from typing import Any
 
-from thinkrelay.parsers.grammar.tags import Tag, json_of
-from thinkrelay.parsers.schema import SchemaError, branches, ordered, properties_of, required_of
+from thinkrelay.parsers.grammar.notation import Notation
+from thinkrelay.parsers.grammar.tags import Tag
+from thinkrelay.parsers.grammar.values import value_grammar
+from thinkrelay.parsers.schema import Parameters, SchemaError, properties_of, required_of
 from thinkrelay.parsers.spec import Schema
-
-DEFINITIONS = ("$defs", "definitions")
-_SCHEMA_MAPS = ("properties", "patternProperties", *DEFINITIONS)
-_SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
-_NOTES = re.compile(
-    r"title|description|default|examples?|deprecated|discriminator|.+Only|\$schema|\$comment|x-.*"
-)
-_MOST_NODES = 50_000
-
-
-def for_xgrammar(root: Schema, key_order: str = "schema") -> Schema:
-    """The same schema without the constructs that xgrammar would silently ignore."""
-    budget = iter(range(_MOST_NODES))
-
-    def rewrite(node: Any) -> Any:
-        if next(budget, None) is None:
-            raise SchemaError("it is too large")
-        if isinstance(node, list):
-            return [rewrite(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        node = {key: value for key, value in node.items() if not _NOTES.fullmatch(key)}
-        definitions = {key: node.pop(key) for key in DEFINITIONS if key in node}
-        combined = node.keys() & {"$ref", "allOf", "anyOf", "oneOf"}
-        if (combined and len(node) > 1) or len(node.get("allOf", ())) > 1 or node.get("nullable") is True:
-            options = satisfiable(branches(node, root))
-            node = options[0] if len(options) == 1 else {"anyOf": options}
-        node = node | definitions
-        if undeclared := [key for key in required_of(node) if key not in properties_of(node)]:
-            other = node.get("additionalProperties")
-            free = {} if "properties" in node else {"additionalProperties": True}
-            added = dict.fromkeys(undeclared, other if isinstance(other, dict) else {})
-            node = free | node | {"properties": properties_of(node) | added}
-        for key, value in node.items():
-            if key in _SCHEMA_MAPS and isinstance(value, dict):
-                node[key] = {name: rewrite(part) for name, part in ordered(value, key_order).items()}
-            elif key in _SUBSCHEMAS:
-                node[key] = rewrite(value)
-        return node
-
-    rewritten: Schema = rewrite(root)
-    return rewritten
 
 
 def as_object(schema: Schema | None) -> Schema:
-    """The schema of a call's arguments, which are an object even where it does not say so."""
-    typed = schema and schema.keys() & {"type", "$ref", "allOf", "anyOf", "oneOf"}
-    return ({} if typed else {"type": "object"}) | (schema or {})
+    """The schema of a call's arguments. They are an object, and an empty list of them means none."""
+    closed = {"additionalProperties": False} if schema and schema.get("properties") == {} else {}
+    return {"type": "object"} | closed | (schema or {})
+
+
+def outline(schema: Schema) -> Schema:
+    """Only the parameters' names and types, for a schema that no grammar can be written from."""
+    parameters, properties = Parameters(schema), {}
+    for key in (*properties_of(schema), *required_of(schema)):
+        types = sorted(parameters.admitted(key).types)
+        properties[key] = {"type": types} if types else {}
+    if parameters.keys - properties.keys() or schema.get("patternProperties") or not properties:
+        raise SchemaError("it does not list its parameters")
+    other = schema.get("additionalProperties", False) is not False
+    return {"properties": properties, "required": required_of(schema), "additionalProperties": other}
 
 
 def json_arguments(schema: Schema | None, key_order: str) -> Tag:
-    return json_of(for_xgrammar(as_object(schema), key_order))
+    return value_grammar(Notation(), as_object(schema), as_object(schema), key_order)
+
+
+def json_answer(schema: Schema) -> Tag:
+    """A whole answer with `properties` is meant to be an object, even if its schema does not say so."""
+    implied = {"type": "object"} if "properties" in schema else {}
+    return value_grammar(Notation(), implied | schema, schema)
 
 
 def satisfiable(options: list[Any]) -> list[Any]:

@@ -9,14 +9,19 @@ from thinkrelay.parsers.spec import Schema
 
 _INTEGER = '"-"? ("0" | [1-9] [0-9]*)'
 _MOST_MULTIPLES = 1000
-_PRECISION = 12  # A number stays clear of an exclusive bound within this many significant digits.
+_TINY, _HUGE = Decimal("1e-4"), Decimal("1e16")  # Programs write a float beyond these with an exponent.
+_MOST_ZEROS = 20  # A bound with more zeros before or after its point is moved outwards.
+_SMALL_EXPONENT = '"-" "0"? ([5-9] | [1-9] [0-9] [0-9]?)'
+_LARGE_EXPONENT = '"+"? ("1" [6-9] | [2-9] [0-9] | [1-2] [0-9] [0-9] | "30" [0-8])'
 
 
 def number(schema: Schema) -> str:
-    """A number with a bound is written without an exponent."""
-    fractions = schema["type"] == "number"
+    """A number with a bound has an exponent only if it is tiny or huge, and is then not held to the bound."""
+    fractions: bool = schema["type"] == "number"
     low = max(_bounds(schema, "minimum", "exclusiveMinimum", 1), default=None)
     high = min(_bounds(schema, "maximum", "exclusiveMaximum", -1), default=None)
+    options = list(_with_exponents(low, high)) if fractions else []
+    low, high = _simplified(low, 1), _simplified(high, -1)
     if low is None and high is None:
         return f'{_INTEGER} ("." [0-9]+)? ([eE] [+\\-]? [0-9]+)?' if fractions else _INTEGER
     if low is not None and high is not None:
@@ -25,8 +30,8 @@ def number(schema: Schema) -> str:
             return one_of([])
         if type(step) is int and step > 0 and high - low <= step * _MOST_MULTIPLES:
             multiples = range(math.ceil(low / step) * step, math.floor(high) + 1, step)
-            return one_of(literal(str(multiple)) for multiple in multiples)
-    options, zero = [], Decimal(0)
+            return one_of(literal(str(multiple)) for multiple in multiples) + ' ".0"?' * fractions
+    zero = Decimal(0)
     if high is None or high >= 0:
         options.append(_magnitudes(low if low and low > 0 else zero, high and high.copy_abs(), fractions))
     if low is None or low < 0:
@@ -40,12 +45,31 @@ def _bounds(schema: Schema, inclusive: str, exclusive: str, inward: int) -> Iter
     for key in (inclusive, exclusive):
         if type(schema.get(key)) not in (int, float) or not (bound := Decimal(str(schema[key]))).is_finite():
             continue
-        excluded = key == exclusive or schema.get(exclusive) is True  # ThoughtCallFinder 4 makes it a flag.
+        excluded = key == exclusive or schema.get(exclusive) is True  # Draft 4 makes it a flag.
         if schema["type"] == "integer":
             whole = math.ceil(bound) if inward > 0 else math.floor(bound)
             yield Decimal(whole + inward * (excluded and whole == bound))
+        elif excluded and bound.copy_abs() < _HUGE:
+            yield Decimal(repr(math.nextafter(float(bound), inward * math.inf)))
         else:
-            yield bound + Decimal(inward).scaleb(bound.adjusted() - _PRECISION) if excluded else bound
+            yield bound + inward * excluded
+
+
+def _simplified(bound: Decimal | None, inward: int) -> Decimal | None:
+    if not bound or abs(bound.adjusted()) <= _MOST_ZEROS:
+        return bound
+    away_from_zero = (bound > 0) == (inward > 0)  # The numbers that it admits lie farther out.
+    if bound.adjusted() > 0:
+        return Decimal(1).scaleb(_MOST_ZEROS).copy_sign(bound) if away_from_zero else None
+    # A number this near to zero is admitted with its exponent.
+    return Decimal(1).scaleb(-_MOST_ZEROS).copy_sign(bound)
+
+
+def _with_exponents(low: Decimal | None, high: Decimal | None) -> Iterator[str]:
+    low, high = Decimal("-inf") if low is None else low, Decimal("inf") if high is None else high
+    for sign, least, most in (("", low, high), ('"-" ', -high, -low)):
+        exponents = [_SMALL_EXPONENT] * (least < _TINY and most > 0) + [_LARGE_EXPONENT] * (most >= _HUGE)
+        yield from (f'{sign}[1-9] ("." [0-9]+)? [eE] {exponent}' for exponent in exponents)
 
 
 def _magnitudes(low: Decimal, high: Decimal | None, fractions: bool) -> str:

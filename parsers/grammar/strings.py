@@ -1,105 +1,143 @@
 """The grammar of strings and keys in a notation."""
 
 import json
-import re
-from collections.abc import Iterable, Iterator
+import sys
+from functools import lru_cache, partial
+from typing import Any
 
-from thinkrelay.parsers.grammar.ebnf import CONTROLS, NOTHING, Rules, any_but, literal, one_of, only, repeated
+from thinkrelay.parsers.ecma_regex import EVERYTHING, Ranges, ranges_of, without
+from thinkrelay.parsers.grammar import tags
+from thinkrelay.parsers.grammar.automata import Automaton, Moves, Spelling, State, Text, automaton
+from thinkrelay.parsers.grammar.ebnf import (
+    CONTROLS,
+    NOTHING,
+    Rules,
+    any_but,
+    any_of,
+    hexadecimal,
+    literal,
+    one_of,
+    repeated,
+)
 from thinkrelay.parsers.grammar.notation import Container, Notation
+from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.schema import SchemaError
 from thinkrelay.parsers.spec import Schema
 
-_MOST_COUNTED_ESCAPES = 4
 _DATE = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"
-_TIME = r"([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
+_TIME = r"([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)"
 _BYTE = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _FORMATS = {
     "date": _DATE,
     "time": _TIME,
-    "date-time": f"{_DATE}T{_TIME}",
-    "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
+    "date-time": f"{_DATE}[Tt]{_TIME}",
+    "duration": r"-?P(\d+[YMWD])*(T(\d+(\.\d+)?[HMS])+)?",
+    "email": r'([!#-?A-~]+|"[ -~]*")@[!-?A-~]+',
+    "hostname": r"[A-Za-z0-9][A-Za-z0-9.-]*",
     "ipv4": rf"{_BYTE}(\.{_BYTE}){{3}}",
+    "ipv6": r"[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*",
+    "uri": r"[A-Za-z][A-Za-z0-9+.-]*:[!-~]*",
+    "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
 }
-_CLASS_OR_ESCAPE = re.compile(r"\[(?:\\.|[^\]\\])*\]|\\.|.", re.DOTALL)
-_WILDCARDS = (".", "[^", r"\S", r"\W", r"\D", r"[\s\S")
-_ESCAPED_IN_JSON = {'"', r"\"", "\\\\", r"\n", r"\r", r"\t", "\n", "\r", "\t"}
+_JSON = Spelling(f'{CONTROLS}\\"', escapes=True)
+# xgrammar repeats JSON's own class at little cost a token, but 0.2.7 compiles many repetitions slowly.
+_MOST_REPEATED = 256
+_MOST_REQUIRED = 32
+_WORDS = "^[^ ]+( [^ ]+)*$"
+_LETTER_ESCAPES = dict(zip('\b\f\n\r\t"\\/', 'bfnrt"\\/', strict=True))
+_PRINTABLE: Ranges = ((32, 126),)
+_SURROGATES: Ranges = ((0xD800, 0xDFFF),)
+_ASTRAL: Ranges = ((0x10000, sys.maxunicode),)
 
 
-def lengths(schema: Schema) -> tuple[int, int | None]:
+def demands(schema: Any) -> Text:
+    """What `schema` demands of a string, if it lists none."""
+    if not isinstance(schema, dict):
+        return Text()
     least, most = int(schema.get("minLength", 0)), schema.get("maxLength")
     if most is not None and least > most:
         raise SchemaError("no value can satisfy it")
-    return least, None if most is None else int(most)
+    format = _FORMATS.get(str(schema.get("format")))
+    patterns = (schema.get("pattern"), format and f"^(?:{format})$")
+    return Text(
+        tuple(one for one in patterns if isinstance(one, str)), least, None if most is None else int(most)
+    )
 
 
-def raw_starts(schema: Schema, closer: str) -> Iterator[tuple[str, int | None]]:
-    """Ways to write the characters that a raw string must have, each with how many more may follow.
-
-    They cannot begin the closer, which would end the value too early. A start reads the same as a regular
-    expression and as EBNF, and is empty if no character must come.
-    """
-    least, most = lengths(schema)
-    plain = any_but(closer[0])
-    units = {least: plain, 2 * least: f"({plain}|{only(closer[0])}{any_but(closer[:2])})"}
-    for longest, unit in units.items():
-        if longest == 2 * least if most is None else longest <= most:
-            yield f"{unit}{{{least}}}" if least else "", None if most is None else most - longest
+def raw_text(schema: Schema, *markup: str) -> list[Tag]:
+    """The ways to write a string as it is, without quotes and without `markup`."""
+    if "enum" in schema:
+        return [tags.text(value) for value in schema["enum"] if not any(text in value for text in markup)]
+    if (text := demands(schema)) == Text():
+        return [tags.any_text(markup)]
+    rules = Rules()
+    return [rules.tag(Strings(Notation(), rules).spelled(text, Spelling(markup=markup)))]
 
 
 class Strings:
     def __init__(self, notation: Notation, rules: Rules) -> None:
         self._notation, self._rules = notation, rules
 
-    def matching(self, schema: Schema) -> str:
-        return one_of(
-            f"{literal(quote)} {self._inside(schema, quote)} {literal(quote)}"
-            for quote in self._notation.quotes
+    def quoted(self, text: Text) -> str:
+        return one_of(f"{literal(quote)} {self._through(text, quote)}" for quote in self._notation.quotes)
+
+    def spelled(self, text: Text, spelling: Spelling, end: str = NOTHING) -> str:
+        """The string and its `end`. A rule that ends only with the quote is cheap to match tokens with."""
+        if not spelling.escapes and spelling.markup:  # Raw text is as long as it is written.
+            spelling = spelling._replace(by_character=text.most is not None)
+            unbounded = automaton(text._replace(most=None), spelling)
+            return self._rules.within(self._states(unbounded, spelling, end), text.most)
+        found = automaton(text, spelling)
+        if found.is_whole or text.patterns or text.other_than or not spelling.escapes or text.most == 0:
+            return self._states(found, spelling, end)
+        return self._counted(text.least, text.most, spelling, end)
+
+    def _counted(self, least: int, most: int | None, spelling: Spelling, end: str) -> str:
+        """xgrammar counts far only in one class, so counting stops at an escape or at possible markup."""
+        stops = {markup[0]: literal(markup[0]) for markup in spelling.markup if len(markup) > 1}
+        stops[""] = f'"\\\\" {self._escape(EVERYTHING)}'
+        rests = one_of(
+            f"{stop} {self._states(automaton(Text(begun=begun), spelling), spelling, end)}"
+            for begun, stop in stops.items()
         )
+        counted = any_but(spelling.characters + "".join(markup[0] for markup in spelling.markup))
+        least = min(least, _MOST_REQUIRED)
+        more = None if most is None else most - least
+        if spelling == _JSON and more is not None and more <= _MOST_REPEATED:
+            run = repeated(counted, 0, more)
+        else:
+            run = self._rules.within(f"{counted}*", more)
+        options = [f"{repeated(counted, least, least)} {run} {one_of([end, rests])}"]
+        if least:
+            options.append(f"{repeated(counted, 0, least - 1)} {rests}")
+        return self._rules.name(one_of(options))
 
     def spellings(self, value: str) -> list[str]:
         """None if the notation cannot hold the value."""
         found = []
         for quote in self._notation.quotes:
-            inside = self._escaped(value, quote) if self._notation.escapes else value
-            if not any(end in inside for end in self._ends(quote)):
-                found.append(literal(quote + inside + quote))
+            for inside in self._escaped(value, quote) if self._notation.escapes else [value]:
+                if not any(end in inside for end in self._ends(quote)):
+                    found.append(literal(quote + inside + quote))
         return found
 
     def key(self, container: Container, key: str) -> str:
-        if container.bare_keys and key and set(key).isdisjoint(self._not_bare(container)):
-            return literal(key)
-        if not all(self._notation.quotes) or not (spellings := self.spellings(key)):
+        is_bare = (
+            container.bare_keys and key == key.strip() and set(key).isdisjoint(self._not_bare(container))
+        )
+        options = [literal(key)] if key and is_bare else []
+        if all(self._notation.quotes) and not (options and key.isidentifier()):
+            options += self.spellings(key)
+        if not options:
             raise SchemaError(f"this model's call syntax cannot spell the parameter {key!r}")
-        return one_of(spellings)
+        return one_of(options)
 
-    def key_matching(self, container: Container, pattern: str) -> str:
+    def any_key(self, container: Container, text: Text) -> str:
+        options = [self.quoted(text)] if all(self._notation.quotes) else []
         if container.bare_keys:
-            return self._regex(pattern, json_string=True)
-        return self.matching({"pattern": pattern})
-
-    def other_key(self, container: Container, declared: Iterable[str]) -> str:
-        """A key that is not declared, since a declared one could come again with a value of any kind."""
-        if container.bare_keys:
-            banned = self._not_bare(container)
-            return self._unlike(frozenset(["", *declared]), banned, f"{any_but(banned)}*")
-        if not (taken := frozenset(declared)):
-            return self.matching({})
-        quote = self._notation.quotes[0]
-        banned = f"{CONTROLS}\\{quote}{self._notation.closer[:1]}"
-        return f"{literal(quote)} {self._unlike(taken, banned, self._inside({}, quote))} {literal(quote)}"
-
-    def _unlike(self, words: frozenset[str], banned: str, rest: str) -> str:
-        """Text that ends where none of `words` does, or departs from them all and goes on as `rest`."""
-
-        def body() -> str:
-            initials = sorted({word[0] for word in words if word and word[0] not in banned})
-            options = [f"{any_but([*banned, *initials])} {rest}"] + [NOTHING] * ("" not in words)
-            for initial in initials:
-                tails = frozenset(word[1:] for word in words if word[:1] == initial)
-                options.append(f"{literal(initial)} {self._unlike(tails, banned, rest)}")
-            return one_of(options)
-
-        return self._rules.define((words, banned, rest), body)
+            bare = text._replace(patterns=(*text.patterns, _WORDS), least=max(text.least, 1))
+            options.append(self.spelled(bare, Spelling(self._not_bare(container))))
+        return one_of(options)
 
     def _not_bare(self, container: Container) -> str:
         notation = self._notation
@@ -108,71 +146,61 @@ class Strings:
         markup.append(notation.closer.removeprefix(container.entry.partition("{key}")[0]))
         for each in (container, notation.object, notation.array):
             markup += [each.open, each.separator, each.close]
-        return CONTROLS + " " + "".join(text[:1] for text in markup)
+        # A notation that has no escapes writes even a key of several words as it is.
+        return CONTROLS + " " * notation.escapes + "".join(text[:1] for text in markup)
 
-    def _ends(self, quote: str) -> list[str]:
-        return [end for end in ("" if self._notation.escapes else quote, self._notation.closer) if end]
+    def _ends(self, quote: str) -> tuple[str, ...]:
+        return tuple(end for end in ("" if self._notation.escapes else quote, self._notation.closer) if end)
 
-    def _inside(self, schema: Schema, quote: str) -> str:
-        pattern = schema.get("pattern", _FORMATS.get(str(schema.get("format"))))
-        if isinstance(pattern, str) and (matched := self._pattern(pattern, quote)):
-            return matched
-        if not self._notation.escapes:
-            ends = self._ends(quote)
-            text = f"TagDispatch(loop_after_dispatch=false, excludes=({', '.join(map(literal, ends))}))"
-            return one_of(
-                f"{start} {self._within(text, more)}" for start, more in raw_starts(schema, ends[0])
-            )
-        least, most = lengths(schema)
-        # xgrammar takes minutes to count anything but a class, so a limit counts escapes as written.
-        character = any_but(f"{CONTROLS}\\{quote}")
-        if least <= _MOST_COUNTED_ESCAPES:
-            character = f"{character} | {self._escape()}"
-        rest = self._within(self._escaped_text(quote, ""), None if most is None else most - least)
-        return f"{repeated(character, least, least)} {rest}"
-
-    def _within(self, text: str, most: int | None) -> str:
-        return self._rules.name(text, "" if most is None else f"[max_chars={most}]")
-
-    def _pattern(self, pattern: str, quote: str) -> str:
-        """With `json_string`, xgrammar matches nothing that JSON escapes, so a wildcard stops at a quote."""
-        parts = _CLASS_OR_ESCAPE.findall(pattern)
-        json_can = _ESCAPED_IN_JSON.isdisjoint(parts)
+    def _through(self, text: Text, quote: str) -> str:
         if self._notation.escapes:
-            return self._regex(pattern, json_string=True) if json_can else ""
-        wild = any(part.startswith(_WILDCARDS) for part in parts)
-        return self._regex(pattern, json_string=wild and json_can and '"' in quote)
+            spelling = Spelling(f"{CONTROLS}\\{quote}", self._ends(quote), escapes=True)
+            return self.spelled(text, spelling, literal(quote))
+        return f"{self.spelled(text, Spelling(markup=self._ends(quote)))} {literal(quote)}"
 
-    def _regex(self, pattern: str, json_string: bool) -> str:
-        return self._rules.name(f"Regex({literal(pattern)}, json_string={json.dumps(json_string)})")
+    def _states(self, automaton: Automaton, spelling: Spelling, end: str) -> str:
+        start, moves, _ = automaton
 
-    def _escaped_text(self, quote: str, begun: str) -> str:
-        """Text with escapes and without the closer, of which the text before it ends in `begun`."""
-        closer = self._notation.closer
+        def name(state: State) -> str:
+            if state in moves:
+                return self._rules.mention((state, spelling))
+            excludes = ", ".join(map(literal, spelling.markup))
+            return self._rules.name(f"TagDispatch(loop_after_dispatch=false, excludes=({excludes}))")
 
-        def body() -> str:
-            steps = {}
-            for character in sorted(set(closer) - {quote, "\\"}):
-                seen = begun + character
-                if kept := next((seen[at:] for at in range(len(seen)) if closer.startswith(seen[at:])), ""):
-                    steps[character] = kept
-            afresh = self._escaped_text(quote, "")
-            plain = any_but([*CONTROLS, "\\", quote, *steps])
-            onward = (
-                f"{literal(character)} {self._escaped_text(quote, kept)}"
-                for character, kept in steps.items()
-                if kept != closer
-            )
-            return " | ".join([NOTHING, f"{plain} {afresh}", f"{self._escape()} {afresh}", *onward])
+        def body(found: Moves) -> str:
+            plain = [f"{any_of(ranges)} {name(to)}" for to, ranges in found.plain.items()]
+            escapes = ((self._escape(ranges), to) for to, ranges in found.escaped.items())
+            escaped = [f'"\\\\" {escape} {name(to)}' for escape, to in escapes if escape]
+            return " | ".join([end] * found.may_end + plain + escaped)
 
-        return self._rules.define(("text", quote, begun), body)
+        for state, found in moves.items():
+            self._rules.define((state, spelling), partial(body, found))
+        return name(start)
 
-    def _escape(self) -> str:
-        letters = only('"\\/bfnrt' + "".join(self._notation.quotes))
-        codes = (f'"{letter}"' + " [0-9a-fA-F]" * digits for letter, digits in self._notation.code_escapes)
-        return literal("\\") + " " + self._rules.name(" | ".join([letters, *codes]))
+    def _escape(self, ranges: Ranges) -> str:
+        body = _escapes(self._notation, ranges)
+        return body and self._rules.name(body)
 
-    @staticmethod
-    def _escaped(value: str, quote: str) -> str:
+    def _escaped(self, value: str, quote: str) -> list[str]:
         inside = json.dumps(value, ensure_ascii=False)[1:-1]
-        return inside if quote == '"' else inside.replace('\\"', '"').replace(quote, "\\" + quote)
+        found = [inside if quote == '"' else inside.replace('\\"', '"').replace(quote, "\\" + quote)]
+        if len(self._notation.code_escapes) > 1 and repr(value)[0] == quote:  # Python has other escapes.
+            found.append(repr(value)[1:-1])
+        return found
+
+
+@lru_cache(maxsize=256)
+def _escapes(notation: Notation, ranges: Ranges) -> str:
+    """What may follow a backslash to mean one of these characters, or nothing."""
+    letters = _LETTER_ESCAPES | {quote: quote for quote in notation.quotes}
+    fitting = [letter for meant, letter in letters.items() if not without(ranges_of(meant), ranges)]
+    options = [any_of(ranges_of(fitting))] if fitting else []
+    coded = without(ranges, _SURROGATES)
+    if ranges[-1][1] < 127:  # Nobody writes these as codes, and each code would cost states.
+        coded = without(coded, _PRINTABLE)
+    for letter, digits in notation.code_escapes:
+        for first, last in without(coded, without(EVERYTHING, ((0, 16**digits - 1),))):
+            options.append(f'"{letter}" {hexadecimal(first, last, digits)}')
+    if not without(_ASTRAL, ranges):
+        options.append(f'"u" {hexadecimal(0xD800, 0xDBFF, 4)} "\\\\u" {hexadecimal(0xDC00, 0xDFFF, 4)}')
+    return " | ".join(options)

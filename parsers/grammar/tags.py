@@ -10,7 +10,6 @@ from typing import Any
 
 from thinkrelay.parsers.format import Calls
 from thinkrelay.parsers.patterns import HOLE
-from thinkrelay.parsers.spec import Schema
 
 Tag = dict[str, Any]
 EMPTY: Tag = {}
@@ -50,12 +49,8 @@ def call_id(calls: Calls, name: str) -> Tag:
     )
 
 
-def any_text(excludes: Iterable[str], most: int | None = None) -> Tag:
-    return {"type": "any_text", "excludes": list(excludes)} | ({} if most is None else {"max_chars": most})
-
-
-def json_of(schema: Schema) -> Tag:
-    return {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": MOST_WHITESPACE}
+def any_text(excludes: Iterable[str]) -> Tag:
+    return {"type": "any_text", "excludes": list(excludes)}
 
 
 def sequence(*parts: Tag | str) -> Tag:

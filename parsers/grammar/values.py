@@ -1,19 +1,24 @@
-"""The grammar of a schema's values in any notation, for those that xgrammar's JSON Schema cannot write."""
+"""The grammar of a schema's values in any notation. It may admit too much, but never too little.
+
+xgrammar's own reading of JSON Schema forbids valid values, admits broken JSON, and differs between versions.
+"""
 
 import json
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
-from thinkrelay.parsers.grammar.ebnf import NOTHING, Rules, literal, one_of, repeated
+from thinkrelay.parsers.ecma_regex import ranges_of
+from thinkrelay.parsers.grammar.ebnf import NOTHING, Rules, any_of, literal, one_of, repeated
 from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.numbers import number
-from thinkrelay.parsers.grammar.strings import Strings
+from thinkrelay.parsers.grammar.strings import Strings, demands
 from thinkrelay.parsers.grammar.tags import MOST_WHITESPACE, Tag
-from thinkrelay.parsers.schema import JSON_TYPES, branches, ordered, properties_of, required_of
+from thinkrelay.parsers.schema import JSON_TYPES, branches, items_of, ordered, properties_of, required_of
 from thinkrelay.parsers.spec import Schema
 
-_IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "array"}
+_ALL_TYPES = [kind for kind in JSON_TYPES if kind != "integer"]
 
 
 def value_grammar(notation: Notation, schema: Schema, root: Schema, key_order: str = "schema") -> Tag:
@@ -26,14 +31,14 @@ class _Walk:
     def __init__(self, notation: Notation, rules: Rules, root: Schema, key_order: str) -> None:
         self._notation, self._rules, self._root, self._key_order = notation, rules, root, key_order
         self._strings = Strings(notation, rules)
-        self._space = rules.name(f"[ \\n\\r\\t]{{0,{MOST_WHITESPACE}}}") if notation.spaced else ""
+        self._space = _whitespace(notation, rules) if notation.spaced else ""
 
     def value(self, schema: Any, members: Container | None = None) -> str:
         def body() -> str:
             return one_of(
                 option
                 for branch in branches(schema, self._root)
-                for kind in _types(branch)
+                for kind in ([branch["type"]] if "type" in branch else _ALL_TYPES)
                 for option in self._typed(branch | {"type": kind}, members or self._notation.object)
             )
 
@@ -50,7 +55,7 @@ class _Walk:
             for value in schema["enum"]:
                 yield from self._constant(value, members)
         elif kind == "string":
-            yield self._strings.matching(schema)
+            yield self._strings.quoted(demands(schema))
         elif kind == "array":
             yield self._array(schema)
         elif kind == "object":
@@ -62,26 +67,28 @@ class _Walk:
         if isinstance(value, str):
             return self._strings.spellings(value)
         if isinstance(value, list):
-            return [self._array({"prefixItems": [{"const": item} for item in value], "minItems": len(value)})]
+            items = [{"const": item} for item in value]
+            return [self._array({"prefixItems": items, "items": False, "minItems": len(value)})]
         if isinstance(value, dict):
-            properties = {key: {"const": item} for key, item in value.items()}
-            return [self._object({"properties": properties, "required": list(value)}, members)]
+            listed = {
+                "properties": {key: {"const": item} for key, item in value.items()},
+                "required": [*value],
+            }
+            return [self._object(listed | {"additionalProperties": False}, members)]
         return [literal(json.dumps(value))]
 
     def _array(self, schema: Schema) -> str:
         container = self._notation.array
         least, most = int(schema.get("minItems", 0)), schema.get("maxItems")
-        leading, further = schema.get("prefixItems"), schema.get("items")
-        if isinstance(further, list):  # JSON Schema wrote a tuple this way before 2020.
-            leading, further = further, schema.get("additionalItems")
-        if further is None:
-            further = leading is None or len(leading) < least
-        leading = (leading or [])[: None if most is None else int(most)]
+        leading, further = items_of(schema)
+        leading = leading[: None if most is None else int(most)]
+        if len(possible := list(takewhile(self._possible, leading))) < len(leading):
+            leading, further = possible, False
         fewest, room = max(least - len(leading), 0), None if most is None else int(most) - len(leading)
         if not self._possible(further):
-            further, room = {}, 0
+            room = 0
         entries = [self._entry(container, self.value(item)) for item in leading]
-        other = self._entry(container, self.value(further))
+        other = self._entry(container, self.value(further or {})) if room != 0 else NOTHING
         if not entries:
             return self._enclosed(container, self._run(container, other, fewest, room), not least)
         rest = repeated(self._next(container, other), fewest, room)
@@ -92,30 +99,36 @@ class _Walk:
         return self._enclosed(container, [f"{entries[0]} {rest}"], not least)
 
     def _object(self, schema: Schema, container: Container) -> str:
-        """As in xgrammar's JSON, an object that lists its properties has others only if it says so."""
+        """An object that lists its properties has others only if it says so."""
         required, patterns = required_of(schema), schema.get("patternProperties") or {}
-        unlisted = "properties" not in schema and not patterns
+        properties, fewest = properties_of(schema), int(schema.get("minProperties", 0))
+        unlisted = not (properties or patterns) or fewest > len(properties)
         other = schema.get("additionalProperties", schema.get("unevaluatedProperties", unlisted))
-        properties = properties_of(schema)
-        properties = properties | {key: other or {} for key in required if key not in properties}
-        extras = [(self._strings.key_matching(container, key), value) for key, value in patterns.items()]
-        if other is not False:
-            extras.append((self._strings.other_key(container, properties), other))
+        # A pattern may be what declares a required key.
+        unknown = {} if patterns else other or {}
+        properties = properties | {key: unknown for key in required if key not in properties}
+        # A declared key must not come again among the others, with a value of another kind.
+        names = demands(schema.get("propertyNames"))._replace(other_than=frozenset(properties))
+        extras = [(names._replace(patterns=(*names.patterns, key)), value) for key, value in patterns.items()]
         entries = [
-            self._entry(container, self.value(value), key) for key, value in extras if self._possible(value)
+            self._entry(container, self.value(value), self._strings.any_key(container, key))
+            for key, value in [*extras, (names, other)]
+            if self._possible(value)
         ]
-        fewest = 0 if properties else int(schema.get("minProperties", 0))
-        most = None if properties else schema.get("maxProperties")
+        fewest, most = (0, None) if properties else (fewest, schema.get("maxProperties"))
         # Going backwards, `starts` are the ways to begin at or after a key, and `rest` is what follows it.
         starts = self._run(container, one_of(entries), fewest, most) if entries else []
         rest = repeated(self._next(container, one_of(entries)), 0, None) if entries else NOTHING
+        sorted_in = rest if entries and self._key_order != "schema" else ""  # Otherwise they come last.
         for key in reversed(ordered(properties, self._key_order)):
             if key in required or self._possible(properties[key]):
                 entry = self._entry(container, self.value(properties[key]), self._strings.key(container, key))
                 starts = [f"{entry} {rest}", *([] if key in required else starts)]
                 rest = self._rules.name(
-                    f"({self._next(container, entry)}){'?' * (key not in required)} {rest}"
+                    f"({sorted_in} {self._next(container, entry)}){'?' * (key not in required)} {rest}"
                 )
+        if sorted_in and properties:
+            starts.append(f"{one_of(entries)} {rest}")
         return self._enclosed(container, starts, not required and not fewest)
 
     def _possible(self, schema: Any) -> bool:
@@ -146,8 +159,15 @@ class _Walk:
         return f"{literal(container.open)} {self._space} {inside} {literal(container.close)}"
 
 
-def _types(branch: Schema) -> list[str]:
-    if "type" in branch:
-        return [branch["type"]]
-    implied = [kind for keyword, kind in _IMPLIED_TYPES.items() if keyword in branch]
-    return implied[:1] or [kind for kind in JSON_TYPES if kind != "integer"]
+def _whitespace(notation: Notation, rules: Rules) -> str:
+    """Told what may follow, xgrammar need not try each token that begins with a space as it generates."""
+    run = "Regex(" + literal(f"[ \n\r\t]{{0,{MOST_WHITESPACE}}}") + ")"
+    containers = [notation.object, notation.array, *filter(None, [notation.outermost])]
+    if any(container.bare_keys for container in containers):
+        return rules.name(run)
+    markup = [*notation.quotes, *"-0123456789"]
+    for each in containers:
+        markup += [each.open, each.separator, each.close, *re.split(r"\{key\}|\{value\}", each.entry)]
+    words = map(literal, (*notation.true, *notation.false, *notation.null))
+    follower = rules.name(one_of([any_of(ranges_of(text[0] for text in markup if text)), *words]))
+    return rules.name(f"{run} (= {follower})")

@@ -9,10 +9,11 @@ from thinkrelay.parsers import patterns
 from thinkrelay.parsers import schema as schemas
 from thinkrelay.parsers.format import Calls, Elements, Format, require
 from thinkrelay.parsers.grammar import tags
+from thinkrelay.parsers.grammar.automata import Text
 from thinkrelay.parsers.grammar.ebnf import CONTROLS, any_but
-from thinkrelay.parsers.grammar.json_schema import DEFINITIONS, for_xgrammar, json_arguments, satisfiable
+from thinkrelay.parsers.grammar.json_schema import json_arguments, satisfiable
 from thinkrelay.parsers.grammar.notation import Notation
-from thinkrelay.parsers.grammar.strings import raw_starts
+from thinkrelay.parsers.grammar.strings import demands, raw_text
 from thinkrelay.parsers.grammar.tags import Tag, either, layout, optional, regex, sequence
 from thinkrelay.parsers.grammar.values import value_grammar
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
@@ -374,13 +375,16 @@ def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) ->
 def _element(calls: Calls, elements: Elements, key: Tag | str, options: list[Schema], root: Schema) -> Tag:
     values: dict[str, list[Tag]] = {}  # Values are grouped by their type attribute.
     for option in options:
-        kinds = [option["type"]] if "type" in option else schemas.JSON_TYPES if elements.types else ["string"]
+        any_text_will_do = not elements.types and demands(option) == Text()
+        kinds = (
+            [option["type"]] if "type" in option else ["string"] if any_text_will_do else schemas.JSON_TYPES
+        )
         for kind in kinds:
             typed = option | {"type": kind}
             value = _string(elements, typed) if kind == "string" else _json(calls, elements, typed, root)
             values.setdefault(_type_attribute(elements, kind), []).append(value)
     # A model that leaves the padding out must still be able to close; only some strings need it exact.
-    counted = any(option.keys() & {"minLength", "pattern"} for option in options)
+    counted = any(demands(option)._replace(most=None) != Text() for option in options)
     padding = elements.padding if counted else optional(elements.padding)
     opened = (
         sequence(layout(elements.open[0], key=key, type=marked), padding, either(alike))
@@ -391,19 +395,9 @@ def _element(calls: Calls, elements: Elements, key: Tag | str, options: list[Sch
 
 def _string(elements: Elements, schema: Schema) -> Tag:
     if not elements.cdata:
-        return either(satisfiable(_raw_text(schema, elements.close)))
-    wrapped = [sequence(_CDATA, text, _CDATA_END) for text in _raw_text(schema, _CDATA_END)]
-    return either(satisfiable(_raw_text(schema, elements.close, _CDATA) + wrapped))
-
-
-def _raw_text(schema: Schema, *excluded: str) -> list[Tag]:
-    """The first of `excluded` is what would end the text."""
-    if "enum" in schema:
-        return [tags.text(value) for value in schema["enum"] if not any(text in value for text in excluded)]
-    if "pattern" in schema:
-        return [regex(schema["pattern"])]
-    starts = raw_starts(schema, excluded[0])
-    return [sequence(start and regex(start), tags.any_text(excluded, more)) for start, more in starts]
+        return either(satisfiable(raw_text(schema, elements.close)))
+    wrapped = [sequence(_CDATA, text, _CDATA_END) for text in raw_text(schema, _CDATA_END)]
+    return either(satisfiable(raw_text(schema, elements.close, _CDATA) + wrapped))
 
 
 def _json(calls: Calls, elements: Elements, schema: Schema, root: Schema) -> Tag:
@@ -412,13 +406,8 @@ def _json(calls: Calls, elements: Elements, schema: Schema, root: Schema) -> Tag
         values = schema.get("enum", [True, False] if schema["type"] == "boolean" else [None])
         in_python = map(str, values if python or elements.python_literals else ())
         return either(map(tags.text, [*map(as_json, values), *in_python]))
-    is_container = schema["type"] in ("array", "object")
-    if "enum" in schema and not (python and is_container):
-        return either(tags.text(as_json(value)) for value in schema["enum"])
-    if is_container:  # xgrammar 0.2.7's own JSON would admit the closer.
-        notation = dataclasses.replace(PYTHON if python else Notation(), closer=elements.close)
-        return value_grammar(notation, schema, root, calls.key_order)
-    return tags.json_of(for_xgrammar({key: schema[key] for key in schema if key not in DEFINITIONS}))
+    notation = dataclasses.replace(PYTHON if python else Notation(), closer=elements.close)
+    return value_grammar(notation, schema, root, calls.key_order)
 
 
 def _after_key(elements: Elements) -> str:

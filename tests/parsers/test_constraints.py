@@ -10,9 +10,12 @@ import numpy
 import pytest
 import xgrammar
 
+from support.awkward_schemas import LEAVES, is_valid, wrapped
 from support.random_schemas import random_parameters, random_value
 from support.syntaxes import BY_NAME, EVERY_SYNTAX, SYNTAXES, name_of
 from support.vocabularies import Speller, play
+from thinkrelay.diagnostics.allowance import Allowance
+from thinkrelay.diagnostics.demands import breaches
 from thinkrelay.parsers import (
     PLAIN,
     ChoiceState,
@@ -28,6 +31,11 @@ from thinkrelay.parsers import (
 from thinkrelay.parsers.writer import WrittenCall, write_calls
 
 every_family = pytest.mark.parametrize("syntax", EVERY_SYNTAX, ids=name_of)
+KINDS = {
+    (each.format.calls.body, each.format.calls.notation, each.format.calls.key_order)
+    + ((bool(elements.types), elements.cdata) if (elements := each.format.arguments) else ()): each
+    for each in reversed(EVERY_SYNTAX)
+}
 TIDE = Tool("get_tide", {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]})
 HOURS = Tool("hours")
 GOOD, BAD = ("get_tide", {"port": "Ostby"}), ("get_tide", {})
@@ -43,18 +51,20 @@ class Grammar:
         matcher = xgrammar.GrammarMatcher(self.compiled)
         return all(map(matcher.accept_token, [*self.speller.encode(text), self.speller.end]))
 
-    def sample(self, random):
-        """A random walk that leans towards markup, so that it ends."""
+    def sample(self, random, most=5000):
+        """A random walk that leans towards markup, so that it ends, or None after `most` tokens."""
         matcher, ids = xgrammar.GrammarMatcher(self.compiled), []
         markup = {*range(256, self.speller.end + 1), *b'"}],'}
         common = {*range(32, 127), 10}
         mask = xgrammar.allocate_token_bitmask(1, len(self.speller.pieces))
         while not matcher.is_terminated():
-            assert len(ids) < 5000
+            if len(ids) == most:
+                return None
             matcher.fill_next_token_bitmask(mask)
             allowed = set(
                 numpy.unpackbits(mask.numpy().view("uint8"), bitorder="little").nonzero()[0].tolist()
             )
+            allowed &= set(range(len(self.speller.pieces)))  # The mask is padded to whole words.
             liked = allowed & (markup if random.random() < 0.7 else common)
             ids.append(
                 self.speller.end if self.speller.end in liked else random.choice(sorted(liked or allowed))
@@ -136,6 +146,42 @@ def test_whatever_a_grammar_admits_parses_to_valid_arguments(syntax):
                 arguments = json.loads(call.arguments)
                 assert call.name == tool.name
                 assert jsonschema.Draft202012Validator(tool.parameters).is_valid(arguments), (text, tool)
+
+
+def agrees_with_the_judge(syntax, random, schema, spec, turns):
+    """`turns` has each value's text. A valid one is admitted, and what is admitted is valid or caught."""
+    bound = grammar(syntax, spec)
+    for value, text in turns:
+        assert bound.admits(text) or not is_valid(value, schema), (text, schema)
+    admitted = [bound.speller.encode(text) for _, text in turns if bound.admits(text)]
+    vocabulary = bound.speller.vocabulary()
+    for ids in filter(None, [*admitted, bound.sample(random, most=200)]):
+        text = b"".join(map(vocabulary.token_bytes, ids))
+        whole = collect(play(ChoiceState(syntax.format, vocabulary, syntax.prefill, spec), ids))
+        assert len(whole.calls) == bool(spec.tools), text
+        value = json.loads(whole.calls[0].arguments if spec.tools else whole.content)
+        caught = [(breach.reason, breach.strict) for breach in breaches(whole, spec, Allowance(5))]
+        assert caught == [("schema_violation", True)] * (not is_valid(value, schema)), (text, schema)
+
+
+@pytest.mark.parametrize("syntax", KINDS.values(), ids=name_of)
+def test_a_strict_tool_agrees_with_an_independent_validator(syntax):
+    random = Random(syntax.name)
+    for leaf, values in LEAVES:
+        schema, put = wrapped(random, leaf)
+        spec = OutputSpec((Tool("act", schema, strict=True),), "required", "act")
+        turns = [(put(value), turn(syntax, calls=[("act", put(value))])) for value in values]
+        agrees_with_the_judge(syntax, random, schema, spec, turns)
+
+
+def test_a_strict_response_schema_agrees_with_an_independent_validator():
+    syntax, random = BY_NAME["qwen3"], Random(8)
+    for schema, values in LEAVES:
+        layouts = ({}, {"ensure_ascii": False, "indent": 2})
+        turns = [(value, turn(syntax, json.dumps(value, **layout))) for value in values for layout in layouts]
+        agrees_with_the_judge(
+            syntax, random, schema, OutputSpec(response_schema=schema, strict_response=True), turns
+        )
 
 
 @every_family
@@ -280,21 +326,33 @@ def test_declared_parameters_can_be_forced_although_further_ones_are_allowed(syn
     assert forced.admits(turn(syntax, calls=[GOOD])) and not forced.admits(turn(syntax, calls=[BAD]))
 
 
-@pytest.mark.parametrize(
-    ("tool", "complaint"),
-    [
-        (Tool("f", {"type": "object", "additionalProperties": True}), "free-form"),
-        (Tool("f", {"properties": {"a": {}}, "patternProperties": {"^x": {}}}), "free-form"),
-        (Tool("f", {"properties": {"a>b": {}}}), "cannot spell the parameter"),
-        (Tool("f", {"properties": {"a": {"$ref": "#/$defs/Gone"}}}), "leads nowhere"),
-        (Tool("f", {"properties": {"a": {"type": "str"}}}), "no JSON type"),
-        (Tool("f", {"properties": {"a": {"enum": []}}, "required": ["a"]}), "no value"),
-        (Tool("f", {"allOf": [{"anyOf": [{}, {}]}] * 40}), "too many"),
-        (Tool("a>b"), "cannot spell its name"),
-    ],
-)
-def test_what_the_syntax_cannot_express_is_refused(tool, complaint):
-    syntax = BY_NAME["qwen3.5"]
+INEXPRESSIBLE = [
+    (Tool("f", {"type": "object", "additionalProperties": True}), "free-form"),
+    (Tool("f", {"properties": {"a": {}}, "patternProperties": {"^x": {}}}), "free-form"),
+    (Tool("f", {"properties": {"a>b": {}}}), "cannot spell the parameter"),
+    (Tool("f", {"properties": {"a": {"$ref": "#/$defs/Gone"}}}), "leads nowhere"),
+    (Tool("f", {"properties": {"a": {"type": "str"}}}), "no JSON type"),
+    (Tool("f", {"properties": {"a": {"enum": []}}, "required": ["a"]}), "no value"),
+    (Tool("f", {"properties": {"a": {"pattern": "(("}}}), "no ECMA-262 regular expression"),
+    (Tool("f", {"properties": {"a": {"type": "object", "patternProperties": [1]}}}), "cannot be enforced"),
+    (Tool("f", {"allOf": [{"anyOf": [{}, {}]}] * 40}), "too many"),
+]
+
+
+@every_family
+def test_no_ordinary_tools_schema_refuses_a_request(syntax):
+    tools = [dataclasses.replace(tool, name=f"f{n}") for n, (tool, _) in enumerate(INEXPRESSIBLE)]
+    partly = Tool("g", {"properties": {"n": {"type": "integer"}, "a": {"type": "str"}}, "required": ["n"]})
+    forced = grammar(syntax, OutputSpec((TIDE, partly, *tools), "required"))
+    for call in (GOOD, ("f0", {"any": "x"}), ("f1", {"a": "x", "x1": "y"}), ("g", {"n": 1, "a": "x"})):
+        assert forced.admits(turn(syntax, calls=[call])), call
+    for call in (BAD, ("g", {"a": "x"}), ("g", {"n": "x"})):
+        assert not forced.admits(turn(syntax, calls=[call])), call
+
+
+@pytest.mark.parametrize(("tool", "complaint"), [*INEXPRESSIBLE, (Tool("a>b"), "cannot spell its name")])
+def test_a_strict_tool_that_the_syntax_cannot_express_is_refused(tool, complaint):
+    syntax, tool = BY_NAME["qwen3.5"], dataclasses.replace(tool, strict=True)
     with pytest.raises(ConstraintError, match=complaint) as refusal:
         build_constraint(syntax.format, syntax.prefill, OutputSpec((tool,), "required"))
     assert refusal.value.field == "tools"

@@ -7,7 +7,10 @@ import jsonschema
 import pytest
 import xgrammar
 
+from support.awkward_schemas import ecma_search, random_pattern
 from support.syntaxes import gemma_value
+from thinkrelay.diagnostics.allowance import Allowance
+from thinkrelay.diagnostics.pattern_search import matches
 from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.tags import to_json
 from thinkrelay.parsers.grammar.values import value_grammar
@@ -84,6 +87,47 @@ def test_a_number_is_admitted_exactly_within_its_bounds():
             continue
         assert [point for point in points if admits(str(point)) != valid(point)] == [], schema
         assert not any(map(admits, ["", "-", "01", "1.", ".5"])), schema
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_pattern_means_what_it_does_to_an_ecma_262_engine(exact):
+    random = Random(4)
+    for _ in range(60):
+        pattern = random_pattern(random, depth=int(exact), exact=exact)
+        texts = ["".join(random.choices('aab1é🧭"</\\\n \xa0-A٣', k=random.randint(0, 4))) for _ in range(40)]
+        try:
+            in_json, in_gemma = (judge(each, STRING | {"pattern": pattern}) for each in (Notation(), GEMMA))
+        except SchemaError:
+            assert not any(ecma_search(pattern, text) for text in texts), pattern
+            continue
+        for text in texts:
+            found = ecma_search(pattern, text)
+            assert matches(pattern, text, Allowance(5)) == found, (pattern, text)
+            assert in_gemma(gemma_value(text)) or not found, (pattern, text)
+            admitted = in_json(json.dumps(text, ensure_ascii=False))
+            assert admitted == found if exact else admitted or not found, (pattern, text)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"\Aa+\Z", "aa", "aa\n"),
+        (r"(?i)^ab$", "AB", "AC"),
+        (r"^(?P<c>.)(?P=c)$", "aa", "ab"),
+        (r"^[\w-.]+$", "a-.", ","),
+    ],
+)
+def test_patterns_from_other_dialects_keep_their_meaning(pattern, good, bad):
+    assert judge(Notation(), STRING | {"pattern": pattern})(json.dumps(good))
+    assert matches(pattern, good, Allowance(5)) and not matches(pattern, bad, Allowance(5))
+
+
+@pytest.mark.parametrize("most", [3, 64, 200, 10_000])
+def test_a_length_counts_characters_and_admits_only_json(most):
+    admits = judge(Notation(), STRING | {"minLength": 2, "maxLength": most})
+    assert all(admits(json.dumps(character * most)) for character in 'a\n"é🧭')
+    assert not any(map(admits, ['"a"', json.dumps("a" * (most + 1)), '"a\tb"', '"a\\xb"', '"a\\ud83e"']))
+    assert admits(json.dumps("\n" * (most + 1))) == (most > 64)  # That is left to the check afterwards.
 
 
 def test_a_wildcard_does_not_run_past_gemmas_quote():
