@@ -4,9 +4,13 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import regex
+
 from thinkrelay.diagnostics.allowance import Allowance, TooCostly
+from thinkrelay.diagnostics.pattern_search import matches
 from thinkrelay.diagnostics.schema_check import schema_breach
 from thinkrelay.parsers import Collected, OutputSpec, Schema
+from thinkrelay.parsers.schema import SchemaError
 
 UNCHECKED = "unchecked"
 
@@ -41,6 +45,19 @@ def breaches(answer: Collected, spec: OutputSpec, allowance: Allowance) -> Itera
     elif ended and not answer.calls and spec.response_schema is not None:
         for reason, problem in _faults(answer.content, spec.response_schema, "constraint_unmet", allowance):
             yield Breach(reason, f"The answer {problem}.", strict=spec.strict_response)
+    elif ended and not answer.calls and spec.demands_text:
+        try:
+            if not _is_demanded_text(answer.content, spec, allowance):
+                yield Breach("constraint_unmet", "The answer is not the text that was asked for.")
+        except (TooCostly, SchemaError, RecursionError, regex.error):
+            allowance.gave_up = True
+            yield Breach(UNCHECKED, "The answer cannot be checked against its regular expression.")
+
+
+def _is_demanded_text(text: str, spec: OutputSpec, allowance: Allowance) -> bool:
+    if spec.response_regex is None:
+        return text in spec.response_choices
+    return matches(f"^(?s:{spec.response_regex})$", text, allowance)
 
 
 def _faults(text: str, schema: Schema | None, if_broken: str, allowance: Allowance) -> list[tuple[str, str]]:

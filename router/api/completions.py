@@ -21,7 +21,7 @@ from thinkrelay.router.api.chunks import (
     with_choice_field,
 )
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
-from thinkrelay.router.api.fields import Items, ResponseFormat, response_schema
+from thinkrelay.router.api.fields import Items, ResponseFormat, is_strict, response_schema
 from thinkrelay.router.api.known_fields import ENGINE_FIELDS, Unsupported
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
@@ -54,7 +54,9 @@ class CompletionBody(ChunkParameters):
     def request(self, caller: Caller, most_choices: int) -> Request:
         if (choices := len(self.prompts()) * (self.n or 1)) > most_choices and len(self.prompts()) > 1:
             raise invalid("prompt", f"the batch asks for {choices} choices, and the limit is {most_choices}")
-        output = self._with_extensions(OutputSpec(response_schema=response_schema(self.response_format)))
+        shape = self.response_format
+        output = OutputSpec(response_schema=response_schema(shape), strict_response=is_strict(shape))
+        output = self._with_extensions(output)
         first, *more = (RawPrompt(prompt, output) for prompt in self.prompts())
         return Request(
             caller=caller,

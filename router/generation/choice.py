@@ -38,7 +38,7 @@ class Choice:
     async def run(self) -> None:
         transcript = self.transcript
         if not (self._plan.max_tokens or transcript.awaits_scores):  # A bare echo needs no worker.
-            return self._finish(Outcome.LENGTH)
+            return await self._finish(Outcome.LENGTH)
         while True:
             attempt = await self._attempt()
             if transcript.awaits_scores:

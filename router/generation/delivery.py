@@ -17,7 +17,8 @@ class Delivery:
         self._choice, self.sink, self.hides_reasoning = choice, sink, hides_reasoning
         self.tokens = 0  # The sink has the events of this many tokens.
         self._holds_finish = spec.strict  # The client must not see a normal finish before the check.
-        self._unchecked = {Reasoning, Logprob, Tokens, *([Content] if spec.response_schema is None else [])}
+        free_text = spec.response_schema is None and not spec.demands_text
+        self._unchecked = {Reasoning, Logprob, Tokens, *([Content] if free_text else [])}
         self._kept: list[Any] = []
 
     def write(self, events: Sequence[AnswerEvent], tokens: int) -> None:
@@ -37,7 +38,7 @@ class Delivery:
             self.sink.write(self._choice, events)
 
     def answer(self) -> Collected:
-        """The calls and the finish so far, and the content if a schema applies to it."""
+        """The calls and the finish so far, and the content if anything is demanded of it."""
         return collect(self._kept)
 
     def release_finish(self) -> None:
