@@ -58,7 +58,9 @@ def build_app(
 def _allow_origins(app: web.Application, public: list[web.AbstractRoute], origins: tuple[str, ...]) -> None:
     """Pages from these origins may call the APIs, but no admin route. Keys travel in headers, not cookies."""
     exposed = ("X-Request-Id", "Request-Id", "Retry-After", "X-Should-Retry", ignored_fields.HEADER)
-    allowed = aiohttp_cors.ResourceOptions(allow_headers="*", expose_headers=exposed, max_age=600)
+    allowed = aiohttp_cors.ResourceOptions(  # type: ignore[no-untyped-call]
+        allow_headers="*", expose_headers=exposed, max_age=600
+    )
     cors = aiohttp_cors.setup(app, defaults=dict.fromkeys(origins, allowed))
     for route in public:
         cors.add(route)

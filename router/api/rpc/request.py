@@ -109,7 +109,7 @@ def _check_unknown_fields(asked: api.ChatRequest, caller: Caller, strict: bool) 
 def _unknown_fields(message: ProtoMessage, within: str = "") -> Iterator[str]:
     unknown = UnknownFieldSet(message)
     ignored_fields.check_count(len(unknown))
-    yield from (f"{within}#{field.field_number}" for field in unknown)
+    yield from (f"{within}#{unknown[index].field_number}" for index in range(len(unknown)))
     for field, value in message.ListFields():
         if field.message_type and not field.message_type.GetOptions().map_entry:
             for inner in value[: limits.MESSAGES] if field.is_repeated else [value]:
