@@ -269,7 +269,10 @@ async def test_log_likelihoods_in_lm_evals_shape_are_those_of_transformers(fleet
 async def test_structured_outputs_hold_the_answer_exactly_also_after_a_thought(fleet, thinks):
     async def answer(**structure):
         extra = {"structured_outputs": structure, "enable_thinking": thinks, "thinking_token_budget": 3}
-        message = (await ask(fleet.pair, QUESTIONS[0], max_tokens=30, extra_body=extra)).message
+        bias = {END: -100, CLOSER: -100}  # it thinks until its budget is spent
+        message = (
+            await ask(fleet.pair, QUESTIONS[0], max_tokens=30, logit_bias=bias, extra_body=extra)
+        ).message
         assert hasattr(message, "reasoning_content") == thinks
         return message.content
 
