@@ -44,6 +44,7 @@ class Parts:
                 case Content(text):
                     self._place_text(text, "content")
                 case CallStart(name=name):
+                    self._place_call()  # An unfinished one has had no end.
                     self._name, self._arguments = name, []
                 case Arguments(text=text):
                     self._arguments.append(text)

@@ -338,7 +338,8 @@ class CallFinder(Reader):
         self.out.decide("call_ended", "content", self._call[0])
 
     def abandon_call(self) -> None:
-        """The output has ended inside the call."""
+        """The output or the message has ended inside the call."""
         self.out.decide("call_cut", detail=self._call[0])
+        self.out.leave_call_unfinished()
         if self._holds_calls:
             self.text(self.take_raw(self.position))

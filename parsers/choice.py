@@ -182,6 +182,8 @@ class ChoiceState:
             out.decide(
                 {"length": "token_limit", "unmet": "constraint_unmet"}.get(reason, "turn_ended"), "end"
             )
+        if reason == "tool_calls" and out.has_unfinished_call:
+            reason = "length"  # In every API, this is the one ending that tells clients not to run a call.
         return [*out.take(), Finish(reason, out.stop_string)]
 
     def _demand_met(self) -> bool:

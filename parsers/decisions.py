@@ -30,7 +30,7 @@ _ORDINARY = {
     "calls_not_allowed": "The request allows no call here, so call markup is text.",
     "not_a_call": "The markup names no tool, so it is text.",
     "not_an_offered_tool": "A call with no marker counts only if it names an offered tool and its arguments.",
-    "markup_in_thought": "Call markup in a thought is reasoning unless the turn ends on it.",
+    "markup_in_thought": "Call markup in a thought is reasoning unless it is the last thing in the turn.",
     "markup_in_value": "The value goes on after this markup, so the markup is part of it.",
     "name_collapsed": "A doubled name is the offered tool of that name.",
     "value_kept_as_string": "The value looks like JSON, but only a string is admitted for it.",
@@ -43,6 +43,7 @@ _ORDINARY = {
 _SUSPICIOUS = {
     "thought_never_closed": "The turn ended with its thought still open.",
     "calls_in_open_thought": "The turn ended on complete calls inside its thought, so it made them.",
+    "calls_in_closed_thought": "The thought ended on complete calls and no answer came, so it made them.",
     "closer_recovered": "A closer was missing, and what came next shows where it belonged.",
     "opener_recovered": "A call of an offered tool lacked the marker that opens its section.",
     "unknown_tool": "The call names a tool that the request did not offer.",

@@ -20,7 +20,7 @@ class Content:
 
 @dataclass(slots=True)
 class CallStart:
-    """Calls never overlap: nothing but its own `Arguments` comes until this one ends or the turn does."""
+    """Calls never overlap: any event but its own `Arguments` and `CallEnd` leaves this one unfinished."""
 
     index: int
     id: str
@@ -37,7 +37,7 @@ class Arguments:
 
 @dataclass(slots=True)
 class CallEnd:
-    """A call that was cut has none."""
+    """An unfinished call has none, and must not be run."""
 
     index: int
 

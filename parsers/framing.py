@@ -20,7 +20,7 @@ from thinkrelay.parsers.patterns import (
     shape,
 )
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
-from thinkrelay.parsers.reader import Program, Reader, Until, skip_layout
+from thinkrelay.parsers.reader import FastPath, Program, Reader, Until, skip_layout
 from thinkrelay.parsers.spec import OutputSpec
 from thinkrelay.parsers.thought_calls import ThoughtCallFinder
 from thinkrelay.parsers.vocabulary import Vocabulary
@@ -136,6 +136,8 @@ class FlatTurn(Framing):
             self._format.wrapper,
         )
         finder.open()
+        self._last_calls: ThoughtCallFinder | None = None  # A closed thought ended on these.
+        self._blank_answer: list[str] = []
         newlines = self._prefill.newlines
         if thought and self.thinking is Thinking.UNDECIDED:
             blank: list[str] = []
@@ -158,10 +160,29 @@ class FlatTurn(Framing):
         yield from skip_layout(thought.after if thought else "", newlines)
         wrapped = not wrapper or bool(wrapper.end) or (yield from self._read_opening(wrapper))
         step = Until(_wrapper_markers(self._format) if wrapped else NOTHING, finder.feed, finder.fast_path)
+        if self._last_calls:
+            step = Until(step.patterns, self._feed_answer, self._answer_fast_path)
         while (hit := (yield step)) is not END:
             if finder.step.in_value:
                 finder.feed(hit.text)
+        if self._last_calls and not self.cut:
+            self._last_calls.make_calls("calls_in_closed_thought")
+        else:
+            self._feed_answer("")
         finder.finish(self.cut)
+
+    def _feed_answer(self, text: str) -> None:
+        """The calls that end a thought were only quoted if any answer follows, or if the turn is cut."""
+        if self._last_calls:
+            self._blank_answer.append(text)
+            if text.isspace():
+                return
+            self._last_calls.close()
+            self._last_calls, text = None, "".join(self._blank_answer)
+        self.call_finder.feed(text)
+
+    def _answer_fast_path(self) -> FastPath | None:
+        return None if self._last_calls else self.call_finder.fast_path()
 
     def _read_opening(self, wrapper: Wrapper) -> Program[bool]:
         """Pass over the framing that may begin an answer. True if the wrapper's closer is framing too."""
@@ -188,11 +209,15 @@ class FlatTurn(Framing):
         )
         hit = yield step
         if hit is END and not self.cut:
-            if not (quoted and quoted.end_turn()):
+            if quoted and quoted.ends_on_calls():
+                quoted.make_calls("calls_in_open_thought")
+            else:
                 out.decide("thought_never_closed")
             return
-        if quoted:
+        if quoted and (hit is END or self._budget_spent):
             quoted.close()
+        elif quoted and quoted.ends_on_calls():
+            self._last_calls = quoted
         if hit.name == "calls":
             self.unread(hit.text.lstrip())
         if hit is not END:
@@ -292,6 +317,5 @@ class MessageRun(Framing):
             finder.feed("".join(markup))
         finder.finish(self.cut and hit is END)
         if hit is not END:
-            self._out.end_call(complete=False)  # The message may have left a call unfinished.
             self._out.decide("message_closed" if hit.name == "terminator" else "closer_recovered", "header")
         return hit

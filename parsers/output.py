@@ -27,6 +27,7 @@ class Output:
         self.decisions: list[Decision] = []
         self.calls: list[str] = []
         self.complete_calls = 0
+        self.has_unfinished_call = False
         self.stop_string: str | None = None
 
     def decide(self, rule: str, after: str | None = None, detail: str = "") -> None:
@@ -69,6 +70,11 @@ class Output:
             self._close_run()
             self._events.append(CallEnd(len(self.calls) - 1))
             self.complete_calls += complete
+
+    def leave_call_unfinished(self) -> None:
+        """The open call gets no `CallEnd`."""
+        self.has_unfinished_call |= self._in_call
+        self._in_call = False
 
     def write(self, kind: TextKind, text: str) -> None:
         if text and self.stop_string is None:

@@ -1,4 +1,4 @@
-"""Call markup inside a thought: reasoning, unless the turn ends on it with the thought still open."""
+"""Call markup inside a thought: reasoning, unless the thought ends on it and no answer follows."""
 
 import dataclasses
 
@@ -24,11 +24,11 @@ class ThoughtCallFinder(CallFinder):
         self.open()
 
     def close(self) -> None:
-        """The thought has closed, or was cut: all of it was reasoning."""
+        """All of the thought was reasoning."""
         self._give_back(self.position + len(self.held))
 
-    def end_turn(self) -> bool:
-        """The turn has ended inside the thought. True if it ended on calls, which are then made."""
+    def ends_on_calls(self) -> bool:
+        """The model has ended the thought. If not on calls that it may make, all of it is given back."""
         self.finish(cut=False)
         names = self.out.calls[self._first_call :]
         allowed = {tool.name for tool in self._spec.callable_tools}
@@ -36,7 +36,10 @@ class ThoughtCallFinder(CallFinder):
         if not names or not allowed.issuperset(names) or (only_one and len(names) > 1):
             self.close()
             return False
-        self._thought.decide("calls_in_open_thought", "content")
+        return True
+
+    def make_calls(self, rule: str) -> None:
+        self._thought.decide(rule, "content")
         for event in self.out.take():
             if isinstance(event, CallStart):
                 self._thought.decide("call_started", "call", event.name)
@@ -46,7 +49,6 @@ class ThoughtCallFinder(CallFinder):
             else:
                 self._thought.end_call(complete=True)
                 self._thought.decide("call_ended", "content")
-        return True
 
     def end_call(self, *, complete: bool = True, closer_owed: bool = False) -> None:
         super().end_call(complete=complete, closer_owed=closer_owed)

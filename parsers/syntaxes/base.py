@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Protocol
 
-from thinkrelay.parsers.format import Calls, Format, require
+from thinkrelay.parsers.format import Calls, Elements, Format, require
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import HOLE, Hit, Pattern, Patterns, exact, literals, shape
@@ -123,6 +123,12 @@ def outer_markup(calls: Calls) -> list[Pattern]:
     closers = [shape(closer) for closer in (*calls.close, calls.section_markers[1]) if closer.strip()]
     openers = [*calls.openers, *(parts[0] for parts in map(literals, calls.open) if parts)]
     return closers + [exact(opener) for opener in openers]
+
+
+def ends_in_opener(text: str, elements: Elements) -> bool:
+    """Whether `text`, the last thing that came between values, is the start of one more argument."""
+    start, marker = text.strip(), literals(elements.open[0])[0]
+    return bool(start) and (marker in start or marker.startswith(start))
 
 
 def as_json(value: Any) -> str:

@@ -66,7 +66,7 @@ class DialectState(NativeGrammarState):
         owed: list[str] = []  # These brackets are still to be closed.
         bare: list[str] = []
         step = Until(_patterns(self.calls)[0], bare.append)
-        at_key = False
+        at_key = after_value = False
         while True:
             hit = yield step
             if hit.text == ":" and not at_key:
@@ -74,11 +74,13 @@ class DialectState(NativeGrammarState):
                 continue
             word = "".join(bare).strip()
             bare.clear()
-            if hit is END and (reader.cut or not reader.unconstrained):
+            in_value = word or len(owed) > 1 or not after_value
+            if hit is END and (in_value or reader.cut or not reader.unconstrained):
                 reader.arguments(word)
                 return reader.abandon_call()
             if word:
                 reader.arguments(_word_as_json(word, at_key))
+            after_value = (hit.name == "quote" and not at_key) or hit.text in ("}", "]")
             if hit.name == "quote":
                 if not (yield from self._string()):
                     return reader.abandon_call()
@@ -108,7 +110,7 @@ class DialectState(NativeGrammarState):
         hit = yield Until(
             free if reader.unconstrained else bound, write, lambda: string_fast_path(reader), in_value=True
         )
-        if hit is END and (reader.cut or not reader.unconstrained):
+        if hit is END:
             return False
         if hit.name == "outer":
             held = [hit.text]

@@ -42,4 +42,5 @@ class JsonArgumentsState(NativeGrammarState):
         other: list[str] = []
         hit = yield Until(until_outer_markup(self.calls), tee(other.append, reader.arguments))
         reader.unread(hit.text)
-        return end_json_call(reader, not other and not (hit is END and reader.cut), bool(other))
+        unfinished = hit is END and (reader.cut or bool(self.calls.close))
+        return end_json_call(reader, not (other or unfinished), bool(other))

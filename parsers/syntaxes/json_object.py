@@ -164,10 +164,16 @@ class JsonObjectState(NativeGrammarState):
             yield from self._give_up(depth=0)
             yield from json_value(reader, self.format, reader.text)  # Its first brace is still unread.
             return None
-        if whole and hit.name != "close" and not reader.cut:
-            self.recovered("}")
-        unfinished = reader.exhausted and reader.cut and not self._has_arguments and hit.name != "close"
-        end_json_call(reader, whole and not unfinished, self._has_arguments)
+        if whole and hit.name != "close":
+            if not self._has_arguments:  # Only a closer shows that none were still to come.
+                rest: list[str] = []
+                hit = yield Until(until_outer_markup(self.calls), rest.append)
+                reader.unread(hit.text)
+                strays += rest if "".join(rest).strip() else ()
+                whole = hit is not END
+            if whole and not reader.cut:
+                self.recovered("}")
+        end_json_call(reader, whole, self._has_arguments)
         if strays and (whole or not reader.cut):
             reader.out.decide("text_in_call")
             reader.text("".join(strays))

@@ -78,7 +78,7 @@ class PythonState(NativeGrammarState):
         reader.begin_call(name)
         arguments = PythonLiteral(reader, reader, reader.arguments, self.calls)
         hit = yield from arguments.read()
-        after_a_value = arguments.well_formed and arguments.expected == "comma"
+        after_a_value = arguments.well_formed and arguments.expected == "comma" and len(arguments.owed) == 1
         if hit is END and (reader.cut or not reader.unconstrained or not after_a_value):
             return reader.abandon_call()
         if hit.name != "mark":

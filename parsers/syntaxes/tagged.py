@@ -26,6 +26,7 @@ from thinkrelay.parsers.syntaxes.base import (
     NativeGrammarState,
     WrittenCall,
     as_json,
+    ends_in_opener,
     outer_markup,
 )
 from thinkrelay.parsers.syntaxes.json_text import json_value
@@ -105,8 +106,8 @@ class TaggedState(NativeGrammarState):
         self._keys: set[str] = set()
         strays: list[str] = []
         between = Until(self._searches.between_values, strays.append, in_markup=True)
-        closing = "{}"
-        while True:
+        closing, whole = "{}", True
+        while whole:
             if reader.in_thought:  # Reasoning that goes on must not wait for the end of a mere mention.
                 yield Until(FIRST_NONBLANK)
                 if (hit := (yield Until(self._searches.next_value))) is patterns.MISS:
@@ -114,17 +115,22 @@ class TaggedState(NativeGrammarState):
             else:
                 hit = yield between
             if hit.name == "argument" and closing:
-                yield from self._argument(hit)
+                whole = yield from self._argument(hit)
                 closing = "}"
             elif hit.name == "json" and closing == "{}":
                 closing = ""
                 yield Until(FIRST_NONBLANK)
-                yield from json_value(reader, self.format, reader.arguments, reader.arguments_fast_path)
+                closed = yield from json_value(
+                    reader, self.format, reader.arguments, reader.arguments_fast_path
+                )
+                whole = closed or not reader.exhausted
             elif hit.name in ("argument", "json"):
                 strays.append(hit.text)
             elif hit.name != "leftover":
                 break
-        if hit is END and (reader.cut or not reader.unconstrained):
+        if hit is END:
+            whole = reader.unconstrained and not (reader.cut or ends_in_opener("".join(strays), self._elements))
+        if not whole:
             reader.abandon_call()
             if self.calls.held:
                 return
@@ -138,7 +144,8 @@ class TaggedState(NativeGrammarState):
             reader.out.decide("text_in_call")
             reader.text(stray)
 
-    def _argument(self, opener: Hit) -> Program[None]:
+    def _argument(self, opener: Hit) -> Program[bool]:
+        """False if the output ends inside the value."""
         reader, elements = self.reader, self._elements
         key = self._key_in(opener)
         reader.arguments(f"{', ' if self._keys else '{'}{as_json(key)}: ")
@@ -158,6 +165,7 @@ class TaggedState(NativeGrammarState):
             value.close()
         else:
             value.cut()
+        return closed
 
     def _value(self, key: str, marked: str | None, in_cdata: bool) -> Value:
         types, python = self._elements.types, self.calls.notation == "python"
@@ -185,7 +193,7 @@ class TaggedState(NativeGrammarState):
                 search = searches.in_cdata
             elif hit.name == "closer":
                 return True
-            elif hit is END and (reader.cut or not reader.unconstrained):
+            elif hit is END:
                 return False
             elif hit.name != "next_block":
                 break
@@ -215,7 +223,8 @@ class TaggedState(NativeGrammarState):
                 reader.unread(hit.text[1:])
                 continue
             read = hit.text
-            if hit.name == "outer" and reader.position > self._no_closer_before:
+            if hit.name in ("outer_closer", "next_call") and reader.position > self._no_closer_before:
+                has_closer = hit.name == "outer_closer"
                 held = [markup := hit.text]
                 hit = yield Until(self._searches.doubted_value, held.append, in_value=True)
                 read = "".join(held) + hit.text
@@ -225,9 +234,11 @@ class TaggedState(NativeGrammarState):
                     return True
                 self._no_closer_before = reader.position - len(hit.text)
                 # After a cut, only markup that stands where the layout puts it is trusted.
-                cut = hit is END and reader.cut and not markup.startswith(self._elements.after)
+                distrusted = reader.cut and not markup.startswith(self._elements.after)
+                has_closer = has_closer or any(closer.strip() in read for closer in self.calls.close)
+                cut = hit is END and (distrusted or not has_closer)
             else:
-                cut = hit.name == "end" and reader.cut
+                cut = hit is END
             if cut:
                 value.write(read)
                 return False
@@ -287,7 +298,6 @@ def _searches(body: type[TaggedState], format: Format) -> _Searches:
     closer = ("closer", [exact(elements.padding + elements.close), exact(elements.close)])
     section = [(*shape(calls.section_open), SPACE, *head) for head in heads] if calls.section_open else []
     closers = [shape(closer) for closer in (*calls.close, calls.section_close) if closer]
-    outer = [*closers, *section, *heads]
     next_argument = [(*gap, *opener) for opener in openers]
     if not body.opener_needs_line_start:
         next_argument += openers
@@ -313,8 +323,8 @@ def _searches(body: type[TaggedState], format: Format) -> _Searches:
         free_value=Patterns(
             closer,
             ("argument", next_argument),
-            ("outer", [(*gap, *markup) for markup in outer] + outer),
-            ("end", [(*gap, patterns.AT_END)] if gap else []),
+            ("outer_closer", [(*start, *markup) for start in (gap, ()) for markup in closers]),
+            ("next_call", [(*start, *markup) for start in (gap, ()) for markup in (*section, *heads)]),
         ),
         doubted_value=Patterns(closer, ("argument", next_argument + first_argument)),
         forgotten_value=Patterns(("argument", [(PEEK, *opener) for opener in next_argument]), anchored=True),

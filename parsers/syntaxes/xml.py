@@ -19,6 +19,7 @@ from thinkrelay.parsers.syntaxes.base import (
     NativeGrammarState,
     WrittenCall,
     as_json,
+    ends_in_opener,
     outer_markup,
 )
 
@@ -131,7 +132,7 @@ class NestedXmlState(NativeGrammarState):
         # Nesting is kept on a stack, so that no depth can exhaust Python's own.
         self._open = [_Container("", Parameters(tool.parameters if tool else None))]
         strays: list[str] = []
-        in_value = False
+        unfinished = False
         while True:
             if reader.in_thought:  # Reasoning that goes on must not wait for the end of a mere mention.
                 yield Until(FIRST_NONBLANK)
@@ -143,9 +144,12 @@ class NestedXmlState(NativeGrammarState):
                 reader.arguments(self._open.pop().closing)
             elif hit.name == "closer":
                 strays.append(hit.text)
-            elif in_value := not (yield from self._element(hit.holes["key"])):
+            elif unfinished := not (yield from self._element(hit.holes["key"])):
                 break
-        if in_value or (hit is END and (reader.cut or not reader.unconstrained)):
+        if hit is END:
+            in_value = len(self._open) > 1 or ends_in_opener("".join(strays), self._elements)
+            unfinished = in_value or reader.cut or not reader.unconstrained
+        if unfinished:
             reader.abandon_call()
             if self.calls.held:
                 return
@@ -258,7 +262,8 @@ class NestedXmlState(NativeGrammarState):
             step = Until(self._searches.tags, held.append, in_value=True)
             while (hit := (yield step)).name not in ("end", "head") and hit.holes.get("key") != key:
                 self._pass_over(hit, held.append)
-            if hit.name == "closer" or (hit is END and reader.cut):
+            unclosed = hit is END and (reader.cut or literals(self._elements.close)[0] not in "".join(held))
+            if hit.name == "closer" or (unclosed and (reader.cut or markup.name != "close")):
                 reader.out.decide("markup_in_value", detail=markup.text)
                 value.write("".join(held))
                 return hit is not END

@@ -54,7 +54,7 @@ class MessageStream(BlockStream):
                 case CallStart():
                     content.append(_block(event))
                 case Arguments(_, text):
-                    content[-1]["input"] = _input(text)
+                    content[-1]["input"] = _input(text, cut=finish.reason == "length")
         return self._message() | {"content": content} | _stop(finish) | explanation(self._generation)
 
     def ping(self) -> bytes:
@@ -118,9 +118,9 @@ def _block(opener: Opener) -> Json:
     return {"type": "text", "text": ""}
 
 
-def _input(arguments: str) -> object:
+def _input(arguments: str, cut: bool) -> object:
     """It must be an object. Of a cut call it is what the SDK makes of the stream: the finished members."""
-    for partial in (False, True):
+    for partial in (False, cut):
         try:
             value = from_json(arguments, allow_inf_nan=False, allow_partial=partial)
         except ValueError:
