@@ -1,13 +1,18 @@
 """Divides the text after a thought into content and calls."""
 
+import dataclasses
+from collections.abc import Iterable
 from functools import cache
 
 from thinkrelay.parsers.events import Arguments
 from thinkrelay.parsers.format import Calls, Format
+from thinkrelay.parsers.garbled_calls import Lead, LeadReader, debris_of
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import (
+    ANY,
     END,
     FIRST_NONBLANK,
+    MISS,
     NOTHING,
     PEEK,
     SPACE,
@@ -22,28 +27,44 @@ from thinkrelay.parsers.reader import FastPath, Program, Reader, Until, tee
 from thinkrelay.parsers.spec import OutputSpec, Tool
 from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState
+from thinkrelay.parsers.syntaxes.json_arguments import JsonArgumentsState
+from thinkrelay.parsers.syntaxes.json_object import JsonObjectState
 from thinkrelay.parsers.syntaxes.json_text import is_json, json_value
+
+_Row = tuple[str, Iterable[Pattern]]
+_NEXT_OBJECT = Patterns(("comma", [(SPACE, ",", SPACE, PEEK, "{", SPACE, '"')]), anchored=True)
+_LIST_END = Patterns(("bracket", [(SPACE, "]")]), anchored=True)
 
 
 @cache
-def _markup(format: Format, calls_possible: bool) -> Patterns:
+def _markup(format: Format, calls_possible: bool, leads: bool = False, at_lines: bool = False) -> Patterns:
+    """With `leads` it also stops where a garbled call may begin: at a marker or, `at_lines`, at each line."""
+    starts = debris.starts if leads and (debris := debris_of(format)) else []
+    lines = [("\n", SPACE, PEEK, ANY)] if at_lines else []
+    return Patterns(*_markup_rows(format, calls_possible), ("lead", starts), ("line", lines))
+
+
+@cache
+def _next_markup(format: Format) -> Patterns:
+    return Patterns(*_markup_rows(format, calls_possible=True), anchored=True)
+
+
+def _markup_rows(format: Format, calls_possible: bool) -> tuple[_Row, ...]:
     calls, thought = format.calls, format.thought
     think = ("think", [exact(thought.open), exact(thought.close)] if thought else [])
     opener = ("opener", [exact(opener) for opener in calls.openers] if calls else [])
     if not (calls and calls_possible):
-        return Patterns(opener, think)
+        return opener, think
     syntax = SYNTAXES[calls.body]
     starts = calls.openers or "[" * calls.bracketed
     gaps = [(*calls.before[at:], PEEK, *start) for at in range(len(calls.before)) for start in starts]
     fillers = [*calls.filler, *literals(calls.separator)]
     if syntax.is_listed(calls):
         between_sections = ("filler", map(exact, fillers if calls.section_per_call else ()))
-        return Patterns(
-            ("gap", gaps), ("list", _list_openers(format, calls)), between_sections, opener, think
-        )
+        return ("gap", gaps), ("list", _list_openers(format, calls)), between_sections, opener, think
     # Where bare JSON can be a call, an object behind these is in some other family's syntax.
     foreign = ("<tool_call>", "|>") if calls.offered_only and "" in calls.open else ()
-    return Patterns(
+    return (
         ("gap", gaps),
         ("head", syntax.heads(format, calls)),
         ("unclosed", syntax.unclosed_heads(calls)),
@@ -80,6 +101,7 @@ def _in_list(format: Format, calls: Calls) -> Patterns:
         ("close", map(shape, calls.close)),
         ("section_close", closers if calls.section_close else []),
         ("separator", map(exact, [*calls.filler, *literals(calls.between)])),
+        ("stray", map(exact, "})") if calls.section_open else ()),
         anchored=True,
     )
 
@@ -105,10 +127,14 @@ class CallFinder(Reader):
         self.gave_json = False  # A response schema's demand for JSON has been met.
         self.native: NativeGrammarState | None = None
         self._holds_calls = False
+        self._leads: LeadReader | None = None
+        self._recovery: tuple[str, str] | None = None  # This rule and detail await the call's name.
         if (calls := format.calls) and spec.callable_tools:
             self.native = SYNTAXES[calls.body](format, calls, self)
             self._tools = {tool.name: tool for tool in spec.tools}
             self._holds_calls = calls.held
+            if debris := debris_of(format):
+                self._leads = LeadReader(format, debris, self, list(self._tools))
         self._raw: list[str] = []  # Text from `_raw_start` on is kept in case it proves to be no call.
         self._raw_start = 0
 
@@ -138,9 +164,22 @@ class CallFinder(Reader):
             yield from self._read_json_answer()
         if body and body.is_listed(body.calls) and not body.calls.section_open:
             yield from self._read_list(body)
-        step = Until(_markup(self._format, body is not None), self.text, self._text_fast_path)
-        while (hit := (yield step)) is not END:
-            if body and (hit.name == "head" or self._lacks_only_its_closer(body, hit)):
+        # A grammar has not checked a garbled call, so none counts under one.
+        leads = self._leads if body and self.unconstrained else None
+        markup = _markup(self._format, body is not None, bool(leads), bool(leads) and not self.in_thought)
+        step = Until(markup, self.text, self._text_fast_path)
+        while True:
+            hit = (yield from self._read_after_markup(leads)) if leads and not self._in_text else MISS
+            if hit is MISS:
+                hit = yield step
+            if hit is END:
+                break
+            if leads and self._may_begin_lead(leads, hit):
+                yield from self._read_garbled_call(leads, hit)
+            elif hit.name in ("lead", "line"):
+                self.unread(hit.text[1:])  # The rest may hold other markup.
+                self.text(hit.text[0])
+            elif body and (hit.name == "head" or self._lacks_only_its_closer(body, hit)):
                 yield from self._read_call(body, hit)
             elif body and hit.name == "list":
                 self._is_framing(hit._replace(name="section_open" if body.calls.section_open else "gap"))
@@ -156,9 +195,9 @@ class CallFinder(Reader):
         if self._section == "opened" or not (self._follows_call or self._format.messages):
             self._release_pending()
 
-    def _read_list(self, body: NativeGrammarState) -> Program[None]:
+    def _read_list(self, body: NativeGrammarState, follows_entry: bool = False) -> Program[None]:
         """Calls that have no opener of their own count only as long as nothing else stands between them."""
-        step, follows_entry = Until(_in_list(self._format, body.calls)), False
+        step = Until(_in_list(self._format, body.calls))
         while True:
             yield Until(FIRST_NONBLANK, self.text)
             hit = yield step
@@ -167,6 +206,8 @@ class CallFinder(Reader):
             elif hit.name == "separator" and follows_entry:
                 self._pending.append(hit.text)
                 self._in_text = False
+            elif hit.name == "stray" and follows_entry and self._follows_call:
+                self.out.decide("stray_closer", detail=hit.text)
             elif hit.name not in ("close", "section_close") or not (
                 self._follows_call and self._is_framing(hit)
             ):
@@ -204,17 +245,90 @@ class CallFinder(Reader):
             hit.name == "unclosed" and self.unconstrained and not self.cut and self.offers(body.name_in(hit))
         )
 
-    def _lacks_only_its_section(self, body: NativeGrammarState, head: Hit) -> Program[bool]:
-        if not ((proof := body.proof_of_call()) and self.unconstrained and self.offers(body.name_in(head))):
+    def _read_after_markup(self, leads: LeadReader) -> Program[Hit]:
+        """Where no text has come since the start or the last markup, anything may begin a garbled call."""
+        yield Until(FIRST_NONBLANK, self.text)
+        hit = yield Until(_next_markup(self._format))
+        while self._follows_call and (hit is MISS or self._closes_nothing(hit)):
+            self.unread(hit.text)
+            if (stray := (yield Until(leads.debris.stray_closers))).name != "stray":
+                hit = MISS
+                break
+            self.out.decide("stray_closer", detail=stray.text)
+            self._pending.clear()
+            yield Until(FIRST_NONBLANK, self.text)
+            hit = yield Until(_next_markup(self._format))
+        may_lead = self.position >= leads.no_lead_before and (self._section != "none" or not self.in_thought)
+        return Hit("lead", "", {}, "") if hit is MISS and may_lead else hit
+
+    def _closes_nothing(self, hit: Hit) -> bool:
+        if hit.name == "close":
+            return not self._closer_owed
+        return hit.name == "section_close" and self._section != "called"
+
+    def _may_begin_lead(self, leads: LeadReader, hit: Hit) -> bool:
+        body = self._body
+        if not body or self.position - len(hit.text) < leads.no_lead_before:
             return False
-        return (yield Until(proof)).name == "proof"
+        if hit.name == "line":
+            return hit.following in leads.first_characters
+        if hit.name in ("head", "unclosed"):
+            is_unknown = bool(hit.holes.keys() & {"name", "id", "callee"}) and not self.offers(
+                body.name_in(hit)
+            )
+            return is_unknown or self._lacks_section(body)
+        if hit.name in ("section_open", "list"):
+            return self._section == "opened"
+        return hit.name in ("lead", "opener") or (not self._in_text and self._closes_nothing(hit))
+
+    def _read_garbled_call(self, leads: LeadReader, start: Hit) -> Program[None]:
+        """If there is no such call, `start` is left to be read again."""
+        body = self._body
+        assert body
+        in_section = bool(body.calls.section_open or self._format.messages) and self._section != "none"
+        if start.name == "line":
+            following = yield Until(_next_markup(self._format))
+            is_in_order = following is not MISS and not self._may_begin_lead(leads, following)
+            self.unread(following.text)
+            if is_in_order:
+                leads.no_lead_before = self.position
+                return self.unread(start.text)
+        self.unread(start.text)
+        lead = yield from leads.read(
+            enveloped=in_section and not self._in_text,
+            mid_line=self._in_text and start.name != "line",
+            recipient=self.recipient if self.offers(self.recipient) and not self._follows_call else "",
+        )
+        if not lead:
+            return None
+        markup = lead.text.lstrip()
+        blank = lead.text.removesuffix(markup) if markup else lead.text
+        if text := blank.removesuffix(body.calls.before):
+            self.text(text)
+        reader = self._reader_for(body, lead)
+        is_foreign = not isinstance(body, type(reader))
+        self._recovery = "json_recovered" if is_foreign else "opener_recovered", markup
+        yield from self._read_body(reader, Hit("head", lead.text[len(text) :], {"name": lead.name}, ""))
+        if body.is_listed(body.calls) and not is_foreign and self._follows_call:
+            yield from self._read_list(body, follows_entry=True)
+        elif lead.form == "json_call" and self._follows_call:
+            while self._follows_call and (comma := (yield Until(_NEXT_OBJECT))).name == "comma":
+                yield from self._read_body(reader, comma)
+            if self._follows_call and (markup.rstrip().endswith("[") or body.calls.bracketed):
+                yield Until(_LIST_END)
+        self._recovery = None
+        return None
+
+    def _reader_for(self, body: NativeGrammarState, lead: Lead) -> NativeGrammarState:
+        if lead.form == "json_call":
+            return JsonObjectState(self._format, dataclasses.replace(body.calls, offered_only=True), self)
+        return body if lead.form == "native" else JsonArgumentsState(self._format, body.calls, self)
+
+    def _lacks_section(self, body: NativeGrammarState) -> bool:
+        return bool(body.calls.section_open) and self._section == "none"
 
     def _read_call(self, body: NativeGrammarState, head: Hit) -> Program[None]:
-        outside = bool(body.calls.section_open) and self._section == "none"
-        if outside and (yield from self._lacks_only_its_section(body, head)):
-            self.out.decide("opener_recovered", detail=body.calls.openers[0])
-            outside = False
-        if outside:
+        if self._lacks_section(body):
             self.out.decide("not_a_call", detail=head.text)
             self.text(head.text)
         elif head.holes.keys() & {"name", "id"} and not self._resolve(body.name_in(head)):
@@ -222,6 +336,8 @@ class CallFinder(Reader):
             self._section = "used"
             self.text(head.text)
         else:
+            if self._format.messages and body.calls.section_open and self._section == "used":
+                self.out.decide("opener_recovered", detail=body.calls.section_open.strip())
             yield from self._read_body(body, head)
 
     def _read_body(self, body: NativeGrammarState, head: Hit) -> Program[None]:
@@ -305,7 +421,10 @@ class CallFinder(Reader):
             self._between_texts = pending[: len(pending) - len(pending.lstrip())]
         if self._closer_owed:
             self.out.decide("closer_recovered", detail="before the next call")
+        if self._recovery:
+            self.out.decide(self._recovery[0], detail=self._recovery[1])
         self._pending.clear()
+        self._recovery = None
         self._in_text = self._follows_text = self._closer_owed = False
         self._follows_call, self._section = True, "called"
         self.out.decide("call_started", "call", resolved)

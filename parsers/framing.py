@@ -4,12 +4,14 @@ from functools import cache
 
 from thinkrelay.parsers.call_finder import CallFinder
 from thinkrelay.parsers.format import Format, Messages, Thought, Wrapper
+from thinkrelay.parsers.garbled_headers import classified, read_garbled_header
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import (
     AT_END,
     END,
     FIRST_NONBLANK,
     HOLE,
+    MISS,
     NOTHING,
     PEEK,
     SPACE,
@@ -102,6 +104,14 @@ def _next_is(*pattern: str) -> Patterns:
 
 
 @cache
+def _thought_opener(thought: Thought) -> Patterns:
+    """An empty thought is plain to see without its opener, or with only the word that ends that."""
+    remnants = ("", thought.open.rpartition(">")[2])
+    empty = [(*remnant, SPACE, *thought.close) for remnant in remnants]
+    return Patterns(("opener", [exact(thought.open)]), ("empty_thought", empty), anchored=True)
+
+
+@cache
 def _thought_closer(thought: Thought, answer_opener: str, call_openers: tuple[str, ...]) -> Patterns:
     def padded(*markers: str) -> list[Pattern]:
         return [exact(padding + marker) for marker in markers for padding in (thought.padding, "")]
@@ -142,7 +152,10 @@ class FlatTurn(Framing):
         if thought and self.thinking is Thinking.UNDECIDED:
             blank: list[str] = []
             yield Until(FIRST_NONBLANK, blank.append)
-            if (yield Until(_next_is(*thought.open))).name == "found":
+            if (opener := (yield Until(_thought_opener(thought)))).text:
+                if opener.name == "empty_thought":
+                    out.decide("opener_recovered", detail=thought.open)
+                    self.unread(thought.close)
                 self._open_thought("thought_opened", 0)
                 newlines = len(thought.padding)
             else:
@@ -265,13 +278,25 @@ class MessageRun(Framing):
             while hit.name in ("prompt", "start", "terminator"):
                 blank.clear()
                 yield Until(FIRST_NONBLANK, blank.append)
-                hit = yield Until(self._header, in_markup=hit.name == "start")
+                hit = yield from self._read_header(follows_start=hit.name == "start")
             if hit.name == "reasoning":
                 self._open_thought("thought_opened", first_token + (first_token > 0))
                 hit = yield from self._read_thought()
             elif hit is not END:
                 self.thinking = Thinking.CLOSED
                 hit = yield from self._read_message(hit, "".join(blank))
+
+    def _read_header(self, follows_start: bool) -> Program[Hit]:
+        hit = yield Until(self._header, in_markup=follows_start)
+        if hit is MISS:
+            hit = yield from read_garbled_header(self, self._format, follows_start)
+        elif not (hit.holes.get("word") or hit.holes.get("any", "").strip()):
+            return hit
+        elif hit.name == "content":  # A wildcard takes any header, so its words may say more.
+            hit = classified(self._format, hit.text)
+        if hit is not MISS:
+            self._out.decide("header_recovered", detail=hit.text)
+        return hit
 
     def _read_thought(self) -> Program[Hit]:
         out = self._out

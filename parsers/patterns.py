@@ -16,20 +16,22 @@ MORE, OVER = "\0", "\1"
 SPACE = "<space>"  # This matches any whitespace, or none.
 PEEK = "<peek>"  # The atoms after this must match, but their text is left unread.
 NONBLANK = "<nonblank>"
+ANY = "<any>"  # After SPACE and PEEK, this makes a pattern wait for the end of the whitespace.
 AT_END = "<end>"
 HEX = "<hex>"
-HOLE = re.compile(r"(\{(?:name|id|index|key|type|word|any|callee|keyword)\})")
+HOLE = re.compile(r"(\{(?:name|id|index|key|type|word|any|callee|keyword|bare_key|typo)\})")
 
 _SPECIAL = {
     SPACE: r"\s{0,64}+",
     PEEK: "()",
     NONBLANK: r"(?=\S.)",
+    ANY: r"(?:.(?=.)|\x00?\Z)",
     AT_END: r"(?:(?=\x01\Z)|\x00?\Z)",
     HEX: r"(?:[0-9a-fA-F]|\x00?\Z)",
 }
 # These are the characters of a Python call's name, and of its keywords.
 CALLEE, KEYWORD = r"""[^\x00-\x20"'()\[\]{},=<]""", r"""[^\x00-\x20"'()\[\]{},=]"""
-_LONGEST_HOLE = 256
+_LONGEST_HOLE, _LONGEST_TYPO = 256, 40
 
 
 def exact(text: str) -> Pattern:
@@ -47,6 +49,13 @@ def shape(template: str) -> Pattern:
         else:
             atoms += [SPACE if character.isspace() else character for character in part]
     return tuple(atoms)
+
+
+def misspelt(marker: str, stem: int = 3) -> list[Pattern]:
+    """A tag that begins and ends as `marker` does. The list is empty if that leaves nothing to misspell."""
+    stem += max(marker.rfind("<"), 0)
+    has_room = len(marker) > stem + 1 and not (marker[0].isalnum() or marker[-1].isalnum())
+    return [(*marker[:stem], "{typo}", marker[-1])] if has_room else []
 
 
 def literals(template: str) -> list[str]:
@@ -115,6 +124,10 @@ def _hole(atom: str, first: str, following: str) -> str:
     """A placeholder runs up to the markup that follows it. Most also stop at what may begin a marker."""
     if atom in ("{callee}", "{keyword}"):
         return f"({CALLEE if atom == '{callee}' else KEYWORD}{{0,{_LONGEST_HOLE}}}+)"
+    if atom == "{bare_key}":
+        return rf"([\w.-]{{0,{_LONGEST_HOLE}}}+)"
+    if atom == "{typo}":  # Letters of another script, or a whole sentence, are no slip of the pen.
+        return rf"((?:(?![^\W\x00-\x7f])[^\x00-\x1f<{re.escape(following)}]){{0,{_LONGEST_TYPO}}}+)"
     marker = "<" + (re.escape(first) if re.fullmatch(r"[^\w.:/-]", first) else "")
     end = "" if following.isalnum() else re.escape(following)  # Whitespace sets off a word that follows.
     if atom == "{any}":
@@ -123,10 +136,12 @@ def _hole(atom: str, first: str, following: str) -> str:
         excluded = re.escape(following)
     else:
         excluded = marker + r"\s" + end
-    return rf"([^\x00-\x1f{excluded}]{{0,{_LONGEST_HOLE}}}+)"
+    no_json = r"(?![{\[])" if atom in ("{name}", "{id}") else ""  # A garbled call must not wait for its end.
+    return rf"((?:{no_json}[^\x00-\x1f{excluded}]{{0,{_LONGEST_HOLE}}}+)?+)"
 
 
 NOTHING = Patterns()
 FIRST_NONBLANK = Patterns(("nonblank", [(NONBLANK,)]))
+NEXT_CHARACTER = Patterns(("character", [(ANY,)]), anchored=True)
 NEWLINE = Patterns(("newline", [exact("\n")]), anchored=True)
 NEWLINE_OR_SPACE = Patterns(("newline", [exact("\n"), exact(" ")]), anchored=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from thinkrelay.parsers.format import Calls, Elements, Format, require
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import HOLE, Hit, Pattern, Patterns, exact, literals, shape
+from thinkrelay.parsers.patterns import HOLE, Hit, Pattern, exact, literals, shape
 from thinkrelay.parsers.reader import FastPath, Program
 from thinkrelay.parsers.spec import Schema, Tool
 
@@ -100,9 +100,10 @@ class NativeGrammarState(ABC):
         """What is left of a call without arguments and closer. It counts only for an offered tool."""
         return []
 
-    def proof_of_call(self) -> Patterns | None:
-        """What must follow a head outside any section for it to begin a call; None if nothing can."""
-        return None
+    @classmethod
+    def argument_starts(cls, format: Format, calls: Calls) -> list[Pattern]:
+        """How arguments begin, unless as JSON. After a name and one of these, `read` can take over."""
+        return []
 
     @abstractmethod
     def read(self, head: Hit) -> Program[None]:

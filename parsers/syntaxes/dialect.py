@@ -8,7 +8,7 @@ from thinkrelay.parsers.grammar.json_schema import as_object
 from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.grammar.values import value_grammar
-from thinkrelay.parsers.patterns import END, PEEK, Hit, Pattern, Patterns, exact, shape
+from thinkrelay.parsers.patterns import END, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
 from thinkrelay.parsers.reader import Program, Until
 from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.spec import Schema
@@ -59,6 +59,10 @@ class DialectState(NativeGrammarState):
     @classmethod
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
         return [(*shape(head), PEEK, "{") for head in calls.open]
+
+    @classmethod
+    def argument_starts(cls, format: Format, calls: Calls) -> list[Pattern]:
+        return [(PEEK, "{", SPACE, "}"), (PEEK, "{", SPACE, "{bare_key}", SPACE, ":")]
 
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader

@@ -3,13 +3,11 @@
 from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.grammar.json_schema import json_arguments
 from thinkrelay.parsers.grammar.tags import Tag
-from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Patterns
+from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, Hit
 from thinkrelay.parsers.reader import Program, Until, tee
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json
 from thinkrelay.parsers.syntaxes.json_text import end_json_call, json_value, until_outer_markup
-
-_OBJECT_FOLLOWS = Patterns(("proof", [(PEEK, SPACE, "{")]), anchored=True)
 
 
 class JsonArgumentsState(NativeGrammarState):
@@ -25,9 +23,6 @@ class JsonArgumentsState(NativeGrammarState):
     @classmethod
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
         return json_arguments(schema, calls.key_order)
-
-    def proof_of_call(self) -> Patterns:
-        return _OBJECT_FOLLOWS
 
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader

@@ -65,6 +65,16 @@ def _keys(calls: Calls) -> _Keys:
     return _Keys(names[0], arguments[0], holders, labels)
 
 
+def named_openings(calls: Calls) -> list[Pattern]:
+    """How an object begins that shows at once that it may be a call: with the name, or with a label."""
+    keys = _keys(calls)
+    start = ("{", SPACE, '"')
+    by_name = [(*start, *key, '"', SPACE, ":", SPACE, '"', "{name}", '"') for key in (keys.name, "name")]
+    if keys.name == "{name}":
+        by_name = [by_name[1], (*start, "{name}", '"', SPACE, ":", SPACE, "{")]
+    return [*by_name, *((*start, *key, '"') for key in (*keys.labels, *keys.holders))]
+
+
 class JsonObjectState(NativeGrammarState):
     """The object is kept back until it has proved to be a call."""
 

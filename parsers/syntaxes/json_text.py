@@ -28,6 +28,7 @@ _STRING = Patterns(_ESCAPES, _QUOTE)
 _DOUBTED_STRING = Patterns(
     _ESCAPES, ("closing", [('"', PEEK, SPACE, character) for character in ",:}]"]), _QUOTE
 )
+_OBJECT_FOLLOWS = Patterns(("object", [(SPACE, PEEK, "{", SPACE, first) for first in '"}']), anchored=True)
 
 
 def escaped(text: str) -> str:
@@ -85,6 +86,16 @@ def end_json_call(reader: CallReader, complete: bool, has_arguments: bool) -> No
     else:
         reader.out.decide("broken_arguments")
         reader.end_call(complete=False, closer_owed=True)
+
+
+def read_json_instead(reader: CallReader, format: Format) -> Program[bool]:
+    """True if a JSON object stands where a call's elements should, and has been read as its arguments."""
+    if not reader.unconstrained or (yield Until(_OBJECT_FOLLOWS)).name != "object":
+        return False
+    reader.out.decide("json_recovered")
+    whole = yield from json_value(reader, format, reader.arguments, reader.arguments_fast_path)
+    end_json_call(reader, whole, has_arguments=True)
+    return True
 
 
 def json_value(

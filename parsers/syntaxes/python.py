@@ -59,15 +59,19 @@ class PythonState(NativeGrammarState):
 
     @classmethod
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
-        followers = [(")",), *((*key, SPACE, "=") for key in _FIRST_KEYS)]
         return [
-            (*shape(head), *([SPACE] if head else []), "{callee}", "(", PEEK, SPACE, *follower)
+            (*shape(head), *([SPACE] if head else []), "{callee}", *start)
             for head in calls.open
-            for follower in followers
+            for start in cls.argument_starts(format, calls)
         ]
 
+    @classmethod
+    def argument_starts(cls, format: Format, calls: Calls) -> list[Pattern]:
+        followers = [(")",), *((*key, SPACE, "=") for key in _FIRST_KEYS)]
+        return [("(", PEEK, SPACE, *follower) for follower in followers]
+
     def name_in(self, head: Hit) -> str:
-        return head.holes["callee"]
+        return head.holes["callee" if "callee" in head.holes else "name"]
 
     def read(self, head: Hit) -> Program[None]:
         reader, name = self.reader, self.name_in(head)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import re
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,11 +30,12 @@ from thinkrelay.parsers.syntaxes.base import (
     ends_in_opener,
     outer_markup,
 )
-from thinkrelay.parsers.syntaxes.json_text import json_value
+from thinkrelay.parsers.syntaxes.json_text import json_value, read_json_instead
 from thinkrelay.parsers.syntaxes.python_text import PYTHON, as_python
 
 _STRING, _UNTYPED = Admitted(frozenset({"string"})), Admitted(frozenset())
 _CDATA, _CDATA_END = "<![CDATA[", "]]>"
+_TWO_TAGS = re.compile(r"(<[^<>]+>)(\s*)(<[^<>]+>)")
 _CDATA_BEGINS = Patterns(("cdata", [(SPACE, *_CDATA)]), anchored=True)
 _NEXT_CDATA_MARKER = Patterns(("end_marker", [exact(_CDATA_END)]), ("cdata", [exact(_CDATA)]))
 
@@ -45,7 +47,6 @@ class _Searches(NamedTuple):
     free_value: Patterns
     doubted_value: Patterns  # This shows whether outer markup in a value was only text.
     forgotten_value: Patterns  # This finds the next opener straight after an opener.
-    call_goes_on: Patterns  # This finds an argument or the closer on the line after the head.
     in_cdata: Patterns
     free_cdata: Patterns  # This also finds a closer that may have come without the end of the CDATA.
 
@@ -96,12 +97,23 @@ class TaggedState(NativeGrammarState):
             options.append(sequence(elements.json_open, whole, elements.json_close))
         return either(options)
 
+    @classmethod
+    def argument_starts(cls, format: Format, calls: Calls) -> list[Pattern]:
+        elements = format.arguments
+        assert elements
+        exact_ones = [
+            shape(markup) for markup in (*elements.open, *calls.close, elements.json_open) if markup
+        ]
+        return [(PEEK, *start) for start in (*exact_ones, *_garbled_openers(elements))]
+
     def name_in(self, head: Hit) -> str:
         return self._unescaped(super().name_in(head))
 
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader
         tool = reader.begin_call(self.name_in(head))
+        if (yield from read_json_instead(reader, self.format)):
+            return
         self._parameters = Parameters(tool.parameters if tool else None)
         self._keys: set[str] = set()
         strays: list[str] = []
@@ -114,6 +126,9 @@ class TaggedState(NativeGrammarState):
                     break
             else:
                 hit = yield between
+            if hit.name == "garbled_argument":
+                reader.out.decide("opener_recovered", detail=hit.text)
+                hit = hit._replace(name="argument", holes=hit.holes | {"key": hit.holes["key"].strip("\"'")})
             if hit.name == "argument" and closing:
                 whole = yield from self._argument(hit)
                 closing = "}"
@@ -126,10 +141,14 @@ class TaggedState(NativeGrammarState):
                 whole = closed or not reader.exhausted
             elif hit.name in ("argument", "json"):
                 strays.append(hit.text)
-            elif hit.name != "leftover":
+            elif hit.name == "stray":
+                reader.out.decide("stray_closer", detail=hit.text)
+            elif hit.name != "json_close":
                 break
         if hit is END:
-            whole = reader.unconstrained and not (reader.cut or ends_in_opener("".join(strays), self._elements))
+            whole = reader.unconstrained and not (
+                reader.cut or ends_in_opener("".join(strays), self._elements)
+            )
         if not whole:
             reader.abandon_call()
             if self.calls.held:
@@ -266,10 +285,6 @@ class QwenXmlState(TaggedState):
 
     opener_needs_line_start = True
 
-    def proof_of_call(self) -> Patterns:
-        """These models often forget `<tool_call>`. The layout tells that from a mention of the tag."""
-        return self._searches.call_goes_on
-
 
 class GlmState(TaggedState):
     """No marker ends the name: it is known once an argument or the closer follows."""
@@ -288,6 +303,19 @@ class GlmState(TaggedState):
         return [(*shape(head), PEEK, *follower) for head in calls.open for follower in followers]
 
 
+def _garbled_openers(elements: Elements) -> list[Pattern]:
+    """A value's opener whose first tag is misspelt, or that has a tag too few after the key."""
+    garbled: list[Pattern] = []
+    for opener in elements.open:
+        before, _, after = opener.partition("{key}")
+        garbled += [(*start, *shape("{key}" + after)) for start in patterns.misspelt(before, stem=4)]
+        if tags := _TWO_TAGS.fullmatch(after):
+            key, (first, gap, second) = (*shape(before), "{key}"), tags.groups()
+            last_tags = [*patterns.misspelt(second, stem=len(second) // 2 + 1), ()]
+            garbled += [(*key, *first, *gap, *last) for last in last_tags] + [(*key, SPACE, *second)]
+    return sorted(garbled, key=len, reverse=True)  # Each is tried before those that are its beginning.
+
+
 @cache
 def _searches(body: type[TaggedState], format: Format) -> _Searches:
     calls, elements = format.calls, format.arguments
@@ -302,14 +330,15 @@ def _searches(body: type[TaggedState], format: Format) -> _Searches:
     if not body.opener_needs_line_start:
         next_argument += openers
     first_argument = [(*head, SPACE, *opener) for head in heads if PEEK not in head for opener in openers]
-    next_line = [(PEEK, "\n", *markup) for markup in (*openers, *map(shape, calls.close))]
     between = (
         ("argument", openers),
         ("close", [shape(closer) for closer in calls.close]),
         ("json", [shape(elements.json_open)] if elements.json_open else []),
-        ("leftover", [shape(closer) for closer in (elements.json_close, elements.close) if closer]),
+        ("json_close", [shape(elements.json_close)] if elements.json_close else []),
+        ("stray", [shape(elements.close)]),
         ("section_close", [shape(calls.section_close)] if calls.section_close else []),
         ("outer", outer_markup(calls)),
+        ("garbled_argument", _garbled_openers(elements)),
     )
     in_cdata = (
         ("next_block", [exact(_CDATA_END + _CDATA)]),
@@ -328,7 +357,6 @@ def _searches(body: type[TaggedState], format: Format) -> _Searches:
         ),
         doubted_value=Patterns(closer, ("argument", next_argument + first_argument)),
         forgotten_value=Patterns(("argument", [(PEEK, *opener) for opener in next_argument]), anchored=True),
-        call_goes_on=Patterns(("proof", next_line), anchored=True),
         in_cdata=Patterns(*in_cdata),
         free_cdata=Patterns(*in_cdata, ("early_closer", closer[1])),
     )

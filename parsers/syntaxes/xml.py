@@ -9,7 +9,17 @@ from thinkrelay.parsers.grammar.json_schema import as_object
 from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.grammar.values import value_grammar
-from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, Hit, Patterns, filled, literals, shape
+from thinkrelay.parsers.patterns import (
+    END,
+    FIRST_NONBLANK,
+    PEEK,
+    Hit,
+    Pattern,
+    Patterns,
+    filled,
+    literals,
+    shape,
+)
 from thinkrelay.parsers.reader import Program, Sink, Until
 from thinkrelay.parsers.schema import Parameters, ordered
 from thinkrelay.parsers.spec import Schema
@@ -22,6 +32,7 @@ from thinkrelay.parsers.syntaxes.base import (
     ends_in_opener,
     outer_markup,
 )
+from thinkrelay.parsers.syntaxes.json_text import read_json_instead
 
 _EMPTY = {"array": "[]", "object": "{}", "null": "null"}
 
@@ -126,9 +137,16 @@ class NestedXmlState(NativeGrammarState):
         notation = Notation(members, items, quotes=("",), escapes=False, closer=literals(elements.close)[0])
         return value_grammar(notation, root, root, calls.key_order)
 
+    @classmethod
+    def argument_starts(cls, format: Format, calls: Calls) -> list[Pattern]:
+        assert format.arguments
+        return [(PEEK, *shape(markup)) for markup in (*format.arguments.open, calls.close[0])]
+
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader
         tool = reader.begin_call(self.name_in(head))
+        if (yield from read_json_instead(reader, self.format)):
+            return
         # Nesting is kept on a stack, so that no depth can exhaust Python's own.
         self._open = [_Container("", Parameters(tool.parameters if tool else None))]
         strays: list[str] = []
@@ -142,6 +160,8 @@ class NestedXmlState(NativeGrammarState):
                 break
             if self._ends_container(hit):
                 reader.arguments(self._open.pop().closing)
+            elif hit.name == "closer" and hit.holes["key"] in self._open[-1].keys:
+                reader.out.decide("stray_closer", detail=hit.text)
             elif hit.name == "closer":
                 strays.append(hit.text)
             elif unfinished := not (yield from self._element(hit.holes["key"])):

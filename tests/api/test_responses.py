@@ -163,8 +163,9 @@ async def test_a_forced_custom_tool_may_be_named_without_its_namespace(d):
     assert "crm__apply_patch" in grammar and "crm__note" not in grammar
 
 
-async def test_a_cut_call_is_incomplete(d, stream):
-    d.write(turn().partition(" é")[0])
+@pytest.mark.parametrize("ending", ["", END], ids=["token limit", "end token"])
+async def test_a_cut_call_is_incomplete(d, stream, ending):
+    d.write(turn().partition(" é")[0] + ending)
     response = await respond(d, tools=[NOTE_TOOL], stream=stream)
     assert outline(response)[1:] == [("function_call", '{"text": "line 0', "incomplete")]
     assert response["status"] == "incomplete"

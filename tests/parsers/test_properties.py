@@ -73,13 +73,17 @@ def without_ids(whole):
 def assert_well_formed(events):
     assert [type(event) for event in events].count(Finish) == 1 and isinstance(events[-1], Finish)
     started, in_call = 0, False
+    if any(not call.complete for call in collect(events).calls):
+        assert events[-1].reason != "tool_calls"
     for event in events:
         if isinstance(event, CallStart):
-            assert not in_call and event.index == started and event.name
+            assert event.index == started and event.name
             started, in_call = started + 1, True
         elif isinstance(event, Arguments | CallEnd):
             assert in_call and event.index == started - 1
             in_call = isinstance(event, Arguments)
+        else:
+            in_call = False
         assert getattr(event, "text", "x").encode()
 
 

@@ -162,6 +162,35 @@ def test_a_turn_that_ends_on_allowed_calls_in_its_thought_has_made_them(syntax):
         assert (whole.reasoning, whole.calls) == (thought + syntax.calls([TIDE, SAVE]), [])
 
 
+@families(may_quote_calls)
+def test_a_closed_thought_that_ends_on_calls_has_made_them_if_no_answer_follows(syntax):
+    calls, speller = syntax.calls([TIDE, SAVE]).rstrip(), Speller(syntax.tokens.split())
+    text = syntax.turn("Look." + calls)
+    for spec in (FREE, FORCED):
+        whole, state = read(syntax, text + "\n", spec)
+        assert (whole.reasoning, whole.content, calls_of(whole)) == ("Look.", "", [TIDE, SAVE])
+        assert whole.finish_reason == "tool_calls" and "calls_in_closed_thought" in rules_of(state)
+
+    forced = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, FREE)
+    forced.limit_thought(0)
+    for whole, made in [
+        (collect(play(forced, speller.encode(text))), []),
+        (read(syntax, text, FREE, cut=True)[0], []),
+        (read(syntax, text, OutputSpec(TOOLS[:1]))[0], []),
+        (read(syntax, syntax.turn("Look." + calls, calls=[SAVE]), FREE)[0], [SAVE]),
+    ]:
+        assert (whole.reasoning, calls_of(whole)) == ("Look." + calls, made)
+
+
+@families(may_quote_calls)
+def test_a_thought_ends_at_its_closer_while_its_last_calls_wait(syntax):
+    speller, closer = Speller(syntax.tokens.split()), syntax.format.thought_closer
+    ids = speller.encode(unclosed_thought(syntax, "Look." + syntax.calls([TIDE]) + closer))
+    state = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, FREE)
+    assert state.feed(ids) == [Reasoning("Look.")]
+    assert (state.thinking, state.thought_end) == (Thinking.CLOSED, len(ids))
+
+
 def test_a_closer_after_quoted_markup_keeps_its_place_in_the_reasoning():
     syntax = BY_NAME["qwen3.5"]
     thought = syntax.calls([SAVE]).strip().replace("</function>", "</function> or") + " or not"

@@ -1,0 +1,222 @@
+"""Recognises a call whose opening markup is not as the table writes it.
+
+Such a call has a lead: any jumble of the family's markers, whole or misspelt, around the name of an
+offered tool. It counts once its arguments begin. A word of prose shows that there is no lead.
+"""
+
+import re
+from bisect import bisect_left
+from difflib import get_close_matches
+from functools import cache
+from typing import Literal, NamedTuple
+
+from thinkrelay.parsers.format import Calls, Format
+from thinkrelay.parsers.patterns import (
+    ANY,
+    AT_END,
+    END,
+    NEXT_CHARACTER,
+    PEEK,
+    SPACE,
+    Pattern,
+    Patterns,
+    exact,
+    literals,
+    misspelt,
+    shape,
+)
+from thinkrelay.parsers.reader import Program, Until
+from thinkrelay.parsers.syntaxes import SYNTAXES
+from thinkrelay.parsers.syntaxes.base import CallReader
+from thinkrelay.parsers.syntaxes.json_object import named_openings
+
+_MOST_PIECES = 32
+_LIKENESS = 0.65  # This is difflib's ratio, which `<toolcall>` and `<tool_call>` reach and `<top>` does not.
+_TAG = re.compile(r"<[^<>]+>?")
+_NAME_GOES_ON = re.compile(r"[\w-]")
+
+
+class Lead(NamedTuple):
+    text: str
+    name: str  # It is empty where a JSON object holds the name.
+    form: Literal["native", "json_arguments", "json_call"]
+
+
+class Debris(NamedTuple):
+    """What a family's call markup falls apart into."""
+
+    markers: tuple[str, ...]
+    openers: frozenset[str]
+    words: frozenset[str]
+    starts: list[Pattern]  # In the middle of a line, a lead begins with one of these.
+    before_name: Patterns
+    after_name: Patterns
+    between_markers: Patterns  # This finds an id, or a misspelt word of a marker that has several tags.
+    later_markup: Patterns
+    stray_closers: Patterns
+
+
+def _markers_in(literal: str) -> list[str]:
+    tags = _TAG.findall(literal) if literal[0] in '<"`' else [literal]
+    return [tag for tag in tags if any(map(str.isalnum, tag))]
+
+
+@cache
+def debris_of(format: Format) -> Debris | None:
+    """None for a family whose calls have no markers, where nothing can show that one was meant."""
+    calls, elements = format.calls, format.arguments
+    assert calls
+    section_open, section_close = calls.section_markers
+    closers = [
+        closer.strip()
+        for closer in (*calls.close, section_close, elements.close if elements else "")
+        if _TAG.search(closer) or any(map(str.isalnum, closer))
+    ]
+    heads = [parts for parts in map(literals, (section_open, *calls.open)) if parts]
+    pieces = [part for parts in (*heads, *map(literals, closers)) for part in parts]
+    markers = tuple(dict.fromkeys(marker for piece in pieces for marker in _markers_in(piece)))
+    if not markers:
+        return None
+    openers = [marker for parts in heads for marker in _markers_in(parts[0])[:1]]
+    filling = " ".join(re.sub("|".join(map(re.escape, markers)), " ", piece) for piece in pieces)
+    words = re.findall(r"[^\W\d_]{2,}|[^\w\s]", filling + " ".join(openers) + "\"':=<>[/")
+    rows = (
+        ("named_object", [(PEEK, *opening) for opening in named_openings(calls)]),
+        ("object", [(PEEK, "{", SPACE, character) for character in '"}']),
+        ("marker", [exact(marker) for marker in sorted(markers, key=len, reverse=True)]),
+        # A tag that goes on to a name ends before it, so that shape is tried first.
+        ("misspelt", [p for marker in sorted(markers, key=lambda m: m[-1] == ">") for p in misspelt(marker)]),
+        ("filler", [exact(word) for word in sorted(words, key=len, reverse=True)]),
+    )
+    spacing = ("spacing", [*((blank, SPACE, PEEK, ANY) for blank in " \n"), *map(exact, "0123456789")])
+    native = ("arguments", SYNTAXES[calls.body].argument_starts(format, calls))
+    inner = [marker for marker in markers if marker not in openers]
+    return Debris(
+        markers,
+        frozenset(openers),
+        frozenset(words),
+        [pattern for opener in openers for pattern in (exact(opener), *misspelt(opener))],
+        Patterns(*rows, spacing, anchored=True),
+        Patterns(("next_call", [exact(parts[0]) for parts in heads]), native, *rows, spacing, anchored=True),
+        Patterns(("word", [("{bare_key}", PEEK, *marker) for marker in inner]), anchored=True),
+        _later_markup(calls, closers, openers),
+        _stray_closers(closers, [parts[0] for parts in heads]),
+    )
+
+
+def _later_markup(calls: Calls, closers: list[str], openers: list[str]) -> Patterns:
+    closed = [(bracket, SPACE, *shape(closer)) for closer in closers for bracket in "})]"]
+    return Patterns(
+        ("markup", [*closed, *[exact(calls.quote)] * bool(calls.quote)]),
+        ("text", map(exact, ["\n\n", *openers])),
+    )
+
+
+def _stray_closers(closers: list[str], openers: list[str]) -> Patterns:
+    followers = [(AT_END,), *map(exact, "})]"), *map(shape, closers), *map(exact, openers)]
+    return Patterns(
+        ("opener", [(PEEK, *opener) for opener in openers]),
+        ("stray", map(shape, closers)),
+        ("stray", [p for closer in closers if closer.count("<") < 2 for p in misspelt(closer, stem=4)]),
+        ("stray", [(bracket, PEEK, SPACE, *follower) for bracket in "})]" for follower in followers]),
+        anchored=True,
+    )
+
+
+class LeadReader:
+    """Reads the leads of one choice."""
+
+    def __init__(self, format: Format, debris: Debris, reader: CallReader, tools: list[str]) -> None:
+        assert format.calls
+        self.debris, self._reader, self._calls = debris, reader, format.calls
+        syntax, elements = SYNTAXES[format.calls.body], format.arguments
+        self._names = {
+            prefix + syntax.spelled(format, tool): tool
+            for tool in filter(None, tools)
+            for prefix in (format.calls.name_prefix, "")
+        }
+        self._in_order = sorted(self._names)
+        self._arguments_are_markup = elements is not None and len(literals(elements.open[0])[0]) > 1
+        self.first_characters = {*debris.before_name.first_characters, *(name[0] for name in self._names)}
+        self.no_lead_before = 0  # A search that failed is remembered, so that work stays linear.
+
+    def read(self, *, enveloped: bool, mid_line: bool, recipient: str) -> Program[Lead | None]:
+        """`enveloped` says that the family's markup has come just before."""
+        reader, start = self._reader, self._reader.position
+        self._pieces: list[str] = []
+        self._marked = enveloped
+        lead = yield from self._read_pieces(mid_line, recipient)
+        if lead and not self._marked and not (yield from self._markup_follows()):
+            lead = None
+        if not lead:
+            self.no_lead_before = max(self.no_lead_before, reader.position, start + 1)
+            reader.unread("".join(self._pieces))
+        return lead
+
+    def _read_pieces(self, mid_line: bool, recipient: str) -> Program[Lead | None]:
+        debris, pieces = self.debris, self._pieces
+        name, name_at, follows_marker, has_other_word = "", 0, self._marked, False
+        while len(pieces) < _MOST_PIECES:
+            if not name and (spelled := (yield from self._read_name())):
+                name, name_at, follows_marker = self._names[spelled], len(pieces), False
+                pieces.append(spelled)
+                continue
+            if follows_marker and (word := (yield Until(debris.between_markers)).text):
+                if not (word.isascii() and word[0].isalnum()):
+                    return self._reader.unread(word)
+                pieces.append(word)
+                has_other_word |= word not in debris.words
+            hit = yield Until(debris.after_name if name else debris.before_name)
+            if hit.name == "arguments":
+                pieces.append(hit.text)
+                self._marked |= self._arguments_are_markup
+                # In the middle of a line, only the format's own layout tells a call from a mention.
+                lacks_layout = self._calls.open[0].endswith("\n") and "\n" not in "".join(pieces[name_at:])
+                return None if mid_line and lacks_layout else Lead("".join(pieces), name, "native")
+            if hit.name in ("object", "named_object"):
+                named = hit.holes.get("name")
+                is_call = hit.name == "named_object" and (named is None or self._reader.offers(named))
+                if (callee := name or recipient) and not (is_call and named == callee):
+                    return Lead("".join(pieces), callee, "json_arguments")
+                may_be_call = (is_call or self._marked) and not has_other_word
+                return Lead("".join(pieces), "", "json_call") if may_be_call else None
+            follows_marker = hit.name in ("marker", "misspelt")
+            if not self._may_stand(hit.name, hit.text, bool(name)):
+                return self._reader.unread(hit.text)
+            pieces.append(hit.text)
+            self._marked |= follows_marker
+        return None
+
+    def _may_stand(self, kind: str, text: str, named: bool) -> bool:
+        """What comes before a call's own opener, or on a line of its own with no marker, is the answer's."""
+        if kind == "misspelt":
+            return bool(get_close_matches(text, self.debris.markers, 1, _LIKENESS))
+        if kind == "marker":
+            is_late = named or (not self._marked and bool("".join(self._pieces).strip()))
+            return not (is_late and text in self.debris.openers)
+        if kind == "spacing":
+            starts_lead = not "".join(self._pieces).strip(" \n[")
+            return self._marked or named or (text.isspace() and (starts_lead or "\n" not in text))
+        return kind == "filler"
+
+    def _read_name(self) -> Program[str]:
+        """Text is held only while it may still become an offered name."""
+        read = name = ""
+        while True:
+            hit = yield Until(NEXT_CHARACTER)
+            if read in self._names and not _NAME_GOES_ON.match(hit.text):
+                name = read
+            read += hit.text
+            at = bisect_left(self._in_order, read)
+            if hit is END or at == len(self._in_order) or not self._in_order[at].startswith(read):
+                self._reader.unread(read[len(name) :])
+                return name
+
+    def _markup_follows(self) -> Program[bool]:
+        """With no marker in its lead, a call needs the family's quote or closer within its paragraph."""
+        held: list[str] = []
+        hit = yield Until(self.debris.later_markup, held.append)
+        if hit.name != "markup":
+            self.no_lead_before = self._reader.position - len(hit.text)
+        self._reader.unread("".join(held) + hit.text)
+        return hit.name == "markup"

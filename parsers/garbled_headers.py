@@ -1,0 +1,94 @@
+"""Reads a message's header that is not as the table writes it, by the words that it still holds."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+from thinkrelay.parsers.format import Format
+from thinkrelay.parsers.patterns import ANY, MISS, PEEK, Hit, Patterns, exact, literals, shape
+from thinkrelay.parsers.reader import Program, Reader, Until
+
+_LONGEST_HEADER = 256
+_TAG = re.compile(r"<[^<>]+>|\([^()]+\)|\[[^\[\]]+\]")
+
+
+class _Wording(NamedTuple):
+    first_piece: Patterns
+    next_piece: Patterns
+    tags: re.Pattern[str]
+    known: re.Pattern[str]  # This matches as much as headers are made of.
+    recipient: re.Pattern[str]
+    kinds: dict[str, set[str]]  # Each of these words is found only in the headers of one kind.
+
+
+def _words(headers: Iterable[str]) -> set[str]:
+    return {word for header in headers for part in literals(header) for word in re.findall(r"\w+", part)}
+
+
+def _either(texts: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+
+
+@cache
+def _wording(format: Format) -> _Wording:
+    run = format.messages
+    assert run
+    headers = (*run.reasoning, *run.content, *run.call)
+    parts = [part for header in (run.start, *headers) for part in literals(header)]
+    tags = {tag for part in parts for tag in _TAG.findall(part)}
+    last_tags = {tag for tag in tags for header in headers if header.rstrip().endswith(tag)}
+    words = {word for part in parts for word in _TAG.sub(" ", part).split()}
+    before_names = [header.partition("{name}")[0].split() for header in run.call if "{name}" in header]
+    recipient = rf"(?:{_either(before[-1] for before in before_names if before)}) ?([\w./:-]+)"
+    reasoning, content = _words(run.reasoning) - _words(run.content), _words(run.content)
+    call = _words(run.call) - content - reasoning if format.calls and format.calls.open else set()
+    return _Wording(
+        Patterns(("piece", [(PEEK, *piece) for piece in sorted(tags | words)]), anchored=True),
+        Patterns(
+            ("boundary", map(shape, (run.start, *run.ends))),
+            ("last_tag", map(exact, sorted(last_tags))),
+            ("piece", map(exact, sorted(tags))),
+            ("body", map(exact, "{\n")),
+            ("piece", [(ANY,)]),
+            anchored=True,
+        ),
+        re.compile(_either(tags)),
+        re.compile(rf"(?:.*(?:{_either(tags)})[?!]*)?(?: *(?:{recipient}|{_either(words)})[?!]*)* ?"),
+        re.compile(recipient),
+        {"call": call, "reasoning": reasoning},
+    )
+
+
+def read_garbled_header(reader: Reader, format: Format, follows_start: bool) -> Program[Hit]:
+    """MISS if no header was meant. One that never ends reaches as far as its markers and words do."""
+    wording, text = _wording(format), ""
+    if not follows_start and (yield Until(wording.first_piece)) is MISS:
+        return MISS
+    while (hit := (yield Until(wording.next_piece))).name == "piece" and len(text) < _LONGEST_HEADER:
+        text += hit.text
+        if not (follows_start or wording.tags.search(text) or _may_become_header(wording, text)):
+            reader.unread(text)
+            return MISS
+    if hit.name == "last_tag":
+        return classified(format, text + hit.text)
+    known = wording.known.match(text) if wording.tags.search(text) else None
+    header = known[0] if known else ""
+    reader.unread(text[len(header) :] + hit.text)
+    return classified(format, header) if header else MISS
+
+
+def _may_become_header(wording: _Wording, text: str) -> bool:
+    """Without a marker so far, only the last word may be one that headers lack."""
+    return bool(wording.known.fullmatch(text.rpartition(" ")[0]))
+
+
+def classified(format: Format, header: str) -> Hit:
+    """A recipient that no other kind of header names makes a call, whatever else the header says."""
+    wording, run = _wording(format), format.messages
+    assert run
+    recipient = wording.recipient.search(header)
+    if recipient and recipient[1] not in _words((*run.reasoning, *run.content)):
+        return Hit("call", header, {"name": recipient[1]}, "")
+    kinds = (kind for kind, words in wording.kinds.items() if any(word in header for word in words))
+    return Hit(next(kinds, "content"), header, {}, "")
