@@ -402,7 +402,7 @@ class CallFinder(Reader):
     # The call syntax reports to the methods below.
 
     def offers(self, name: str) -> bool:
-        return self._resolve(name) in self._tools
+        return self.native is not None and self._resolve(name) in self._tools
 
     def _resolve(self, name: str) -> str:
         assert self.native

@@ -289,13 +289,15 @@ class MessageRun(Framing):
     def _read_header(self, follows_start: bool) -> Program[Hit]:
         hit = yield Until(self._header, in_markup=follows_start)
         if hit is MISS:
-            hit = yield from read_garbled_header(self, self._format, follows_start)
-        elif not (hit.holes.get("word") or hit.holes.get("any", "").strip()):
+            text = yield from read_garbled_header(self, self._format, follows_start)
+        else:
+            text = hit.text if hit.holes.get("word") or hit.holes.get("any", "").strip() else ""
+        if not text:
             return hit
-        elif hit.name == "content":  # A wildcard takes any header, so its words may say more.
-            hit = classified(self._format, hit.text)
-        if hit is not MISS:
-            self._out.decide("header_recovered", detail=hit.text)
+        self._out.decide("header_recovered", detail=text)
+        # The table's last resort takes any header for content, so its words may say more.
+        if hit.name in ("miss", "content"):
+            hit = classified(self._format, text, self.call_finder.offers)
         return hit
 
     def _read_thought(self) -> Program[Hit]:

@@ -138,7 +138,7 @@ class LeadReader:
         self._in_order = sorted(self._names)
         self._arguments_are_markup = elements is not None and len(literals(elements.open[0])[0]) > 1
         self.first_characters = {*debris.before_name.first_characters, *(name[0] for name in self._names)}
-        self.no_lead_before = 0  # A search that failed is remembered, so that work stays linear.
+        self.no_lead_before = self._markup_at = 0  # Searches are remembered, so that work stays linear.
 
     def read(self, *, enveloped: bool, mid_line: bool, recipient: str) -> Program[Lead | None]:
         """`enveloped` says that the family's markup has come just before."""
@@ -163,7 +163,8 @@ class LeadReader:
                 continue
             if follows_marker and (word := (yield Until(debris.between_markers)).text):
                 if not (word.isascii() and word[0].isalnum()):
-                    return self._reader.unread(word)
+                    self._reader.unread(word)
+                    return None
                 pieces.append(word)
                 has_other_word |= word not in debris.words
             hit = yield Until(debris.after_name if name else debris.before_name)
@@ -182,7 +183,8 @@ class LeadReader:
                 return Lead("".join(pieces), "", "json_call") if may_be_call else None
             follows_marker = hit.name in ("marker", "misspelt")
             if not self._may_stand(hit.name, hit.text, bool(name)):
-                return self._reader.unread(hit.text)
+                self._reader.unread(hit.text)
+                return None
             pieces.append(hit.text)
             self._marked |= follows_marker
         return None
@@ -214,9 +216,13 @@ class LeadReader:
 
     def _markup_follows(self) -> Program[bool]:
         """With no marker in its lead, a call needs the family's quote or closer within its paragraph."""
+        if self._reader.position < self._markup_at:
+            return True
         held: list[str] = []
         hit = yield Until(self.debris.later_markup, held.append)
-        if hit.name != "markup":
+        if hit.name == "markup":
+            self._markup_at = self._reader.position - len(hit.text)
+        else:
             self.no_lead_before = self._reader.position - len(hit.text)
         self._reader.unread("".join(held) + hit.text)
         return hit.name == "markup"

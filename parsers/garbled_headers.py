@@ -1,7 +1,7 @@
 """Reads a message's header that is not as the table writes it, by the words that it still holds."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ def _wording(format: Format) -> _Wording:
     last_tags = {tag for tag in tags for header in headers if header.rstrip().endswith(tag)}
     words = {word for part in parts for word in _TAG.sub(" ", part).split()}
     before_names = [header.partition("{name}")[0].split() for header in run.call if "{name}" in header]
-    recipient = rf"(?:{_either(before[-1] for before in before_names if before)}) ?([\w./:-]+)"
+    recipient = rf"(?:{_either(before[-1] for before in before_names if before)}) ?([\w./:-]++)"
     reasoning, content = _words(run.reasoning) - _words(run.content), _words(run.content)
     call = _words(run.call) - content - reasoning if format.calls and format.calls.open else set()
     return _Wording(
@@ -54,28 +54,28 @@ def _wording(format: Format) -> _Wording:
             anchored=True,
         ),
         re.compile(_either(tags)),
-        re.compile(rf"(?:.*(?:{_either(tags)})[?!]*)?(?: *(?:{recipient}|{_either(words)})[?!]*)* ?"),
+        re.compile(rf"(?:.*(?:{_either(tags)})[?!]*)?(?: *(?:{recipient}|{_either(words)})[?!]*)*+ ?"),
         re.compile(recipient),
         {"call": call, "reasoning": reasoning},
     )
 
 
-def read_garbled_header(reader: Reader, format: Format, follows_start: bool) -> Program[Hit]:
-    """MISS if no header was meant. One that never ends reaches as far as its markers and words do."""
+def read_garbled_header(reader: Reader, format: Format, follows_start: bool) -> Program[str]:
+    """The header's text, if one was meant. One that never ends reaches as far as its markers and words do."""
     wording, text = _wording(format), ""
     if not follows_start and (yield Until(wording.first_piece)) is MISS:
-        return MISS
+        return ""
     while (hit := (yield Until(wording.next_piece))).name == "piece" and len(text) < _LONGEST_HEADER:
         text += hit.text
         if not (follows_start or wording.tags.search(text) or _may_become_header(wording, text)):
             reader.unread(text)
-            return MISS
+            return ""
     if hit.name == "last_tag":
-        return classified(format, text + hit.text)
+        return text + hit.text
     known = wording.known.match(text) if wording.tags.search(text) else None
     header = known[0] if known else ""
     reader.unread(text[len(header) :] + hit.text)
-    return classified(format, header) if header else MISS
+    return header
 
 
 def _may_become_header(wording: _Wording, text: str) -> bool:
@@ -83,12 +83,11 @@ def _may_become_header(wording: _Wording, text: str) -> bool:
     return bool(wording.known.fullmatch(text.rpartition(" ")[0]))
 
 
-def classified(format: Format, header: str) -> Hit:
-    """A recipient that no other kind of header names makes a call, whatever else the header says."""
-    wording, run = _wording(format), format.messages
-    assert run
+def classified(format: Format, header: str, offers: Callable[[str], bool]) -> Hit:
+    """An offered tool as its recipient makes it a call, whatever else the header says."""
+    wording = _wording(format)
     recipient = wording.recipient.search(header)
-    if recipient and recipient[1] not in _words((*run.reasoning, *run.content)):
+    if recipient and offers(recipient[1]):
         return Hit("call", header, {"name": recipient[1]}, "")
     kinds = (kind for kind, words in wording.kinds.items() if any(word in header for word in words))
     return Hit(next(kinds, "content"), header, {}, "")
