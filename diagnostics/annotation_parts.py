@@ -69,7 +69,9 @@ class Parts:
 
     def _place_text(self, text: str, part: Part) -> None:
         self._place_call()
-        if self._run == part and self._text.startswith(text, self._placed, self._read):
+        # Words that were held as a possible call come late, and may have been written again since.
+        is_next = not text.isspace() and self._unmarked.startswith(text, self._placed, self._read)
+        if is_next or (self._run == part and self._text.startswith(text, self._placed, self._read)):
             self._mark(self._placed, len(text), part)
         elif (start := self._last_free(text, self._placed, self._read)) >= 0:
             self._mark(start, len(text), part)
