@@ -42,6 +42,8 @@ HARD = FIRST._replace(
 )
 ANSWER, ONE_CALL, QUOTED = "an answer", "one call", "a quoted call"
 TURNS = {ANSWER: (), ONE_CALL: (FIRST,), "two calls": (FIRST, SECOND), "hard values": (HARD,), QUOTED: ()}
+# The parser recovers other families' calls as well, which must not make their tables seem to fit.
+_RECOVERIES = ("opener_recovered", "json_recovered", "header_recovered", "stray_closer")
 
 GrammarJudge = Callable[[str, str], str]  # from a grammar and a text to what is wrong, if anything
 
@@ -103,7 +105,8 @@ class Trials:
         ):
             if json.dumps(found, sort_keys=True) != json.dumps(written, sort_keys=True):  # true is not 1
                 return f"its {part} came out as {found!r}, not {written!r}"
-        return ""
+        recovered = [decision for decision in state.decisions if decision.rule in _RECOVERIES]
+        return f"its markup is read only as garbled ({recovered[0].rule})" if recovered else ""
 
     def _turn(
         self, name: str, format: Format, variables: Json, thinks: bool, calls: tuple[WrittenCall, ...]
