@@ -123,7 +123,7 @@ def learn_traits(template: Template, thinking_on: Json, tools: list[Json] | None
     late_system = all(keeps([say("system", THOUGHT), *rest], THOUGHT, REMARK) for rest in late_systems)
     notes += [system] * late_system
     strays = [[ASK, stray], [system, stray, ASK], [*loop(), stray], [*loop(), other_result]]
-    strays += [[*loop(), answer, other_result]]
+    strays += [[*loop(), answer, other_result], [*loop(), stray | {"content": RESULT}, ASK, stray]]
     return TemplateTraits(
         tools=keeps([ASK], TOOL.name),
         bare_tools=bool(template.attempt([ASK], [tool_json(Tool(TOOL.name))])),
