@@ -83,8 +83,10 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @_limit("--max-body-bytes", "The largest request.")
 @_limit("--max-choices", "The largest n, times the prompts of a batch.")
 @_limit("--max-open-requests", "More get a 429.")
+@_limit("--max-open-bytes", "Of all bodies that are being read or rendered. More get a 429.")
+@_limit("--max-helper-bytes", "The memory that preparing one request may take.")
 @_limit("--queue-timeout", "The longest wait for a worker.")
-@_limit("--compile-timeout", "For a request's grammar.")
+@_limit("--compile-timeout", "CPU time for a request's grammar.")
 @_limit("--first-token-timeout", "Then it is retried.")
 @_limit("--token-timeout", "Then a silent stream moves.")
 @_limit("--reader-timeout", "Then a client that stalls, sending or reading, is dropped.")
@@ -106,7 +108,10 @@ def router(**flags: Any) -> None:
     from thinkrelay.proto import relay_pb2 as wire
     from thinkrelay.router.api.endpoint import ApiOptions
     from thinkrelay.router.records.captures import CaptureConfig
-    from thinkrelay.router.server import RouterConfig, running_router
+    from thinkrelay.router.server import RouterConfig, helpers_for, running_router
+
+    helpers = helpers_for(model)
+    helpers.start()  # This forks, so it comes after the imports and before gRPC or the tracer have threads.
 
     roles = {"prefill": wire.ROLE_PREFILL, "decode": wire.ROLE_DECODE, "worker": wire.ROLE_PLAIN}
     captures = CaptureConfig(flags["capture"], flags["capture_keep"], flags["capture_max_bytes"])
@@ -134,7 +139,7 @@ def router(**flags: Any) -> None:
     )
 
     async def serve(stop: asyncio.Event) -> None:
-        async with running_router(model, config):
+        async with running_router(model, config, helpers):
             await stop.wait()
 
     process.run_until_signalled(serve)

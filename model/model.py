@@ -20,6 +20,7 @@ from thinkrelay.model.template.tools import ToolPresenter
 from thinkrelay.model.template.traits import learn_traits
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, ControlTokenEscaper, check_unicode
 from thinkrelay.model.tokenize.encoder import AMPLE_TOKEN, Encoder, control_tokens
+from thinkrelay.model.tokenize.text_tokenizer import expect_tokenizing
 from thinkrelay.parsers import (
     PLAIN,
     Constraint,
@@ -102,7 +103,7 @@ class Model:
         used += checkpoint.end_tokens
         control = control_tokens(self.tokenizer, used)
         self._escaper = ControlTokenEscaper([token.content for token in control.values()])
-        self._encoder = Encoder(self.tokenizer, control)
+        self.encoder = Encoder(self.tokenizer, control)
         bare = replace(fitted[-1], traits=learn_traits(fitted[-1].template, fitted[-1].switch.on, tools=None))
         self._with_tools, self._without_tools = (
             (one.template, one.switch, History(one.traits, self.format, self._escaper))
@@ -141,13 +142,14 @@ class Model:
             constraint = constraint and replace(constraint, after_thought="")
         # Sentinels go before the cut, so that no part of one is shown.
         shown = text[-SHOWN_TAIL * (len(SENTINEL) + 2) :].replace(SENTINEL, "")[-SHOWN_TAIL:]
-        return Prompt(self._encoder.encode(text, max_tokens), shown, prefill, spec, constraint)
+        return Prompt(self.encoder.encode(text, max_tokens), shown, prefill, spec, constraint)
 
     def encode(self, text: str, max_tokens: int | None = None, *, special: bool = True) -> "array[int]":
         """A raw prompt: control tokens count, and with `special` the tokenizer adds its own at the start."""
         check_unicode(text, "prompt")
         if max_tokens is not None:
-            self._encoder.refuse_if_too_long(text, max_tokens)
+            self.encoder.refuse_if_too_long(text, max_tokens)
+        expect_tokenizing(text)
         return array("I", self.tokenizer.encode_batch_fast([text], add_special_tokens=special)[0].ids)
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -162,7 +164,7 @@ class Model:
             raise PromptTooLong(len(messages), max_tokens)
         texts = [message.content for message in messages if message.role != "assistant"]
         if sum(map(len, texts)) > AMPLE_TOKEN * max_tokens:
-            self._encoder.refuse_if_too_long(" ".join(map(str.strip, texts)), max_tokens)
+            self.encoder.refuse_if_too_long(" ".join(map(str.strip, texts)), max_tokens)
 
     def _spec(self, conversation: Conversation) -> OutputSpec:
         if not conversation.messages:

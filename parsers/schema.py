@@ -11,6 +11,10 @@ JSON_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object
 _PYTHON_TYPES = dict(zip((str, int, float, bool, type(None), list, dict), JSON_TYPES, strict=True))
 _MOST_STEPS = 2000
 _ITEMS = {"items", "prefixItems", "additionalItems"}
+_MOST_ENTRIES = 20_000  # So many take a few milliseconds, and the following count as so many.
+_NODE_ENTRIES, _PATTERN_CHARACTER_ENTRIES, _WIDE_RANGE_ENTRIES = 10, 20, 10_000
+_WALKED = ("$ref", "allOf", "anyOf", "oneOf", "enum", "properties", "required", "type")
+_WIDE_RANGE = re.compile(r"-(?:[^\x00-\xff]|\\[uUN])")  # Compiling one visits each character in it.
 _COMBINERS = ("$ref", "allOf", "anyOf", "oneOf", "if", "then", "else", "nullable")
 
 
@@ -23,13 +27,33 @@ class Admitted(NamedTuple):
     strings: frozenset[str] = frozenset()  # These are the strings that the schema lists.
 
 
-def branches(schema: Any, root: Schema) -> list[Schema]:
+class _Effort:
+    """Bounds a look-up while a stream is parsed. It counts entries, not time, so a replay reads alike."""
+
+    def __init__(self) -> None:
+        self._left = _MOST_ENTRIES
+
+    def spend(self, entries: int) -> None:
+        self._left -= entries
+        if self._left < 0:
+            raise SchemaError("it is too large")
+
+    def copy(self, node: Schema) -> None:
+        """Each of a schema's types is a copy of it."""
+        walked = (node.get(key) for key in _WALKED)
+        entries = len(node) + sum(len(part) for part in walked if isinstance(part, list | dict | str))
+        self.spend(_NODE_ENTRIES + entries * max(len(_list(node.get("type"))), 1))
+
+
+def branches(schema: Any, root: Schema, effort: _Effort | None = None) -> list[Schema]:
     """`schema` as alternatives that each have one type at most and no reference or combinator on top."""
     steps = iter(range(_MOST_STEPS))
 
     def expand(node: Any, seen: tuple[str, ...]) -> list[Schema]:
         if len(seen) > 50:
             raise SchemaError("its references nest too deeply")
+        if effort:
+            effort.copy(node if isinstance(node, dict) else {})
         if not isinstance(node, dict):
             return [] if node is False else [{}]
         own = {key: value for key, value in node.items() if key not in _COMBINERS}
@@ -45,6 +69,10 @@ def branches(schema: Any, root: Schema) -> list[Schema]:
             for one, other in ((one, other) for one in found for other in factor):
                 if next(steps, None) is None:
                     raise SchemaError("it has too many alternatives")
+                if effort:
+                    effort.copy(one)
+                    effort.copy(other)
+                    effort.spend(len(one.get("enum", ())) * len(other.get("enum", ())) // 8)
                 merged.append(_merge(one, other))
             found = [branch for branch in merged if branch is not None]
         if next(steps, None) is None:
@@ -85,32 +113,34 @@ class Parameters:
 
     def __init__(self, schema: Schema | None, root: Schema | None = None) -> None:
         self._root = (schema or {}) if root is None else root
-        self._branches = self._expand(schema or {}, otherwise=schema or {})
+        self._branches = self._expand(schema or {}, _Effort(), otherwise=schema or {})
         self.keys = {key for branch in self._branches for key in properties_of(branch)}
 
     def inside(self, place: str | int) -> "Parameters":
         """The members or entries of the value at a key, or at a position in an array."""
-        return Parameters({"anyOf": self._schemas_at(place)}, self._root)
+        return Parameters({"anyOf": self._schemas_at(place, _Effort())}, self._root)
 
-    def _schemas_at(self, place: str | int) -> list[Any]:
+    def _schemas_at(self, place: str | int, effort: _Effort) -> list[Any]:
         found = (
-            _entry_of(place, one) if isinstance(place, int) else _schema_of(place, one)
+            _entry_of(place, one) if isinstance(place, int) else _schema_of(place, one, effort)
             for one in self._branches
         )
-        return [schema for schema in found if schema is not None]
+        try:
+            return [schema for schema in found if schema is not None]
+        except SchemaError:
+            return []
 
     def admitted(self, place: str | int) -> Admitted:
-        options = [
-            branch for schema in self._schemas_at(place) for branch in self._expand(schema, otherwise={})
-        ]
+        schemas = self._schemas_at(place, effort := _Effort())
+        options = [branch for schema in schemas for branch in self._expand(schema, effort, otherwise={})]
         if not all("type" in branch for branch in options):
             return Admitted(frozenset())
         listed = (value for branch in options for value in branch.get("enum", ()) if isinstance(value, str))
         return Admitted(frozenset(branch["type"] for branch in options), frozenset(listed))
 
-    def _expand(self, schema: Any, otherwise: Schema) -> list[Schema]:
+    def _expand(self, schema: Any, effort: _Effort, otherwise: Schema) -> list[Schema]:
         try:
-            return branches(schema, self._root)
+            return branches(schema, self._root, effort)
         except (SchemaError, RecursionError):
             return [otherwise]
 
@@ -120,11 +150,13 @@ def _entry_of(position: int, branch: Schema) -> Any:
     return leading[position] if position < len(leading) else further
 
 
-def _schema_of(key: str, branch: Schema) -> Any:
+def _schema_of(key: str, branch: Schema, effort: _Effort) -> Any:
     if key in (properties := properties_of(branch)):
         return properties[key]
     if isinstance(patterns := branch.get("patternProperties"), dict):
         for pattern, schema in patterns.items():
+            effort.spend((len(pattern) + 1) * _PATTERN_CHARACTER_ENTRIES)
+            effort.spend(len(_WIDE_RANGE.findall(pattern)) * _WIDE_RANGE_ENTRIES)
             if _matches_safely(pattern, key):
                 return schema
     other = branch.get("additionalProperties", branch.get("unevaluatedProperties"))

@@ -1,18 +1,55 @@
-"""Keeps the open requests within their limit, and waits for them when the router shuts down."""
+"""Keeps open requests and their bytes within the limits, and waits for them when the router shuts down."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.limits import Limits
 from thinkrelay.router.records.progress import Progress
+from thinkrelay.router.tenants import Tenant
+
+# Among several tenants, one may hold so many times what is still free. Alone, it stops at four fifths.
+SHARE = 4
+
+
+class Pool:
+    """How much of one thing each tenant holds."""
+
+    def __init__(self, things: str, most: int, most_by_tenant: dict[str, int | None]) -> None:
+        self._things, self._most, self._most_by_tenant = things, most, most_by_tenant
+        self.held: Counter[str] = Counter()
+        self.total = 0
+
+    def check(self, tenant: str, own: int, more: int, leaving: int = 0) -> None:
+        """Raise a 429 unless a request that holds `own` can have `more`, and still leave `leaving` free."""
+        held, free = self.held[tenant] + more, self._most - self.total - more
+        if (most := self._most_by_tenant.get(tenant)) and held > most:
+            problem = f"This key may have {most} {self._things} at once."
+        elif self.total > own and free < leaving:
+            problem = f"The router has {self.total} {self._things}, and its limit is {self._most}."
+        elif self.held[tenant] > own and len(self._most_by_tenant) > 1 and held > SHARE * free:
+            problem = f"This key has {self.held[tenant]} {self._things}, and the rest is kept for other keys."
+        else:
+            return
+        raise ApiError(429, "too_many_requests", problem, retry_after=1)
+
+    def add(self, tenant: str, amount: int) -> None:
+        self.held[tenant] += amount
+        self.total += amount
 
 
 class Admission:
-    def __init__(self, most_requests: int) -> None:
-        self._most_requests = most_requests
-        self._open: set[Progress] = set()
+    def __init__(self, limits: Limits, tenants: Sequence[Tenant] = ()) -> None:
+        self.requests = Pool(
+            "open requests", limits.open_requests, {t.name: t.open_requests for t in tenants}
+        )
+        self.bytes = Pool(
+            "bytes of open requests", limits.open_bytes, {t.name: t.open_bytes for t in tenants}
+        )
+        self._open: dict[Progress, int] = {}  # Each holds so many bytes.
         self.draining = False
 
     @property
@@ -22,14 +59,25 @@ class Admission:
     @contextlib.contextmanager
     def admit(self, progress: Progress) -> Iterator[None]:
         """Front ends hold this from a request's first byte to its answer's last."""
-        if self.open_requests >= self._most_requests:
-            message = f"The router has {self.open_requests} open requests, which is its limit."
-            raise ApiError(429, "too_many_requests", message, retry_after=1)
-        self._open.add(progress)
+        tenant = progress.caller.tenant
+        self.requests.check(tenant, 0, 1)
+        self.requests.add(tenant, 1)
+        self._open[progress] = 0
         try:
             yield
         finally:
-            self._open.remove(progress)
+            self.requests.add(tenant, -1)
+            self.bytes.add(tenant, -self._open.pop(progress))
+
+    def hold(self, progress: Progress, size: int) -> None:
+        """Say how many bytes an admitted request holds now. Raises a 429 if they are more, and do not fit."""
+        if (own := self._open.get(progress)) is None:
+            return
+        tenant = progress.caller.tenant
+        if size > own:  # It must leave as much as it takes, so large bodies never shut out small ones.
+            self.bytes.check(tenant, own, size - own, leaving=size)
+        self.bytes.add(tenant, size - own)
+        self._open[progress] = size
 
     def begin_drain(self) -> None:
         self.draining = True

@@ -13,6 +13,10 @@ class ApiError(Exception):
         self.status, self.code, self.message = status, code, message
         self.field, self.retry_after = field, retry_after
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Errors come back from helpers, and each subclass has a constructor of its own."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
+
 
 class ContextOverflow(ApiError):
     """Clients recognise this by its wording, so each API words it again from the two numbers."""

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any, Protocol, TypeVar
 
 from thinkrelay.parsers import Arguments, Collected, Content, Event, Reasoning, collect
+from thinkrelay.proto import relay_pb2 as wire
 
 
 @dataclass(slots=True)
@@ -14,7 +15,12 @@ class Logprob:
 
     token: int
     logprob: float
-    alternatives: list[tuple[int, float]]
+    reported: bytes  # This is the link's entry. As objects, its alternatives would take ten times the memory.
+
+    @property
+    def alternatives(self) -> list[tuple[int, float]]:
+        entry = wire.TokenLogprob.FromString(self.reported)
+        return list(zip(entry.top_tokens, entry.top_logprobs, strict=False))
 
 
 @dataclass(slots=True)

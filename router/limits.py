@@ -10,6 +10,8 @@ class Limits:
     body_bytes: int = 16 * 2**20
     choices: int = 128
     open_requests: int = 8192
+    open_bytes: int = 128 * 2**20
+    helper_bytes: int = 256 * 2**20
     queue_timeout: float = 30
     compile_timeout: float = 10
     first_token_timeout: float = 300
@@ -17,6 +19,8 @@ class Limits:
     reader_timeout: float = 60
 
 
+JOB_SECONDS = 20  # Decoding a body may take so much CPU time, and so may rendering it.
+UNCOUNTED_BYTES = 64 * 1024  # So much of its schemas is free to a request that is being answered.
 JSON_VALUES = 1_500_000
 BODY_DEPTH = 200  # pydantic's JSON parser sets this one.
 MESSAGES = 20_000

@@ -1,63 +1,92 @@
-"""The render step: from a request to its prompt. This is where a request's costly work is done."""
+"""The render step: from a request to its prompt. This is where most of a request's costly work is done."""
 
-import asyncio
 import contextlib
 from array import array
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
-from thinkrelay.model import Model, Prompt, PromptError, PromptTooLong
+from pydantic_core import to_json
+
+from thinkrelay.model import Model, Prompt, PromptError, PromptTooLong, allowance
 from thinkrelay.parsers import PLAIN, ConstraintError, build_constraint, reasoning_prefill
-from thinkrelay.router.admission import Admission
+from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ContextOverflow, invalid
+from thinkrelay.router.fleet.routing import Affinity, stable_hash
 from thinkrelay.router.grammar_check.checker import GrammarChecker
-from thinkrelay.router.limits import Limits
+from thinkrelay.router.limits import UNCOUNTED_BYTES, Limits
 from thinkrelay.router.request import RawPrompt, Request
-from thinkrelay.router.validation import validate
+from thinkrelay.router.served_model import ServedModel
+from thinkrelay.router.template_defaults import with_defaults
+from thinkrelay.router.validation import check_scoring, validate
 
-INLINE_BYTES = 16 * 1024  # A smaller request renders in less time than a token may wait.
-LARGE_BYTES = 512 * 1024
+Render = Callable[[Request], Prompt]
+
+
+@dataclass(slots=True)
+class Rendered:
+    prompts: list[Prompt]  # Only a batch has several.
+    affinity: Affinity
+    kept_bytes: int  # The request keeps about this much of its body until it ends.
+    segments: dict[str, bytes] = field(default_factory=dict)  # A helper has tokenized these.
 
 
 class PromptRenderer:
-    def __init__(self, limits: Limits, admission: Admission) -> None:
-        self._limits, self._admission = limits, admission
-        self._checker = GrammarChecker(limits.compile_timeout)
-        # Large requests queue apart, so that they hold up neither streams nor ordinary prompts.
-        self._threads = ThreadPoolExecutor(2, "render")
-        self._large_thread = ThreadPoolExecutor(1, "render-large")
+    def __init__(self, limits: Limits, work: CostlyWork) -> None:
+        self._limits, self._work = limits, work
+        self._checker = GrammarChecker(work, limits.compile_timeout)
 
-    async def render(self, model: Model, request: Request, most_tokens: int | None) -> Prompt:
-        """Validate and render. A prompt that is certain to pass `most_tokens` may be refused unread."""
-        # With no other request open, a thread would spare no one and only add to the wait.
-        if request.caller.size <= (LARGE_BYTES if self._admission.open_requests <= 1 else INLINE_BYTES):
-            return self._render(model, request, most_tokens)
-        pool = self._large_thread if request.caller.size > LARGE_BYTES else self._threads
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(pool, self._render, model, request, most_tokens)
-
-    async def check_grammar(self, prompt: Prompt) -> None:
-        if prompt.constraint:
-            spec = prompt.spec
-            shaped = (
-                spec.response_schema is not None or spec.demands_text
-            ) and spec.tool_choice != "required"
+    async def render(self, served: ServedModel, request: Request, context: int) -> Rendered:
+        """Validate and render prompts that must leave room in the context, and check their grammar."""
+        job = partial(_render_to_fit, self._render_with(served, context), served.model, request, context)
+        rendered = await self._work.run(request.caller, job)
+        served.model.encoder.learn(rendered.segments)  # So the conversation's next turn may need no helper.
+        spec, constraint = rendered.prompts[0].spec, rendered.prompts[0].constraint
+        if constraint:
+            shaped = spec.response_schema is not None or spec.demands_text
+            part = "response_format" if shaped and spec.tool_choice != "required" else "tools"
             with _as_api_error():
-                await self._checker.check(prompt.constraint, "response_format" if shaped else "tools")
+                await self._checker.check(constraint, part, request.caller.tenant)
+        return rendered
 
-    async def close(self) -> None:
-        await self._checker.close()
-        for pool in (self._threads, self._large_thread):
-            pool.shutdown(wait=False, cancel_futures=True)
+    async def token_ids(self, served: ServedModel, request: Request, most_tokens: int | None) -> "array[int]":
+        """A prompt that is certain to pass `most_tokens` may be refused unread."""
+        job = partial(_token_ids, self._render_with(served, most_tokens), request)
+        return await self._work.run(request.caller, job)
 
-    def _render(self, model: Model, request: Request, most_tokens: int | None) -> Prompt:
-        validate(request, self._limits.choices, len(model.vocabulary))
-        with _as_api_error(most_tokens):
-            if isinstance(request.input, RawPrompt):
-                return _raw_prompt(model, request.input, request.add_special_tokens is not False, most_tokens)
-            prompt = model.render(request.input, max_tokens=most_tokens)
-        return replace(prompt, ids=model.encode("") + prompt.ids) if request.add_special_tokens else prompt
+    def _render_with(self, served: ServedModel, most_tokens: int | None) -> Render:
+        return partial(_render, served.model, served.template_defaults, self._limits.choices, most_tokens)
+
+
+def _render_to_fit(render: Render, model: Model, given: Request, context: int) -> Rendered:
+    request, prompts = given.unpacked(), []
+    for one in (request, *(replace(request, input=more) for more in request.more_prompts)):
+        prompts.append(prompt := render(one))
+        if len(prompt.ids) >= context:
+            raise ContextOverflow(len(prompt.ids), context)
+    check_scoring(request, sum(len(prompt.ids) for prompt in prompts))
+    kept = _kept_bytes(prompts) if request.caller.size > UNCOUNTED_BYTES else 0
+    rendered = Rendered(prompts, _affinity(request, prompts[0]), kept)
+    if not (allowance.is_limited() or given.packed_input or isinstance(request.input, RawPrompt)):
+        rendered.segments = model.encoder.latest_segments()
+    return rendered
+
+
+def _token_ids(render: Render, request: Request) -> "array[int]":
+    return render(request.unpacked()).ids
+
+
+def _render(
+    model: Model, defaults: Mapping[str, Any], most_choices: int, most_tokens: int | None, request: Request
+) -> Prompt:
+    validate(request, most_choices, len(model.vocabulary))
+    with _as_api_error(most_tokens):
+        if isinstance(given := request.input, RawPrompt):
+            return _raw_prompt(model, given, request.add_special_tokens is not False, most_tokens)
+        conversation = with_defaults(given, defaults, model) if defaults else given
+        prompt = model.render(conversation, max_tokens=most_tokens)
+    return replace(prompt, ids=model.encode("") + prompt.ids) if request.add_special_tokens else prompt
 
 
 def _raw_prompt(model: Model, raw: RawPrompt, special: bool, most_tokens: int | None) -> Prompt:
@@ -67,6 +96,29 @@ def _raw_prompt(model: Model, raw: RawPrompt, special: bool, most_tokens: int | 
     return Prompt(
         ids, model.decode(ids[-64:]), prefill, raw.output, build_constraint(PLAIN, prefill, raw.output)
     )
+
+
+def _kept_bytes(prompts: list[Prompt]) -> int:
+    """Its schemas, its grammar, and a batch's further prompts. One prompt is bounded by the context."""
+    first, *more = prompts
+    schemas = [first.spec.response_schema, *(tool.parameters for tool in first.spec.tools)]
+    size = len(to_json(schemas)) + (len(first.constraint.whole) if first.constraint else 0)
+    return max(size + sum(4 * len(prompt.ids) for prompt in more) - UNCOUNTED_BYTES, 0)
+
+
+def _affinity(request: Request, prompt: Prompt) -> Affinity:
+    """Name the conversation, so that each of its turns goes to the worker that has cached the last."""
+    if request.caller.session:
+        return Affinity(stable_hash(request.caller.session), None)
+    if isinstance(request.input, RawPrompt):
+        return Affinity(stable_hash(prompt.ids[:1024].tobytes()), prompt.ids)
+    # What comes before the model's first turn is the same in every later one.
+    opening: list[str] = []
+    for message in request.input.messages:
+        if message.role == "assistant":
+            return Affinity(stable_hash("\0".join(opening)), None)
+        opening.append(message.content[:2048] + message.content[-2048:])
+    return Affinity(stable_hash("\0".join(opening)), prompt.ids)
 
 
 @contextlib.contextmanager

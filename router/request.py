@@ -1,10 +1,12 @@
 """The one request that every API translates to."""
 
+import math
+import pickle
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from thinkrelay.model import Conversation
+from thinkrelay.model import Conversation, allowance
 from thinkrelay.parsers import OutputSpec
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
@@ -48,6 +50,7 @@ class Caller:
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     traceparent: str = ""
     session: str = ""  # This names a conversation, for routing.
+    tenant: str = ""  # The key has this name. It is empty where the router asks for no key.
     size: int = 0  # The body had this many bytes.
     ignored_fields: Sequence[str] = ()  # The body's unknown fields and hosted tools, named safely.
     trace: TraceContext = NO_TRACE  # The recorder begins the request's own span here.
@@ -68,3 +71,20 @@ class Request:
     echo: bool = False  # The answer begins with the prompt, and so needs no token of its own.
     add_special_tokens: bool | None = None  # By default a raw text gets them, and a template writes its own.
     reports_tokens: bool = False  # The events include `Tokens`.
+    packed_input: bytes = b""  # If this is set, `input` is an empty one of the same kind.
+
+    def pack(self) -> None:
+        """An input that took a helper to decode waits as bytes, and only a helper opens it again."""
+        self.packed_input = pickle.dumps((self.input, self.more_prompts), pickle.HIGHEST_PROTOCOL)
+        given, self.more_prompts = self.input, ()
+        if isinstance(given, RawPrompt):
+            self.input = RawPrompt("")
+        else:
+            self.input = Conversation([], reasoning_effort=given.reasoning_effort)
+
+    def unpacked(self) -> "Request":
+        if not self.packed_input:
+            return self
+        allowance.expect(math.inf)
+        given, more = pickle.loads(self.packed_input)
+        return replace(self, input=given, more_prompts=more, packed_input=b"")

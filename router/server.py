@@ -24,9 +24,12 @@ from thinkrelay.router.api.inspector.routes import inspecting
 from thinkrelay.router.api.keys import AdminKey, Keys
 from thinkrelay.router.api.rpc.server import RpcServer
 from thinkrelay.router.api.services import Services
+from thinkrelay.router.costly.helpers import Helpers
+from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.fleet.discovery import discover
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.routing import ROUTINGS
+from thinkrelay.router.grammar_check.compiler import load_compiler
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.captures import CaptureConfig, capturing
@@ -35,6 +38,7 @@ from thinkrelay.router.records.recorder import IgnoredFieldLog, Recorder, log_en
 from thinkrelay.router.records.spans import export_spans
 from thinkrelay.router.render import PromptRenderer
 from thinkrelay.router.served_model import ServedModel, ServedModels
+from thinkrelay.router.tenants import Tenant, numbered
 from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)
@@ -53,6 +57,7 @@ class RouterConfig:
     drain_timeout: float = 300
     tls: tuple[Path, Path] | None = None  # The certificate comes first, then its key.
     api_keys: tuple[str, ...] = field(default=(), repr=False)
+    tenants: tuple[Tenant, ...] = ()
     admin_key: str | None = field(default=None, repr=False)
     captures: CaptureConfig | None = None
     inspector: bool = False
@@ -64,23 +69,33 @@ class RouterConfig:
     tracer: Tracer = field(default_factory=Tracer)
 
 
+def helpers_for(model: Model) -> Helpers:
+    return Helpers([model], preload=load_compiler)
+
+
 @contextlib.asynccontextmanager
-async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Services]:
+async def running_router(
+    model: Model, config: RouterConfig, helpers: Helpers | None = None
+) -> AsyncIterator[Services]:
     """Serves inside the block, and drains on leaving it. Raises `OSError` if a port cannot be had."""
+    helpers, tenants = helpers or helpers_for(model), (*config.tenants, *numbered(config.api_keys))
     fleet = Fleet(config.tokenizer, config.link, ROUTINGS[config.routing]())
     identity = fingerprint(config.tokenizer, model.format.name)
     served = ServedModel(config.served_name, model, identity, fleet, config.template_defaults)
-    models, limits, keys = ServedModels(served), config.limits, Keys(config.api_keys)
-    admission = Admission(limits.open_requests)
-    renderer = PromptRenderer(limits, admission)
-    pipeline = Pipeline(models, renderer, limits, keeps_output=bool(config.captures or config.inspector))
+    models, limits, keys = ServedModels(served), config.limits, Keys(tenants)
+    admission = Admission(limits, tenants)
+    work = CostlyWork(helpers, limits, lambda: admission.open_requests)
+    keeps_output = bool(config.captures or config.inspector)
+    pipeline = Pipeline(models, PromptRenderer(limits, work), admission, limits, keeps_output)
     metrics, recorder = Metrics(served, lambda: admission.open_requests), Recorder(config.tracer)
     for observer in (metrics.observe, partial(export_spans, config.tracer, served.name), log_ending):
         recorder.subscribe(observer)
     recorder.subscribe(IgnoredFieldLog().observe)
-    services = Services(pipeline, models, limits, admission, recorder, config.strict_fields)
+    services = Services(pipeline, models, limits, admission, recorder, config.strict_fields, work)
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(renderer.close)
+        stack.callback(helpers.close)
+        if helpers.started:
+            stack.callback(work.warm_up().cancel)
         stack.push_async_callback(fleet.close)
         if config.captures:
             await stack.enter_async_context(capturing(recorder, config.captures))
@@ -109,7 +124,7 @@ async def running_router(model: Model, config: RouterConfig) -> AsyncIterator[Se
 async def _serve_http(
     stack: contextlib.AsyncExitStack, services: Services, metrics: Metrics, keys: Keys, config: RouterConfig
 ) -> web.TCPSite:
-    admin_key = AdminKey([config.admin_key] if config.admin_key else [])
+    admin_key = AdminKey(config.admin_key)
     app = build_app(services, metrics.registry, config.api, keys, admin_key)
     if config.inspector:
         await stack.enter_async_context(inspecting(app, services, config.api, admin_key))

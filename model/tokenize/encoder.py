@@ -17,6 +17,7 @@ CACHE_BYTES = 16 * 2**20
 # SentencePiece may put a space before the very first text only, so that is cached apart.
 BEGINNING = private_mark()
 SLICE = 2**16  # A segment that may be too long is counted in slices of so many characters.
+LONG_SEGMENT = 256
 AMPLE_TOKEN = 6  # Few texts average more characters in a token.
 # What `lstrip` and `rstrip` tokens swallow: Unicode's White_Space, which is not quite Python's.
 WHITESPACE = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and not "\x1c" <= c <= "\x1f")
@@ -45,6 +46,7 @@ class Encoder:
         self._strip_left = {token.content for token in control.values() if token.lstrip}
         self._strip_right = {token.content for token in control.values() if token.rstrip}
         self._cache: Cache[str, bytes] = Cache(cache_bytes)
+        self._latest: tuple[list[str], list[bytes]] = [], []
 
     def encode(self, text: str, max_tokens: int | None = None) -> "array[int]":
         """Intact control tokens become their ids. All else is ordinary text, less its sentinels."""
@@ -62,7 +64,16 @@ class Encoder:
         ids = array("I", b"".join(packed))
         if max_tokens is not None and len(ids) > max_tokens:
             raise PromptTooLong(len(ids), max_tokens)
+        self._latest = parts, packed
         return ids
+
+    def latest_segments(self) -> dict[str, bytes]:
+        """The longer texts of the latest prompt with their ids, for a copy of this encoder to `learn`."""
+        return {part: packed for part, packed in zip(*self._latest, strict=True) if len(part) > LONG_SEGMENT}
+
+    def learn(self, segments: dict[str, bytes]) -> None:
+        for part, packed in segments.items():
+            self._cache.put(part, packed, sys.getsizeof(part) + len(packed))
 
     def _learn(self, part: str, tokens_before: int, max_tokens: int | None) -> bytes:
         packed = self._tokens.get(part) or self._cache.get(part)

@@ -6,11 +6,17 @@ from array import array
 
 from tokenizers import AddedToken, Tokenizer
 
+from thinkrelay.model import allowance
 from thinkrelay.model.tokenize.control_tokens import any_of, private_mark
 from thinkrelay.model.tokenize.word_cache import WordCache, can_cut_into_words
 
 # One request's text gains nothing from a thread pool, whose idle threads spin.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+BYTE_SECONDS = 6e-7
+
+
+def expect_tokenizing(text: str) -> None:
+    allowance.expect(len(text.encode(errors="ignore")) * BYTE_SECONDS)
 
 
 class TextTokenizer:
@@ -47,6 +53,7 @@ class TextTokenizer:
 
     def _encode_all(self, texts: list[str]) -> list[bytes]:
         """Tokenize all in one call, which computes no offsets and releases the GIL."""
+        expect_tokenizing("".join(texts))
         joined = self._anchor.join([*texts, ""])
         ids: list[int] = self._plain.encode_batch_fast([joined], add_special_tokens=False)[0].ids
         own = array("I", [self._own_ids.get(id, id) for id in ids] if self._own_ids else ids)

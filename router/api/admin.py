@@ -10,6 +10,7 @@ from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.fields import Parameters
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.fleet.worker import Worker
+from thinkrelay.router.request import Caller
 
 _ROLES = {"prefill": wire.ROLE_PREFILL, "decode": wire.ROLE_DECODE, "plain": wire.ROLE_PLAIN}
 
@@ -34,9 +35,13 @@ async def _list(exchange: Exchange) -> web.Response:
     )
 
 
+def _as_given(body: _NewWorker, _: Caller) -> _NewWorker:
+    return body
+
+
 async def _add(exchange: Exchange) -> web.Response:
     """Adding a worker that is listed already ends its drain."""
-    body, fleet = await exchange.body(_NewWorker), exchange.models.only.fleet
+    body, fleet = await exchange.read(_NewWorker, _as_given), exchange.models.only.fleet
     try:
         split_address(body.address)
     except ValueError as error:

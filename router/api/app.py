@@ -34,7 +34,8 @@ def build_app(
     async def ready(_: web.Request) -> web.Response:
         if services.ready:
             return web.json_response({"status": "ready"})
-        status = "draining" if services.admission.draining else "no workers"
+        waiting_for = "starting" if services.work.warming_up else "no workers"
+        status = "draining" if services.admission.draining else waiting_for
         return web.json_response({"status": status}, status=503)
 
     app = web.Application(client_max_size=services.limits.body_bytes + 1)

@@ -1,23 +1,66 @@
-"""Reading a JSON body into an API's pydantic model, with errors that name the field."""
+"""Decoding a body without holding up the event loop, and JSON errors that name the field."""
 
-import asyncio
 import codecs
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from thinkrelay.model import allowance
 from thinkrelay.router import limits
 from thinkrelay.router.api.fields import Parameters
+from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.request import Caller, Request
 
 Body = TypeVar("Body", bound=Parameters)
-_MOST_PROBLEMS = 10_000  # Listing a million would stall every stream for seconds.
+Decoded = TypeVar("Decoded")
+
+_MOST_PROBLEMS = 10_000  # Listing a million would take seconds.
+_SMALL_BYTES = 256 * 1024  # Whatever such a text holds, it is decoded in about the inline allowance.
+_BYTE_SECONDS, _VALUE_SECONDS = 1e-8, 3e-7
 
 
-async def parse_body(data: bytes, shape: type[Body]) -> Body:
-    if len(data) > limits.JSON_VALUES and await asyncio.to_thread(_count_values, data) > limits.JSON_VALUES:
-        raise ApiError(413, "request_too_large", f"The body has over {limits.JSON_VALUES} JSON values.")
+async def decode(work: CostlyWork, caller: Caller, read: Callable[[Caller], Decoded]) -> Decoded:
+    """Run `read` as a job. It returns a `Request`, a tuple with one in it, or anything small."""
+    decoded, noted = await work.run(caller, partial(_read, read, caller))
+    if noted is not caller:  # A helper has noted what the body says about its caller on a copy.
+        for field in dataclasses.fields(caller):
+            setattr(caller, field.name, getattr(noted, field.name))
+        for request in _requests_in(decoded):
+            request.caller = caller
+    return decoded
+
+
+def _read(read: Callable[[Caller], Decoded], caller: Caller) -> tuple[Decoded, Caller]:
+    decoded = read(caller)
+    if not allowance.is_limited():
+        for request in _requests_in(decoded):
+            request.pack()
+    return decoded, caller
+
+
+def _requests_in(decoded: object) -> Iterator[Request]:
+    if isinstance(decoded, Request):
+        yield decoded
+    for part in decoded if isinstance(decoded, tuple) else ():
+        yield from _requests_in(part)
+
+
+def expect_json(data: bytes) -> None:
+    """Call this before a JSON parser, which cannot be interrupted."""
+    if len(data) > _SMALL_BYTES:
+        allowance.expect(len(data) * _BYTE_SECONDS)
+        if (values := _count_values(data)) > limits.JSON_VALUES:
+            raise ApiError(413, "request_too_large", f"The body has over {limits.JSON_VALUES} JSON values.")
+        allowance.expect(values * _VALUE_SECONDS)
+
+
+def parse_body(data: bytes, shape: type[Body]) -> Body:
+    expect_json(data)
     try:
         return shape.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:

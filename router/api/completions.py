@@ -1,15 +1,17 @@
 """`POST /v1/completions`: prompts that go to the model as they are, and its text unparsed."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate, chain, islice
 from typing import Any
 
 from aiohttp import web
-from orjson import Fragment, dumps
+from orjson import dumps
 from pydantic import StrictInt
 
 from thinkrelay.parsers import Content, Finish, OutputSpec, Vocabulary
+from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.chunks import (
     LEAST_LOGPROB,
@@ -23,13 +25,14 @@ from thinkrelay.router.api.chunks import (
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.fields import Items, ResponseFormat, is_strict, response_schema
 from thinkrelay.router.api.known_fields import ENGINE_FIELDS, Unsupported
+from thinkrelay.router.api.long_json import Sliced
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.request import Caller, RawPrompt, Request, Sampling
 
 Given = str | list[int]
-Columns = dict[str, list[Any]]
+Columns = dict[str, Iterable[Any]]
 
 
 class CompletionBody(ChunkParameters):
@@ -72,6 +75,10 @@ class CompletionBody(ChunkParameters):
         )
 
 
+def _scored(token: int, score: wire.TokenLogprob) -> Logprob:
+    return Logprob(token, score.logprob, score.SerializeToString())
+
+
 class _ChoiceText:
     """One choice's echo and logprobs, with the place of each token in its text."""
 
@@ -90,32 +97,37 @@ class _ChoiceText:
         if not request.sampling.scores_prompt:
             return text, None
         scores = self._generation.choices[self._index].transcript.prompt_logprobs
-        entries = [
-            Logprob(token, score.logprob, list(zip(score.top_tokens, score.top_logprobs, strict=False)))
-            for token, score in zip(ids[1:], scores, strict=True)
-        ]
         added = isinstance(self._given, str) and request.add_special_tokens is not False
-        columns = self.describe([Logprob(ids[0], 0, []), *entries], len(model.encode("")) if added else 0)
-        columns["token_logprobs"][0] = columns["top_logprobs"][0] = None  # Nothing predicts the first token.
+        unwritten = len(model.encode("")) if added else 0  # These take no room in the text.
+        offsets = chain([0] * unwritten, accumulate(map(self._width, ids[unwritten:]), initial=0))
         self._offset = len(text)
-        return text, columns
-
-    def describe(self, entries: list[Logprob], unwritten: int = 0) -> Columns:
-        """The first `unwritten` tokens were added by the tokenizer, and take no room in the text."""
-        offsets = [0] * len(entries[:unwritten])
-        for entry in entries[unwritten:]:
-            offsets.append(self._offset)
-            # A character counts at its first byte.
-            self._offset += sum(byte & 0xC0 != 0x80 for byte in self._vocabulary.token_bytes(entry.token))
-        return {
-            "tokens": [self._text(entry.token) for entry in entries],
-            "token_logprobs": [max(entry.logprob, LEAST_LOGPROB) for entry in entries],
-            "top_logprobs": [
-                {self._text(token): max(logprob, LEAST_LOGPROB) for token, logprob in entry.alternatives}
-                for entry in entries
-            ],
-            "text_offset": offsets,
+        later = self.describe(lambda: map(_scored, ids[1:], scores))
+        return text, {
+            "tokens": map(self._text, ids),
+            "token_logprobs": chain([None], later["token_logprobs"]),  # Nothing predicts the first token.
+            "top_logprobs": chain([None], later["top_logprobs"]),
+            "text_offset": islice(offsets, len(ids)),
         }
+
+    def describe(self, entries: Callable[[], Iterable[Logprob]]) -> Columns:
+        """The columns are made as they are read."""
+        return {
+            "tokens": (self._text(entry.token) for entry in entries()),
+            "token_logprobs": (max(entry.logprob, LEAST_LOGPROB) for entry in entries()),
+            "top_logprobs": map(self._alternatives, entries()),
+            "text_offset": map(self._advance, entries()),
+        }
+
+    def _alternatives(self, entry: Logprob) -> dict[str, float]:
+        return {self._text(token): max(logprob, LEAST_LOGPROB) for token, logprob in entry.alternatives}
+
+    def _advance(self, entry: Logprob) -> int:
+        offset, self._offset = self._offset, self._offset + self._width(entry.token)
+        return offset
+
+    def _width(self, token: int) -> int:
+        """A character counts at its first byte."""
+        return sum(byte & 0xC0 != 0x80 for byte in self._vocabulary.token_bytes(token))
 
     def _text(self, token: int) -> str:
         return self._vocabulary.token_bytes(token).decode(errors="backslashreplace")
@@ -139,7 +151,7 @@ class CompletionStream(ChunkStream):
             if type(event) is Content:
                 data += self._chunk % (choice, dumps(event.text), b"null", b"null")
             elif type(event) is Logprob:
-                logprobs = dumps(self._texts[choice].describe([event]))
+                logprobs = dumps(self._texts[choice].describe([event].__iter__), default=list)
                 data += self._chunk % (choice, b'""', logprobs, b"null")
             elif type(event) is Finish:
                 data += self._chunk % (choice, b'""', b"null", dumps(event.reason))
@@ -149,7 +161,7 @@ class CompletionStream(ChunkStream):
         """A choice's first chunk holds what the client asked to be told of its prompt."""
         self._unopened.remove(choice)
         text, logprobs = self._texts[choice].echo()
-        chunk = self._chunk % (choice, dumps(text), dumps(logprobs), b"null")
+        chunk = self._chunk % (choice, dumps(text), dumps(logprobs, default=list), b"null")
         if not self._extras.token_ids:
             return chunk
         return with_choice_field(
@@ -160,40 +172,44 @@ class CompletionStream(ChunkStream):
 def _whole(
     generation: Generation, answer: Collector, extras: Extras, echoed: Sequence[Given]
 ) -> dict[str, object]:
-    choices = []
-    for index, plan in enumerate(generation.plans):
+    def choice(index: int) -> dict[str, object]:
         message, described = answer.message(index), _ChoiceText(generation, index, echoed)
-        echo, logprobs = described.echo()
+        (echo, before), logprobs = described.echo(), None
         if generation.request.sampling.top_logprobs is not None:
-            own = described.describe(answer.logprobs(index))
-            logprobs = {name: logprobs[name] + column for name, column in own.items()} if logprobs else own
-        choice = {
+            own = described.describe(answer.logprobs(index).__iter__)
+            logprobs = {name: Sliced(chain(before[name] if before else (), own[name]), 64) for name in own}
+        fields: dict[str, object] = {
             "index": index,
             "text": echo + message.content,
             "logprobs": logprobs,
             "finish_reason": message.finish_reason,
         }
         if extras.token_ids:
-            choice |= {"prompt_token_ids": plan.prompt.ids.tolist(), "token_ids": answer.token_ids(index)}
-        choices.append(Fragment(dumps(choice)))  # One call for a whole batch would hold the interpreter.
+            ids = generation.plans[index].prompt.ids
+            fields |= {"prompt_token_ids": ids.tolist(), "token_ids": answer.token_ids(index)}
+        return fields
+
+    choices = Sliced(map(choice, range(len(generation.plans))), 1)
     body = {"choices": choices, "usage": usage_json(generation.usage)}
     return envelope(generation, "cmpl", "text_completion") | body
 
 
+def _translate(
+    most_choices: int, body: CompletionBody, caller: Caller
+) -> tuple[Request, Extras, Sequence[Given]]:
+    return body.request(caller, most_choices), body.extras(), body.prompts() if body.echo else ()
+
+
 async def _complete(exchange: Exchange) -> web.StreamResponse:
-    body = await exchange.body(CompletionBody)
-    request, extras = body.request(exchange.caller, exchange.limits.choices), body.extras()
-    echoed = body.prompts() if body.echo else ()
-    del body
+    request, extras, echoed = await exchange.read(
+        CompletionBody, partial(_translate, exchange.limits.choices)
+    )
     generation = await exchange.pipeline.prepare(request, exchange.progress)
     if request.stream:
         return await sse.stream(
             exchange, generation, CompletionStream(generation, extras, echoed).with_extras()
         )
-    answer = await generation.collect()
-    if echoed:  # Describing long prompts takes longer than a token may wait.
-        return exchange.reply(await asyncio.to_thread(_whole, generation, answer, extras, echoed))
-    return exchange.reply(_whole(generation, answer, extras, echoed))
+    return await exchange.reply_in_slices(_whole(generation, await generation.collect(), extras, echoed))
 
 
 ENDPOINTS = [Endpoint("POST", "/v1/completions", "completions", _complete, openai_error)]

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import orjson
 from aiohttp import web
@@ -12,12 +14,14 @@ from aiohttp.typedefs import Handler
 
 from thinkrelay.router.admission import Admission
 from thinkrelay.router.api import ignored_fields
-from thinkrelay.router.api.bodies import Body, parse_body
-from thinkrelay.router.api.fields import Parameters, SamplingParameters, Unheeded, fields_renamed
+from thinkrelay.router.api.bodies import Body, Decoded, decode, parse_body
+from thinkrelay.router.api.fields import SamplingParameters, Unheeded, fields_renamed
 from thinkrelay.router.api.keys import Keys
+from thinkrelay.router.api.long_json import pieces
 from thinkrelay.router.api.services import Services
+from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ApiError, internal, unhonoured
-from thinkrelay.router.fleet.features import needs_of
+from thinkrelay.router.fleet.features import Needs, needs_of
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.progress import Progress
@@ -29,6 +33,8 @@ log = logging.getLogger(__name__)
 ErrorShape = Callable[[ApiError], dict[str, object]]
 _SESSION_HEADERS = ("x-session-id", "x-claude-code-session-id", "session_id")
 _LONG_ANSWER_BYTES = 16 * 1024  # A shorter answer fits in the socket's buffer.
+_CHUNK_BYTES = 256 * 1024
+_SLICE_SECONDS = 0.002
 
 
 @dataclass(frozen=True)
@@ -49,43 +55,41 @@ class Exchange:
     admission: Admission
     limits: Limits
     options: ApiOptions
+    work: CostlyWork
     strict_fields: bool
     field_names: dict[str, str] = field(default_factory=dict)  # Errors use the body's own words.
 
-    async def body(self, shape: type[Body]) -> Body:
+    async def read(self, shape: type[Body], translate: Callable[[Body, Caller], Decoded]) -> Decoded:
+        """Decoding the body is a job, so `translate` is a module's function or a `partial` of one."""
+        job = partial(_translate, await self._receive(), shape, self.strict_fields, translate)
+        decoded, names = await decode(self.work, self.caller, job)
+        if isinstance(decoded, _Refused):
+            if decoded.model is not None:  # The pipeline would name these only in a second refusal.
+                decoded.fields |= self.models.find(decoded.model).fleet.lacking(decoded.needs)
+            raise unhonoured(decoded.fields)
+        self.field_names.update(names)
+        return decoded
+
+    async def _receive(self) -> bytes:
         most, timeout = self.limits.body_bytes, self.limits.reader_timeout
-        too_large = ApiError(413, "request_too_large", f"The body is larger than the limit of {most} bytes.")
-        if (self.http.content_length or 0) > most:
-            raise too_large
+        chunks: list[bytes] = []
+        caller = self.caller
         try:
             async with asyncio.timeout(timeout):
-                data = await self.http.read()
+                while max(caller.size, self.http.content_length or 0) <= most:
+                    # Bytes count as they come, or a client could fill the router by announcing them.
+                    self.admission.hold(self.progress, caller.size)
+                    if not (chunk := await self.http.content.readany()):
+                        return b"".join(chunks)
+                    chunks.append(chunk)
+                    caller.size += len(chunk)
         except TimeoutError:
             raise ApiError(408, "request_timeout", f"The body did not arrive within {timeout:g} s.") from None
-        except web.HTTPRequestEntityTooLarge:
-            raise too_large from None
         except web.RequestPayloadError:
             raise ApiError(400, "invalid_request", "The body does not match its Content-Encoding.") from None
-        self.caller.size = len(data)
-        self.http._read_bytes = None  # aiohttp would keep the body for as long as the stream lasts.
-        body = await parse_body(data, shape)
-        self._check_fields(body)
-        self.field_names.update(body.field_names())
-        return body
-
-    def _check_fields(self, body: Parameters) -> None:
-        body.find_unheeded(found := Unheeded())
-        if self.strict_fields:
-            found.refused |= dict.fromkeys(
-                map(ignored_fields.safe_name, found.unknown), ignored_fields.UNKNOWN
-            )
-        if found.refused:
-            if isinstance(
-                body, SamplingParameters
-            ):  # The pipeline would name these only in a second refusal.
-                found.refused |= self.models.find(body.model or "").fleet.lacking(needs_of(body.sampling()))
-            raise unhonoured(found.refused)
-        ignored_fields.ignore(self.caller, found.unknown + found.hosted_tools)
+        finally:
+            chunks.clear()  # An error's traceback would keep them.
+        raise ApiError(413, "request_too_large", f"The body is larger than the limit of {most} bytes.")
 
     def headers(self) -> dict[str, str]:
         """OpenAI's SDK reads the first of these, and Anthropic's the second."""
@@ -100,6 +104,49 @@ class Exchange:
             body=orjson.dumps(body), status=status, content_type="application/json", headers=self.headers()
         )
 
+    async def reply_in_slices(self, body: object) -> web.StreamResponse:
+        """For a body with `Sliced` arrays. It is built no faster than the client reads it."""
+        response = web.StreamResponse(headers={"Content-Type": "application/json", **self.headers()})
+        chunk, rest_at = bytearray(), time.perf_counter() + _SLICE_SECONDS
+        for piece in pieces(body):
+            if len(chunk) >= _CHUNK_BYTES:
+                await _deliver(self, response, chunk, last=False)
+                chunk = bytearray()
+            chunk += piece
+            if time.perf_counter() > rest_at:
+                await asyncio.sleep(0)
+                rest_at = time.perf_counter() + _SLICE_SECONDS
+        if not response.prepared:
+            return web.Response(body=chunk, headers=response.headers)
+        await _deliver(self, response, chunk)
+        return response
+
+
+@dataclass
+class _Refused:
+    """A body's fields that cannot be honoured, and what it would have needed of a model's workers."""
+
+    fields: dict[str, str]
+    model: str | None = None
+    needs: Needs = frozenset()
+
+
+def _translate(
+    data: bytes, shape: type[Body], strict: bool, translate: Callable[[Body, Caller], Decoded], caller: Caller
+) -> tuple[Decoded | _Refused, Mapping[str, str]]:
+    """The second result has the body's own names for fields."""
+    body = parse_body(data, shape)
+    body.find_unheeded(found := Unheeded())
+    if strict:
+        found.refused |= dict.fromkeys(map(ignored_fields.safe_name, found.unknown), ignored_fields.UNKNOWN)
+    if found.refused and isinstance(body, SamplingParameters):
+        return _Refused(found.refused, body.model or "", needs_of(body.sampling())), {}
+    if found.refused:
+        return _Refused(found.refused), {}
+    ignored_fields.ignore(caller, found.unknown + found.hosted_tools)
+    with fields_renamed(names := body.field_names()):
+        return translate(body, caller), names
+
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -112,6 +159,7 @@ class Endpoint:
 
     def handler(self, services: Services, options: ApiOptions, keys: Keys) -> Handler:
         pipeline, models, admission = services.pipeline, services.models, services.admission
+        limits, work, strict_fields = services.limits, services.work, services.strict_fields
 
         async def handle(http: web.Request) -> web.StreamResponse:
             headers = http.headers
@@ -119,26 +167,18 @@ class Endpoint:
             caller = Caller(self.api, traceparent=headers.get("traceparent", ""), session=session)
             progress = Progress(caller)
             exchange = Exchange(
-                http,
-                caller,
-                progress,
-                pipeline,
-                models,
-                admission,
-                services.limits,
-                options,
-                services.strict_fields,
+                http, caller, progress, pipeline, models, admission, limits, options, work, strict_fields
             )
             try:
                 with (
                     services.recorder.watch(progress, traced=self.counted),
                     fields_renamed(exchange.field_names),
                 ):
-                    keys.check(headers)
+                    caller.tenant = keys.check(headers)
                     with admission.admit(progress) if self.counted else contextlib.nullcontext():
                         response = await self.serve(exchange)
                         if (response.content_length or 0) > _LONG_ANSWER_BYTES and not response.prepared:
-                            await _deliver(exchange, response)
+                            await _deliver(exchange, response, b"")
             except ApiError as error:
                 response = self._refuse(exchange, error)
             except ConnectionError:
@@ -163,7 +203,9 @@ class Endpoint:
         return response
 
 
-async def _deliver(exchange: Exchange, response: web.StreamResponse) -> None:
+async def _deliver(
+    exchange: Exchange, response: web.StreamResponse, data: bytes | bytearray, last: bool = True
+) -> None:
     """Left to aiohttp, a drain would not wait for a long answer, and a stalled client could keep it."""
     loop, timeout = asyncio.get_running_loop(), exchange.limits.reader_timeout
     watch: asyncio.TimerHandle
@@ -180,9 +222,11 @@ async def _deliver(exchange: Exchange, response: web.StreamResponse) -> None:
         response.force_close()
     watch = loop.call_later(0.1, drop_if_stalled, None)
     try:
-        with contextlib.suppress(ConnectionError):
-            await response.prepare(exchange.http)
-            await response.write_eof()
+        await response.prepare(exchange.http)
+        await (response.write_eof(bytes(data)) if last else response.write(data))
+    except ConnectionError:
+        if not last:
+            raise
     finally:
         watch.cancel()
 

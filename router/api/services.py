@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from thinkrelay.router.admission import Admission
+from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.recorder import Recorder
@@ -17,7 +18,8 @@ class Services:
     admission: Admission
     recorder: Recorder
     strict_fields: bool  # An unknown field is refused, and not ignored.
+    work: CostlyWork
 
     @property
     def ready(self) -> bool:
-        return not self.admission.draining and self.models.only.fleet.ready
+        return not self.admission.draining and not self.work.warming_up and self.models.only.fleet.ready

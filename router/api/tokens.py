@@ -1,17 +1,21 @@
 """`POST /tokenize` and `POST /detokenize`, which ask no worker."""
 
-import asyncio
+from functools import partial
 
 from aiohttp import web
+from orjson import Fragment, dumps
 from pydantic import StrictInt
 
+from thinkrelay.model import Model, allowance
 from thinkrelay.router.api.chat.request import ChatBody, Messages
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.fields import Items, Parameters
+from thinkrelay.router.api.long_json import Sliced
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.request import RawPrompt, Request
+from thinkrelay.router.request import Caller, RawPrompt, Request
 
 MOST_CONTEXTS = 4  # A raw prompt is tokenized whole, which takes far more memory than its text.
+_TOKEN_SECONDS = 5e-7
 
 
 class TokenizeBody(ChatBody):
@@ -24,29 +28,40 @@ class DetokenizeBody(Parameters):
     tokens: Items[StrictInt]
 
 
-async def _tokenize(exchange: Exchange) -> web.Response:
-    body, pipeline = await exchange.body(TokenizeBody), exchange.pipeline
+def _translate(body: TokenizeBody, caller: Caller) -> tuple[Request, bool]:
+    """The request, and whether it is an empty text, which no other route takes."""
     if (body.prompt is None) == (not body.messages):
         raise invalid("prompt", "give either `prompt` or `messages`")
-    served, special = exchange.models.find(body.model or ""), body.add_special_tokens is not False
-    if body.messages:
-        ids = (await pipeline.render(body.request(exchange.caller))).ids
-    elif body.prompt:
-        request = Request(exchange.caller, served.name, RawPrompt(body.prompt), add_special_tokens=special)
-        ids = (await pipeline.render(request, MOST_CONTEXTS * served.context_length)).ids
+    if body.prompt is None:
+        return body.request(caller), False
+    raw, special = RawPrompt(body.prompt), body.add_special_tokens is not False
+    return Request(caller, body.model or "", raw, add_special_tokens=special), not body.prompt
+
+
+async def _tokenize(exchange: Exchange) -> web.StreamResponse:
+    request, empty = await exchange.read(TokenizeBody, _translate)
+    served = exchange.models.find(request.model)
+    most = MOST_CONTEXTS * served.context_length if isinstance(request.input, RawPrompt) else None
+    if empty:
+        ids = served.model.encode("", special=bool(request.add_special_tokens))
     else:
-        ids = served.model.encode("", special=special)
-    return exchange.reply({"tokens": ids.tolist(), "count": len(ids), "max_model_len": served.context_length})
+        ids = await exchange.pipeline.token_ids(request, most)
+    body = {"tokens": Sliced(ids, 8192), "count": len(ids), "max_model_len": served.context_length}
+    return await exchange.reply_in_slices(body)
+
+
+def _text_of(model: Model, body: DetokenizeBody, _: Caller) -> tuple[str, bytes]:
+    """The model that the body names, and the text as JSON."""
+    if body.tokens and not 0 <= min(body.tokens) <= max(body.tokens) < len(model.vocabulary):
+        raise invalid("tokens", f"token ids must be from 0 to {len(model.vocabulary) - 1}")
+    allowance.expect(len(body.tokens) * _TOKEN_SECONDS)
+    return body.model or "", dumps(model.decode(body.tokens))
 
 
 async def _detokenize(exchange: Exchange) -> web.Response:
-    body = await exchange.body(DetokenizeBody)
-    model = exchange.models.find(body.model or "").model
-    if body.tokens and not 0 <= min(body.tokens) <= max(body.tokens) < len(model.vocabulary):
-        raise invalid("tokens", f"token ids must be from 0 to {len(model.vocabulary) - 1}")
-    # Unlike `decode`, the batch form lets other threads run.
-    texts = await asyncio.to_thread(model.tokenizer.decode_batch, [body.tokens], skip_special_tokens=False)
-    return exchange.reply({"prompt": texts[0]})
+    name, text = await exchange.read(DetokenizeBody, partial(_text_of, exchange.models.only.model))
+    exchange.models.find(name)
+    return exchange.reply({"prompt": Fragment(text)})
 
 
 ENDPOINTS = [

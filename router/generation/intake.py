@@ -11,6 +11,7 @@ from thinkrelay.router.generation.thinking_budget import ThinkingBudget
 from thinkrelay.router.generation.transcript import Transcript
 
 _CATCH_UP_TOKENS = 2048  # So many are parsed between two turns of the event loop.
+_CATCH_UP_LOGPROBS = 64
 
 
 class Intake:
@@ -66,11 +67,11 @@ class Intake:
 
     async def _catch_up(self) -> None:
         """Hand the waiting tokens to a slow client as it makes room for them."""
-        state = self._state
+        state, step = self._state, _CATCH_UP_TOKENS if self._log.logprobs is None else _CATCH_UP_LOGPROBS
         try:
             while self._waiting:
                 await self._wait_for_room()
-                if self._budget.parse_to(min(state.tokens + _CATCH_UP_TOKENS, self.received)):
+                if self._budget.parse_to(min(state.tokens + step, self.received)):
                     self._stop(Outcome.BUDGET)
                 self._waiting = state.tokens < self.received and not state.finished
                 if self._waiting:  # Yielding after the last slice would let a second catch-up start.

@@ -14,10 +14,7 @@ class TokenLog:
 
     def add_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None:
         if self.logprobs is not None:
-            self.logprobs += [
-                Logprob(0, entry.logprob, list(zip(entry.top_tokens, entry.top_logprobs, strict=False)))
-                for entry in entries
-            ]
+            self.logprobs += [Logprob(0, entry.logprob, entry.SerializeToString()) for entry in entries]
 
     def truncate(self, count: int) -> None:
         del self.ids[count:]

@@ -1,1 +1,1 @@
-"""Finding out, in a process of its own, whether a grammar compiles."""
+"""Finding out, in a helper, whether a grammar compiles."""

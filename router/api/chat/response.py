@@ -7,6 +7,7 @@ from orjson import dumps
 from thinkrelay.parsers import Arguments, CallStart, Content, Finish, Reasoning, Vocabulary
 from thinkrelay.router.api.chunks import LEAST_LOGPROB, ChunkStream, Extras, envelope, usage_json
 from thinkrelay.router.api.fields import explanation
+from thinkrelay.router.api.long_json import Sliced
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
 from thinkrelay.router.generation.generation import Generation
 
@@ -53,7 +54,10 @@ class ChatStream(ChunkStream):
             case Finish():
                 return self._chunk % (choice, b"{}", b'"finish_reason":' + dumps(event.reason))
             case Logprob():
-                logprobs = _logprobs([event], self._generation.plan.model.vocabulary)
+                logprobs = {
+                    "content": [_logprob(event, self._generation.plan.model.vocabulary)],
+                    "refusal": None,
+                }
                 return self._chunk % (choice, b"{}", b'"logprobs":%b,"finish_reason":null' % dumps(logprobs))
         return b""
 
@@ -61,8 +65,7 @@ class ChatStream(ChunkStream):
 def whole(
     generation: Generation, answer: Collector, reasoning_field: str, extras: Extras
 ) -> dict[str, object]:
-    choices = []
-    for index in range(generation.request.n):
+    def choice(index: int) -> dict[str, object]:
         collected = answer.message(index)
         message: dict[str, object] = {"role": "assistant", "content": collected.content}
         if collected.reasoning:
@@ -72,17 +75,20 @@ def whole(
             message["tool_calls"] = [_call(call.id, call.name, call.arguments) for call in collected.calls]
         logprobs = None
         if generation.request.sampling.top_logprobs is not None:
-            logprobs = _logprobs(answer.logprobs(index), generation.plan.model.vocabulary)
-        choices.append(
-            {
-                "index": index,
-                "message": message,
-                "logprobs": logprobs,
-                "finish_reason": collected.finish_reason,
-                **({"token_ids": answer.token_ids(index)} if extras.token_ids else {}),
-            }
-        )
-    body: dict[str, object] = {"choices": choices, "usage": usage_json(generation.usage)}
+            entries = (_logprob(entry, generation.plan.model.vocabulary) for entry in answer.logprobs(index))
+            logprobs = {"content": Sliced(entries, 16), "refusal": None}
+        return {
+            "index": index,
+            "message": message,
+            "logprobs": logprobs,
+            "finish_reason": collected.finish_reason,
+            **({"token_ids": answer.token_ids(index)} if extras.token_ids else {}),
+        }
+
+    body: dict[str, object] = {
+        "choices": Sliced(map(choice, range(generation.request.n)), 1),
+        "usage": usage_json(generation.usage),
+    }
     if extras.token_ids:
         body["prompt_token_ids"] = generation.plan.prompt.ids.tolist()
     return envelope(generation, "chatcmpl", "chat.completion") | body | explanation(generation)
@@ -97,7 +103,7 @@ def _call(call_id: str, name: str, arguments: str) -> dict[str, object]:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _logprobs(entries: list[Logprob], vocabulary: Vocabulary) -> dict[str, object]:
+def _logprob(entry: Logprob, vocabulary: Vocabulary) -> dict[str, object]:
     def described(token: int, logprob: float) -> dict[str, object]:
         data = vocabulary.token_bytes(token)
         return {
@@ -106,9 +112,5 @@ def _logprobs(entries: list[Logprob], vocabulary: Vocabulary) -> dict[str, objec
             "bytes": list(data),
         }
 
-    content = [
-        described(entry.token, entry.logprob)
-        | {"top_logprobs": [described(*other) for other in entry.alternatives]}
-        for entry in entries
-    ]
-    return {"content": content, "refusal": None}
+    others = [described(*other) for other in entry.alternatives]
+    return described(entry.token, entry.logprob) | {"top_logprobs": others}

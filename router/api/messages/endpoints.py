@@ -1,17 +1,22 @@
 """`POST /v1/messages` and `POST /v1/messages/count_tokens`."""
 
+from functools import partial
+
 from aiohttp import web
 
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.endpoint import Endpoint, Exchange
 from thinkrelay.router.api.messages.request import MessagesBody
 from thinkrelay.router.api.messages.response import MessageStream, anthropic_error
-from thinkrelay.router.request import Request
+from thinkrelay.router.request import Caller, Request
+
+
+def _translate(model_thinks: bool, body: MessagesBody, caller: Caller) -> tuple[Request, bool]:
+    return body.request(caller, model_thinks), body.omits_thinking
 
 
 async def _read(exchange: Exchange) -> tuple[Request, bool]:
-    body = await exchange.body(MessagesBody)
-    return body.request(exchange.caller, exchange.models.only.model.thinks), body.omits_thinking
+    return await exchange.read(MessagesBody, partial(_translate, exchange.models.only.model.thinks))
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:
@@ -25,8 +30,7 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
 
 async def _count(exchange: Exchange) -> web.Response:
     request, _ = await _read(exchange)
-    prompt = await exchange.pipeline.render(request)
-    return exchange.reply({"input_tokens": len(prompt.ids)})
+    return exchange.reply({"input_tokens": len(await exchange.pipeline.token_ids(request))})
 
 
 ENDPOINTS = [

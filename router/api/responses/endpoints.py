@@ -1,5 +1,7 @@
 """`POST /v1/responses` and `POST /v1/responses/input_tokens`."""
 
+from functools import partial
+
 from aiohttp import web
 
 from thinkrelay.router.api import sse
@@ -8,16 +10,17 @@ from thinkrelay.router.api.responses.request import ResponsesBody
 from thinkrelay.router.api.responses.response import ResponseStream
 from thinkrelay.router.api.responses.tools import Toolbox
 from thinkrelay.router.errors import ContextOverflow
-from thinkrelay.router.request import Request
+from thinkrelay.router.request import Caller, Request
+
+
+def _translate(model: str, body: ResponsesBody, caller: Caller) -> tuple[Request, ResponseStream]:
+    toolbox = Toolbox(body.tools or [])
+    renderer = ResponseStream(caller.id, model, body.echo(toolbox), toolbox, body.seals_reasoning)
+    return body.request(caller, toolbox), renderer
 
 
 async def _read(exchange: Exchange) -> tuple[Request, ResponseStream]:
-    body = await exchange.body(ResponsesBody)
-    caller, toolbox = exchange.caller, Toolbox(body.tools or [])
-    renderer = ResponseStream(
-        caller.id, exchange.models.only.name, body.echo(toolbox), toolbox, body.seals_reasoning
-    )
-    return body.request(caller, toolbox), renderer
+    return await exchange.read(ResponsesBody, partial(_translate, exchange.models.only.name))
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:
@@ -36,8 +39,8 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
 
 async def _count(exchange: Exchange) -> web.Response:
     request, _ = await _read(exchange)
-    prompt = await exchange.pipeline.render(request)
-    return exchange.reply({"object": "response.input_tokens", "input_tokens": len(prompt.ids)})
+    ids = await exchange.pipeline.token_ids(request)
+    return exchange.reply({"object": "response.input_tokens", "input_tokens": len(ids)})
 
 
 ENDPOINTS = [

@@ -11,7 +11,7 @@ from thinkrelay.router.api.blocks import BlockStream, Json, Opener, named_event
 from thinkrelay.router.api.fields import explanation
 from thinkrelay.router.api.history import seal
 from thinkrelay.router.api.responses.custom_input import CustomInput
-from thinkrelay.router.api.responses.tools import Toolbox
+from thinkrelay.router.api.responses.tools import Callee, Toolbox
 from thinkrelay.router.errors import ApiError, ContextOverflow
 from thinkrelay.router.event_stream import Collector, Usage, merged
 from thinkrelay.router.generation.generation import Generation
@@ -40,7 +40,9 @@ class ResponseStream(BlockStream):
     def __init__(self, id: str, model: str, echo: Json, toolbox: Toolbox, seals_reasoning: bool) -> None:
         super().__init__()
         self.generation: Generation | None = None  # A request that fails early has none.
-        self._id, self._echo, self._toolbox, self._seals = id, echo, toolbox, seals_reasoning
+        self._id, self._callees, self._seals = id, toolbox.callees, seals_reasoning
+        # It may be large, and is sent three times. A schema may hold an integer that is too large for orjson.
+        self._echo = {name: to_json(value, inf_nan_mode="null") for name, value in echo.items()}
         self._response: Json = {
             "id": f"resp_{id}",
             "object": "response",
@@ -126,7 +128,7 @@ class ResponseStream(BlockStream):
             return _REASONING, {"summary": []}
         if not isinstance(opener, CallStart):
             return _MESSAGE, {"role": "assistant"}
-        callee = self._toolbox.callee(opener.name)
+        callee = self._callees.get(opener.name) or Callee(opener.name)
         fields = {"call_id": opener.id, "name": callee.name}
         if callee.namespace:
             fields["namespace"] = callee.namespace
@@ -152,9 +154,7 @@ class ResponseStream(BlockStream):
         return self._event(f"response.{name}", response=self._snapshot())
 
     def _snapshot(self) -> Json:
-        # A schema may hold an integer that is too large for orjson.
-        tools = Fragment(to_json(self._echo["tools"], inf_nan_mode="null"))
-        return self._response | self._echo | {"tools": tools}
+        return self._response | {name: Fragment(text) for name, text in self._echo.items()}
 
     def _event(self, kind: str, **fields: object) -> bytes:
         self._sequence += 1

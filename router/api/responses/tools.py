@@ -50,7 +50,7 @@ class Toolbox:
     def __init__(self, params: list[ToolParam]) -> None:
         self.declared: list[ToolParam] = []
         self.functions: list[Tool] = []
-        self._callees: dict[str, Callee] = {}
+        self.callees: dict[str, Callee] = {}
         for index, param in enumerate(params):
             param["type"] = param.get("type") or "function"
             if param["type"] == "namespace":
@@ -61,15 +61,12 @@ class Toolbox:
                 self._add(param, f"tools[{index}]")
             self.declared.append(param)
 
-    def callee(self, function: str) -> Callee:
-        return self._callees.get(function) or Callee(function)
-
     def functions_named(self, name: str, namespace: str | None) -> list[str]:
         """What a tool choice means: a function, a namespace's members, or a member without its namespace."""
         flat = flat_name(name, namespace)
-        if flat in self._callees:
+        if flat in self.callees:
             return [flat]
-        meant = [key for key, callee in self._callees.items() if flat in (callee.name, callee.namespace)]
+        meant = [key for key, callee in self.callees.items() if flat in (callee.name, callee.namespace)]
         return meant or [flat]
 
     def _add_namespace(self, param: ToolParam, field: str) -> None:
@@ -87,11 +84,11 @@ class Toolbox:
             raise invalid(f"{field}.type", problem)
         callee = Callee(required(param.get("name"), f"{field}.name"), namespace, kind == "custom")
         name = flat_name(callee.name, namespace)
-        if name in self._callees:
+        if name in self.callees:
             raise invalid(field, f"another tool is also named {name[:256]!r}")
-        if len(self._callees) == limits.TOOLS:
+        if len(self.callees) == limits.TOOLS:
             raise invalid("tools", f"has more than {limits.TOOLS} tools, with the members of its namespaces")
-        self._callees[name] = callee
+        self.callees[name] = callee
         description = param.get("description")
         if (grammar := _grammar(param, field)) or preface:
             description = "\n\n".join(filter(None, [preface, description, grammar]))

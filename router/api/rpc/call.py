@@ -1,20 +1,25 @@
 """What every gRPC method shares: the key, admission, reading and writing, the request id and errors."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
 from google.rpc import status_pb2  # type: ignore[import-untyped]
 
+from thinkrelay.model import allowance
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api import ignored_fields
+from thinkrelay.router.api.bodies import Decoded, decode
 from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError, internal, invalid
+from thinkrelay.router.fair_queue import Lanes
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
 
@@ -25,6 +30,8 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _MESSAGE_BYTES = 1024  # A status travels in trailers, and clients take only 8 KiB of those.
 _CANCELLATION_SECONDS = 0.1
+_READING_TURN_SECONDS = 0.5
+_BYTE_SECONDS = 2e-8
 _BY_STATUS = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
@@ -45,35 +52,50 @@ _BY_CODE = {"request_crashes_workers": grpc.StatusCode.INTERNAL, "constraint_unm
 class Call:
     """One RPC, as a method sees it."""
 
-    def __init__(self, context: Context, services: Services, progress: Progress) -> None:
+    def __init__(self, context: Context, services: Services, reading: Lanes, progress: Progress) -> None:
         self._context, self.caller, self.progress = context, progress.caller, progress
         self.pipeline, self.models, self.limits = services.pipeline, services.models, services.limits
         self.strict_fields = services.strict_fields
+        self._admission, self._work, self._reading = services.admission, services.work, reading
         self._answering = False
 
-    async def read(self, shape: type[Incoming], timeout: float | None = None) -> Incoming | None:
+    async def request(
+        self, shape: type[Incoming], translate: Callable[[Incoming, Caller], Decoded]
+    ) -> Decoded:
+        """Read the first message. Decoding is a job, so `translate` is a module's function or a `partial`."""
+        decoded = await self.read(shape, translate, self.limits.reader_timeout)
+        if decoded is None:
+            raise invalid(None, f"The call ended without a {shape.DESCRIPTOR.full_name}.")
+        return decoded
+
+    async def read(
+        self, shape: type[Incoming], translate: Callable[[Incoming, Caller], Decoded], timeout: float
+    ) -> Decoded | None:
         """Return None once the client has closed its side."""
-        timeout = timeout or self.limits.reader_timeout
         try:
             async with asyncio.timeout(timeout):
-                data = await self._context.read()
+                data = await (self._context.read() if self._answering else self._read_in_turn())
         except TimeoutError:
             raise ApiError(408, "request_timeout", f"The client sent nothing for {timeout:g} s.") from None
         if not isinstance(data, bytes):
             # A cancelled call reads as a closed one too. Its cancellation follows, and it is no bad request.
             await asyncio.sleep(_CANCELLATION_SECONDS)
             return None
-        self.caller.size += len(data)
-        try:
-            return shape.FromString(data)
-        except DecodeError:
-            raise invalid(None, f"The message is not a valid {shape.DESCRIPTOR.full_name}.") from None
+        self.caller.size = max(self.caller.size, len(data))
+        self._admission.hold(self.progress, self.caller.size)
+        return await decode(self._work, self.caller, partial(_translate, data, shape, translate))
 
-    async def request(self, shape: type[Incoming]) -> Incoming:
-        message = await self.read(shape)
-        if message is None:
-            raise invalid(None, f"The call ended without a {shape.DESCRIPTOR.full_name}.")
-        return message
+    async def _read_in_turn(self) -> object:
+        """grpcio shows a message only once it is whole, so admission cannot count those that are arriving."""
+        async with contextlib.AsyncExitStack() as lane:
+            await lane.enter_async_context(self._reading.take(self.caller.tenant, self.limits.queue_timeout))
+            reading = asyncio.ensure_future(self._context.read())
+            try:
+                await asyncio.wait([reading], timeout=_READING_TURN_SECONDS)
+                await lane.aclose()  # A client that is slow to send goes on without its lane.
+                return await reading
+            finally:
+                reading.cancel()
 
     async def write(self, message: Message) -> None:
         timeout = self.limits.reader_timeout
@@ -90,6 +112,17 @@ class Call:
             raise ConnectionResetError from None
 
 
+def _translate(
+    data: bytes, shape: type[Incoming], translate: Callable[[Incoming, Caller], Decoded], caller: Caller
+) -> Decoded:
+    allowance.expect(len(data) * _BYTE_SECONDS)
+    try:
+        message = shape.FromString(data)
+    except DecodeError:
+        raise invalid(None, f"The message is not a valid {shape.DESCRIPTOR.full_name}.") from None
+    return translate(message, caller)
+
+
 @dataclass(frozen=True)
 class Method:
     name: str
@@ -99,7 +132,9 @@ class Method:
     fields: Mapping[str, str]
     within: str = ""  # The request's fields lie inside this one.
 
-    def handler(self, services: Services, keys: Keys) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    def handler(
+        self, services: Services, keys: Keys, reading: Lanes
+    ) -> "grpc.RpcMethodHandler[bytes, bytes]":
         async def handle(_: object, context: Context) -> None:
             headers = {
                 key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)
@@ -110,9 +145,9 @@ class Method:
             progress = Progress(caller)
             try:
                 with services.recorder.watch(progress):
-                    keys.check(headers)
+                    caller.tenant = keys.check(headers)
                     with services.admission.admit(progress):
-                        await self.serve(Call(context, services, progress))
+                        await self.serve(Call(context, services, reading, progress))
             except ApiError as error:
                 self._refuse(context, caller, error)
             except ConnectionError:

@@ -5,6 +5,7 @@ import dataclasses
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import orjson
 
@@ -18,6 +19,7 @@ from thinkrelay.router.event_stream import AnswerEvent
 from thinkrelay.router.generation.generation import Generation
 
 MOST_EVENTS = 1024  # So many may wait for a client or share a message, which clients limit to 4 MiB.
+_MOST_LOGPROB_EVENTS = 128  # Each takes about twenty times as long to write.
 _BUSY_SECONDS = 0.005
 _LONGEST_REST_SECONDS = 0.25
 
@@ -25,8 +27,9 @@ _LONGEST_REST_SECONDS = 0.25
 class _Outbox:
     """The sink of a gRPC answer. grpcio's cost is by the message, so what waits goes out together."""
 
-    def __init__(self, vocabulary: Vocabulary, streams: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, streams: bool, with_logprobs: bool) -> None:
         self._vocabulary, self._streams = vocabulary, streams
+        self._events_a_message = _MOST_LOGPROB_EVENTS if with_logprobs else MOST_EVENTS
         self._events: defaultdict[int, list[AnswerEvent]] = defaultdict(list)
         self._given: set[int] = set()  # The client has events of these choices.
         self._room = asyncio.Event()
@@ -59,7 +62,7 @@ class _Outbox:
         return True
 
     def take(self, response: api.ChatResponse) -> None:
-        room = MOST_EVENTS
+        room = self._events_a_message
         for choice in list(self._events):
             events = self._events.pop(choice)
             add_events(response, choice, events[:room], self._vocabulary)
@@ -69,14 +72,16 @@ class _Outbox:
             room -= min(len(events), room)
             if not room:
                 break
-        self.waiting -= MOST_EVENTS - room
+        self.waiting -= self._events_a_message - room
         self._room.set()
 
 
 async def _chat(call: Call) -> None:
-    request = to_request(await call.request(api.ChatRequest), call.caller, call.strict_fields)
+    request = await call.request(api.ChatRequest, partial(to_request, strict_fields=call.strict_fields))
     generation = await call.pipeline.prepare(request, call.progress)
-    outbox = _Outbox(generation.plan.model.vocabulary, request.stream)
+    outbox = _Outbox(
+        generation.plan.model.vocabulary, request.stream, request.sampling.top_logprobs is not None
+    )
     run = asyncio.create_task(generation.run(outbox))
     run.add_done_callback(lambda _: outbox.news.set())
     try:

@@ -46,9 +46,9 @@ def _fill(message: api.Event, event: AnswerEvent, vocabulary: Vocabulary) -> Non
             message.call_end.CopyFrom(api.CallEnd(index=index))
         case Finish(reason, stop_string):
             message.finish.CopyFrom(api.Finish(reason=_REASONS[reason], stop_string=stop_string))
-        case Logprob(token, logprob, alternatives):
+        case Logprob(token, logprob):
             drawn, *others = (
                 api.Token(id=id, piece=vocabulary.token_bytes(id), logprob=value)
-                for id, value in [(token, logprob), *alternatives]
+                for id, value in [(token, logprob), *event.alternatives]
             )
             message.logprob.CopyFrom(api.Logprob(token=drawn, alternatives=others))

@@ -4,27 +4,43 @@ import asyncio
 import dataclasses
 from array import array
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import orjson
 
-from thinkrelay.parsers import RULES, ChoiceState, Event, Finish, OutputSpec, Reasoning, collect
+from thinkrelay.model import Model
+from thinkrelay.parsers import (
+    RULES,
+    ChoiceState,
+    Event,
+    Finish,
+    OutputSpec,
+    Reasoning,
+    ReasoningPrefill,
+    collect,
+)
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.call import Call, Method
 from thinkrelay.router.api.rpc.events import add_events
-from thinkrelay.router.api.rpc.parser_state import describe_state, restore_state
+from thinkrelay.router.api.rpc.parser_state import check_state, describe_state, restore_state
 from thinkrelay.router.api.rpc.request import FIELDS, includes_reasoning, to_request
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.strict_check import require_strict_schemas
+from thinkrelay.router.request import Caller, Request
 from thinkrelay.router.served_model import ServedModel
 
 _SLICE = 2048  # So many tokens are parsed between two turns of the event loop.
 
 
+def _inner_request(strict_fields: bool, asked: api.PrepareRequest, caller: Caller) -> Request:
+    return to_request(asked.request, caller, strict_fields)
+
+
 async def _prepare(call: Call) -> None:
-    request = to_request((await call.request(api.PrepareRequest)).request, call.caller, call.strict_fields)
-    [plan] = await call.pipeline.plans(request, call.progress)
+    request = await call.request(api.PrepareRequest, partial(_inner_request, call.strict_fields))
+    [plan], _ = await call.pipeline.plans(request, call.progress)
     prompt, model = plan.prompt, plan.model
     response = api.PrepareResponse(
         prompt_ids=prompt.ids,
@@ -52,15 +68,15 @@ def _sampling(plan: Plan) -> api.Sampling:
 
 async def _parse(call: Call) -> None:
     served = call.models.only
-    step = await call.request(api.ParseRequest)
-    given = step.parser_state
-    state, spec = restore_state(step, served, call.caller)
+    read_first = partial(_first_step, served.model, served.fingerprint, served.context_length)
+    step, prefill, spec = await call.request(api.ParseRequest, read_first)
+    given, state = step.parser_state, restore_state(step, served.model, prefill, spec)
     shows_reasoning, received = includes_reasoning(given), 0
     checked: list[Event] = []
     unmet = None
     while True:
         received += len(step.token_ids)
-        _check(step, received, served)
+        _check_length(received, served.context_length)
         events = await _feed(state, step.token_ids)
         if step.ending:
             events += state.finish(cut=step.ending == api.ENDING_LENGTH)
@@ -74,7 +90,7 @@ async def _parse(call: Call) -> None:
         if step.ending:
             break
         await call.write(response)
-        step = await _next_step(call)
+        step = await _next_step(call, served)
 
     if given.explain:
         response.explanation_json = _explanation(state, served)
@@ -99,22 +115,43 @@ async def _unmet(finish: Finish, checked: list[Event], spec: OutputSpec) -> ApiE
     return None
 
 
-async def _next_step(call: Call) -> api.ParseRequest:
-    step = await call.read(api.ParseRequest, call.limits.first_token_timeout)
+async def _next_step(call: Call, served: ServedModel) -> api.ParseRequest:
+    read = partial(_later_step, served.model, served.context_length)
+    step = await call.read(api.ParseRequest, read, call.limits.first_token_timeout)
     if step is None:
         raise invalid("ending", "the stream closed without one, so the output may have broken off")
-    if step.HasField("parser_state") or step.engine_defers_grammar:
-        raise invalid("parser_state", "belongs in the first request only: open one stream for each choice")
     return step
 
 
-def _check(step: api.ParseRequest, received: int, served: ServedModel) -> None:
+def _first_step(
+    model: Model, fingerprint: str, context: int, step: api.ParseRequest, caller: Caller
+) -> tuple[api.ParseRequest, ReasoningPrefill, OutputSpec]:
+    prefill, spec = check_state(step, model, fingerprint, caller)
+    for field, _ in step.parser_state.ListFields():
+        if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING):  # These may be large, and have been read.
+            step.parser_state.ClearField(field.name)
+    return _checked(step, model, context), prefill, spec
+
+
+def _later_step(model: Model, context: int, step: api.ParseRequest, _: Caller) -> api.ParseRequest:
+    if step.HasField("parser_state") or step.engine_defers_grammar:
+        raise invalid("parser_state", "belongs in the first request only: open one stream for each choice")
+    return _checked(step, model, context)
+
+
+def _checked(step: api.ParseRequest, model: Model, context: int) -> api.ParseRequest:
     if step.ending not in api.Ending.values():
         raise invalid("ending", f"{step.ending} is not an Ending")
-    if received > served.context_length:
-        raise invalid("token_ids", f"are more than the model's context of {served.context_length} tokens")
-    if (highest := max(step.token_ids, default=0)) >= len(served.model.vocabulary):
+    _check_length(len(step.token_ids), context)
+    if (highest := max(step.token_ids, default=0)) >= len(model.vocabulary):
         raise invalid("token_ids", f"{highest} is not a token id of this model")
+    step.DiscardUnknownFields()
+    return step
+
+
+def _check_length(tokens: int, context: int) -> None:
+    if tokens > context:
+        raise invalid("token_ids", f"are more than the model's context of {context} tokens")
 
 
 async def _feed(state: ChoiceState, ids: Sequence[int]) -> list[Event]:

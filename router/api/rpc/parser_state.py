@@ -4,14 +4,13 @@ import dataclasses
 
 from pydantic_core import to_json
 
-from thinkrelay.model import Conversation, Message
+from thinkrelay.model import Conversation, Message, Model
 from thinkrelay.parsers import ChoiceState, OutputSpec, ReasoningPrefill, Schema, Thinking
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.request import FIELDS, TOOL_MODES, to_output
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.request import Caller, Request
-from thinkrelay.router.served_model import ServedModel
 from thinkrelay.router.validation import validate
 
 _TAILS = {
@@ -48,19 +47,19 @@ def describe_state(plan: Plan) -> api.ParserState:
     )
 
 
-def restore_state(
-    first: api.ParseRequest, served: ServedModel, caller: Caller
-) -> tuple[ChoiceState, OutputSpec]:
+def check_state(
+    first: api.ParseRequest, model: Model, fingerprint: str, caller: Caller
+) -> tuple[ReasoningPrefill, OutputSpec]:
     """The client has held the state, so it is checked like any request."""
     if not first.HasField("parser_state"):
         problem = f"is required, since tokens do not show whether the prompt left a thought open. {_REMEDY}"
         raise invalid("parser_state", problem)
-    given, model = first.parser_state, served.model
+    given = first.parser_state
     prefill = _prefill(given.reasoning_prefill)
-    if given.fingerprint != served.fingerprint:
+    if given.fingerprint != fingerprint:
         message = (
             f"The state was prepared for the tokenizer and format {given.fingerprint[:128]!r}, "
-            f"but this router has {served.fingerprint!r}."
+            f"but this router has {fingerprint!r}."
         )
         raise ApiError(412, "parser_state_mismatch", message, "parser_state.fingerprint")
     try:
@@ -70,11 +69,17 @@ def restore_state(
         field = error.field or ""
         problem = error.message.removeprefix(f"{field}: ")
         raise invalid(f"parser_state.{FIELDS.get(field, field)}", problem) from None
-    state = ChoiceState(model.format, model.vocabulary, prefill, spec)
+    return prefill, spec
+
+
+def restore_state(
+    first: api.ParseRequest, model: Model, prefill: ReasoningPrefill, spec: OutputSpec
+) -> ChoiceState:
+    given, state = first.parser_state, ChoiceState(model.format, model.vocabulary, prefill, spec)
     state.engine_defers = first.engine_defers_grammar
     if given.HasField("thinking_token_budget"):
         state.limit_thought(given.thinking_token_budget)
-    return state, spec
+    return state
 
 
 def _prefill(given: api.ReasoningPrefill) -> ReasoningPrefill:

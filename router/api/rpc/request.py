@@ -14,6 +14,7 @@ from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
 from thinkrelay.router.api import ignored_fields
+from thinkrelay.router.api.bodies import expect_json
 from thinkrelay.router.errors import invalid, unhonoured
 from thinkrelay.router.request import Caller, Request, Sampling
 from thinkrelay.router.validation import allowed_tools
@@ -152,8 +153,9 @@ def _json_object(field: str, text: str) -> dict[str, Any] | None:
         return None
     if len(text) > 4 * limits.SCHEMA_BYTES:  # The limit is on compact JSON, and this may be indented.
         raise invalid(field, f"has {len(text)} characters, and the limit is {limits.SCHEMA_BYTES} bytes")
+    expect_json(data := text.encode())
     try:
-        value = from_json(text, allow_inf_nan=False)
+        value = from_json(data, allow_inf_nan=False)
     except ValueError as error:
         raise invalid(field, f"is not valid JSON: {error}") from None
     if not isinstance(value, dict):

@@ -12,11 +12,16 @@ from thinkrelay.router.api.rpc.chat import CHAT
 from thinkrelay.router.api.rpc.health import Health
 from thinkrelay.router.api.rpc.parser import PARSER_METHODS
 from thinkrelay.router.api.services import Services
+from thinkrelay.router.fair_queue import Lanes
 
 CHAT_SERVICE = "thinkrelay.v1.ChatService"
 PARSER_SERVICE = "thinkrelay.v1.ParserService"
 
+_READING_AT_ONCE = 8
 _OPTIONS = [
+    # A call that is not being read can send no more than this ahead.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2**19),
     ("grpc.so_reuseport", 0),  # Otherwise two routers could share a port unnoticed.
     # grpcio takes up one call a turn of the loop, and by default cancels one that has waited 30 s for that.
     ("grpc.server_max_unrequested_time_in_server", 3600),
@@ -42,9 +47,10 @@ class RpcServer:
                 ("grpc.server.max_pending_requests_hard_limit", most_pending),
             ]
         )
+        reading = Lanes(_READING_AT_ONCE)
         offered = {CHAT_SERVICE: [CHAT], PARSER_SERVICE: PARSER_METHODS}
         for service, methods in offered.items():
-            handlers = {method.name: method.handler(services, keys) for method in methods}
+            handlers = {method.name: method.handler(services, keys, reading) for method in methods}
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
         self._health = Health(
             {

@@ -1,0 +1,145 @@
+"""What runs in the router's child processes: the nursery, and the helpers that it forks.
+
+The nursery is a copy of the router from when the model had loaded. It has one thread and does nothing but
+fork, so a helper is there in milliseconds and shares the model's memory.
+"""
+
+import contextlib
+import gc
+import os
+import pickle
+import resource
+import selectors
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import psutil
+
+from thinkrelay.router.errors import ApiError
+
+_MOST_GROWTH_BYTES = 96 * 2**20  # A helper that keeps more than its caches need is replaced.
+_inherited: Sequence[object] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    cpu_seconds: float
+    memory_bytes: int
+
+
+@dataclass(slots=True)
+class Reply:
+    result: Any = None
+    refusal: ApiError | None = None
+    fault: tuple[str, str] | None = None  # A bug has a place, and words that may quote the request.
+    worn_out: bool = False
+
+
+def inherited(index: int) -> object:
+    """A job names in this way what is too large to send, since the helper has it already."""
+    return _inherited[index]
+
+
+def run_nursery(orders: socket.socket, shared: Sequence[object], preload: Callable[[], object]) -> NoReturn:
+    """An order is two sockets: the new helper's channel, and its leash.
+
+    When the router lets go of a leash, the helper is killed, and the leash carries back how it had ended.
+    """
+    global _inherited
+    try:
+        _inherited = shared
+        _leave_the_router(keep=orders.fileno())
+        with contextlib.suppress(Exception):  # The job that needs this will fail, and say why.
+            preload()
+        gc.freeze()
+        waiting = selectors.DefaultSelector()
+        waiting.register(orders, selectors.EVENT_READ)
+        while True:
+            for key, _ in waiting.select():
+                if key.fileobj is not orders:
+                    waiting.unregister(key.fd)
+                    _put_down(key.data, leash=key.fd)
+                    continue
+                channel, leash = socket.recv_fds(orders, 1, 2)[1]  # This fails once the router is gone.
+                if not (pid := os.fork()):
+                    _run_helper(channel)
+                os.close(channel)
+                waiting.register(leash, selectors.EVENT_READ, pid)
+    finally:
+        with contextlib.suppress(OSError):
+            os.killpg(os.getpid(), signal.SIGKILL)
+        os._exit(1)
+
+
+def _leave_the_router(keep: int) -> None:
+    os.setpgid(0, 0)
+    gc.freeze()  # Collecting the router's objects would copy their pages, and close their files again.
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGINT, signal.SIGTERM):  # A router that drains still needs its helpers.
+        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in {0, 1, 2} - {keep}:  # Libraries print warnings that quote the request.
+        os.dup2(nowhere, descriptor)
+    _close_files(keep)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _close_files(keep: int) -> None:
+    os.closerange(3, keep)
+    os.closerange(keep + 1, os.sysconf("SC_OPEN_MAX"))
+
+
+def _put_down(pid: int, leash: int) -> None:
+    os.kill(pid, signal.SIGKILL)
+    status = os.waitpid(pid, 0)[1]
+    with contextlib.suppress(OSError):
+        os.write(leash, bytes([os.WTERMSIG(status)]))
+    os.close(leash)
+
+
+def _run_helper(descriptor: int) -> NoReturn:
+    try:
+        _close_files(keep=descriptor)
+        os.nice(5)  # Streams come first.
+        channel, process = socket.socket(fileno=descriptor), psutil.Process()
+        jobs, most_size = channel.makefile("rb"), process.memory_info().vms + _MOST_GROWTH_BYTES
+        while True:
+            bounds, job = pickle.load(jobs)
+            _limit_memory(process.memory_info().vms + bounds.memory_bytes)
+            signal.setitimer(signal.ITIMER_PROF, bounds.cpu_seconds)  # Its signal ends even native code.
+            reply = _attempt(job)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            _limit_memory(None)
+            del job
+            reply.worn_out = process.memory_info().vms > most_size
+            with channel.makefile("wb") as replies:
+                pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+            del reply
+    finally:
+        os.abort()  # This is also how native code ends when it runs out of memory.
+
+
+def _limit_memory(size: int | None) -> None:
+    if sys.platform == "linux":
+        hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+        allowed = size is not None and (hard == resource.RLIM_INFINITY or size < hard)
+        resource.setrlimit(resource.RLIMIT_AS, (size if size and allowed else hard, hard))
+
+
+def _attempt(job: Callable[[], object]) -> Reply:
+    try:
+        return Reply(job())
+    except ApiError as error:
+        error.__traceback__ = error.__context__ = None  # These hold the job's memory.
+        return Reply(refusal=error)
+    except MemoryError:
+        raise
+    except Exception as error:
+        place = "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
+        return Reply(fault=(place, str(error)))

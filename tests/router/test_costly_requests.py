@@ -1,0 +1,158 @@
+"""Every route answers alike whether its work is done on the event loop or in a helper."""
+
+import asyncio
+import json
+import re
+from unittest import mock
+
+import grpc
+import orjson
+import pytest
+
+from support.deployment import HELLO, MODEL, deploy, until
+from support.turns import END, TOOLS
+from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
+from thinkrelay.parsers.schema import Parameters
+from thinkrelay.proto import api_pb2 as api
+from thinkrelay.proto import api_pb2_grpc as rpc
+from thinkrelay.router.api.long_json import Sliced, pieces
+from thinkrelay.router.costly import work
+from thinkrelay.router.limits import Limits
+
+CHAT = "/v1/chat/completions"
+TOOL = {"type": "function", **TOOLS[0]["function"], "strict": False}
+BODIES = [
+    (CHAT, {"messages": HELLO, "tools": TOOLS, "n": 2, "logprobs": True, "top_logprobs": 2}),
+    (CHAT, {"messages": HELLO, "temperature": "warm"}),
+    (CHAT, {"messages": HELLO, "temperature": 9}),
+    ("/v1/completions", {"prompt": "Once", "logprobs": 1}),
+    ("/v1/messages", {"messages": HELLO, "max_tokens": 9}),
+    ("/v1/messages", {"messages": [{"role": "user", "content": "a " * 140_000}], "max_tokens": 9}),
+    ("/v1/messages/count_tokens", {"messages": HELLO}),
+    ("/v1/responses", {"input": "Hello", "tools": [TOOL], "metadata": {"a": "b"}}),
+    ("/v1/responses/input_tokens", {"input": "Hello"}),
+    ("/tokenize", {"prompt": "Hello there"}),
+    ("/tokenize", {"messages": HELLO}),
+    ("/detokenize", {"tokens": [100, 200]}),
+]
+
+
+@pytest.fixture(scope="module")
+async def d():
+    async with deploy(limits=Limits(body_bytes=2_000_000, open_bytes=3_000_000)) as deployment:
+        yield deployment
+
+
+def in_helpers():
+    return mock.patch.object(work, "run_within", side_effect=work.AllowanceSpent)
+
+
+@pytest.mark.parametrize(("path", "body"), BODIES, ids=[path for path, _ in BODIES])
+async def test_a_helper_changes_no_http_answer(d, path, body):
+    async def answer():
+        async with d.http.post(d.url + path, json={"model": MODEL, **body}) as response:
+            text = (await response.text()).replace(response.headers["X-Request-Id"], "")
+            return response.status, re.sub(r'"(created|created_at|completed_at)":\d+', "", text)
+
+    d.write(f"Hi{END}")
+    usual = await answer()
+    with in_helpers() as handed_over:
+        assert await answer() == usual
+    assert handed_over.called and usual[0] in (200, 400)
+
+
+async def test_a_helper_changes_no_grpc_answer(d):
+    asked = api.ChatRequest(
+        messages=[api.Message(role=api.ROLE_USER, content="Hello")], whole=True, stop=["x"]
+    )
+
+    async def answers(channel):
+        parser = rpc.ParserServiceStub(channel)
+        prepared = await parser.Prepare(api.PrepareRequest(request=asked))
+        steps = [
+            api.ParseRequest(parser_state=prepared.parser_state, token_ids=d.encode("Hi")),
+            api.ParseRequest(token_ids=d.encode(" there, x"), ending=api.ENDING_STOP),
+        ]
+        parsed = [one async for one in parser.Parse(iter(steps))]
+        return prepared, parsed, [list(one.events) async for one in rpc.ChatServiceStub(channel).Chat(asked)]
+
+    d.write(f"Hi{END}")
+    async with grpc.aio.insecure_channel(d.grpc_address) as channel:
+        usual = await answers(channel)
+        with in_helpers():
+            assert await answers(channel) == usual
+
+
+async def test_the_router_learns_what_a_helper_tokenized(d):
+    """Otherwise every later turn of the conversation would need a helper too."""
+    text = "没有空格的一段话" * 5000
+    with mock.patch.object(work, "INLINE_SECONDS_ALONE", 0.02):
+        await d.chat(messages=[{"role": "user", "content": text}], max_tokens=1)
+    with mock.patch.object(
+        TextTokenizer, "encode", autospec=True, side_effect=TextTokenizer.encode
+    ) as encode:
+        script = d.write(f"Hi{END}")
+        assert (await d.chat(messages=[{"role": "user", "content": text}])).status == 200
+    assert text in d.model.decode(script.prefills[0].prompt)
+    assert not [call for call in encode.call_args_list if text in "".join(call.args[1])]
+
+
+async def test_large_bodies_that_are_still_arriving_leave_room_for_small_ones(d):
+    go_on, held = asyncio.Event(), d.router.admission.bytes
+    padded = json.dumps({"messages": HELLO}).encode() + b" " * 1_400_000
+
+    async def body():
+        yield padded
+        await go_on.wait()
+
+    d.write(f"Hi{END}")
+    first = asyncio.ensure_future(d.http.post(d.url + CHAT, data=body()))
+    await until(lambda: held.total == len(padded))
+    async with d.http.post(d.url + CHAT, data=padded[:1_000_000]) as second:
+        assert (second.status, second.headers["Retry-After"]) == (429, "1")
+    assert (await d.chat()).status == 200
+    go_on.set()
+    async with await first as response:
+        assert response.status == 200
+    await until(lambda: held.total == 0)
+
+
+async def test_a_long_answer_goes_out_in_chunks(d):
+    script = d.write(f"{'word ' * 400}{END}", step_tokens=100)
+    reply = await d.chat(n=2, logprobs=True, top_logprobs=20)
+    assert reply.headers["Transfer-Encoding"] == "chunked"
+    assert [len(choice.logprobs) for choice in reply.choices.values()] == [len(script.outputs[0])] * 2
+
+
+@pytest.mark.parametrize("step", [1, 2, 100])
+def test_sliced_json_is_the_same_json_and_is_made_late(step):
+    made = []
+
+    def value(array):
+        rows = ({"n": made.append(n) or n, "text": "\0]", "inner": array(range(n))} for n in range(5))
+        return {"rows": array(rows), "none": array([]), "end": [None]}
+
+    written = pieces(value(lambda items: Sliced(items, step)))
+    first = next(written)
+    assert not made
+    assert first + b"".join(written) == orjson.dumps(value(list))
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [["a" * 100_000], [f"^{n}$" for n in range(50_000)], ["[\0-\uffff]" * 10], [r"[a-\uffff]" * 10]],
+)
+def test_the_parser_compiles_no_costly_patterns(patterns):
+    schema = {"patternProperties": {pattern: {"type": "integer"} for pattern in patterns}}
+    with mock.patch("re.search", return_value=None) as search:
+        assert not Parameters(schema).admitted("key").types
+    assert sum(len(call.args[0]) for call in search.call_args_list if call.args[1] == "key") < 1000
+    assert len(patterns) > 1 or not search.called
+
+
+def test_the_parser_does_not_multiply_out_a_large_schema():
+    def typed(size):
+        listed = {"enum": list(range(size))}
+        return Parameters({"properties": {"key": {"allOf": [listed, listed]}}}).admitted("key").types
+
+    assert (typed(100), typed(5000)) == ({"integer"}, set())
