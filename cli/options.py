@@ -1,6 +1,7 @@
 """Flags that several commands share. Each also reads a THINKRELAY_* variable."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -68,6 +69,29 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Comma
     return click.option(flag, *names, envvar=variable, **{"show_default": True, **settings})
 
 
+class _SecretOption(click.Option):
+    def value_from_envvar(self, ctx: click.Context) -> Any:
+        """click takes an empty variable for an unset one, which would turn authentication off."""
+        value = super().value_from_envvar(ctx)
+        if not value and self.envvar in os.environ:
+            raise click.UsageError(f"{self.envvar} is empty: give it a value, or unset it to do without")
+        return value
+
+
+class _Secret(Listed):
+    def __init__(self, stripped: bool) -> None:
+        self._stripped = stripped
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        bare = super().convert(value.strip(), param, ctx)
+        return bare if self._stripped else value
+
+
+def secret_option(flag: str, stripped: bool = True, **settings: Any) -> Callable[[Command], Command]:
+    """Secrets often come from files, with a newline at the end that no header could carry."""
+    return option(flag, cls=_SecretOption, type=_Secret(stripped), **{"metavar": "KEY", **settings})
+
+
 def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -113,7 +137,7 @@ process_options = options(
 )
 
 link_options = options(
-    option("--link-secret", type=Listed(), metavar="SECRET", help="Shared by routers and shims."),
+    secret_option("--link-secret", stripped=False, metavar="SECRET", help="Shared by routers and shims."),
     option("--link-cert", type=FILE, help="This process's certificate, for mutual TLS on links."),
     option("--link-key", type=FILE, help="Its private key."),
     option("--link-ca", type=FILE, help="The authority that signed the other end's certificate."),

@@ -14,7 +14,6 @@ from thinkrelay.cli.options import (
     PORT,
     SECONDS,
     Address,
-    Listed,
     Origin,
     check_certificate,
     json_object,
@@ -25,6 +24,7 @@ from thinkrelay.cli.options import (
     process_options,
     prompt_options,
     require_authentication,
+    secret_option,
 )
 from thinkrelay.router.limits import Limits
 from thinkrelay.telemetry.environment import tracer_from_environment
@@ -71,10 +71,8 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
     "--cors-origin", type=Origin(), multiple=True, help="An origin whose pages may call the APIs. Repeatable."
 )
 @process_options
-@option(
-    "--api-key", type=Listed(), metavar="KEY", multiple=True, help="A key that clients may use. Repeatable."
-)
-@option("--admin-key", type=Listed(), metavar="KEY", help="Turns the admin API on.")
+@secret_option("--api-key", multiple=True, help="A key that clients may use. Repeatable.")
+@secret_option("--admin-key", help="Turns the admin API on.")
 @option("--tls-cert", type=FILE, help="A certificate, for TLS to clients.")
 @option("--tls-key", type=FILE, help="Its private key.")
 @link_options

@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
-from thinkrelay.cli.options import FILE, option
+from thinkrelay.cli.options import FILE, option, secret_option
 
 _COLOURS = {"ready": "green", "resting": "yellow", "draining": "yellow"}
 
 
 @click.command()
 @option("--url", default="http://127.0.0.1:8000", help="The router.")
-@option("--admin-key", metavar="KEY", help="The router's admin key.")
+@secret_option("--admin-key", help="The router's admin key.")
 @option("--tls-ca", type=FILE, help="The authority that signed the router's certificate, if it is private.")
 @option("--json", "as_json", is_flag=True, help="Print the admin API's answer.")
 def status(url: str, admin_key: str | None, tls_ca: Path | None, as_json: bool) -> None:

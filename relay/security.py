@@ -12,6 +12,7 @@ _SECRET_HEADER = "x-thinkrelay-secret-bin"
 SERVER_OPTIONS = [
     ("grpc.max_receive_message_length", 256 * 2**20),
     ("grpc.so_reuseport", 0),
+    ("grpc.server_handshake_timeout_ms", 10_000),  # A silent connection holds a file descriptor so long.
     # A prompt goes in one frame, into a window that needs no pings to size it.
     ("grpc.http2.max_frame_size", 2**20),
     ("grpc.http2.lookahead_bytes", 2**24),
@@ -22,6 +23,11 @@ SERVER_OPTIONS = [
     ("grpc.http2.ping_timeout_ms", 6000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
+
+
+def is_secret(offered: bytes, secret: str) -> bool:
+    """A secret from a file often ends in a newline. It is sent as given, since older shims compare it whole."""
+    return hmac.compare_digest(offered.strip(), secret.encode().strip())
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,4 @@ class LinkSecurity:
 
     def admits(self, metadata: dict[str, str | bytes]) -> bool:
         offered = metadata.get(_SECRET_HEADER, b"")
-        return not self.secret or (
-            isinstance(offered, bytes) and hmac.compare_digest(offered, self.secret.encode())
-        )
+        return not self.secret or (isinstance(offered, bytes) and is_secret(offered, self.secret))

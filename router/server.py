@@ -19,6 +19,7 @@ from thinkrelay.relay.handoff import fingerprint
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.admission import Admission
 from thinkrelay.router.api.app import build_app
+from thinkrelay.router.api.connections import Connections, share_of_files
 from thinkrelay.router.api.endpoint import ApiOptions
 from thinkrelay.router.api.inspector.routes import inspecting
 from thinkrelay.router.api.keys import AdminKey, Keys
@@ -99,7 +100,7 @@ async def running_router(
         stack.push_async_callback(fleet.close)
         if config.captures:
             await stack.enter_async_context(capturing(recorder, config.captures))
-        site = await _serve_http(stack, services, metrics, keys, config)
+        listener = await _serve_http(stack, services, metrics, keys, config)
         rpc = None
         if config.grpc_port is not None:
             rpc = RpcServer(services, keys)
@@ -117,25 +118,32 @@ async def running_router(
         admission.begin_drain()
         if rpc:
             rpc.stop_accepting()
-        await site.stop()
+        listener.close()
         await admission.drain(config.drain_timeout)
 
 
 async def _serve_http(
     stack: contextlib.AsyncExitStack, services: Services, metrics: Metrics, keys: Keys, config: RouterConfig
-) -> web.TCPSite:
+) -> asyncio.Server:
     admin_key = AdminKey(config.admin_key)
     app = build_app(services, metrics.registry, config.api, keys, admin_key)
     if config.inspector:
         await stack.enter_async_context(inspecting(app, services, config.api, admin_key))
+    timeout = config.limits.reader_timeout
+    connections = Connections(share_of_files(0.65), timeout)
+    app.middlewares.insert(0, connections.middleware())
+    stack.callback(asyncio.create_task(connections.close_overdue()).cancel)
     # Cancelling the handler of a client that has left is what frees its workers.
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
-    context = None
+    tls: dict[str, Any] = {}
     if config.tls:
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        context.load_cert_chain(*config.tls)
-    site = web.TCPSite(runner, config.host, config.port, ssl_context=context, backlog=4096)
-    await site.start()
-    return site
+        tls = {"ssl": ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), "ssl_handshake_timeout": timeout}
+        tls["ssl"].load_cert_chain(*config.tls)
+    assert runner.server
+    listener = await asyncio.get_running_loop().create_server(
+        connections.watched(runner.server), config.host, config.port, backlog=4096, **tls
+    )
+    stack.callback(listener.close)
+    return listener

@@ -12,8 +12,10 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
+from thinkrelay.telemetry.log_writer import LogWriter
 
 _request: ContextVar[tuple[str, TraceContext]] = ContextVar("request", default=("", NO_TRACE))
+_STANDARD_ERROR = 2
 _WITHHELD = "(withheld: see --log-message-text)"
 
 
@@ -24,7 +26,7 @@ def bind(request_id: str, trace: TraceContext) -> None:
 
 def configure(level: str, format: str = "auto", with_text: bool = False) -> None:
     readable = format == "text" or (format == "auto" and sys.stderr.isatty())
-    handler = logging.StreamHandler()
+    handler = LogWriter(_STANDARD_ERROR)
     handler.setFormatter((TextFormatter if readable else JsonFormatter)(with_text))
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)

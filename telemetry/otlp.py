@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Sequence
 
 from opentelemetry import trace
@@ -16,6 +17,7 @@ from thinkrelay.telemetry.tracing import ERROR_TYPE, Span, Tracer, otlp_setting
 
 log = logging.getLogger(__name__)
 
+CLOSING_SECONDS = 3
 _KINDS = {kind.name.lower(): kind for kind in trace.SpanKind}
 _FLAGS = (trace.TraceFlags(0), trace.TraceFlags(trace.TraceFlags.SAMPLED))
 _UNSET, _FAILED = trace.Status(), trace.Status(trace.StatusCode.ERROR)
@@ -63,7 +65,12 @@ class OtlpTracer(Tracer):
             self._queue.on_end(finished)
 
     def close(self) -> None:
-        self._queue.shutdown()  # type: ignore[no-untyped-call]
+        """The SDK would wait 30 s for a collector that hangs."""
+        closing = threading.Thread(target=self._queue.shutdown, name="traces-closing", daemon=True)
+        closing.start()
+        closing.join(CLOSING_SECONDS)
+        if closing.is_alive():
+            log.warning("the last spans are dropped: the collector took more than %g s", CLOSING_SECONDS)
 
 
 def _sdk_context(context: TraceContext, remote: bool = False) -> trace.SpanContext:

@@ -54,7 +54,7 @@ class Shelf:
     def __init__(self, advertise_host: str, secret: str | None, lease_seconds: float) -> None:
         self._host = advertise_host
         self._port = 0
-        self._authorization = _authorization(secret)
+        self._secret = secret
         self._lease_seconds = lease_seconds
         self._parcels: dict[str, tuple[bytes, asyncio.TimerHandle]] = {}
         self._size = 0
@@ -101,8 +101,7 @@ class Shelf:
             await self._shrunk.wait()
 
     async def _hand_over(self, request: web.Request) -> web.Response:
-        given = request.headers.get("Authorization", "").encode(errors="replace")
-        if self._authorization and not hmac.compare_digest(given, self._authorization.encode()):
+        if self._secret and not hmac.compare_digest(_offered(request), self._secret.encode().strip()):
             raise web.HTTPUnauthorized
         if (data := self.pop(request.match_info["id"])) is None:
             raise web.HTTPNotFound
@@ -124,6 +123,14 @@ async def pull(parcel: Parcel, secret: str | None) -> bytes:
         # Only its kind: the text names the worker's address, and this message may reach a client.
         reason = f"the prefill worker's --advertise-host is out of reach ({type(error).__name__})"
     raise EngineError(wire.OUTCOME_FAILED, f"cannot pull the KV cache: {reason}")
+
+
+def _offered(request: web.Request) -> bytes:
+    """As on the link, whitespace around a secret does not count."""
+    try:
+        return bytes.fromhex(request.headers.get("Authorization", "").removeprefix("Bearer ")).strip()
+    except ValueError:
+        return b""
 
 
 def _authorization(secret: str | None) -> str:

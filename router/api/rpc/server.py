@@ -7,6 +7,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from thinkrelay.router.api.connections import share_of_files
 from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.rpc.chat import CHAT
 from thinkrelay.router.api.rpc.health import Health
@@ -28,6 +29,7 @@ _OPTIONS = [
     # A client that is frozen or cut off sends no reset, and would keep its engines busy.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_connection_idle_ms", 3_600_000),  # A client connects again by itself.
     # Clients may ping too, through a long and silent prefill.
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
@@ -43,6 +45,8 @@ class RpcServer:
             options=[
                 *_OPTIONS,
                 ("grpc.max_receive_message_length", min(limits.body_bytes, 2**31 - 1)),
+                ("grpc.server_handshake_timeout_ms", int(min(limits.reader_timeout * 1000, 2**31 - 1))),
+                ("grpc.max_allowed_incoming_connections", share_of_files(0.2)),
                 ("grpc.server.max_pending_requests", most_pending),
                 ("grpc.server.max_pending_requests_hard_limit", most_pending),
             ]
