@@ -100,9 +100,9 @@ api-check: $(VENV)/.dev
 	bindings/go/debian-go vet thinkrelay thinkrelay/example thinkrelay/internal/turn
 	bindings/go/debian-go test thinkrelay
 
-# About 27 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
+# About 28 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
 .PHONY: bench
-BENCHMARKS ?= cpu latency apis growth tracing_cost sandbox parser_throughput parser_growth grpc_clients prefix_routing derivation soak
+BENCHMARKS ?= cpu latency isolation apis growth tracing_cost sandbox parser_throughput parser_growth grpc_clients prefix_routing derivation soak
 
 build/smg/bin/smg:
 	$(PYTHON) -m venv build/smg

@@ -6,7 +6,7 @@ A prefill and a decode request meet in their bootstrap room, and decode then str
 import asyncio
 import collections
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -23,6 +23,7 @@ MODEL = "Qwen/Qwen3.5-35B-A3B"
 class Script:
     ids: list[int]
     step: float = 0.0  # seconds a token; zero sends them all at once
+    tokens_a_step: int = 1
 
 
 class Stage:
@@ -32,11 +33,19 @@ class Stage:
         self.folder, self.tokenizer = folder, Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.script = None
         self.script_for_long_prompts = None  # from 50,000 tokens
+        self.script_for_short_limits = None  # up to a max_tokens of 1,000, which cuts it
         self.prompt_tokens = 0  # of the latest request
         self.rooms = collections.defaultdict(lambda: asyncio.Barrier(2))
 
     def encode(self, text):
         return self.tokenizer.encode(text, add_special_tokens=False).ids
+
+
+def _add_logprobs(chunk, alternatives):
+    for token in chunk.token_ids:
+        chunk.output_logprobs.token_ids.append(token)
+        chunk.output_logprobs.token_logprobs.append(-1)
+        chunk.output_logprobs.top_logprobs.add(values=[-2] * alternatives, token_ids=range(alternatives))
 
 
 class Engine(rpc.SglangSchedulerServicer):
@@ -57,16 +66,20 @@ class Engine(rpc.SglangSchedulerServicer):
         stage, room = self.stage, request.disaggregated_params.bootstrap_room
         stage.prompt_tokens = length = len(request.tokenized.input_ids)
         script = (length >= 50_000 and stage.script_for_long_prompts) or stage.script
+        if stage.script_for_short_limits and (limit := request.sampling_params.max_new_tokens) <= 1000:
+            script = replace(stage.script_for_short_limits, ids=stage.script_for_short_limits.ids[:limit])
         await stage.rooms[room].wait()
         stage.rooms.pop(room, None)
         ids = script.ids if self.role == "decode" else script.ids[:1]
-        size = 1 if script.step else len(ids)
+        size = script.tokens_a_step if script.step else len(ids)
         self.running += 1
         try:
             for start in range(0, len(ids) if request.stream else 0, size):
                 chunk = pb.GenerateStreamChunk(
                     token_ids=ids[start : start + size], completion_tokens=start + size, prompt_tokens=length
                 )
+                if request.return_logprob:
+                    _add_logprobs(chunk, request.top_logprobs_num)
                 yield pb.GenerateResponse(request_id=request.request_id, chunk=chunk)
                 if script.step:  # all streams move in the same step, as in a batching engine
                     await asyncio.sleep(script.step - time.monotonic() % script.step)
