@@ -27,6 +27,7 @@ from thinkrelay.cli.options import (
     secret_option,
 )
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.tenants import Tenant
 from thinkrelay.telemetry.environment import tracer_from_environment
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 )
 @process_options
 @secret_option("--api-key", multiple=True, help="A key that clients may use. Repeatable.")
+@option("--tenants", type=FILE, help="A TOML file of named keys, with their own limits.")
 @secret_option("--admin-key", help="Turns the admin API on.")
 @option("--tls-cert", type=FILE, help="A certificate, for TLS to clients.")
 @option("--tls-key", type=FILE, help="Its private key.")
@@ -82,6 +84,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @_limit("--max-choices", "The largest n, times the prompts of a batch.")
 @_limit("--max-open-requests", "More get a 429.")
 @_limit("--max-open-bytes", "Of all bodies that are being read or rendered. More get a 429.")
+@_limit("--max-answer-bytes", "Of all answers that are held in memory. The largest then ends.")
 @_limit("--max-helper-bytes", "The memory that preparing one request may take.")
 @_limit("--queue-timeout", "The longest wait for a worker.")
 @_limit("--compile-timeout", "CPU time for a request's grammar.")
@@ -91,6 +94,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 def router(**flags: Any) -> None:
     """Serve the APIs from a fleet of workers."""
     _check(flags)
+    tenants = _tenants(flags)
     link = link_security(flags)
     template_defaults = json_object("--default-chat-template-kwargs", flags["default_chat_template_kwargs"])
     process.set_up_logging(flags)
@@ -126,6 +130,7 @@ def router(**flags: Any) -> None:
         drain_timeout=flags["drain_timeout"],
         tls=(flags["tls_cert"], flags["tls_key"]) if flags["tls_cert"] else None,
         api_keys=flags["api_key"],
+        tenants=tenants,
         admin_key=flags["admin_key"],
         captures=captures if flags["capture"] else None,
         inspector=bool(flags["inspector"]),
@@ -153,6 +158,14 @@ def _check_template_defaults(model: "Model", defaults: dict[str, Any]) -> None:
         raise click.UsageError(f"--default-chat-template-kwargs: {error}") from None
 
 
+def _tenants(flags: dict[str, Any]) -> tuple[Tenant, ...]:
+    if not flags["tenants"]:
+        return ()
+    from thinkrelay.cli.tenants import read_tenants
+
+    return read_tenants(flags["tenants"], flags["api_key"], flags["admin_key"])
+
+
 def _check(flags: dict[str, Any]) -> None:
     if not (flags["worker"] or (flags["prefill"] and flags["decode"]) or flags["admin_key"]):
         raise click.UsageError("name the workers with --prefill and --decode, or with --worker")
@@ -168,6 +181,6 @@ def _check(flags: dict[str, Any]) -> None:
     if flags["port"] == flags["grpc_port"]:
         raise click.UsageError("--port and --grpc-port must differ")
     capture_flags.check(flags)
-    require_authentication(flags, bool(flags["api_key"]), "--api-key")
+    require_authentication(flags, bool(flags["api_key"] or flags["tenants"]), "--api-key")
     for port in filter(None, (flags["port"], flags["grpc_port"])):
         process.require_free_port(flags["host"], port)

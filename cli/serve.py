@@ -44,7 +44,7 @@ def serve(**flags: Any) -> None:
     """Serve a model on this machine: a router and both shims, with the embedded engine."""
     from thinkrelay.cli.serve_fleet import local_fleet
 
-    require_authentication(flags, bool(flags["api_key"]), "--api-key")
+    require_authentication(flags, bool(flags["api_key"] or flags["tenants"]), "--api-key")
     inspector_flags, page = local_inspector(flags)
     router_flags = [*template_flags(flags["model"]), *given(_ROUTER_FLAGS), *inspector_flags]
     engine = {name: flags[name] for name in ("revision", "dtype", "device")}

@@ -26,7 +26,7 @@ SERVER_OPTIONS = [
 
 
 def is_secret(offered: bytes, secret: str) -> bool:
-    """A secret from a file often ends in a newline. It is sent as given, since older shims compare it whole."""
+    """A secret from a file may end in a newline. It is sent as given, since older shims compare it so."""
     return hmac.compare_digest(offered.strip(), secret.encode().strip())
 
 

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.tenants import Tenant
 
 # Among several tenants, one may hold so many times what is still free. Alone, it stops at four fifths.
 SHARE = 4
+ANSWER_CHECK_SECONDS = 1.0
 
 
 class Pool:
@@ -79,6 +81,21 @@ class Admission:
         self.bytes.add(tenant, size - own)
         self._open[progress] = size
 
+    async def limit_answers(self, most_bytes: int) -> None:
+        """An answer's size is not known at admission. When all together are too large, the largest end."""
+        while True:
+            await asyncio.sleep(ANSWER_CHECK_SECONDS)
+            running = [one.generation for one in self._open if one.generation and one.generation.running]
+            sizes = {generation: _answer_bytes(generation) for generation in running}
+            excess = sum(sizes.values()) - most_bytes
+            while excess > 0:
+                largest = max(sizes, key=sizes.__getitem__)
+                excess -= sizes.pop(largest)
+                message = (
+                    "The router has no memory for this answer: ask for fewer choices, tokens or logprobs."
+                )
+                largest.fail(ApiError(413, "answer_too_large", message))
+
     def begin_drain(self) -> None:
         self.draining = True
 
@@ -91,3 +108,12 @@ class Admission:
                     if progress.generation and progress.generation.running:
                         progress.generation.fail(unavailable("shutting_down", "The router is shutting down."))
             await asyncio.sleep(0.05)
+
+
+def _answer_bytes(generation: Generation) -> int:
+    """Estimate the events that wait for the answer's end, and the logprobs, which a stream keeps too."""
+    request = generation.request
+    token_bytes = 0 if request.stream else 100
+    if (alternatives := request.sampling.top_logprobs) is not None:
+        token_bytes += 200 + 8 * alternatives
+    return token_bytes and token_bytes * generation.usage.completion_tokens

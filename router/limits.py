@@ -11,6 +11,7 @@ class Limits:
     choices: int = 128
     open_requests: int = 8192
     open_bytes: int = 128 * 2**20
+    answer_bytes: int = 512 * 2**20
     helper_bytes: int = 256 * 2**20
     queue_timeout: float = 30
     compile_timeout: float = 10

@@ -37,6 +37,7 @@ from thinkrelay.router.records.captures import CaptureConfig, capturing
 from thinkrelay.router.records.metrics import Metrics
 from thinkrelay.router.records.recorder import IgnoredFieldLog, Recorder, log_ending
 from thinkrelay.router.records.spans import export_spans
+from thinkrelay.router.records.tenant_metrics import TenantMetrics
 from thinkrelay.router.render import PromptRenderer
 from thinkrelay.router.served_model import ServedModel, ServedModels
 from thinkrelay.router.tenants import Tenant, numbered
@@ -89,7 +90,9 @@ async def running_router(
     keeps_output = bool(config.captures or config.inspector)
     pipeline = Pipeline(models, PromptRenderer(limits, work), admission, limits, keeps_output)
     metrics, recorder = Metrics(served, lambda: admission.open_requests), Recorder(config.tracer)
-    for observer in (metrics.observe, partial(export_spans, config.tracer, served.name), log_ending):
+    by_tenant = TenantMetrics(metrics.registry, admission, [tenant.name for tenant in tenants])
+    spans = partial(export_spans, config.tracer, served.name)
+    for observer in (metrics.observe, by_tenant.observe, spans, log_ending):
         recorder.subscribe(observer)
     recorder.subscribe(IgnoredFieldLog().observe)
     services = Services(pipeline, models, limits, admission, recorder, config.strict_fields, work)
@@ -98,6 +101,7 @@ async def running_router(
         if helpers.started:
             stack.callback(work.warm_up().cancel)
         stack.push_async_callback(fleet.close)
+        stack.callback(asyncio.create_task(admission.limit_answers(limits.answer_bytes)).cancel)
         if config.captures:
             await stack.enter_async_context(capturing(recorder, config.captures))
         listener = await _serve_http(stack, services, metrics, keys, config)

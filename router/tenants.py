@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+ADMIN = "admin"  # The admin key has this name.
+
 
 @dataclass(frozen=True)
 class Tenant:

@@ -12,7 +12,7 @@ _FLUSH_SECONDS = 1
 
 
 class LogWriter(logging.Handler):
-    """Lines that do not fit its queue are dropped, and the next line that fits is preceded by their number."""
+    """Lines that do not fit its queue are dropped, and their number is logged once there is room."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__()

@@ -89,7 +89,7 @@ class Connections:
 
 
 class _Watched(asyncio.Protocol):
-    """aiohttp has one timeout for both a silent new connection and an idle one, and no limit on their number."""
+    """aiohttp has one timeout for silent and idle connections alike, and no limit on their number."""
 
     def __init__(self, inner: asyncio.Protocol, connections: Connections) -> None:
         self._inner, self._connections = inner, connections

@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Mapping, Sequence
 
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.tenants import Tenant
+from thinkrelay.router.tenants import ADMIN, Tenant
 
 
 class Keys:
@@ -31,7 +31,7 @@ class AdminKey(Keys):
     name = "admin key"
 
     def __init__(self, key: str | None) -> None:
-        super().__init__([Tenant("admin", (key,))] if key else [])
+        super().__init__([Tenant(ADMIN, (key,))] if key else [])
 
     def check(self, headers: Mapping[str, str]) -> str:
         """With no key set, no one passes."""

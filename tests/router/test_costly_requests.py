@@ -124,6 +124,23 @@ async def test_a_long_answer_goes_out_in_chunks(d):
     assert [len(choice.logprobs) for choice in reply.choices.values()] == [len(script.outputs[0])] * 2
 
 
+async def test_the_largest_answer_ends_when_there_is_no_memory_for_all(monkeypatch):
+    monkeypatch.setattr("thinkrelay.router.admission.ANSWER_CHECK_SECONDS", 0.01)
+    go_on = asyncio.Event()
+
+    async def wait_at_100(engine, position):
+        if position == 100:
+            await go_on.wait()
+
+    async with deploy(limits=Limits(answer_bytes=50_000)) as d:
+        d.write(f"{'word ' * 200}{END}", step_tokens=50, before_step=wait_at_100)
+        small = asyncio.create_task(d.chat())
+        await until(d.busy)
+        assert (await d.chat(n=8)).error["code"] == "answer_too_large"
+        go_on.set()
+        assert (await small).status == 200
+
+
 @pytest.mark.parametrize("step", [1, 2, 100])
 def test_sliced_json_is_the_same_json_and_is_made_late(step):
     made = []

@@ -84,7 +84,8 @@ async def test_silent_connections_give_way_before_the_files_run_out(caplog):
             await until(d.busy)
             silent = [await connect(d.url) for _ in range(10)]
             await asyncio.wait_for(asyncio.gather(*(until_closed(*one) for one in silent[:7])), 30)
-            assert await is_answered(*(newest := await connect(d.url)))
+            newest = await connect(d.url)
+            assert await is_answered(*newest)
             go_on.set()
             assert (await answer).status == 200
             for _, writer in (*silent, newest):

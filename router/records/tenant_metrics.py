@@ -1,0 +1,52 @@
+"""What each tenant uses. The operator chose their names, so a client cannot add a series."""
+
+from collections.abc import Iterator, Sequence
+
+from prometheus_client import CollectorRegistry, Counter
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from thinkrelay.router.admission import Admission
+from thinkrelay.router.records.record import RequestRecord
+
+_TOKEN_KINDS = ("prompt", "cached", "completion", "reasoning")
+
+
+class TenantMetrics(Collector):
+    def __init__(self, registry: CollectorRegistry, admission: Admission, names: Sequence[str]) -> None:
+        self._admission, self._names = admission, dict.fromkeys(names)
+        self._requests = Counter(
+            "thinkrelay_tenant_requests", "Requests that have ended.", ["tenant", "ending"], registry=registry
+        )
+        self._tokens = Counter(
+            "thinkrelay_tenant_tokens",
+            "Tokens, as usage reports them.",
+            ["tenant", "kind"],
+            registry=registry,
+        )
+        for name in names:  # These series start at zero, or `increase` would miss the first event of each.
+            for ending in ("ok", "too_many_requests"):
+                self._requests.labels(name, ending)
+            for kind in _TOKEN_KINDS:
+                self._tokens.labels(name, kind)
+        registry.register(self)
+
+    def observe(self, record: RequestRecord) -> None:
+        if (tenant := record.caller.tenant) not in self._names:
+            return
+        self._requests.labels(tenant, record.ending).inc()
+        if record.answer:
+            for kind in _TOKEN_KINDS:
+                self._tokens.labels(tenant, kind).inc(getattr(record.answer.usage, f"{kind}_tokens"))
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "thinkrelay_open_bytes", "What admission counts.", self._admission.bytes.total
+        )
+        for things, pool in (("requests", self._admission.requests), ("bytes", self._admission.bytes)):
+            gauge = GaugeMetricFamily(
+                f"thinkrelay_tenant_open_{things}", "A tenant's share.", labels=["tenant"]
+            )
+            for name in self._names:
+                gauge.add_metric([name], pool.held[name])
+            yield gauge

@@ -1,0 +1,127 @@
+"""Named keys, and what keeps one of them from using up the router."""
+
+import asyncio
+import logging
+
+import click
+import grpc
+import pytest
+
+from support.deployment import deploy, until
+from support.turns import END
+from thinkrelay.cli.tenants import read_tenants
+from thinkrelay.proto import api_pb2 as api
+from thinkrelay.proto import api_pb2_grpc as rpc
+from thinkrelay.router.admission import Pool
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.fair_queue import Lanes
+from thinkrelay.router.tenants import Tenant
+
+SMALL = Tenant("small", ("small-old", "small-new"), open_requests=1, open_bytes=2000)
+TENANTS = (SMALL, Tenant("large", ("large-key",)))
+
+
+def key(text):
+    return {"x-api-key": text}
+
+
+async def test_a_tenants_limits_hold_for_all_its_keys_and_for_no_one_else(caplog):
+    caplog.set_level(logging.DEBUG, "thinkrelay")
+    long = "word " * 500
+    async with deploy(tenants=TENANTS, api_keys=("plain",)) as d:
+        gate = asyncio.Event()
+        d.write(f"Hi{END}", before_step=lambda *_: gate.wait())
+        first = asyncio.create_task(d.chat(headers=key("small-old")))
+        await until(d.busy)
+        assert "may have 1 open requests" in (await d.chat(headers=key("small-new"))).error["message"]
+        gate.set()
+        assert (await first).status == 200
+        for name, status in (("small-new", 429), ("large-key", 200), ("plain", 200)):
+            reply = await d.chat(headers=key(name), messages=[{"role": "user", "content": long}])
+            assert reply.status == status
+        async with grpc.aio.insecure_channel(d.grpc_address) as channel:
+            asked = api.ChatRequest(messages=[api.Message(role=api.ROLE_USER, content=long)])
+            with pytest.raises(grpc.aio.AioRpcError, match="may have 2000 bytes"):
+                await rpc.ChatServiceStub(channel).Chat(asked, metadata=[("x-api-key", "small-old")]).read()
+        async with d.http.get(f"{d.url}/metrics") as response:
+            metrics = await response.text()
+    for line in (
+        'tenant_requests_total{ending="too_many_requests",tenant="small"} 3.0',
+        'tenant_requests_total{ending="ok",tenant="key-1"} 1.0',
+        f'tenant_tokens_total{{kind="prompt",tenant="key-1"}} {reply.usage["prompt_tokens"]}.0',
+        'tenant_open_bytes{tenant="small"} 0.0',
+    ):
+        assert f"thinkrelay_{line}" in metrics
+    logged = {record.fields.get("tenant") for record in caplog.records if record.msg == "request ended"}
+    assert logged == {"small", "large", "key-1"}
+
+
+def fill(pool, tenant):
+    with pytest.raises(ApiError) as refusal:
+        for _ in range(1000):
+            pool.check(tenant, 0, 1)
+            pool.add(tenant, 1)
+    assert refusal.value.status == 429
+    return pool.held[tenant]
+
+
+def test_each_tenant_leaves_room_for_the_next_unless_it_is_the_only_one():
+    shared = Pool("things", 100, dict.fromkeys("abcd"))
+    assert [fill(shared, tenant) for tenant in "abcd"] == [80, 16, 3, 1]
+    assert fill(Pool("things", 100, {"a": None}), "a") == 100
+
+
+async def test_tenants_take_turns_in_the_queue_for_workers():
+    async with deploy(tenants=TENANTS, api_keys=("plain",), engine={"max_running": 1}) as d:
+        gate, answers = asyncio.Event(), []
+        script = d.write(f"Hi{END}", before_step=lambda *_: gate.wait())
+        for seed, name in enumerate(["large-key"] * 4 + ["plain"] * 2):
+            answers.append(asyncio.create_task(d.chat(seed=seed, headers=key(name))))
+            await until(lambda seed=seed: d.busy() and d.fleet.queued == seed)
+        gate.set()
+        await asyncio.gather(*answers)
+    assert [task.sampling.seed for task in script.decodes] == [0, 1, 4, 2, 5, 3]
+
+
+async def test_tenants_take_turns_for_a_lane_and_one_that_leaves_passes_its_turn_on():
+    lanes, order = Lanes(1), []
+
+    async def use(name):
+        async with lanes.take(name[0], 60):
+            order.append(name)
+
+    async with lanes.take("a", 60):
+        waiting = [asyncio.create_task(use(name)) for name in ("c1", "a1", "a2", "a3", "b1")]
+        with pytest.raises(ApiError, match="busy"):
+            async with lanes.take("d", 0.001):
+                pass
+    waiting[0].cancel()
+    await asyncio.wait(waiting)
+    assert order == ["a1", "b1", "a2", "a3"] and lanes.free
+
+
+FILE = 'version = 1\n[[tenants]]\nname = "small"\nkeys = ["small-old", "small-new\\n"]\n'
+
+
+def test_a_file_of_tenants_is_read(tmp_path):
+    (file := tmp_path / "tenants.toml").write_text(f"{FILE}max-open-requests = 1\nmax-open-bytes = 2000\n")
+    assert read_tenants(file, ["plain"], "admin") == (SMALL,)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (FILE + "max-requests = 1", r"tenants\[0\].max-requests"),
+        (FILE.replace("small-old", " "), r"tenants\[0\].keys\[0\]"),
+        (FILE.replace("version = 1", "version = 2"), "version"),
+        (FILE.replace("small-old", "plain"), "small and key-1 have the same key"),
+        (FILE + '[[tenants]]\nname = "small"\nkeys = ["other"]', "the name small is taken"),
+        (FILE.replace('"small-old"', "small-old"), "cannot read"),
+        ("version = 1\ntenants = []", "tenants"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named_and_no_key_is_shown(tmp_path, text, words):
+    (file := tmp_path / "tenants.toml").write_text(text)
+    with pytest.raises(click.UsageError, match=words) as refusal:
+        read_tenants(file, ["plain"], None)
+    assert "small-" not in refusal.value.message
