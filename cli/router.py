@@ -74,6 +74,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @process_options
 @secret_option("--api-key", multiple=True, help="A key that clients may use. Repeatable.")
 @option("--tenants", type=FILE, help="A TOML file of named keys, with their own limits.")
+@option("--separate-caches", is_flag=True, help="Keep tenants' prefix caches apart, with a cache salt.")
 @secret_option("--admin-key", help="Turns the admin API on.")
 @option("--tls-cert", type=FILE, help="A certificate, for TLS to clients.")
 @option("--tls-key", type=FILE, help="Its private key.")
@@ -131,6 +132,7 @@ def router(**flags: Any) -> None:
         tls=(flags["tls_cert"], flags["tls_key"]) if flags["tls_cert"] else None,
         api_keys=flags["api_key"],
         tenants=tenants,
+        separate_caches=flags["separate_caches"],
         admin_key=flags["admin_key"],
         captures=captures if flags["capture"] else None,
         inspector=bool(flags["inspector"]),
@@ -174,6 +176,8 @@ def _check(flags: dict[str, Any]) -> None:
         raise click.UsageError(f"{min(twice)} is listed in two roles")
     if flags["admin_key"] in flags["api_key"]:
         raise click.UsageError("--admin-key must differ from every --api-key")
+    if flags["separate_caches"] and not (flags["api_key"] or flags["tenants"]):
+        raise click.UsageError("--separate-caches tells clients apart by key: set --api-key or --tenants")
     if bool(flags["tls_cert"]) != bool(flags["tls_key"]):
         raise click.UsageError("TLS needs both --tls-cert and --tls-key")
     if flags["tls_cert"]:

@@ -36,17 +36,20 @@ class Pipeline:
         admission: Admission,
         limits: Limits,
         keeps_output: bool,
+        separate_caches: bool,
     ) -> None:
         self._models, self._renderer, self._admission, self._limits = models, renderer, admission, limits
-        self._keeps_output = keeps_output
+        self._keeps_output, self._separate_caches = keeps_output, separate_caches
 
     async def prepare(self, request: Request, progress: Progress) -> Generation:
         """Resolve, render and place. A bad request is refused here, before any worker is asked."""
+        if self._separate_caches:  # No name holds a colon, so no client's own salt can spell another's.
+            request.sampling.cache_salt = f"{request.caller.tenant}:{request.sampling.cache_salt}"
         needs = needs_of(request.sampling)
         if needs and (problems := self._models.find(request.model).fleet.lacking(needs)):
             raise unhonoured(problems)
         plans, affinity = await self.plans(request, progress)
-        placement = Placement(affinity, needs, request.sampling.priority)
+        placement = Placement(affinity, needs, request.sampling.priority, request.caller.tenant)
         progress.generation = Generation(plans, placement, self._limits)
         return progress.generation
 

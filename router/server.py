@@ -60,6 +60,7 @@ class RouterConfig:
     tls: tuple[Path, Path] | None = None  # The certificate comes first, then its key.
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     tenants: tuple[Tenant, ...] = ()
+    separate_caches: bool = False
     admin_key: str | None = field(default=None, repr=False)
     captures: CaptureConfig | None = None
     inspector: bool = False
@@ -88,7 +89,9 @@ async def running_router(
     admission = Admission(limits, tenants)
     work = CostlyWork(helpers, limits, lambda: admission.open_requests)
     keeps_output = bool(config.captures or config.inspector)
-    pipeline = Pipeline(models, PromptRenderer(limits, work), admission, limits, keeps_output)
+    pipeline = Pipeline(
+        models, PromptRenderer(limits, work), admission, limits, keeps_output, config.separate_caches
+    )
     metrics, recorder = Metrics(served, lambda: admission.open_requests), Recorder(config.tracer)
     by_tenant = TenantMetrics(metrics.registry, admission, [tenant.name for tenant in tenants])
     spans = partial(export_spans, config.tracer, served.name)

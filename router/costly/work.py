@@ -12,7 +12,7 @@ from thinkrelay.model.allowance import AllowanceSpent, run_within
 from thinkrelay.router.costly.child import Bounds
 from thinkrelay.router.costly.helpers import Helpers, OutOfBounds, Result
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.fair_queue import Lanes
+from thinkrelay.router.lanes import Lanes
 from thinkrelay.router.limits import JOB_SECONDS, Limits
 from thinkrelay.router.request import Caller
 

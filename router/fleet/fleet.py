@@ -41,6 +41,7 @@ class Placement:
     affinity: Affinity
     needs: Needs = frozenset()
     priority: int = 0
+    tenant: str = ""
     avoid: set[Worker] = field(default_factory=set)
     # Choices stay together: they share the prompt's cache, and a harmful request reaches one pair at a time.
     last: Pair | None = None
@@ -94,7 +95,8 @@ class Fleet:
             return pair
         loop = asyncio.get_running_loop()
         deadline, needs = loop.time() + timeout, placement.needs
-        with self._queue.join(needs, placement.priority, moving or bool(placement.avoid)) as waiter:
+        goes_first = moving or bool(placement.avoid)
+        with self._queue.join(needs, placement.tenant, placement.priority, goes_first) as waiter:
             while not (self._queue.next_up() is waiter and (pair := self._pick(placement))):
                 left = deadline - loop.time()
                 grace_is_over = not moving and timeout - left >= RECONNECT_GRACE_SECONDS

@@ -20,32 +20,43 @@ class Waiter(NamedTuple):
 
 
 class WaitingLine:
-    """Each set of needs has a line of its own, so that waiting for a rare worker holds up no one else."""
+    """Each set of needs has a line of its own, so that waiting for a rare worker holds up no one else.
+
+    So has each tenant. They take turns, and a priority counts only among a tenant's own requests.
+    """
 
     def __init__(self, has_room: Callable[[Needs], bool]) -> None:
         self._has_room = has_room
-        self._lines: dict[Needs, list[Waiter]] = {}
+        self._lines: dict[tuple[Needs, str], list[Waiter]] = {}
+        self._last_turns: dict[str, int] = {}
         self._arrivals = itertools.count()
 
     def __len__(self) -> int:
         return sum(map(len, self._lines.values()))
 
     @contextlib.contextmanager
-    def join(self, needs: Needs, priority: int, moving: bool) -> Iterator[Waiter]:
+    def join(self, needs: Needs, tenant: str, priority: int, moving: bool) -> Iterator[Waiter]:
         waiter = Waiter(not moving, priority, next(self._arrivals), asyncio.Event())
-        line = self._lines.setdefault(needs, [])
+        line = self._lines.setdefault((needs, tenant), [])
         bisect.insort(line, waiter)
         try:
             yield waiter
+            self._last_turns[tenant] = next(self._arrivals)
         finally:
             del line[bisect.bisect_left(line, waiter)]
             if not line:
-                del self._lines[needs]
+                del self._lines[needs, tenant]
             self.wake()
 
     def next_up(self) -> Waiter | None:
         """The first waiter for whom a worker has room."""
-        return min((line[0] for needs, line in self._lines.items() if self._has_room(needs)), default=None)
+        roomy = set(filter(self._has_room, {needs for needs, _ in self._lines}))
+        firsts = [
+            (line[0].is_new, self._last_turns.get(tenant, -1), line[0])
+            for (needs, tenant), line in self._lines.items()
+            if needs in roomy
+        ]
+        return min(firsts)[-1] if firsts else None
 
     def wake(self) -> None:
         if self._lines and (waiter := self.next_up()):

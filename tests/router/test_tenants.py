@@ -12,9 +12,10 @@ from support.turns import END
 from thinkrelay.cli.tenants import read_tenants
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import api_pb2_grpc as rpc
+from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.admission import Pool
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.fair_queue import Lanes
+from thinkrelay.router.lanes import Lanes
 from thinkrelay.router.tenants import Tenant
 
 SMALL = Tenant("small", ("small-old", "small-new"), open_requests=1, open_bytes=2000)
@@ -98,6 +99,21 @@ async def test_tenants_take_turns_for_a_lane_and_one_that_leaves_passes_its_turn
     waiting[0].cancel()
     await asyncio.wait(waiting)
     assert order == ["a1", "b1", "a2", "a3"] and lanes.free
+
+
+async def test_separate_caches_give_each_tenant_salts_that_no_other_can_spell():
+    salting = {"features": [wire.FEATURE_CACHE_SALT]}
+    async with deploy(tenants=TENANTS, separate_caches=True, engine=salting) as d:
+        script = d.write(f"Hi{END}")
+        for name, salt in [
+            ("small-old", None),
+            ("small-new", None),
+            ("large-key", None),
+            ("large-key", "small:"),
+        ]:
+            assert (await d.chat(headers=key(name), cache_salt=salt)).status == 200
+    old, new, *others = [task.cache_salt for task in script.prefills]
+    assert old and old == new and len({old, *others}) == 3
 
 
 FILE = 'version = 1\n[[tenants]]\nname = "small"\nkeys = ["small-old", "small-new\\n"]\n'

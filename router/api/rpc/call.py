@@ -19,7 +19,7 @@ from thinkrelay.router.api.bodies import Decoded, decode
 from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError, internal, invalid
-from thinkrelay.router.fair_queue import Lanes
+from thinkrelay.router.lanes import Lanes
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
 

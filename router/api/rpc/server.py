@@ -13,7 +13,7 @@ from thinkrelay.router.api.rpc.chat import CHAT
 from thinkrelay.router.api.rpc.health import Health
 from thinkrelay.router.api.rpc.parser import PARSER_METHODS
 from thinkrelay.router.api.services import Services
-from thinkrelay.router.fair_queue import Lanes
+from thinkrelay.router.lanes import Lanes
 
 CHAT_SERVICE = "thinkrelay.v1.ChatService"
 PARSER_SERVICE = "thinkrelay.v1.ParserService"
