@@ -30,7 +30,7 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _MESSAGE_BYTES = 1024  # A status travels in trailers, and clients take only 8 KiB of those.
 _CANCELLATION_SECONDS = 0.1
-_READING_TURN_SECONDS = 0.5
+_READING_TURN_SECONDS, _TURN_WAIT_SECONDS = 0.5, 2
 _BYTE_SECONDS = 2e-8
 _BY_STATUS = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
@@ -88,7 +88,8 @@ class Call:
     async def _read_in_turn(self) -> object:
         """grpcio shows a message only once it is whole, so admission cannot count those that are arriving."""
         async with contextlib.AsyncExitStack() as lane:
-            await lane.enter_async_context(self._reading.take(self.caller.tenant, self.limits.queue_timeout))
+            with contextlib.suppress(ApiError):  # Calls that send nothing must not keep the others out.
+                await lane.enter_async_context(self._reading.take(self.caller.tenant, _TURN_WAIT_SECONDS))
             reading = asyncio.ensure_future(self._context.read())
             try:
                 await asyncio.wait([reading], timeout=_READING_TURN_SECONDS)
