@@ -46,7 +46,7 @@ def thinkrelay() -> None:
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its core would repeat our errors, less clearly
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # or gRPC would start its threads again in a forked helper
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         raise SystemExit(thinkrelay.main(prog_name="thinkrelay", standalone_mode=False))

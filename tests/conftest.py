@@ -1,8 +1,11 @@
 """The fast tier, `pytest --fast`. It refuses torch and new processes, and skips the tests that need them."""
 
+import os
 import sys
 
 import pytest
+
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # As in cli/main.py: routers in this process fork too.
 
 # Under tests/. Each needs a process or torch throughout, or takes too long.
 SLOW = (

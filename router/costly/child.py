@@ -5,6 +5,7 @@ fork, so a helper is there in milliseconds and shares the model's memory.
 """
 
 import contextlib
+import faulthandler
 import gc
 import os
 import pickle
@@ -79,6 +80,7 @@ def run_nursery(orders: socket.socket, shared: Sequence[object], preload: Callab
 def _leave_the_router(keep: int) -> None:
     os.setpgid(0, 0)
     gc.freeze()  # Collecting the router's objects would copy their pages, and close their files again.
+    faulthandler.disable()
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGTERM):  # A router that drains still needs its helpers.
         signal.signal(number, signal.SIG_IGN)
