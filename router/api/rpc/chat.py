@@ -19,7 +19,7 @@ from thinkrelay.router.event_stream import AnswerEvent
 from thinkrelay.router.generation.generation import Generation
 
 MOST_EVENTS = 1024  # So many may wait for a client or share a message, which clients limit to 4 MiB.
-_MOST_LOGPROB_EVENTS = 128  # Each takes about twenty times as long to write.
+_MOST_LOGPROB_EVENTS = 256  # Each takes about twenty times as long to write.
 _BUSY_SECONDS = 0.005
 _LONGEST_REST_SECONDS = 0.25
 
