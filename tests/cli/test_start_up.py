@@ -1,5 +1,6 @@
 """A mistake on the command line gets one clear line, and help comes at once."""
 
+import contextlib
 import os
 import socket
 
@@ -54,6 +55,13 @@ def test_a_busy_port_gets_one_line(command):
     assert result.stderr == f"thinkrelay: cannot listen on 127.0.0.1 port {port}: Address already in use\n"
 
 
+def is_alive(process):
+    """An orphan stays a zombie where nothing reaps it."""
+    with contextlib.suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+        process.wait(2)
+    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
 def test_a_router_set_up_by_variables_serves_without_torch_and_ends_on_sigterm():
     port, shims = free_port(), [f"127.0.0.1:{free_port()}" for _ in range(2)]
     variables = {
@@ -71,5 +79,7 @@ def test_a_router_set_up_by_variables_serves_without_torch_and_ends_on_sigterm()
         assert not [
             mapped for mapped in psutil.Process(router.pid).memory_maps() if "libtorch" in mapped.path
         ]
+        children = psutil.Process(router.pid).children(recursive=True)
         router.terminate()
         assert router.wait(60) == 0
+        assert children and not any(map(is_alive, children))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 from unittest import mock
 
@@ -17,6 +18,7 @@ from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import api_pb2_grpc as rpc
 from thinkrelay.router.api.long_json import Sliced, pieces
 from thinkrelay.router.costly import work
+from thinkrelay.router.costly.helpers import Helpers
 from thinkrelay.router.limits import Limits
 
 CHAT = "/v1/chat/completions"
@@ -81,6 +83,18 @@ async def test_a_helper_changes_no_grpc_answer(d):
         usual = await answers(channel)
         with in_helpers():
             assert await answers(channel) == usual
+
+
+async def test_the_router_is_not_ready_until_a_helper_is(tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    helpers = Helpers([], preload=gate.read_text)
+    helpers.start()
+    with mock.patch("thinkrelay.router.server.helpers_for", return_value=helpers):
+        async with deploy() as d:
+            async with d.http.get(f"{d.url}/readyz") as response:
+                assert (response.status, await response.json()) == (503, {"status": "starting"})
+            gate.write_text("")
+            await until(lambda: d.router.ready)
 
 
 async def test_the_router_learns_what_a_helper_tokenized(d):
