@@ -37,9 +37,9 @@ from thinkrelay.router.records.captures import CaptureConfig, capturing
 from thinkrelay.router.records.metrics import Metrics
 from thinkrelay.router.records.recorder import IgnoredFieldLog, Recorder, log_ending
 from thinkrelay.router.records.spans import export_spans
-from thinkrelay.router.records.tenant_metrics import TenantMetrics
 from thinkrelay.router.render import PromptRenderer
 from thinkrelay.router.served_model import ServedModel, ServedModels
+from thinkrelay.router.tenant_metrics import TenantMetrics
 from thinkrelay.router.tenants import Tenant, numbered
 from thinkrelay.telemetry.tracing import Tracer
 
