@@ -76,8 +76,10 @@ async def check_vocabulary(stub: Any, folder: Path, engine_size: int) -> None:
 
 
 def _logprobs(output: Any) -> list[wire.TokenLogprob]:
-    tops = [zip(top.token_ids, top.values, strict=False) for top in output.top_logprobs]
+    """Whole lists are copied: a shim that falls behind on logprobs misses its heartbeats."""
+    if not output.top_logprobs:
+        return [wire.TokenLogprob(logprob=logprob) for logprob in output.token_logprobs]
     return [
-        logprob_entry(logprob, tops[index] if tops else ())
-        for index, logprob in enumerate(output.token_logprobs)
+        wire.TokenLogprob(logprob=logprob, top_tokens=top.token_ids[:], top_logprobs=top.values[:])
+        for logprob, top in zip(output.token_logprobs, output.top_logprobs, strict=False)
     ]
