@@ -16,7 +16,7 @@ from thinkrelay.router.lanes import Lanes
 from thinkrelay.router.limits import JOB_SECONDS, Limits
 from thinkrelay.router.request import Caller
 
-INLINE_SECONDS = 0.025  # Nearly every request is done by then, with the serving process's warm caches.
+INLINE_SECONDS = 0.015  # Nearly every request is done by then, with the serving process's warm caches.
 INLINE_SECONDS_ALONE = 0.1  # With no other request open, a helper would spare no one.
 QUICK_SECONDS = 1.0
 QUICK_BYTES = 2 * 2**20

@@ -32,6 +32,7 @@ _MESSAGE_BYTES = 1024  # A status travels in trailers, and clients take only 8 K
 _CANCELLATION_SECONDS = 0.1
 _READING_TURN_SECONDS, _TURN_WAIT_SECONDS = 0.5, 2
 _BYTE_SECONDS = 2e-8
+_LARGE_BYTES, _REST_SECONDS_A_BYTE = 2**20, 4e-9
 _BY_STATUS = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
@@ -93,6 +94,12 @@ class Call:
             reading = asyncio.ensure_future(self._context.read())
             try:
                 await asyncio.wait([reading], timeout=_READING_TURN_SECONDS)
+                if (
+                    reading.done()
+                    and isinstance(data := reading.result(), bytes)
+                    and len(data) > _LARGE_BYTES
+                ):
+                    await asyncio.sleep(len(data) * _REST_SECONDS_A_BYTE)  # grpcio copied it on the loop.
                 await lane.aclose()  # A client that is slow to send goes on without its lane.
                 return await reading
             finally:

@@ -18,7 +18,7 @@ from thinkrelay.router.lanes import Lanes
 CHAT_SERVICE = "thinkrelay.v1.ChatService"
 PARSER_SERVICE = "thinkrelay.v1.ParserService"
 
-_READING_AT_ONCE = 4
+_READING_AT_ONCE = 2
 _OPTIONS = [
     # A call that is not being read can send no more than this ahead.
     ("grpc.http2.bdp_probe", 0),
