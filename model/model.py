@@ -77,9 +77,9 @@ class Model:
         sources = dict.fromkeys([checkpoint.tools_template, checkpoint.template])
         fitted = [fit_template(source, checkpoint.special_tokens) for source in sources]
         template, self.switch, self.traits = fitted[0].template, fitted[0].switch, fitted[0].traits
-        detector = Detector(checkpoint, fitted[0], self.vocabulary)
+        detector = Detector(checkpoint, fitted[0], self.vocabulary, name)
         if format is None:
-            found = detector.detect([checkpoint.model_type, Path(name).name, name])
+            found = detector.detect()
         else:
             try:
                 found = detector.judge(load_format(format), "it was given with --format")

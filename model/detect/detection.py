@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
+from pathlib import Path
 
 from thinkrelay.model.checkpoint import Checkpoint
 from thinkrelay.model.detect.call_probes import FIRST
@@ -25,6 +26,7 @@ from thinkrelay.parsers.format import Thought
 from thinkrelay.parsers.writer import WrittenCall, write_calls
 
 DERIVED = "derived-"
+_NAMED_THINKER = re.compile(r"(?i)(?<!non)(?<!no)-(?:reasoning|reasoner|thinking|thinker|think)\b")
 _EXAMPLE = WrittenCall("call00000", "TOOL_NAME", {"argument": "value"})
 _TOOLS_TEXT = (
     "You can call these tools. Each line gives one:\n\n{tools}\n\nTo call one, write exactly this:\n\n"
@@ -41,7 +43,11 @@ class Detection:
 
 
 class Detector:
-    def __init__(self, checkpoint: Checkpoint, fitted: FittedTemplate, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, fitted: FittedTemplate, vocabulary: Vocabulary, name: str
+    ) -> None:
+        """`name` is what the user calls the model."""
+        self._names = [checkpoint.model_type, Path(name).name, name]
         self._renderings = renderings = Renderings(checkpoint, fitted)
         self._shipped: list[Json] = []
         self._thought, self._thought_evidence = find_thought(renderings)
@@ -53,10 +59,9 @@ class Detector:
         self._wrapper = find_wrapper(renderings, self._thought)
         self.trials = Trials(renderings, checkpoint.tokenizer, vocabulary, self._thought)
 
-    def detect(self, names: list[str], built_in: Collection[Format] = FORMATS.values()) -> Detection:
-        """`names` break ties between built-in tables, the first one first."""
+    def detect(self, built_in: Collection[Format] = FORMATS.values()) -> Detection:
         flawed = []
-        for format, reason in self._proposals(names, built_in):
+        for format, reason in self._proposals(built_in):
             if not (verdict := self.judge(format, reason)).fault:
                 return verdict
             flawed.append(verdict)
@@ -75,16 +80,18 @@ class Detector:
                 return f"the model marks its thought with {self._thought.open}, and the format has no thought"
             if renderings.switch.on or ABOUT_THOUGHT.search(opened_by_prompt(renderings)):
                 return "the chat template has the model think, and the thought's markers are not known"
+            if _NAMED_THINKER.search(self._names[1]):
+                return "the model's name says that it thinks, and the thought's markers are not known"
         if not format.calls and (renderings.traits.calls or offers_tools):
             return "the chat template offers the model tools, and the syntax of its calls is not known"
         return ""
 
-    def _proposals(self, names: list[str], built_in: Collection[Format]) -> Iterator[Proposal]:
+    def _proposals(self, built_in: Collection[Format]) -> Iterator[Proposal]:
         renderings, traits = self._renderings, self._renderings.traits
         if traits.calls:
             text = "".join(renderings.turn("", [FIRST]))
             alike = [one for one in built_in if _may_have_written(one, text)]
-            yield from self._built_in(alike, "reads back the chat template's tool calls", names)
+            yield from self._built_in(alike, "reads back the chat template's tool calls")
         for table in self._shipped:
             yield from self._derived(table, "the checkpoint's response_template gives it")
         pairs = "it is derived from what the chat template writes"
@@ -97,11 +104,11 @@ class Detector:
                 renderings.prompt(),
                 "the calls that the chat template tells the model to write",
             )
-            yield from self._built_in(spelled_out(built_in, instructions), f"has {told}", names)
+            yield from self._built_in(spelled_out(built_in, instructions), f"has {told}")
             if write := as_in_example(instructions, renderings.lexer):
                 yield from self._derived(derive_calls(write, renderings.lexer), f"it has {told}")
             tokens = in_tokens(built_in, renderings.added_tokens)
-            yield from self._built_in(tokens, "has its markers among the tokenizer's added tokens", names)
+            yield from self._built_in(tokens, "has its markers among the tokenizer's added tokens")
         no_calls = (
             "no table reads its tool calls" if traits.calls else "the chat template writes no tool calls"
         )
@@ -110,13 +117,13 @@ class Detector:
             yield from self._derived({}, no_calls)
         yield PLAIN, no_calls
 
-    def _built_in(self, formats: list[Format], evidence: str, names: list[str]) -> Iterator[Proposal]:
+    def _built_in(self, formats: list[Format], evidence: str) -> Iterator[Proposal]:
         """Each as it is, and then with the thought and the answer's markers that this checkpoint shows."""
         framed = filter(self._has_the_framing, formats)
         yield from _ranked(
-            [one for one in framed if not self.trials.first_fault(one, simple=True)], evidence, names
+            [one for one in framed if not self.trials.first_fault(one, simple=True)], evidence, self._names
         )
-        for format, _ in _ranked([one for one in formats if not one.messages], evidence, names):
+        for format, _ in _ranked([one for one in formats if not one.messages], evidence, self._names):
             table = {key: value for key, value in format.to_dict().items() if key in ("calls", "arguments")}
             reason = f"its calls are those of {format.name}, which {evidence}"
             yield from self._derived(table | {"tools_text": format.tools_text}, reason)
@@ -184,7 +191,7 @@ def _example_id(format: Format) -> str:
 
 
 def _ranked(formats: list[Format], evidence: str, names: list[str]) -> Iterator[Proposal]:
-    """The one that a name points to comes first."""
+    """The one that a name points to comes first, and the first name counts most."""
     if len(formats) == 1:
         yield formats[0], f"it alone {evidence}"
         return

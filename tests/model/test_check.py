@@ -77,6 +77,14 @@ def test_what_can_be_seen_but_not_read_fails(template, words):
     assert "--write FILE.toml" in format_warning(model)
 
 
+@pytest.mark.parametrize(
+    ("name", "passes"), [("acme/Mini-reasoning", False), ("acme/Mini-non-thinking", True)]
+)
+def test_a_name_that_promises_a_thought_which_nothing_shows_fails(name, passes):
+    model = Model(tiny_checkpoint(SMOLLM2, ["<|im_end|>"]), name, None, False)
+    assert (check_model(model).faults == []) == passes
+
+
 def test_an_empty_format_file_fails_and_the_router_warns(folder_of, tmp_path):
     (empty := tmp_path / "empty.toml").touch()
     run = check(folder_of("qwen3"), "--format", empty)

@@ -77,7 +77,7 @@ def test_each_built_in_family_is_also_derived_without_its_table(name):
     tokens = f"{family.special} {family.added}".split()
     checkpoint = tiny_checkpoint(source, family.ends.split(), tokens, bos=family.bos)
     vocabulary = Vocabulary.from_tokenizer(checkpoint.tokenizer, checkpoint.end_ids)
-    found = Detector(checkpoint, fit_template(source, checkpoint.special_tokens), vocabulary).detect([], ())
+    found = Detector(checkpoint, fit_template(source, checkpoint.special_tokens), vocabulary, "m").detect(())
     table = next(format for format in FORMATS.values() if name in (format.name, *format.aliases))
     assert found.fault == "" and found.format.name.startswith("derived-")
     assert (found.format.calls.body, found.format.thought_closer) == (table.calls.body, table.thought_closer)
