@@ -19,14 +19,15 @@ STEP, WORDS = 0.04, 1000
 MOST_GAP_MS, MOST_MEBIBYTES = 50, 1024
 
 
-def weigh(router, peaks, stop):
-    """The resident sizes added up, which counts the pages that helpers share once for each of them."""
-    while not stop.wait(0.05):
-        total = 0
+def weigh(router, sizes, stop):
+    """Proportional sizes count a shared page once, as a container's limit does, and resident ones often."""
+    while not stop.wait(0.25):
+        proportional = resident = 0
         for process in (router, *router.children(recursive=True)):
             with contextlib.suppress(psutil.Error):
-                total += process.memory_info().rss
-        peaks.append(total / 2**20)
+                memory = process.memory_full_info()
+                proportional, resident = proportional + memory.pss, resident + memory.rss
+        sizes.append((proportional / 2**20, resident / 2**20))
 
 
 async def start_costly_clients(gateway, seconds):
@@ -70,11 +71,11 @@ async def main():
     p99, sent = statistics.quantiles(gaps, n=100)[-1], sum(sum(one.values()) for one in endings.values())
     print(f"128 whole streams beside {sent} costly requests")
     print(f"gap over the step: p99 {p99:.0f} ms (limit {MOST_GAP_MS}), longest {max(gaps):.0f} ms")
-    print(
-        f"router and helpers: {sizes[0]:.0f} MiB at first, {max(sizes):.0f} at most (limit {MOST_MEBIBYTES})"
-    )
+    most, resident = map(max, zip(*sizes, strict=True))
+    print(f"router and helpers: {sizes[0][0]:.0f} MiB at first, {most:.0f} at most (limit {MOST_MEBIBYTES})")
+    print(f"their resident sizes add up to {resident:.0f} MiB at most")
     sound = all(counts and not {"500", "INTERNAL"} & set(counts) for counts in endings.values())
-    return int(not sound or p99 > MOST_GAP_MS or max(sizes) > MOST_MEBIBYTES)
+    return int(not sound or p99 > MOST_GAP_MS or most > MOST_MEBIBYTES)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ def mix(dice):
     log = "A line of some log file. " * 600_000
     chinese = "".join(dice.choices("的一是不了人我在有他这中大来上国个到说们为子和你地出道，。", k=100_000))
     turns = [{"role": ("user", "assistant")[n % 2], "content": f"turn {n}"} for n in range(9_999)]
-    slow = {"type": "object", "properties": {"text": {"type": "string", "pattern": "^.{1,8000}$"}}}
+    patterns = {f"key{n}": {"type": "string", "pattern": f"^[a-z]{{1,40}}{n}$"} for n in range(3000)}
+    slow = {"type": "object", "properties": patterns}
     wide = {"type": "object", "properties": {f"key{n}": {"type": "integer"} for n in range(2000)}}
     logprobs = {"n": 4, "max_tokens": 1000}
     shaped = {"type": "json_schema", "json_schema": {"name": "a", "schema": slow}}
@@ -90,7 +91,7 @@ async def send(http, channel, path, body, patience):
 
 
 async def main(url, grpc_address, seconds):
-    os.nice(10)  # Real clients have machines of their own.
+    os.nice(19)  # Real clients have machines of their own.
     dice, endings = random.Random(SEED), collections.defaultdict(collections.Counter)
     kinds = mix(dice)
     order = iter([name for _ in range(50) for name in dice.sample(list(kinds), len(kinds))])

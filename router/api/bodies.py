@@ -21,7 +21,7 @@ Decoded = TypeVar("Decoded")
 
 _MOST_PROBLEMS = 10_000  # Listing a million would take seconds.
 _SMALL_BYTES = 256 * 1024  # Whatever such a text holds, it is decoded in about the inline allowance.
-_BYTE_SECONDS, _VALUE_SECONDS = 1e-8, 3e-7
+_BYTE_SECONDS, _VALUE_SECONDS = 1e-8, 5e-7
 
 
 async def decode(work: CostlyWork, caller: Caller, read: Callable[[Caller], Decoded]) -> Decoded:

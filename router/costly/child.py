@@ -108,7 +108,7 @@ def _put_down(pid: int, leash: int) -> None:
 def _run_helper(descriptor: int) -> NoReturn:
     try:
         _close_files(keep=descriptor)
-        os.nice(5)  # Streams come first.
+        os.nice(10)  # Streams come first.
         channel, process = socket.socket(fileno=descriptor), psutil.Process()
         jobs, most_size = channel.makefile("rb"), process.memory_info().vms + _MOST_GROWTH_BYTES
         while True:
