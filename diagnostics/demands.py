@@ -13,6 +13,7 @@ from thinkrelay.parsers import Collected, OutputSpec, Schema
 from thinkrelay.parsers.schema import SchemaError
 
 UNCHECKED = "unchecked"
+_NO_ARGUMENTS: Schema = {"type": "object", "additionalProperties": False}
 
 
 class Breach(NamedTuple):
@@ -34,7 +35,7 @@ def breaches(answer: Collected, spec: OutputSpec, allowance: Allowance) -> Itera
             yield Breach("constraint_unmet", f"{subject} is not allowed.")
         strict = tool is not None and tool.strict
         if call.complete:
-            schema = tool.parameters if tool else None
+            schema = (tool and tool.parameters) or (_NO_ARGUMENTS if tool and (forced or strict) else None)
             for reason, problem in _faults(call.arguments, schema, "broken_arguments", allowance):
                 constrained = spec.constrained if reason == "broken_arguments" else forced or strict
                 yield Breach(reason, f"{subject} {problem}.", constrained, strict)

@@ -62,6 +62,12 @@ class ChoiceState:
         return self._framing.thought_end
 
     @property
+    def in_prose(self) -> bool:
+        """Whether the output stands in content before any call, with nothing held that may begin markup."""
+        plain_text = self._kind is Content and self._needs_parsing is not bool
+        return plain_text and not (self._out.calls or self._framing.wrapper_closed)
+
+    @property
     def reasoning_tokens(self) -> int:
         return self._framing.reasoning_tokens(self.tokens)
 
@@ -80,7 +86,7 @@ class ChoiceState:
 
     @property
     def closer_forced(self) -> bool:
-        """Whether a budget closed the first thought, and not the model."""
+        """Whether the first thought's closer was forced or supplied, and is not the model's own."""
         return self._framing.closer_forced
 
     @property
@@ -147,6 +153,8 @@ class ChoiceState:
     def _read_bytes(self, id: int) -> None:
         vocabulary = self._vocabulary
         if id in vocabulary.end_ids:
+            unread = self._framing.held + self._unfinished_character.decode(errors="replace")
+            self._framing.end_token_at = self._framing.position + len(unread)
             return
         piece = vocabulary.token_bytes(id)
         if id in vocabulary.added_ids:

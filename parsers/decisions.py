@@ -20,6 +20,7 @@ _ORDINARY = {
     "thought_closed": "The thought's closer came, so reasoning ends here.",
     "thought_ended_by_calls": "In this family the calls' opener ends a thought, so reasoning ends here.",
     "closer_forced": "The thinking budget was spent, so this closer was forced on the model.",
+    "closer_supplied": "The model ended its turn inside the thought, so this closer was written for it.",
     "late_think_marker": "Only a turn's first thought is reasoning, so this think marker is text.",
     "spelled_marker": "A marker spelled in ordinary tokens is text, since the vocabulary has a token for it.",
     "message_opened": "A message's header says what its body is.",

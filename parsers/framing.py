@@ -43,6 +43,8 @@ class Framing(Reader):
         self.thinking_budget: int | None = None
         self.closer_forced = False
         self.opener_end = 0  # This counts the tokens up to the end of the first thought's opener.
+        self.end_token_at: int | None = None  # So many characters came before the latest end token.
+        self.wrapper_closed = False
         self._thought_tokens = 0
         self._thought_start: int | None = None
         self._framing_tokens = vocabulary.added_tokens_in(format.framing_markers)
@@ -81,8 +83,9 @@ class Framing(Reader):
         return self._out.position - self.opener_end >= self.thinking_budget
 
     def _close_thought(self, after: str, rule: str = "thought_closed") -> None:
-        end, forced = self._out.position + 1, self._budget_spent
-        self._out.decide("closer_forced" if forced else rule, after)
+        supplied = self.end_token_at == self.position - len(self._format.thought_closer)
+        end, forced = self._out.position + 1, supplied or self._budget_spent
+        self._out.decide("closer_supplied" if supplied else "closer_forced" if forced else rule, after)
         self._thought_tokens, self._thought_start = self.reasoning_tokens(end), None
         if self.thinking is Thinking.OPEN:
             self.thinking, self.thought_end, self.closer_forced = Thinking.CLOSED, end, forced
@@ -178,6 +181,8 @@ class FlatTurn(Framing):
         while (hit := (yield step)) is not END:
             if finder.step.in_value:
                 finder.feed(hit.text)
+            elif self._format.wrapper:
+                self.wrapper_closed = hit.text != self._format.wrapper.open
         if self._last_calls and not self.cut:
             self._last_calls.make_calls("calls_in_closed_thought")
         else:

@@ -7,6 +7,7 @@ for the client. An `ApiError` from here ends the whole request, as a status or a
 
 import asyncio
 import time
+from dataclasses import replace
 
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import Sink
@@ -15,11 +16,13 @@ from thinkrelay.router.generation.attempt import Attempt, AttemptRecord
 from thinkrelay.router.generation.failure_log import FailureLog
 from thinkrelay.router.generation.failure_policy import ANSWERED, BLAMELESS, Outcome, Step, decide
 from thinkrelay.router.generation.intake import intake_for
+from thinkrelay.router.generation.lost_grammar import require_grammar_kept
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import next_job
 from thinkrelay.router.generation.scoring import take_scores
 from thinkrelay.router.generation.strict_check import require_strict_schemas
 from thinkrelay.router.generation.transcript import Transcript
+from thinkrelay.router.generation.unfinished_thought import owes_answer
 from thinkrelay.router.limits import Limits
 
 # Workers that died together are all known to be gone by then, so the next is not blamed on the request.
@@ -47,11 +50,14 @@ class Choice:
             at_limit = tokens >= self._plan.max_tokens and not transcript.awaits_scores
             has_last_token = transcript.ended or at_limit
             history = self._failures.note(self.index, self.attempts, tokens, has_last_token)
+            history = replace(history, owes_answer=owes_answer(self._plan, transcript))
             match decide(attempt.outcome, history):
                 case Step.FINISH:
                     return await self._finish(attempt.outcome)
                 case Step.CONTINUE:
                     continue
+                case Step.CLOSE_THOUGHT:
+                    transcript.force_closer()
                 case Step.RETRY:
                     await self._prepare_retry(attempt)
                 case ApiError() as error:
@@ -91,9 +97,11 @@ class Choice:
     async def _finish(self, outcome: Outcome) -> None:
         cut = outcome is Outcome.LENGTH if outcome in ANSWERED else not self.transcript.ended
         self.transcript.finish(cut)
+        if self.transcript.left_grammar:
+            await require_grammar_kept(self._plan, self.transcript)
         if self.transcript.finish_reason == "unmet":
             message = "The model ended its turn before the forced call or response format that was asked for."
             raise ApiError(502, "constraint_unmet", message)
         if (spec := self._plan.prompt.spec).strict:
             await require_strict_schemas(self.transcript.delivery.answer(), spec)
-            self.transcript.delivery.release_finish()
+        self.transcript.delivery.release_finish()

@@ -38,12 +38,18 @@ class Delivery:
             self.sink.write(self._choice, events)
 
     def answer(self) -> Collected:
-        """The calls and the finish so far, and the content if anything is demanded of it."""
+        """The calls and the finish so far, and the content if it is to be checked."""
         return collect(self._kept)
 
+    def hold_for_check(self) -> None:
+        """Keep the content too from here on, and hold the `Finish` back."""
+        self._holds_finish = True
+        self._unchecked.discard(Content)
+
     def release_finish(self) -> None:
-        """Send the `Finish` that a strict schema has held back."""
-        self.sink.write(self._choice, self._kept[-1:])
+        """Send the `Finish`, if it was held back for a check."""
+        if self._holds_finish:
+            self.sink.write(self._choice, self._kept[-1:])
 
     def retract(self) -> bool:
         """Take all events back, which is possible only while the client has none of them."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from thinkrelay.parsers import Constraint, Thinking, build_constraint
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import THINKING
-from thinkrelay.router.errors import ApiError
 from thinkrelay.router.fleet.fleet import Pair
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.thinking_budget import ThinkingBudget
@@ -25,7 +24,7 @@ def resume_point(plan: Plan, transcript: Transcript, advances_grammar: bool) -> 
 
     `advances_grammar` says that they can start a grammar in its middle, as only the embedded engine can.
     """
-    prefill, constraint = plan.prompt.prefill, plan.prompt.constraint
+    prefill, spec, constraint = plan.prompt.prefill, plan.prompt.spec, plan.prompt.constraint
     state = transcript.state
     if not transcript.log.ids or (state.thinking is Thinking.UNDECIDED and transcript.rewind(0)):
         return ResumePoint(prefill.tail, prefill.expects_reasoning, constraint)
@@ -33,23 +32,41 @@ def resume_point(plan: Plan, transcript: Transcript, advances_grammar: bool) -> 
         return ResumePoint(state.thinking, state.thinking is Thinking.OPEN, None)
     if state.thinking is Thinking.OPEN and prefill.expects_reasoning:
         # The grammar binds only after the thought, so a new one can wait for the rest of that.
-        inside = replace(prefill, tail=Thinking.OPEN, expects_reasoning=True)
-        return ResumePoint(Thinking.OPEN, True, build_constraint(plan.format, inside, plan.prompt.spec))
+        return ResumePoint(Thinking.OPEN, True, _grammar_from(plan, Thinking.OPEN))
 
     after_thought = prefill.expects_reasoning and state.thought_end is not None
+    closer = plan.model.thought_closer_ids
+    if not after_thought and state.closer_forced and tuple(transcript.log.ids[-len(closer) :]) == closer:
+        # This grammar has no separate part for the answer, and starting over would undo the router's closer.
+        answer = (
+            _grammar_from(plan, Thinking.OPEN).after_thought or _grammar_from(plan, Thinking.CLOSED).whole
+        )
+        return ResumePoint(Thinking.CLOSED, False, Constraint(answer, ""))
     bound_from = (state.thought_end or 0) if after_thought else 0
     rest = Constraint(constraint.after_thought if after_thought else constraint.whole, "")
     consumed = len(transcript.log.ids) - bound_from
-    if not consumed or advances_grammar:
+    if not consumed or (advances_grammar and not transcript.left_grammar):
         return ResumePoint(Thinking.CLOSED, False, rest, consumed)
-    # Other engines must write the constrained part again, which works unless some of it has been streamed.
+    if state.in_prose and spec.tool_choice != "required" and spec.response_schema is None:
+        # There the grammar is still as it began: it admits more prose, and holds any call to its tool.
+        return ResumePoint(Thinking.CLOSED, False, _grammar_from(plan, Thinking.CLOSED))
+    # The constrained part is written again from its beginning, unless some of it has been streamed.
     if transcript.rewind(bound_from):
         return resume_point(plan, transcript, advances_grammar)
-    raise ApiError(
-        502,
-        "constrained_answer_lost",
-        "A worker failed inside a constrained answer, which this engine cannot resume. Send it again.",
-    )
+    # A new grammar would force a second call or a second JSON value, so the rest is checked instead.
+    # The parser goes on reading as under the grammar: a value means the same, wherever its worker died.
+    transcript.leave_grammar()
+    return ResumePoint(state.thinking, False, None)
+
+
+def _grammar_from(plan: Plan, tail: Thinking) -> Constraint:
+    """The request's grammar, as if its prompt had ended inside the thought or inside the answer."""
+    inside, thought = tail is Thinking.OPEN, plan.format.thought
+    newlines = len(thought.after) if thought and not inside else 0
+    prefill = replace(plan.prompt.prefill, tail=tail, expects_reasoning=inside, newlines=newlines)
+    constraint = build_constraint(plan.format, prefill, plan.prompt.spec)
+    assert constraint
+    return constraint
 
 
 def next_job(
@@ -63,18 +80,21 @@ def next_job(
     if routers_budget.tokens is not None:  # It may be spent already, and then the thought is closed now.
         routers_budget.parse_to(len(transcript.log.ids))
     point = resume_point(plan, transcript, all(engine.advances_grammar for engine in engines))
+    if point.constraint and not point.constraint.after_thought:  # It spells the thought, so nothing waits.
+        point = replace(point, require_reasoning=False)
     if point.constraint and point.require_reasoning:
         transcript.state.engine_defers = all(engine.defers_grammar for engine in engines)
 
-    most, written = 1 if transcript.awaits_scores else plan.max_tokens, transcript.log.ids
+    most, written = 1 if transcript.awaits_scores else plan.max_tokens, transcript.log.for_prompt()
     for engine in engines:  # These engines may have been unknown when the plan was made.
         most = min(most, engine.context_length - len(plan.prompt.ids)) if engine.context_length else most
-    job = plan.job(choice, attempt, written, max(most - len(written), 1))
+    job = plan.job(choice, attempt, written, max(most - len(transcript.log.ids), 1))
     if transcript.awaits_scores:
         job.prompt_logprobs = job.sampling.top_logprobs
     if point.constraint:
         job.constraint, job.constraint_after_thought = point.constraint.whole, point.constraint.after_thought
         job.constraint_consumed = point.constraint_consumed
+        job.router_closes_thought = True
     if budget is not None and point.thinking is not Thinking.CLOSED:
         job.thinking_budget = max(budget - transcript.state.reasoning_tokens, 0)
         # Engines do not report that they forced a closer, so the parser counts along with them.

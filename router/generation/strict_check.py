@@ -1,6 +1,7 @@
 """Holds a finished choice to its strict schemas, parts of which no grammar can enforce."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from thinkrelay.diagnostics.allowance import Allowance
@@ -15,13 +16,19 @@ _threads = ThreadPoolExecutor(2, "strict-check")
 
 async def require_strict_schemas(answer: Collected, spec: OutputSpec) -> None:
     """Raises ApiError for a breach, and also if none can be ruled out: strict is a promise."""
-    breach = _strict_breach(answer, spec, INLINE_SECONDS, False)
-    if breach and breach.reason == UNCHECKED:
-        loop = asyncio.get_running_loop()
-        breach = await loop.run_in_executor(_threads, _strict_breach, answer, spec, SLICED_SECONDS, True)
-    if breach:
-        raise ApiError(502, "constraint_unmet", breach.message)
+    if found := await find_breaches(answer, spec, lambda breach: breach.strict):
+        raise ApiError(502, "constraint_unmet", found[0].message)
 
 
-def _strict_breach(answer: Collected, spec: OutputSpec, seconds: float, sliced: bool) -> Breach | None:
-    return next((one for one in breaches(answer, spec, Allowance(seconds, sliced)) if one.strict), None)
+async def find_breaches(
+    answer: Collected, spec: OutputSpec, counts: Callable[[Breach], bool]
+) -> list[Breach]:
+    """A check that proves costly is done again beside the event loop, with more time."""
+
+    def check(seconds: float, sliced: bool) -> list[Breach]:
+        return list(filter(counts, breaches(answer, spec, Allowance(seconds, sliced))))
+
+    found = check(INLINE_SECONDS, False)
+    if any(breach.reason == UNCHECKED for breach in found):
+        found = await asyncio.get_running_loop().run_in_executor(_threads, check, SLICED_SECONDS, True)
+    return found

@@ -11,6 +11,12 @@ class TokenLog:
     def __init__(self, with_logprobs: bool) -> None:
         self.ids = array("I")
         self.logprobs: list[Logprob] | None = [] if with_logprobs else None
+        self.overruled_end: int | None = None  # The turn went on after the end token at this place.
+
+    def for_prompt(self) -> "array[int]":
+        """The model must not see that it had ended its turn."""
+        at = self.overruled_end
+        return self.ids if at is None else self.ids[:at] + self.ids[at + 1 :]
 
     def add_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None:
         if self.logprobs is not None:
@@ -18,5 +24,7 @@ class TokenLog:
 
     def truncate(self, count: int) -> None:
         del self.ids[count:]
+        if self.overruled_end is not None and self.overruled_end >= count:
+            self.overruled_end = None
         if self.logprobs is not None:
             del self.logprobs[count:]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from thinkrelay.parsers import ChoiceState, Finish
+from thinkrelay.parsers import ChoiceState, Collected, Finish, FinishReason, collect
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.event_stream import AnswerEvent, Sink
 from thinkrelay.router.generation.delivery import Delivery
@@ -17,9 +17,10 @@ class Transcript:
         self.state = plan.new_state()
         reported = self.log.ids if plan.request.reports_tokens else None
         self.delivery = Delivery(choice, sink, plan.prompt.spec, not plan.request.include_reasoning, reported)
-        self.finish_reason: str | None = None
+        self.finish_reason: FinishReason | None = None
         self.awaits_scores = plan.request.sampling.scores_prompt
         self.prompt_logprobs: Sequence[wire.TokenLogprob] = ()  # The prompt's first token has none.
+        self.left_grammar = False  # Part of a constrained answer was written with no grammar to hold it.
 
     @property
     def ended(self) -> bool:
@@ -46,11 +47,18 @@ class Transcript:
     def force_closer(self) -> None:
         """End the thought where the parser stands, and drop the tokens that it has not read."""
         closer = self._plan.model.thought_closer_ids
-        self.state.limit_thought(0)
         self.log.truncate(self.state.tokens)
+        if self.ended:  # The end token stays, and shows the parser that this closer is not the model's.
+            self.log.overruled_end = self.state.tokens - 1
+        else:
+            self.state.limit_thought(0)
         self.log.ids.extend(closer)
         self.log.add_logprobs([wire.TokenLogprob()] * len(closer))
         self.parse_to(len(self.log.ids))
+
+    def leave_grammar(self) -> None:
+        self.left_grammar = True
+        self.delivery.hold_for_check()
 
     def finish(self, cut: bool) -> None:
         if self.state.finished:  # A stop string ended the choice, and the parser has sent its `Finish`.
@@ -60,6 +68,11 @@ class Transcript:
         assert isinstance(last, Finish)
         self.finish_reason = last.reason
         self.delivery.write(held if last.reason == "unmet" else [*held, last], self.state.tokens)
+
+    def as_finished(self) -> Collected:
+        """What the answer would be if it ended here. This parses all of it again."""
+        state = self._fresh_state()
+        return collect([*state.feed(self.log.ids.tolist()), *state.finish(cut=False)])
 
     def rewind(self, count: int) -> bool:
         """Go back to after `count` tokens, unless the client has been given something from later ones."""

@@ -106,9 +106,10 @@ async def test_a_forced_request_survives_a_crash_in_its_thought(kind):
         assert len(second.prompt) > len(first.prompt)
 
 
-async def test_a_crash_in_a_forced_call_ends_with_an_error_event():
-    async with Bench("sglang-grpc") as bench:
+@pytest.mark.parametrize("kind", ["sglang-grpc", "vllm-http", "trtllm-grpc"])
+async def test_a_forced_request_survives_a_crash_in_its_call(kind):
+    async with Bench(kind) as bench:
         router = await bench.deployment("prefill", "decode", "decode")
         reply = await crash_after(bench, router, "line 0 é")
-        assert (reply.status, reply.error["code"]) == (200, "constrained_answer_lost")
-        assert reply.choices[0].calls[0][0] == "note" and not reply.choices[0].finish_reasons
+        assert reply.summary == expected()
+        assert not bench.engines["prefill"].seen[-1].grammar

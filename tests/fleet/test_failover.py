@@ -78,19 +78,6 @@ async def test_a_forced_request_moves_in_its_thought_with_an_open_tail_and_the_b
     assert (moved.grammar == first.grammar) == defers
 
 
-async def test_a_partly_sent_forced_call_ends_in_an_error_if_the_engine_cannot_advance_its_grammar(d):
-    d.write(turn(), before_step=fail_at(IN_CALL))
-    reply = await d.chat(**FORCED, stream=True)
-    assert reply.error["code"] == "constrained_answer_lost"
-    assert reply.choices[0].calls and not reply.choices[0].finish_reasons
-
-
-async def test_a_forced_call_that_the_client_has_not_seen_is_written_again(d):
-    script = d.write(turn(), before_step=fail_at(IN_CALL))
-    assert (await d.chat(**FORCED)).summary == expected()
-    assert d.model.decode(script.decodes[1].prompt).endswith("holds.\n</think>")
-
-
 async def test_a_request_that_kills_workers_reaches_two_of_them():
     async def kill(engine, position):
         engine.down = True

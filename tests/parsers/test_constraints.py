@@ -107,6 +107,21 @@ def test_a_forced_call_admits_what_the_model_writes(syntax):
 
 
 @every_family
+def test_a_new_grammar_can_take_over_wherever_the_turn_stands_in_prose(syntax):
+    spec, (speller, _) = OutputSpec((dataclasses.replace(TIDE, strict=True),)), compiler_for(syntax)
+    in_answer = dataclasses.replace(syntax.prefill, tail=Thinking.CLOSED, expects_reasoning=False, newlines=0)
+    fresh = Grammar(syntax, build_constraint(syntax.format, in_answer, spec).whole)
+    for call in (GOOD, BAD):
+        ids = speller.encode(syntax.turn("Hm." * bool(syntax.thought), "I will look.", [call]))
+        state, verdicts = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, spec), set()
+        for count, token in enumerate(ids, 1):
+            state.feed([token])
+            if state.in_prose:
+                verdicts.add(fresh.admits(b"".join(speller.pieces[id] for id in ids[count:]).decode()))
+        assert verdicts == {call is GOOD}
+
+
+@every_family
 def test_a_syntax_reads_and_admits_what_its_own_writer_writes(syntax):
     random, format = Random(7), syntax.format
     if format.messages:  # Only flat turns are written, so the same calls are put into one.

@@ -23,3 +23,15 @@ def test_a_closer_is_forced_exactly_when_it_ends_past_the_budget(syntax, whole_m
         play(state, speller.encode(text), size)
         rules = {decision.rule for decision in state.decisions} & {"closer_forced", "thought_closed"}
         assert (state.closer_forced, rules) == (forced, {"closer_forced" if forced else "thought_closed"})
+
+
+@pytest.mark.parametrize("syntax", [syntax for syntax in SYNTAXES if syntax.thought], ids=name_of)
+@pytest.mark.parametrize("whole_markers", [True, False])
+@pytest.mark.parametrize(("between", "rule"), [("", "closer_supplied"), ("More.", "thought_closed")])
+def test_a_closer_just_after_an_end_token_is_not_the_models(syntax, whole_markers, between, rule):
+    speller = Speller(syntax.tokens.split() if whole_markers else ())
+    thought, closer, rest = syntax.turn("Let me see.", "Yes.", ()).partition(syntax.format.thought_closer)
+    ids = [*speller.encode(thought), speller.end, *speller.encode(between + closer + rest)]
+    state = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, OutputSpec())
+    play(state, ids)
+    assert [decision.rule for decision in state.decisions if decision.before == "reasoning"] == [rule]

@@ -8,16 +8,19 @@ import re
 import time
 from dataclasses import replace
 
+import jsonschema
 import pytest
 import torch
 import transformers
 from tokenizers import Tokenizer
 
+from support.deployment import Reply
 from support.processes import free_port
 from support.real_engines.fleet import serve_pair
 from support.real_engines.model import CLOSER, END, thinking_model
 from support.real_engines.sglang import Sglang
 from support.real_engines.vllm import Vllm
+from thinkrelay.cli import demo
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.engines.remote import discard, one_token, probe
 from thinkrelay.prefill_worker_shim.role import PrefillRole
@@ -112,6 +115,41 @@ async def test_a_forced_call_with_thinking_off(fleet):
     reply = await fleet.chat("Weather in Oslo?", **FORCED, **off, tool_choice="required", stream=True)
     thought, content, calls, finish = reply.summary
     assert (thought, content, len(calls), finish) == ("", "", 1, ["tool_calls"])
+
+
+async def test_a_forced_call_is_whole_though_decode_is_killed_inside_it(fleet):
+    """The rest has no grammar, so the small model needs the demo's earlier call to imitate."""
+    kill = fleet.add_engine("decode", "doomed")
+    fleet.add_shim("decode", fleet.engines["doomed"], "doomed")
+    url = await fleet.add_router(
+        "--admin-key", "k", prefill=fleet.shims["prefill"], decode=fleet.shims["doomed"]
+    )
+    asked = {
+        "messages": [*demo.EARLIER_TURN, {"role": "user", "content": demo.QUESTION}],
+        "tools": [{"type": "function", "function": demo.TOOL}],
+        "tool_choice": "required",
+        "parallel_tool_calls": False,
+        "thinking_token_budget": 32,
+        "max_tokens": 120,
+    }
+    async with fleet.post("", url, **asked, stream=True, explain=True) as response:
+        read = b""
+        while "city" not in str([one.calls for one in Reply(200, response.headers, read).choices.values()]):
+            assert not response.content.at_eof(), read
+            read += await response.content.readline()
+        kill()
+        survivor = {"address": fleet.shims["decode"], "role": "decode"}
+        async with fleet.http.post(
+            f"{url}/admin/workers", json=survivor, headers={"x-api-key": "k"}
+        ) as added:
+            assert added.status == 201
+        reply = Reply(response.status, response.headers, read + await response.read())
+    _, content, [(name, arguments)], finish = reply.summary
+    assert (content, name, finish) == ("", "get_weather", ["tool_calls"])
+    jsonschema.validate(arguments, demo.TOOL["parameters"])
+    *_, killed, last = reply.explain["choices"][0]["attempts"]
+    had_grammar = [attempt["hand_off"]["constraint_mode"] != "none" for attempt in (killed, last)]
+    assert (killed["outcome"], had_grammar) == ("crashed", [True, False])
 
 
 async def test_two_sampled_choices_differ(fleet):

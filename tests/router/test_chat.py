@@ -152,7 +152,7 @@ async def test_a_grammar_is_not_deferred_if_only_prefill_could():
 
 @both_ways
 async def test_a_forced_call_that_never_came_is_an_error(d, stream):
-    d.write(f"<think>\nI give up.{END}")
+    d.write(f"<think>\nI give up.\n</think>{END}")
     reply = await d.chat(tools=TOOLS, tool_choice="required", stream=stream)
     assert reply.error["code"] == "constraint_unmet"
     assert not any(choice.finish_reasons for choice in reply.choices.values())

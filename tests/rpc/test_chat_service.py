@@ -198,7 +198,7 @@ async def test_a_failure_comes_after_the_events_and_the_explanation_and_is_no_fi
     assert partial.explanation["choices"][0]["decisions"][-1]["rule"] == "constraint_unmet"
 
 
-async def test_a_whole_answer_survives_the_crash_in_a_forced_call_that_ends_a_stream(d, client):
+async def test_a_whole_answer_and_a_stream_survive_a_crash_in_a_forced_call(d, client):
     inside = len(d.encode(turn())) - len(d.encode(call())) // 2
     d.write(turn(), pause=0.001, before_step=fail_at(inside, wire.OUTCOME_FAILED))
     answer = await client.chat(HELLO, tools=TOOLS, tool_choice="required")
@@ -208,8 +208,8 @@ async def test_a_whole_answer_survives_the_crash_in_a_forced_call_that_ends_a_st
     )
 
     d.write(turn(), pause=0.001, before_step=fail_at(inside, wire.OUTCOME_FAILED))
-    with pytest.raises(GenerationFailed, match="cannot resume"):
-        await client.stream(HELLO, tools=TOOLS, tool_choice="required").answer()
+    streamed = await client.stream(HELLO, tools=TOOLS, tool_choice="required").answer()
+    assert [one.arguments for one in streamed.message.tool_calls] == [made.arguments]
 
 
 async def test_a_long_whole_answer_comes_in_messages_that_a_plain_client_accepts(d, chat):

@@ -39,11 +39,12 @@ class Fleet(contextlib.AsyncExitStack):
     def __init__(self, engine, folder):
         super().__init__()
         self.engine, self.folder = engine, folder
-        self.engines, self.shims = {}, {}  # addresses, by role
+        self.engines, self.shims = {}, {}  # addresses, by role or name
         self.processes, self.http = self.enter_context(Processes()), aiohttp.ClientSession()
         self.push_async_callback(self.http.close)
 
-    def add_engine(self, role):
+    def add_engine(self, role, name=None):
+        """Returns a function that kills it. A second engine of a role, and its shim, need a `name`."""
         port = free_port()
         program, *arguments = self.engine.command(self.folder, role, port)
         inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -53,16 +54,17 @@ class Fleet(contextlib.AsyncExitStack):
             start_new_session=True,
         )
         self.callback(_kill_group, process)
-        self.engines[role] = f"{self.engine.scheme}://127.0.0.1:{port}"
+        self.engines[name or role] = f"{self.engine.scheme}://127.0.0.1:{port}"
+        return lambda: _kill_group(process)
 
-    def add_shim(self, role, url):
+    def add_shim(self, role, url, name=None):
         port = free_port()
         process = self.processes.start(
             *(role, "--model", self.folder, "--port", port),
             *("--engine", self.engine.name, "--engine-url", url),
             *("--kv-lease", LEASE_SECONDS, "--engine-timeout", 120),
         )
-        self.shims[role] = f"127.0.0.1:{port}"
+        self.shims[name or role] = f"127.0.0.1:{port}"
         return process
 
     async def add_router(self, *flags, **shims):
