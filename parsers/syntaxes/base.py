@@ -119,6 +119,23 @@ class NativeGrammarState(ABC):
         self.reader.out.decide("closer_recovered", detail=closer.strip())
 
 
+class ElementsState(NativeGrammarState):
+    """A syntax that puts each argument into an element, as the table's `arguments` describe it."""
+
+    def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
+        super().__init__(format, calls, reader)
+        assert format.arguments
+        self._elements: Elements = format.arguments
+        self._no_closer_before = 0  # A search that failed is remembered, so that work stays linear.
+
+    @classmethod
+    def check(cls, format: Format, calls: Calls) -> None:
+        super().check(format, calls)
+        assert format.arguments
+        require(all("{key}" in head for head in format.arguments.open), "arguments.open", "must hold {key}")
+        require(bool(calls.close), "calls.close", "is required")
+
+
 def outer_markup(calls: Calls) -> list[Pattern]:
     """What shows that a call is over: its closer, its section's, or the next call."""
     closers = [shape(closer) for closer in (*calls.close, calls.section_markers[1]) if closer.strip()]

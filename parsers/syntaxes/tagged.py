@@ -24,7 +24,7 @@ from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
 from thinkrelay.parsers.syntaxes.base import (
     CallReader,
-    NativeGrammarState,
+    ElementsState,
     WrittenCall,
     as_json,
     ends_in_opener,
@@ -51,29 +51,24 @@ class _Searches(NamedTuple):
     free_cdata: Patterns  # This also finds a closer that may have come without the end of the CDATA.
 
 
-class TaggedState(NativeGrammarState):
+class TaggedState(ElementsState):
     own_keys = ("arguments",)
     optional_keys = ("calls.notation", "arguments.cdata")
     opener_needs_line_start = False
 
     def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
         super().__init__(format, calls, reader)
-        assert format.arguments
-        self._elements: Elements = format.arguments
         self._searches = _searches(type(self), format)
-        self._no_closer_before = 0  # A search that failed is remembered, so that work stays linear.
 
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:
         super().check(format, calls)
         elements = format.arguments
         assert elements
-        require(all("{key}" in head for head in elements.open), "arguments.open", "must hold {key}")
         require("{key}" not in elements.close, "arguments.close", "holds {key} only in the xml body")
         typed = "{type}" in elements.open[0]
         require(typed == ("string" in elements.types), "arguments.types", "with `string` goes with {type}")
         require(bool(elements.json_open) == bool(elements.json_close), "arguments.json_close", "is unpaired")
-        require(bool(calls.close), "calls.close", "is required")
 
     @classmethod
     def spelled(cls, format: Format, name: str) -> str:

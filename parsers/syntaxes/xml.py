@@ -26,7 +26,7 @@ from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
 from thinkrelay.parsers.syntaxes.base import (
     CallReader,
-    NativeGrammarState,
+    ElementsState,
     WrittenCall,
     as_json,
     ends_in_opener,
@@ -97,7 +97,7 @@ def _written(value: Any, elements: Elements, key_order: str) -> str:
     )
 
 
-class NestedXmlState(NativeGrammarState):
+class NestedXmlState(ElementsState):
     """Nothing is escaped or typed, so the tool's schema tells a string from the elements of a container."""
 
     version = 2
@@ -105,19 +105,14 @@ class NestedXmlState(NativeGrammarState):
 
     def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
         super().__init__(format, calls, reader)
-        assert format.arguments
-        self._elements: Elements = format.arguments
         self._searches = _searches(format)
-        self._no_closer_before = 0  # A search that failed is remembered, so that work stays linear.
 
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:
         super().check(format, calls)
         elements = format.arguments
         assert elements
-        require(all("{key}" in head for head in elements.open), "arguments.open", "must hold {key}")
         require("{key}" in elements.close, "arguments.close", "must hold {key}")
-        require(bool(calls.close), "calls.close", "is required")
         for key in ("padding", "types", "entities", "json_open"):
             require(not getattr(elements, key), f"arguments.{key}", "goes with a tagged body")
         require("{type}" not in elements.open[0], "arguments.open", "holds {type} only in a tagged body")
