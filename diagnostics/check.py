@@ -134,4 +134,5 @@ def _adaptations(model: Model) -> Iterator[str]:
     if traits.calls and not traits.parallel_calls:
         yield "parallel calls become one turn each"
     if traits.calls and not traits.content_with_calls:
-        yield f"text beside calls {'is written before them' if traits.alternates else 'becomes a turn of its own'}"
+        fate = "is written before them" if traits.alternates else "becomes a turn of its own"
+        yield f"text beside calls {fate}"
