@@ -29,6 +29,10 @@ class Task:
     cache_salt: str = ""
     # If set, the answer is one token, and the ending scores the prompt with so many alternatives a token.
     prompt_logprobs: int | None = None
+    adapter: str = ""  # a LoRA adapter that the engine lists
+    images: Sequence[wire.Image] = ()  # The prompt holds one unexpanded placeholder for each.
+    # With images, call this on the event loop with the prompt's real length, as soon as the engine tells it.
+    measured: Callable[[int], None] = lambda length: None
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ class Feature(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     FEATURE_PRIORITY: _ClassVar[Feature]
     FEATURE_CACHE_SALT: _ClassVar[Feature]
     FEATURE_PROMPT_LOGPROBS: _ClassVar[Feature]
+    FEATURE_IMAGES: _ClassVar[Feature]
 
 class Thinking(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -55,6 +56,7 @@ FEATURE_MIN_TOKENS: Feature
 FEATURE_PRIORITY: Feature
 FEATURE_CACHE_SALT: Feature
 FEATURE_PROMPT_LOGPROBS: Feature
+FEATURE_IMAGES: Feature
 THINKING_UNSPECIFIED: Thinking
 THINKING_OPEN: Thinking
 THINKING_CLOSED: Thinking
@@ -83,7 +85,7 @@ class LinkRequest(_message.Message):
     def __init__(self, starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ..., cancels: _Optional[_Iterable[int]] = ..., releases: _Optional[_Iterable[_Union[HandOff, _Mapping]]] = ...) -> None: ...
 
 class LinkResponse(_message.Message):
-    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends", "adopted")
+    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends", "adopted", "expansions")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     HAND_OFFS_FIELD_NUMBER: _ClassVar[int]
     LOGPROBS_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +94,7 @@ class LinkResponse(_message.Message):
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     ENDS_FIELD_NUMBER: _ClassVar[int]
     ADOPTED_FIELD_NUMBER: _ClassVar[int]
+    EXPANSIONS_FIELD_NUMBER: _ClassVar[int]
     status: Status
     hand_offs: _containers.RepeatedCompositeFieldContainer[LegHandOff]
     logprobs: _containers.RepeatedCompositeFieldContainer[LegLogprobs]
@@ -100,10 +103,19 @@ class LinkResponse(_message.Message):
     tokens: _containers.RepeatedScalarFieldContainer[int]
     ends: _containers.RepeatedCompositeFieldContainer[End]
     adopted: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ..., adopted: _Optional[_Iterable[int]] = ...) -> None: ...
+    expansions: _containers.RepeatedCompositeFieldContainer[LegExpansion]
+    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ..., adopted: _Optional[_Iterable[int]] = ..., expansions: _Optional[_Iterable[_Union[LegExpansion, _Mapping]]] = ...) -> None: ...
+
+class LegExpansion(_message.Message):
+    __slots__ = ("leg", "added_tokens")
+    LEG_FIELD_NUMBER: _ClassVar[int]
+    ADDED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    leg: int
+    added_tokens: int
+    def __init__(self, leg: _Optional[int] = ..., added_tokens: _Optional[int] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance")
+    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance", "model_name")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
@@ -113,6 +125,7 @@ class Status(_message.Message):
     LOAD_FIELD_NUMBER: _ClassVar[int]
     OWN_LOAD_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_NAME_FIELD_NUMBER: _ClassVar[int]
     version: int
     role: Role
     tokenizer: str
@@ -122,10 +135,11 @@ class Status(_message.Message):
     load: int
     own_load: int
     instance: int
-    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ...) -> None: ...
+    model_name: str
+    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ..., model_name: _Optional[str] = ...) -> None: ...
 
 class Capabilities(_message.Message):
-    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "enforces_budget", "advances_grammar", "renews_lease", "features")
+    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "enforces_budget", "advances_grammar", "renews_lease", "features", "adapters")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     KV_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -136,6 +150,7 @@ class Capabilities(_message.Message):
     ADVANCES_GRAMMAR_FIELD_NUMBER: _ClassVar[int]
     RENEWS_LEASE_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    ADAPTERS_FIELD_NUMBER: _ClassVar[int]
     engine: str
     kv_protocol: str
     model: str
@@ -146,7 +161,8 @@ class Capabilities(_message.Message):
     advances_grammar: bool
     renews_lease: bool
     features: _containers.RepeatedScalarFieldContainer[Feature]
-    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., enforces_budget: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ...) -> None: ...
+    adapters: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., enforces_budget: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ..., adapters: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("leg", "job", "origin", "hand_off", "traceparent", "adopt")
@@ -165,7 +181,7 @@ class Start(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ..., adopt: _Optional[int] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "thinking_budget", "router_closes_thought", "priority", "cache_salt", "prompt_logprobs")
+    __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "thinking_budget", "router_closes_thought", "priority", "cache_salt", "prompt_logprobs", "images", "adapter")
     ID_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     SAMPLING_FIELD_NUMBER: _ClassVar[int]
@@ -180,6 +196,8 @@ class Job(_message.Message):
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     CACHE_SALT_FIELD_NUMBER: _ClassVar[int]
     PROMPT_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_FIELD_NUMBER: _ClassVar[int]
+    ADAPTER_FIELD_NUMBER: _ClassVar[int]
     id: str
     prompt: bytes
     sampling: Sampling
@@ -194,7 +212,19 @@ class Job(_message.Message):
     priority: int
     cache_salt: str
     prompt_logprobs: int
-    def __init__(self, id: _Optional[str] = ..., prompt: _Optional[bytes] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., format: _Optional[str] = ..., constraint: _Optional[str] = ..., constraint_after_thought: _Optional[str] = ..., constraint_consumed: _Optional[int] = ..., thought_opener: _Optional[_Iterable[int]] = ..., thought_closer: _Optional[_Iterable[int]] = ..., thinking_budget: _Optional[int] = ..., router_closes_thought: _Optional[bool] = ..., priority: _Optional[int] = ..., cache_salt: _Optional[str] = ..., prompt_logprobs: _Optional[int] = ...) -> None: ...
+    images: _containers.RepeatedCompositeFieldContainer[Image]
+    adapter: str
+    def __init__(self, id: _Optional[str] = ..., prompt: _Optional[bytes] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., format: _Optional[str] = ..., constraint: _Optional[str] = ..., constraint_after_thought: _Optional[str] = ..., constraint_consumed: _Optional[int] = ..., thought_opener: _Optional[_Iterable[int]] = ..., thought_closer: _Optional[_Iterable[int]] = ..., thinking_budget: _Optional[int] = ..., router_closes_thought: _Optional[bool] = ..., priority: _Optional[int] = ..., cache_salt: _Optional[str] = ..., prompt_logprobs: _Optional[int] = ..., images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ..., adapter: _Optional[str] = ...) -> None: ...
+
+class Image(_message.Message):
+    __slots__ = ("data", "media_type", "digest")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    MEDIA_TYPE_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    media_type: str
+    digest: bytes
+    def __init__(self, data: _Optional[bytes] = ..., media_type: _Optional[str] = ..., digest: _Optional[bytes] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("thinking", "require_reasoning", "peer_defers_grammar", "lease_extension")

@@ -15,6 +15,7 @@ class Outbox:
     def __init__(self) -> None:
         self._frame = wire.LinkResponse()
         self._tokens: defaultdict[int, list[int]] = defaultdict(list)
+        self._expansions: list[wire.LegExpansion] = []
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
@@ -26,6 +27,10 @@ class Outbox:
 
     def logprobs(self, leg: int, entries: Sequence[wire.TokenLogprob]) -> None:
         self._frame.logprobs.add(leg=leg, entries=entries)
+
+    def expansion(self, leg: int, added_tokens: int) -> None:
+        self._expansions.append(wire.LegExpansion(leg=leg, added_tokens=added_tokens))
+        self.flush()
 
     def hand_off(self, leg: int, hand_off: wire.HandOff) -> None:
         self._frame.hand_offs.add(leg=leg, hand_off=hand_off)
@@ -51,6 +56,9 @@ class Outbox:
         """While a write waits on a slow router, the next frame simply grows."""
         while True:
             await self._due.wait()
+            while self._expansions:  # In one frame with their legs' tokens, they would apply too late.
+                expansions, self._expansions = self._expansions, []
+                await write(wire.LinkResponse(expansions=expansions))
             await write(self._take_frame())
 
     def _take_frame(self) -> wire.LinkResponse:

@@ -19,6 +19,7 @@ class Assignment:
     tokenizer: str
     emit: Emit
     hand_off: Callable[[wire.HandOff], None]
+    measured: Callable[[int], None] = lambda length: None
 
     def task(self, thinking: wire.Thinking, require_reasoning: bool, mode: wire.ConstraintMode) -> Task:
         job = self.start.job
@@ -26,6 +27,10 @@ class Assignment:
         scores = job.HasField("prompt_logprobs") and not self.start.HasField("hand_off")
         if job.constraint_consumed and not self.capabilities.advances_grammar:
             raise EngineError(wire.OUTCOME_MISMATCH, "this engine cannot resume a constrained answer")
+        if job.images and wire.FEATURE_IMAGES not in self.capabilities.features:
+            raise EngineError(wire.OUTCOME_REFUSED, "this engine takes no images")
+        if job.adapter and job.adapter not in self.capabilities.adapters:
+            raise EngineError(wire.OUTCOME_REFUSED, "this engine does not have the adapter")
         return Task(
             id=job.id,
             prompt=array("I", job.prompt),
@@ -43,6 +48,9 @@ class Assignment:
             priority=job.priority,
             cache_salt=job.cache_salt,
             prompt_logprobs=job.prompt_logprobs if scores else None,
+            adapter=job.adapter,
+            images=job.images,
+            measured=self.measured,
         )
 
 

@@ -13,6 +13,8 @@ from thinkrelay.worker.unread import UnreadHandOffs
 
 log = logging.getLogger(__name__)
 
+_TOKEN_BYTES = 4
+
 Serve = Callable[[Assignment], Awaitable[Ending]]
 
 
@@ -77,4 +79,8 @@ class Session:
             self.unread.add(leg, record)
             outbox.hand_off(leg, record)
 
-        return Assignment(start, self._engine, capabilities, self._tokenizer, emit, hand_off)
+        def measured(length: int) -> None:
+            if start.job.images:
+                outbox.expansion(leg, max(length - len(start.job.prompt) // _TOKEN_BYTES, 0))
+
+        return Assignment(start, self._engine, capabilities, self._tokenizer, emit, hand_off, measured)

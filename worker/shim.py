@@ -39,6 +39,7 @@ class ShimConfig:
     engine_timeout: float = 10
     drain_timeout: float = 300
     tracer: Tracer = field(default_factory=Tracer)
+    model_name: str = ""  # This is the served model that the worker is for, if its user said.
 
 
 async def serve_shim(engine: Engine, config: ShimConfig, stop: asyncio.Event | None = None) -> None:
@@ -137,6 +138,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             load=self._health.outside_load + self._legs(),
             own_load=len(session.legs),
             instance=self._instance,
+            model_name=self._config.model_name,
         )
 
     def _legs(self) -> int:
