@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, nodes
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext, Macro
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace, missing
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
@@ -73,7 +74,8 @@ class _GenerationTag(Extension):
 class _Dict:
     """The class itself would let a template change a message, as in `dict.clear(message)`."""
 
-    __call__, fromkeys = staticmethod(dict), staticmethod(dict.fromkeys)
+    __call__: Any = staticmethod(dict)
+    fromkeys = staticmethod(dict.fromkeys)
 
 
 class _Namespace(Namespace):

@@ -25,7 +25,7 @@ from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.generation.unfinished_thought import owes_answer
 from thinkrelay.router.limits import Limits
 
-# Workers that died together are all known to be gone by then, so the next is not blamed on the request.
+# A node may take several workers down. This pause lets the fleet notice them all before the retry.
 CRASH_PAUSE_SECONDS = 0.05
 
 
@@ -66,10 +66,11 @@ class Choice:
     async def _attempt(self) -> AttemptRecord:
         """Wait for a pair of workers, and take their tokens into the transcript until the attempt ends."""
         transcript, queued = self.transcript, time.time()
-        moving = any(record.first_token for record in self.attempts)  # Such a choice jumps the queue.
-        pair = await self._fleet.reserve(self._placement, self._failures.patience(self.attempts), moving)
+        jumps_queue = any(record.first_token for record in self.attempts)  # Its answer has begun.
+        timeout = self._failures.queue_seconds_left(self.attempts)
+        pair = await self._fleet.reserve(self._placement, timeout, jumps_queue)
         try:
-            job, origin, budget = next_job(self._plan, transcript, pair, self.index, len(self.attempts))
+            job, thinking, budget = next_job(self._plan, transcript, pair, self.index, len(self.attempts))
         except BaseException:
             for worker in pair.workers:
                 self._fleet.release(worker)
@@ -78,25 +79,27 @@ class Choice:
         self.attempts.append(record)
         intake = intake_for(self._plan, transcript, budget, self._limits.reader_timeout)
         attempt = Attempt(self._fleet, record, job, intake, self._limits)
-        await attempt.run(origin, self._plan.request.caller.trace)
+        await attempt.run(thinking, self._plan.request.caller.trace)
         return record
 
     async def _prepare_retry(self, failed: AttemptRecord) -> None:
-        assert failed.culprit is not None
+        assert failed.culprit is not None  # This is the worker whose part of the attempt failed.
         either_may_be_odd = failed.outcome is Outcome.MISMATCH
         self._placement.avoid.update(failed.pair.workers if either_may_be_odd else [failed.culprit])
-        # A lost worker's streams all move at once, and that is no retry storm.
+        # Only a worker that is still up costs a retry: a dead one's streams must all move at once.
         if failed.culprit.usable and failed.outcome not in BLAMELESS:
             self._fleet.retry_budget.spend()
-        if not self.transcript.delivery.tokens:  # No token has caused an event, so the choice starts over.
+        if (
+            not self.transcript.delivery.token_count
+        ):  # The client has seen nothing, so the choice starts over.
             self.transcript.rewind(0)
         log = self.transcript.log
         log.truncate(len(log.ids))  # Logprobs arrive first, and the last ones may have no tokens.
         await asyncio.sleep(CRASH_PAUSE_SECONDS if failed.outcome is Outcome.CRASHED else 0)
 
     async def _finish(self, outcome: Outcome) -> None:
-        cut = outcome is Outcome.LENGTH if outcome in ANSWERED else not self.transcript.ended
-        self.transcript.finish(cut)
+        failed_at_limit = outcome not in ANSWERED and not self.transcript.ended
+        self.transcript.finish(cut=outcome is Outcome.LENGTH or failed_at_limit)
         if self.transcript.left_grammar:
             await require_grammar_kept(self._plan, self.transcript)
         if self.transcript.finish_reason == "unmet":
@@ -104,4 +107,4 @@ class Choice:
             raise ApiError(502, "constraint_unmet", message)
         if (spec := self._plan.prompt.spec).strict:
             await require_strict_schemas(self.transcript.delivery.answer(), spec)
-        self.transcript.delivery.release_finish()
+        self.transcript.delivery.release_finish()  # The last event has waited for these checks.

@@ -15,7 +15,7 @@ class Delivery:
         """`reported` is the choice's growing list of ids, if the client is to be told them."""
         self._reported = reported
         self._choice, self.sink, self.hides_reasoning = choice, sink, hides_reasoning
-        self.tokens = 0  # The sink has the events of this many tokens.
+        self.token_count = 0  # The sink has the events of this many tokens.
         self._holds_finish = spec.strict  # The client must not see a normal finish before the check.
         free_text = spec.response_schema is None and not spec.demands_text
         self._unchecked = {Reasoning, Logprob, Tokens, *([Content] if free_text else [])}
@@ -27,8 +27,8 @@ class Delivery:
         if not events:
             return
         if self._reported is not None:
-            events = [Tokens(self._reported[self.tokens : tokens].tolist()), *events]
-        self.tokens = tokens
+            events = [Tokens(self._reported[self.token_count : tokens].tolist()), *events]
+        self.token_count = tokens
         for event in events:
             if type(event) not in self._unchecked:
                 self._kept.append(event)
@@ -54,12 +54,12 @@ class Delivery:
     def retract(self) -> bool:
         """Take all events back, which is possible only while the client has none of them."""
         if retracted := self.sink.retract(self._choice):
-            self.tokens, self._kept = 0, []
+            self.token_count, self._kept = 0, []
         return retracted
 
     def rewind(self, tokens: int) -> None:
         """Note that all events so far came from the first `tokens` tokens."""
-        self.tokens = tokens
+        self.token_count = tokens
 
     def close(self) -> None:
         """The sink refers back to the request, and that cycle would keep the prompt in memory."""

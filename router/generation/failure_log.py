@@ -43,12 +43,12 @@ class FailureLog:
             message=last.message,
             crashes=tuple(replace(crash, survived=at.survived) for at, crash in self._crashes.items()),
             out_of_retries=last.culprit.usable and fleet.retry_budget.spent,
-            out_of_patience=self.patience(attempts) <= 0,
+            out_of_patience=self.queue_seconds_left(attempts) <= 0,
             all_mismatched=fleet.all_barred,
             no_workers=None if fleet.ready else fleet.refusal(),
         )
 
-    def patience(self, attempts: Sequence[AttemptRecord]) -> float:
+    def queue_seconds_left(self, attempts: Sequence[AttemptRecord]) -> float:
         """How long the choice may still queue. Being turned away again and again is one long wait."""
         refused = list(
             takewhile(lambda a: a.outcome is Outcome.REFUSED and not a.first_token, attempts[::-1])

@@ -6,9 +6,9 @@ from enum import Enum, StrEnum, auto
 
 from thinkrelay.router.errors import ApiError, unavailable
 
-FRUITLESS_ATTEMPTS = 5
+FRUITLESS_ATTEMPTS = 5  # The request fails once this many attempts in a row have added no token.
 CRASHES_IN_A_ROW = 2  # These count by role, since a node may take both workers of a pair down together.
-CRASHES = 4
+CRASHES = 4  # A request that has seen this many workers die is taken to be the cause.
 
 
 class Outcome(StrEnum):
@@ -23,8 +23,8 @@ class Outcome(StrEnum):
     MISMATCH = auto()  # Decode cannot use what this prefill worker made.
     REFUSED = auto()  # The worker was full or down, or gave the job up to shut down.
     FAILED = auto()  # The engine reported an error.
-    CRASHED = auto()  # The engine, its shim or the link to it died.
-    LEASE = auto()  # Decode had not begun when prefill's KV blocks were due to be freed.
+    CRASHED = auto()  # The engine, the shim process beside it, or the connection to that died.
+    LEASE = auto()  # Decode had not begun when prefill was due to free the computed prompt.
     STALL = auto()  # No token came in time.
     UNSPECIFIED = auto()  # The shim gave no reason.
     SLOW_READER = auto()  # The client stopped reading, which ends the request with no decision.
@@ -39,20 +39,20 @@ BLAMELESS = {*ANSWERED, Outcome.BUDGET, Outcome.SCORED, Outcome.REJECTED, Outcom
 class Step(Enum):
     FINISH = auto()
     CONTINUE = auto()  # Nothing failed, but the answer needs another attempt.
-    CLOSE_THOUGHT = auto()  # The thought gets its closer, and another attempt writes the answer.
+    CLOSE_THOUGHT = auto()  # The router writes the marker that ends the thought, and tries again.
     RETRY = auto()  # A worker failed or was full, and the next attempt avoids it.
 
 
 @dataclass(frozen=True, slots=True)
 class Crash:
-    role: int
+    role: int  # The worker was a prefill, a decode or a plain one, as a `wire.Role`.
     after_progress: bool  # The request had got far enough on this worker not to have killed it outright.
     survived: bool = False  # The worker has since proved to be well, so only its link had broken.
 
 
 @dataclass(frozen=True, slots=True)
 class History:
-    # The choice had so many tokens as each attempt began, and has the last now. Refusals are left out.
+    # The answer's length at the start of each attempt that was not refused, and then its length now.
     token_counts: tuple[int, ...]
     has_last_token: bool = False
     owes_answer: bool = False  # That token ended the turn inside its thought, while a grammar waited.

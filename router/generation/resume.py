@@ -19,34 +19,36 @@ class ResumePoint:
     constraint_consumed: int = 0  # So many of the latest tokens were already written under the grammar.
 
 
+def _in_answer(grammar: str, consumed: int = 0) -> ResumePoint:
+    return ResumePoint(Thinking.CLOSED, False, Constraint(whole=grammar, after_thought=""), consumed)
+
+
 def resume_point(plan: Plan, transcript: Transcript, advances_grammar: bool) -> ResumePoint:
     """Find where these engines can go on, and rewind the transcript to there if need be.
 
+    A rewind does nothing, and returns False, if the client has been sent what it would take back.
     `advances_grammar` says that they can start a grammar in its middle, as only the embedded engine can.
     """
-    prefill, spec, constraint = plan.prompt.prefill, plan.prompt.spec, plan.prompt.constraint
-    state = transcript.state
+    start, spec, constraint = plan.prompt.prefill, plan.prompt.spec, plan.prompt.constraint
+    state = transcript.state  # This is the parser now, and `start` is how the prompt left the thought.
     if not transcript.log.ids or (state.thinking is Thinking.UNDECIDED and transcript.rewind(0)):
-        return ResumePoint(prefill.tail, prefill.expects_reasoning, constraint)
+        return ResumePoint(start.tail, start.expects_reasoning, constraint)
     if constraint is None:
         return ResumePoint(state.thinking, state.thinking is Thinking.OPEN, None)
-    if state.thinking is Thinking.OPEN and prefill.expects_reasoning:
+    if state.thinking is Thinking.OPEN and start.expects_reasoning:
         # The grammar binds only after the thought, so a new one can wait for the rest of that.
         return ResumePoint(Thinking.OPEN, True, _grammar_from(plan, Thinking.OPEN))
 
-    after_thought = prefill.expects_reasoning and state.thought_end is not None
+    after_thought = start.expects_reasoning and state.thought_end is not None
     closer = plan.model.thought_closer_ids
     if not after_thought and state.closer_forced and tuple(transcript.log.ids[-len(closer) :]) == closer:
         # This grammar has no separate part for the answer, and starting over would undo the router's closer.
-        answer = (
-            _grammar_from(plan, Thinking.OPEN).after_thought or _grammar_from(plan, Thinking.CLOSED).whole
-        )
-        return ResumePoint(Thinking.CLOSED, False, Constraint(answer, ""))
+        answer = _grammar_from(plan, Thinking.OPEN).after_thought
+        return _in_answer(answer or _grammar_from(plan, Thinking.CLOSED).whole)
     bound_from = (state.thought_end or 0) if after_thought else 0
-    rest = Constraint(constraint.after_thought if after_thought else constraint.whole, "")
     consumed = len(transcript.log.ids) - bound_from
     if not consumed or (advances_grammar and not transcript.left_grammar):
-        return ResumePoint(Thinking.CLOSED, False, rest, consumed)
+        return _in_answer(constraint.after_thought if after_thought else constraint.whole, consumed)
     if state.in_prose and spec.tool_choice != "required" and spec.response_schema is None:
         # There the grammar is still as it began: it admits more prose, and holds any call to its tool.
         return ResumePoint(Thinking.CLOSED, False, _grammar_from(plan, Thinking.CLOSED))
@@ -56,15 +58,15 @@ def resume_point(plan: Plan, transcript: Transcript, advances_grammar: bool) -> 
     # A new grammar would force a second call or a second JSON value, so the rest is checked instead.
     # The parser goes on reading as under the grammar: a value means the same, wherever its worker died.
     transcript.leave_grammar()
-    return ResumePoint(state.thinking, False, None)
+    return ResumePoint(state.thinking, require_reasoning=False, constraint=None)
 
 
 def _grammar_from(plan: Plan, tail: Thinking) -> Constraint:
     """The request's grammar, as if its prompt had ended inside the thought or inside the answer."""
     inside, thought = tail is Thinking.OPEN, plan.format.thought
     newlines = len(thought.after) if thought and not inside else 0
-    prefill = replace(plan.prompt.prefill, tail=tail, expects_reasoning=inside, newlines=newlines)
-    constraint = build_constraint(plan.format, prefill, plan.prompt.spec)
+    start = replace(plan.prompt.prefill, tail=tail, expects_reasoning=inside, newlines=newlines)
+    constraint = build_constraint(plan.format, start, plan.prompt.spec)
     assert constraint
     return constraint
 
@@ -72,7 +74,7 @@ def _grammar_from(plan: Plan, tail: Thinking) -> Constraint:
 def next_job(
     plan: Plan, transcript: Transcript, pair: Pair, choice: int, attempt: int
 ) -> tuple[wire.Job, wire.Origin, ThinkingBudget]:
-    """Return the job, the thinking state that it starts in, and the budget that is left to the router."""
+    """Move the transcript to where the job begins. Return the job, its thinking state and our budget."""
     engines = [worker.capabilities for worker in pair.workers]
     budget = plan.request.thinking_budget if plan.model.thought_closer_ids else None
     engines_enforce = all(engine.enforces_budget for engine in engines)

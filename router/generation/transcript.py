@@ -76,7 +76,7 @@ class Transcript:
 
     def rewind(self, count: int) -> bool:
         """Go back to after `count` tokens, unless the client has been given something from later ones."""
-        rewrite = self.delivery.tokens > count
+        rewrite = self.delivery.token_count > count
         if rewrite and not self.delivery.retract():
             if not count or self._causes_events_after(count):
                 return False
@@ -102,4 +102,4 @@ class Transcript:
             return True
         state = self._fresh_state()
         state.feed(self.log.ids[:count].tolist())
-        return bool(state.feed(self.log.ids[count : self.delivery.tokens].tolist()))
+        return bool(state.feed(self.log.ids[count : self.delivery.token_count].tolist()))
