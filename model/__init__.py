@@ -3,6 +3,7 @@
 from thinkrelay.model.checkpoint import ModelError
 from thinkrelay.model.conversation import (
     Conversation,
+    ImagePart,
     Message,
     PastCall,
     PromptError,
@@ -13,6 +14,7 @@ from thinkrelay.model.model import Model, Prompt
 
 __all__ = [
     "Conversation",
+    "ImagePart",
     "Message",
     "Model",
     "ModelError",

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 
 SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "seq_length", "n_positions")
+IMAGE_TOKEN_KEYS = ("image_token_id", "image_token_index", "media_placeholder_token_id")
 NO_LIMIT = 10**12  # transformers writes a larger number as model_max_length when there is none.
 DEFAULT_CONTEXT = 32768
 NAMED_TEMPLATES = "additional_chat_templates"
@@ -29,6 +30,7 @@ class Checkpoint:
     end_ids: frozenset[int]
     sampling_defaults: dict[str, float]
     response_template: dict[str, Any] | None = None
+    image_token_id: int | None = None
 
     @property
     def end_tokens(self) -> list[str]:
@@ -62,6 +64,7 @@ def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) 
         end_ids=frozenset(end for end in ends if isinstance(end, int) and end >= 0),
         sampling_defaults={key: generation[key] for key in SAMPLING_KEYS if generation.get(key) is not None},
         response_template=settings.get("response_template"),
+        image_token_id=next((id for key in IMAGE_TOKEN_KEYS if isinstance(id := config.get(key), int)), None),
     )
 
 

@@ -1,6 +1,7 @@
 """A conversation as every API hands it over."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal
 
 from thinkrelay.parsers.spec import OutputSpec
@@ -31,6 +32,13 @@ class PastCall:
     arguments: str  # This is JSON text as the client sent it, and may be broken.
 
 
+@dataclass(frozen=True, slots=True)
+class ImagePart:
+    source: str | bytes  # This is a URL or the file itself. Rendering never reads it.
+    field: str  # Errors name the part by this.
+    at: int = 0  # It stands before this character of its message's content.
+
+
 @dataclass(slots=True)
 class Message:
     role: Role
@@ -39,6 +47,12 @@ class Message:
     calls: tuple[PastCall, ...] = ()
     call_id: str = ""  # A tool message names the call that it answers.
     name: str = ""
+    images: tuple[ImagePart, ...] = ()  # Only a user's message and a tool's result may have any.
+
+    def texts(self) -> list[str]:
+        """The content before, between and after the images."""
+        cuts = [0, *(image.at for image in self.images), len(self.content)]
+        return [self.content[start:end] for start, end in pairwise(cuts)]
 
 
 @dataclass(slots=True)

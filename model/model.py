@@ -13,7 +13,9 @@ from thinkrelay.model.required_first import with_required_first
 from thinkrelay.model.template.chat_template import Json, Template
 from thinkrelay.model.template.fitting import fit_template
 from thinkrelay.model.template.history import History
+from thinkrelay.model.template.images import fit_images
 from thinkrelay.model.template.probes import ASK, REMARK, TOOLS, say, tool_loop
+from thinkrelay.model.template.shape import image_numbers
 from thinkrelay.model.template.tail import render_with_tail
 from thinkrelay.model.template.thinking_switch import ThinkingSwitch
 from thinkrelay.model.template.tools import ToolPresenter
@@ -47,6 +49,7 @@ class Prompt:
     prefill: ReasoningPrefill
     spec: OutputSpec  # The parser must use this, not the request's own.
     constraint: Constraint | None
+    image_order: tuple[int, ...] = ()  # Each placeholder stands for this image of the conversation.
 
 
 class Model:
@@ -100,28 +103,35 @@ class Model:
         loop = tool_loop(as_text=not self.traits.object_arguments)
         sample = template.attempt([say("system", REMARK), *loop], TOOLS, self.switch.on)
         used = [*sources, sample, *self.format.markers, *checkpoint.special_tokens.values()]
-        used += checkpoint.end_tokens
+        images = [fit_images(one, checkpoint) for one in fitted]
+        # The prompt holds this token once for each image. It is None if the model cannot be shown any.
+        self.image_placeholder = images[-1].placeholder if images[-1] else None
+        used += [*checkpoint.end_tokens, *(one.markup for one in images if one)]
         control = control_tokens(self.tokenizer, used)
         self._escaper = ControlTokenEscaper([token.content for token in control.values()])
         self.encoder = Encoder(self.tokenizer, control)
         bare = replace(fitted[-1], traits=learn_traits(fitted[-1].template, fitted[-1].switch.on, tools=None))
         self._with_tools, self._without_tools = (
-            (one.template, one.switch, History(one.traits, self.format, self._escaper))
-            for one in (fitted[0], bare)
+            (one.template, one.switch, History(one.traits, self.format, self._escaper), with_images)
+            for one, with_images in ((fitted[0], images[0]), (bare, images[-1]))
         )
         self._tools = ToolPresenter(template, self.traits, self.format, self._escaper)
 
     def render(self, conversation: Conversation, *, max_tokens: int | None = None) -> Prompt:
         """Any thread may call it. Raises PromptError, or PromptTooLong for a prompt past `max_tokens`."""
         spec = self._spec(conversation)
-        template, switch, history = self._with_tools if spec.tools else self._without_tools
+        template, switch, history, images = self._with_tools if spec.tools else self._without_tools
         if max_tokens is not None:
             self._refuse_if_too_long(conversation.messages, max_tokens)
-        continued = conversation.continue_final_message
+        continued, given = conversation.continue_final_message, conversation.messages
+        if image_count := sum([len(message.images) for message in given]):
+            if images is None:
+                raise PromptError("this model's chat template cannot show images", "messages")
+            template, given = images.template, images.marked(given, self._escaper)
         try:
             variables = self._variables(conversation, template, switch)
             tools, tools_text = self._tools.present(spec.tools)
-            messages = history.shape(conversation.messages, tools_text, continued=continued)
+            messages = history.shape(given, tools_text, continued=continued)
         except RecursionError:
             raise PromptError("the request is nested too deeply") from None
         text, tail = render_with_tail(template, messages, tools, variables, continued=continued)
@@ -142,7 +152,13 @@ class Model:
             constraint = constraint and replace(constraint, after_thought="")
         # Sentinels go before the cut, so that no part of one is shown.
         shown = text[-SHOWN_TAIL * (len(SENTINEL) + 2) :].replace(SENTINEL, "")[-SHOWN_TAIL:]
-        return Prompt(self.encoder.encode(text, max_tokens), shown, prefill, spec, constraint)
+        ids = self.encoder.encode(text, max_tokens)
+        if not (images and image_count):
+            return Prompt(ids, shown, prefill, spec, constraint)
+        if (written := ids.count(images.placeholder)) != image_count:
+            problem = f"the model's chat template wrote {written} placeholders for {image_count} images"
+            raise PromptError(problem, "messages")
+        return Prompt(ids, shown, prefill, spec, constraint, image_numbers(messages))
 
     def encode(self, text: str, max_tokens: int | None = None, *, special: bool = True) -> "array[int]":
         """A raw prompt: control tokens count, and with `special` the tokenizer adds its own at the start."""

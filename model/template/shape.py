@@ -1,6 +1,7 @@
 """How one template wants its input. The rest of the router knows one shape, and this converts from it.
 
-In that shape content is a string, a thought is a field, and the tools are the variable `tools`.
+In that shape content is a string, an image is a mark in it, a thought is a field, and the tools are the
+variable `tools`.
 """
 
 import json
@@ -8,10 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from thinkrelay.model.tokenize.control_tokens import private_mark
+
 Json = dict[str, Any]
 
 THOUGHT_FIELD = "reasoning_content"  # where a thought stands until it becomes a part or inline text
 COMMAND = "thinking_command"  # a variable whose text, such as /no_think, goes into the first message
+IMAGE = private_mark()  # stands where an image does, after the image's number
+_NUMBER_DIGITS = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Shape:
     command_needs_system: bool = False
     thought_part: ThoughtPart | None = None
     inline_thought: tuple[str, str] | None = None  # the markers around a thought inside the content
+    image_part: Json | None = None  # set only for conversations with images
 
     def variables(self, messages: list[Json], tools: list[Json] | None, command: str) -> Json:
         if (tools and self.tools_need_system) or (command and self.command_needs_system):
@@ -56,11 +62,13 @@ class Shape:
     @cached_property
     def _converts(self) -> bool:
         usual = self.empty_content == self.result == "text"
-        return bool(self.parts or self.thought_part or self.inline_thought or not usual)
+        return bool(self.parts or self.thought_part or self.inline_thought or self.image_part or not usual)
 
     def _message(self, message: Json) -> Json:
         message = dict(message)
         text, role = message.get("content", ""), message["role"]
+        if self.image_part and IMAGE in text:
+            return message | {"content": _with_images(text, self.image_part)}
         if role == "assistant":
             thought = message.pop(THOUGHT_FIELD, "") if self.thought_part or self.inline_thought else ""
             if (part := self.thought_part) and (thought or part.container):
@@ -84,3 +92,19 @@ _EMPTY_SYSTEM = {"role": "system", "content": ""}
 
 def _as_parts(text: str) -> list[Json]:
     return [{"type": "text", "text": text}]
+
+
+def image_mark(number: int) -> str:
+    return f"{number:0{_NUMBER_DIGITS}}{IMAGE}"
+
+
+def image_numbers(messages: list[Json]) -> tuple[int, ...]:
+    """The numbers of the marks, in the order in which a template meets them."""
+    marked = (text for message in messages for text in message["content"].split(IMAGE)[:-1])
+    return tuple(int(text[-_NUMBER_DIGITS:]) for text in marked)
+
+
+def _with_images(content: str, image: Json) -> list[Json]:
+    *marked, last = content.split(IMAGE)
+    parts = [part for text in marked for part in (*_as_parts(text[:-_NUMBER_DIGITS]), image)]
+    return [part for part in parts + _as_parts(last) if part.get("text") != ""]

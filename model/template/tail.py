@@ -2,6 +2,7 @@
 
 from thinkrelay.model.conversation import PromptError
 from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.shape import IMAGE
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, append_mark, private_mark
 
 TEXT_END, CONTINUE_HERE = private_mark(), private_mark()
@@ -25,8 +26,8 @@ def render_with_tail(
         return _cut_open(text) if continued else text
 
     text = marked = render(fill_blanks=False)
-    if history and not history[-1]["content"].strip():
-        marked = render(fill_blanks=True)  # A mark in an empty text might change the prompt itself.
+    if history and not _ends_in_text(history[-1]):
+        marked = render(fill_blanks=True)  # A mark that stands alone might change the prompt itself.
     # In a continued message, a spelled token must not look like the real one.
     tail = marked.rpartition(TEXT_END)[2].replace(SENTINEL, "\N{ZERO WIDTH SPACE}")
     return text.replace(TEXT_END, ""), tail
@@ -41,11 +42,16 @@ def _marked(messages: list[Json], fill_blanks: bool) -> list[Json]:
     in_last_run = True
     for index in reversed(range(len(messages))):
         message = messages[index]
-        if (in_last_run or message["role"] == "user") and (fill_blanks or message["content"].strip()):
+        if (in_last_run or message["role"] == "user") and (fill_blanks or _ends_in_text(message)):
             marked[index] = message | {"content": append_mark(message["content"], TEXT_END)}
         if message["role"] == "assistant":
             in_last_run = False
     return marked
+
+
+def _ends_in_text(message: Json) -> bool:
+    content = message["content"].rstrip()
+    return bool(content) and not content.endswith(IMAGE)
 
 
 def _open_ended(message: Json) -> Json:
