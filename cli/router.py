@@ -2,38 +2,33 @@
 
 import asyncio
 import dataclasses
-import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from thinkrelay.cli import capture_flags, models, process
+from thinkrelay.cli import capture_flags, process
 from thinkrelay.cli.options import (
     FILE,
     PORT,
     SECONDS,
     Address,
+    ModelName,
     Origin,
     check_certificate,
-    json_object,
     link_options,
     link_security,
-    model_option,
     option,
     process_options,
     prompt_options,
     require_authentication,
+    revision_option,
     secret_option,
 )
+from thinkrelay.cli.served_models import load_served_model, model_flags
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.tenants import Tenant
 from thinkrelay.telemetry.environment import tracer_from_environment
-
-if TYPE_CHECKING:
-    from thinkrelay.model import Model
-
-log = logging.getLogger(__name__)
 
 
 def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
@@ -44,8 +39,15 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 
 
 @click.command()
-@model_option
-@option("--served-model-name", metavar="ID", help="What clients call the model.  [default: --model]")
+@option("--config", type=FILE, help="A TOML file of several models, instead of --model and its workers.")
+@option("--model", metavar="NAME|FOLDER", help="A Hugging Face Hub name or a folder.")
+@revision_option
+@option(
+    "--served-model-name",
+    type=ModelName(),
+    multiple=True,
+    help="What clients call the model. Repeat it for aliases.  [default: --model]",
+)
 @option("--port", type=PORT, default=8000, help="For the HTTP APIs, health and metrics.")
 @option("--grpc-port", type=PORT, help="For the gRPC API.  [default: none]")
 @option(
@@ -94,40 +96,27 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @_limit("--reader-timeout", "Then a client that stalls, sending or reading, is dropped.")
 def router(**flags: Any) -> None:
     """Serve the APIs from a fleet of workers."""
+    wanted = model_flags(flags)
     _check(flags)
     tenants = _tenants(flags)
     link = link_security(flags)
-    template_defaults = json_object("--default-chat-template-kwargs", flags["default_chat_template_kwargs"])
     process.set_up_logging(flags)
-    folder = models.locate(flags["model"], flags["revision"])
-    tokenizer = models.fingerprint(folder)
-    model = models.load_model(folder, flags)
-    log.info("format %s: %s", model.format.name, model.format_reason)
-    if template_defaults:
-        _check_template_defaults(model, template_defaults)
-    if model.format_fault:
-        log.warning("%s", models.format_warning(model))
+    served = [load_served_model(one) for one in wanted]
 
-    from thinkrelay.proto import relay_pb2 as wire
     from thinkrelay.router.api.endpoint import ApiOptions
     from thinkrelay.router.records.captures import CaptureConfig
     from thinkrelay.router.server import RouterConfig, helpers_for, running_router
 
-    helpers = helpers_for(model)
+    helpers = helpers_for(served)
     helpers.start()  # This forks, so it comes after the imports and before gRPC or the tracer have threads.
 
-    roles = {"prefill": wire.ROLE_PREFILL, "decode": wire.ROLE_DECODE, "worker": wire.ROLE_PLAIN}
     captures = CaptureConfig(flags["capture"], flags["capture_keep"], flags["capture_max_bytes"])
     config = RouterConfig(
         tracer=click.get_current_context().with_resource(tracer_from_environment("thinkrelay-router")),
-        served_name=flags["served_model_name"] or flags["model"],
-        tokenizer=tokenizer,
-        workers=[(target, role) for flag, role in roles.items() for target in flags[flag]],
+        models=served,
         host=flags["host"],
         port=flags["port"],
         grpc_port=flags["grpc_port"],
-        routing=flags["routing"],
-        dns_interval=flags["dns_interval"],
         drain_timeout=flags["drain_timeout"],
         tls=(flags["tls_cert"], flags["tls_key"]) if flags["tls_cert"] else None,
         api_keys=flags["api_key"],
@@ -140,24 +129,14 @@ def router(**flags: Any) -> None:
         limits=Limits(**{field.name: flags[field.name] for field in dataclasses.fields(Limits)}),
         api=ApiOptions(flags["reasoning_field"], flags["cors_origin"]),
         strict_fields=flags["strict_fields"],
-        template_defaults=template_defaults,
+        labels_models=bool(flags["config"]),
     )
 
     async def serve(stop: asyncio.Event) -> None:
-        async with running_router(model, config, helpers):
+        async with running_router(config, helpers):
             await stop.wait()
 
     process.run_until_signalled(serve)
-
-
-def _check_template_defaults(model: "Model", defaults: dict[str, Any]) -> None:
-    """Defaults that the template refuses would fail every request."""
-    from thinkrelay.model import Conversation, Message, PromptError
-
-    try:
-        model.render(Conversation([Message("user", "Hello")], template_kwargs=defaults))
-    except PromptError as error:
-        raise click.UsageError(f"--default-chat-template-kwargs: {error}") from None
 
 
 def _tenants(flags: dict[str, Any]) -> tuple[Tenant, ...]:
@@ -169,11 +148,6 @@ def _tenants(flags: dict[str, Any]) -> tuple[Tenant, ...]:
 
 
 def _check(flags: dict[str, Any]) -> None:
-    if not (flags["worker"] or (flags["prefill"] and flags["decode"]) or flags["admin_key"]):
-        raise click.UsageError("name the workers with --prefill and --decode, or with --worker")
-    pools = [set(flags[pool]) for pool in ("prefill", "decode", "worker")]
-    if twice := (pools[0] & pools[1]) | ((pools[0] | pools[1]) & pools[2]):
-        raise click.UsageError(f"{min(twice)} is listed in two roles")
     if flags["admin_key"] in flags["api_key"]:
         raise click.UsageError("--admin-key must differ from every --api-key")
     if flags["separate_caches"] and not (flags["api_key"] or flags["tenants"]):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from thinkrelay.router.errors import ApiError, unavailable
 from thinkrelay.router.generation.generation import Generation
@@ -14,43 +14,59 @@ from thinkrelay.router.tenants import Tenant
 
 # Among several tenants, one may hold so many times what is still free. Alone, it stops at four fifths.
 SHARE = 4
+# A model stops sooner, at two thirds, so that a tenant who crowds one can still reach the others.
+MODEL_SHARE = 2
 ANSWER_CHECK_SECONDS = 1.0
 
 
 class Pool:
-    """How much of one thing each tenant holds."""
+    """How much of one thing each holder has. The holders are the tenants, or the models."""
 
-    def __init__(self, things: str, most: int, most_by_tenant: dict[str, int | None]) -> None:
-        self._things, self._most, self._most_by_tenant = things, most, most_by_tenant
+    def __init__(
+        self,
+        things: str,
+        most: int,
+        most_by_holder: Mapping[str, int | None],
+        kind: str = "key",
+        share: int = SHARE,
+    ) -> None:
+        self._things, self._most, self._most_by_holder = things, most, most_by_holder
+        self._kind, self._share = kind, share
         self.held: Counter[str] = Counter()
         self.total = 0
 
-    def check(self, tenant: str, own: int, more: int, leaving: int = 0) -> None:
+    def check(self, holder: str, own: int, more: int, leaving: int = 0) -> None:
         """Raise a 429 unless a request that holds `own` can have `more`, and still leave `leaving` free."""
-        held, free = self.held[tenant] + more, self._most - self.total - more
-        if (most := self._most_by_tenant.get(tenant)) and held > most:
-            problem = f"This key may have {most} {self._things} at once."
+        before, free, kind = self.held[holder], self._most - self.total - more, self._kind
+        if (most := self._most_by_holder.get(holder)) and before + more > most:
+            problem = f"This {kind} may have {most} {self._things} at once."
         elif self.total > own and free < leaving:
             problem = f"The router has {self.total} {self._things}, and its limit is {self._most}."
-        elif self.held[tenant] > own and len(self._most_by_tenant) > 1 and held > SHARE * free:
-            problem = f"This key has {self.held[tenant]} {self._things}, and the rest is kept for other keys."
+        elif before > own and len(self._most_by_holder) > 1 and before + more > self._share * free:
+            problem = f"This {kind} has {before} {self._things}, and the rest is kept for other {kind}s."
         else:
             return
         raise ApiError(429, "too_many_requests", problem, retry_after=1)
 
-    def add(self, tenant: str, amount: int) -> None:
-        self.held[tenant] += amount
+    def add(self, holder: str, amount: int) -> None:
+        self.held[holder] += amount
         self.total += amount
 
 
 class Admission:
-    def __init__(self, limits: Limits, tenants: Sequence[Tenant] = ()) -> None:
+    def __init__(self, limits: Limits, tenants: Sequence[Tenant], models: Mapping[str, Limits]) -> None:
         self.requests = Pool(
             "open requests", limits.open_requests, {t.name: t.open_requests for t in tenants}
         )
         self.bytes = Pool(
             "bytes of open requests", limits.open_bytes, {t.name: t.open_bytes for t in tenants}
         )
+        most_by_model = {name: own.open_requests for name, own in models.items()}
+        self.model_requests = Pool("open requests", limits.open_requests, most_by_model, "model", MODEL_SHARE)
+        self._model_bytes = Pool(
+            "bytes of open requests", limits.open_bytes, dict.fromkeys(models), "model", MODEL_SHARE
+        )
+        self._model_of: dict[Progress, str] = {}
         self._open: dict[Progress, int] = {}  # Each holds so many bytes.
         self.draining = False
 
@@ -69,16 +85,33 @@ class Admission:
             yield
         finally:
             self.requests.add(tenant, -1)
-            self.bytes.add(tenant, -self._open.pop(progress))
+            self.bytes.add(tenant, -(size := self._open.pop(progress)))
+            if model := self._model_of.pop(progress, None):
+                self.model_requests.add(model, -1)
+                self._model_bytes.add(model, -size)
+
+    def assign(self, progress: Progress, model: str) -> None:
+        """Count an admitted request against its model too. Raises a 429 if that model has had its share."""
+        if (size := self._open.get(progress)) is None or progress in self._model_of:
+            return
+        self.model_requests.check(model, 0, 1)
+        self._model_bytes.check(model, 0, size)
+        self._model_of[progress] = model
+        self.model_requests.add(model, 1)
+        self._model_bytes.add(model, size)
 
     def hold(self, progress: Progress, size: int) -> None:
         """Say how many bytes an admitted request holds now. Raises a 429 if they are more, and do not fit."""
         if (own := self._open.get(progress)) is None:
             return
-        tenant = progress.caller.tenant
+        tenant, model = progress.caller.tenant, self._model_of.get(progress)
         if size > own:  # It must leave as much as it takes, so large bodies never shut out small ones.
             self.bytes.check(tenant, own, size - own, leaving=size)
+            if model:
+                self._model_bytes.check(model, own, size - own)
         self.bytes.add(tenant, size - own)
+        if model:
+            self._model_bytes.add(model, size - own)
         self._open[progress] = size
 
     async def limit_answers(self, most_bytes: int) -> None:

@@ -19,11 +19,10 @@ from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.fleet.routing import Affinity
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.limits import Limits
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.render import PromptRenderer
 from thinkrelay.router.request import RawPrompt, Request
-from thinkrelay.router.served_model import ServedModels
+from thinkrelay.router.served_model import ServedModel, ServedModels
 
 _RELEASED_INPUT = RawPrompt("")
 
@@ -34,11 +33,10 @@ class Pipeline:
         models: ServedModels,
         renderer: PromptRenderer,
         admission: Admission,
-        limits: Limits,
         keeps_output: bool,
         separate_caches: bool,
     ) -> None:
-        self._models, self._renderer, self._admission, self._limits = models, renderer, admission, limits
+        self._models, self._renderer, self._admission = models, renderer, admission
         self._keeps_output, self._separate_caches = keeps_output, separate_caches
 
     async def prepare(self, request: Request, progress: Progress) -> Generation:
@@ -46,17 +44,21 @@ class Pipeline:
         if self._separate_caches:  # No name holds a colon, so no client's own salt can spell another's.
             request.sampling.cache_salt = f"{request.caller.tenant}:{request.sampling.cache_salt}"
         needs = needs_of(request.sampling)
-        if needs and (problems := self._models.find(request.model).fleet.lacking(needs)):
+        if needs and (problems := self._resolve(request).fleet.lacking(needs)):
             raise unhonoured(problems)
         plans, affinity = await self.plans(request, progress)
+        served = plans[0].served
+        if served.adapter:
+            needs |= {served.adapter}
         placement = Placement(affinity, needs, request.sampling.priority, request.caller.tenant)
-        progress.generation = Generation(plans, placement, self._limits)
+        progress.generation = Generation(plans, placement, served.limits)
         return progress.generation
 
     async def plans(self, request: Request, progress: Progress) -> tuple[list[Plan], Affinity]:
         """Resolve and render, to all that an engine and a parser need. Only a batch has several plans."""
         with progress.time_rendering(request):
-            served = self._models.find(request.model)
+            served = self._resolve(request)
+            self._admission.assign(progress, served.main_name)
             context, asked = served.context_length, request.sampling.max_tokens
             rendered = await self._renderer.render(served, request, context)
         format = PLAIN if isinstance(request.input, RawPrompt) else served.model.format
@@ -72,4 +74,9 @@ class Pipeline:
 
     async def token_ids(self, request: Request, most_tokens: int | None = None) -> "array[int]":
         """Resolve and render for the routes that only count tokens, whose prompt need not fit the context."""
-        return await self._renderer.token_ids(self._models.find(request.model), request, most_tokens)
+        return await self._renderer.token_ids(self._resolve(request), request, most_tokens)
+
+    def _resolve(self, request: Request) -> ServedModel:
+        served = self._models.find(request.model)
+        request.caller.model = served.main_name
+        return served

@@ -51,6 +51,7 @@ class Caller:
     traceparent: str = ""
     session: str = ""  # This names a conversation, for routing.
     tenant: str = ""  # The key has this name. It is empty where the router asks for no key.
+    model: str = ""  # This is the served model's main name, once the request has been resolved.
     size: int = 0  # The body had this many bytes.
     ignored_fields: Sequence[str] = ()  # The body's unknown fields and hosted tools, named safely.
     trace: TraceContext = NO_TRACE  # The recorder begins the request's own span here.
@@ -59,7 +60,7 @@ class Caller:
 @dataclass(slots=True)
 class Request:
     caller: Caller
-    model: str  # An empty name means the model that is served.
+    model: str  # An empty name means the model, where only one is served.
     input: Conversation | RawPrompt
     sampling: Sampling = field(default_factory=Sampling)
     n: int = 1

@@ -1,21 +1,33 @@
-"""A served model is the router's unit: a name, the checkpoint behind it, and its own workers and queue."""
+"""A served model is the router's unit: its names, the checkpoint behind it, and its own workers and queue."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from thinkrelay.model import Model
-from thinkrelay.router.errors import ApiError
+from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.fleet.fleet import Fleet
+from thinkrelay.router.limits import Limits
 
 
 @dataclass(frozen=True, slots=True)
 class ServedModel:
-    name: str
+    """A model under one of its names, or with one of its adapters. All of these share the fleet."""
+
+    name: str  # Answers carry this name, which is the one that the request used.
+    names: tuple[str, ...]
     model: Model
     fingerprint: str  # It names the tokenizer and the format.
     fleet: Fleet
+    limits: Limits
     template_defaults: Mapping[str, Any] = field(default_factory=dict)
+    adapter: str = ""
+
+    @property
+    def main_name(self) -> str:
+        """Metrics, the log and the admin API know the model by its first name."""
+        return self.names[0]
 
     @property
     def context_length(self) -> int:
@@ -23,13 +35,74 @@ class ServedModel:
 
 
 @dataclass(frozen=True, slots=True)
-class ServedModels:
-    """What this router serves. Code that reads `only` relies on there being one model."""
+class Directory:
+    """What each name means at one moment. It holds no fleet, so a job can take it to a helper."""
 
-    only: ServedModel
+    checkpoints: Mapping[str, Model]  # The keys are the names that the operator gave, aliases included.
+    adapters: Mapping[str, frozenset[str]]  # The keys are the models' main names.
+
+    def checkpoint(self, name: str | None) -> Model:
+        return self.checkpoints[self.resolve(name or "")[0]]
+
+    def resolve(self, name: str) -> tuple[str, str]:
+        """The model's name, and the adapter's if one is meant. No adapter can take a model's name."""
+        if name in self.checkpoints:
+            return name, ""
+        if not name:
+            if len(self.adapters) > 1:
+                raise invalid("model", f"is required, since this router serves {self._served()}")
+            return next(iter(self.adapters)), ""
+        owners = [main for main, adapters in self.adapters.items() if name in adapters]
+        if len(owners) == 1:
+            return owners[0], name
+        if owners:
+            choices = " or ".join(repr(f"{owner}:{name}") for owner in owners)
+            raise invalid("model", f"several models have an adapter of this name: ask for {choices}")
+        for main, adapters in self.adapters.items():
+            if name.startswith(f"{main}:") and name[len(main) + 1 :] in adapters:
+                return main, name[len(main) + 1 :]
+        message = f"The model {name[:256]!r} does not exist. This router serves {self._served()}."
+        raise ApiError(404, "model_not_found", message, "model")
+
+    def _served(self) -> str:
+        return ", ".join(map(repr, self.adapters))
+
+
+class ServedModels:
+    """What this router serves. Iterating gives each model once, under its main name."""
+
+    def __init__(self, models: Sequence[ServedModel]) -> None:
+        self._models = models
+        self._by_name = {name: replace(served, name=name) for served in models for name in served.names}
+        self._checkpoints = {name: served.model for name, served in self._by_name.items()}
+
+    def __iter__(self) -> Iterator[ServedModel]:
+        return iter(self._models)
+
+    def __len__(self) -> int:
+        return len(self._models)
+
+    @property
+    def only(self) -> ServedModel:
+        return self._models[0]
+
+    def directory(self) -> Directory:
+        return Directory(self._checkpoints, {served.name: served.fleet.adapters for served in self})
 
     def find(self, name: str) -> ServedModel:
-        if name and name != self.only.name:
-            message = f"The model {name[:256]!r} does not exist. This router serves {self.only.name!r}."
-            raise ApiError(404, "model_not_found", message, "model")
-        return self.only
+        """An empty name means the model, if there is only one."""
+        if served := self._by_name.get(name):
+            return served
+        main, adapter = self.directory().resolve(name)
+        return replace(self._by_name[main], name=name or main, adapter=adapter)
+
+    def offered(self) -> list[ServedModel]:
+        """Every name that a client can ask for. An adapter counts once both legs of some pair have it."""
+        owners = Counter([*self._by_name, *(adapter for served in self for adapter in served.fleet.adapters)])
+        adapters = [
+            replace(served, name=name if owners[name] == 1 else f"{served.name}:{name}", adapter=name)
+            for served in self
+            for name in sorted(served.fleet.adapters)
+            if served.fleet.could_meet(frozenset({name}))
+        ]
+        return [*self._by_name.values(), *adapters]

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import logging
 import ssl
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,15 +47,23 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class RouterConfig:
-    served_name: str
+class ModelConfig:
+    names: tuple[str, ...]  # The first is the main name, and the rest are aliases.
+    model: Model
     tokenizer: str  # This is the tokenizer's fingerprint.
     workers: list[tuple[str, wire.Role]]
+    routing: str = "prefix"
+    dns_interval: float = 5
+    template_defaults: Mapping[str, Any] = field(default_factory=dict)
+    own_limits: Mapping[str, Any] = field(default_factory=dict)  # These replace fields of the router's.
+
+
+@dataclass(frozen=True)
+class RouterConfig:
+    models: Sequence[ModelConfig]
     host: str = "127.0.0.1"
     port: int = 8000
     grpc_port: int | None = None
-    routing: str = "prefix"
-    dns_interval: float = 5
     drain_timeout: float = 300
     tls: tuple[Path, Path] | None = None  # The certificate comes first, then its key.
     api_keys: tuple[str, ...] = field(default=(), repr=False)
@@ -65,36 +73,38 @@ class RouterConfig:
     captures: CaptureConfig | None = None
     inspector: bool = False
     strict_fields: bool = False
-    template_defaults: Mapping[str, Any] = field(default_factory=dict)
+    labels_models: bool = False  # Metrics name the model even if there is only one.
     link: LinkSecurity = field(default_factory=LinkSecurity)
     limits: Limits = field(default_factory=Limits)
     api: ApiOptions = field(default_factory=ApiOptions)
     tracer: Tracer = field(default_factory=Tracer)
 
 
-def helpers_for(model: Model) -> Helpers:
-    return Helpers([model], preload=load_compiler)
+def helpers_for(models: Sequence[ModelConfig]) -> Helpers:
+    return Helpers([one.model for one in models], preload=load_compiler)
+
+
+def _served_model(one: ModelConfig, config: RouterConfig) -> ServedModel:
+    fleet = Fleet(one.tokenizer, config.link, ROUTINGS[one.routing](), one.names)
+    identity = fingerprint(one.tokenizer, one.model.format.name)
+    limits = replace(config.limits, **one.own_limits)
+    return ServedModel(one.names[0], one.names, one.model, identity, fleet, limits, one.template_defaults)
 
 
 @contextlib.asynccontextmanager
-async def running_router(
-    model: Model, config: RouterConfig, helpers: Helpers | None = None
-) -> AsyncIterator[Services]:
+async def running_router(config: RouterConfig, helpers: Helpers | None = None) -> AsyncIterator[Services]:
     """Serves inside the block, and drains on leaving it. Raises `OSError` if a port cannot be had."""
-    helpers, tenants = helpers or helpers_for(model), (*config.tenants, *numbered(config.api_keys))
-    fleet = Fleet(config.tokenizer, config.link, ROUTINGS[config.routing]())
-    identity = fingerprint(config.tokenizer, model.format.name)
-    served = ServedModel(config.served_name, model, identity, fleet, config.template_defaults)
-    models, limits, keys = ServedModels(served), config.limits, Keys(tenants)
-    admission = Admission(limits, tenants)
+    helpers, tenants = helpers or helpers_for(config.models), (*config.tenants, *numbered(config.api_keys))
+    models = ServedModels([_served_model(one, config) for one in config.models])
+    limits, keys = config.limits, Keys(tenants)
+    admission = Admission(limits, tenants, {served.name: served.limits for served in models})
     work = CostlyWork(helpers, limits, lambda: admission.open_requests)
     keeps_output = bool(config.captures or config.inspector)
-    pipeline = Pipeline(
-        models, PromptRenderer(limits, work), admission, limits, keeps_output, config.separate_caches
-    )
-    metrics, recorder = Metrics(served, lambda: admission.open_requests), Recorder(config.tracer)
+    pipeline = Pipeline(models, PromptRenderer(limits, work), admission, keeps_output, config.separate_caches)
+    labelled, recorder = config.labels_models or len(models) > 1, Recorder(config.tracer)
+    metrics = Metrics(models, labelled, lambda: admission.open_requests, admission.model_requests.held)
     by_tenant = TenantMetrics(metrics.registry, admission, [tenant.name for tenant in tenants])
-    spans = partial(export_spans, config.tracer, served.name)
+    spans = partial(export_spans, config.tracer)
     for observer in (metrics.observe, by_tenant.observe, spans, log_ending):
         recorder.subscribe(observer)
     recorder.subscribe(IgnoredFieldLog().observe)
@@ -103,7 +113,8 @@ async def running_router(
         stack.callback(helpers.close)
         if helpers.started:
             stack.callback(work.warm_up().cancel)
-        stack.push_async_callback(fleet.close)
+        for served in models:
+            stack.push_async_callback(served.fleet.close)
         stack.callback(asyncio.create_task(admission.limit_answers(limits.answer_bytes)).cancel)
         if config.captures:
             await stack.enter_async_context(capturing(recorder, config.captures))
@@ -114,10 +125,12 @@ async def running_router(
             stack.push_async_callback(rpc.close)
             await rpc.start(address := join_address(config.host, config.grpc_port), config.tls)
             log.info("serving gRPC at %s", address)
-        for target, role in config.workers:
-            stack.callback(asyncio.create_task(discover(fleet, target, role, config.dns_interval)).cancel)
-        scheme = "https" if config.tls else "http"
-        log.info("serving %s at %s://%s", config.served_name, scheme, join_address(config.host, config.port))
+        url = f"{'https' if config.tls else 'http'}://{join_address(config.host, config.port)}"
+        for served, one in zip(models, config.models, strict=True):
+            for target, role in one.workers:
+                following = asyncio.create_task(discover(served.fleet, target, role, one.dns_interval))
+                stack.callback(following.cancel)
+            log.info("serving %s at %s", served.name, url)
 
         yield services
 

@@ -31,8 +31,13 @@ def build_app(
     async def live(_: web.Request) -> web.Response:
         return web.json_response({"status": "alive"})
 
-    async def ready(_: web.Request) -> web.Response:
-        if services.ready:
+    async def ready(http: web.Request) -> web.Response:
+        name = http.query.get("model")
+        try:
+            can_serve = services.can_serve(services.models.find(name)) if name else services.ready
+        except ApiError:
+            return web.json_response({"status": "no such model"}, status=404)
+        if can_serve:
             return web.json_response({"status": "ready"})
         waiting_for = "starting" if services.work.warming_up else "no workers"
         status = "draining" if services.admission.draining else waiting_for

@@ -21,15 +21,15 @@ def _card(exchange: Exchange, served: ServedModel) -> dict[str, object]:
             "lifecycle": "active",
             "max_input_tokens": context - 1,
         }
-    return {"id": name, "object": "model", "created": 0, "owned_by": "thinkrelay", "max_model_len": context}
+    card = {"id": name, "object": "model", "created": 0, "owned_by": "thinkrelay", "max_model_len": context}
+    return card | {"parent": served.main_name} if served.adapter else card
 
 
 async def _list(exchange: Exchange) -> web.Response:
-    served = exchange.models.only
-    page = {"has_more": False, "first_id": served.name, "last_id": served.name}
-    return exchange.reply(
-        {"data": [_card(exchange, served)], **(page if _for_anthropic(exchange) else {"object": "list"})}
-    )
+    offered = exchange.models.offered()
+    page = {"has_more": False, "first_id": offered[0].name, "last_id": offered[-1].name}
+    cards = [_card(exchange, served) for served in offered]
+    return exchange.reply({"data": cards, **(page if _for_anthropic(exchange) else {"object": "list"})})
 
 
 async def _retrieve(exchange: Exchange) -> web.Response:

@@ -7,7 +7,7 @@ from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.recorder import Recorder
-from thinkrelay.router.served_model import ServedModels
+from thinkrelay.router.served_model import ServedModel, ServedModels
 
 
 @dataclass(frozen=True)
@@ -22,4 +22,8 @@ class Services:
 
     @property
     def ready(self) -> bool:
-        return not self.admission.draining and not self.work.warming_up and self.models.only.fleet.ready
+        """One model is enough, or a model that is down would take the router away from the others."""
+        return any(map(self.can_serve, self.models))
+
+    def can_serve(self, served: ServedModel) -> bool:
+        return not self.admission.draining and not self.work.warming_up and served.fleet.ready

@@ -6,13 +6,14 @@ from aiohttp import web
 from orjson import Fragment, dumps
 from pydantic import StrictInt
 
-from thinkrelay.model import Model, allowance
+from thinkrelay.model import allowance
 from thinkrelay.router.api.chat.request import ChatBody, Messages
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.fields import Items, Parameters
 from thinkrelay.router.api.long_json import Sliced
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, RawPrompt, Request
+from thinkrelay.router.served_model import Directory
 
 MOST_CONTEXTS = 4  # A raw prompt is tokenized whole, which takes far more memory than its text.
 _TOKEN_SECONDS = 5e-7
@@ -50,17 +51,17 @@ async def _tokenize(exchange: Exchange) -> web.StreamResponse:
     return await exchange.reply_in_slices(body)
 
 
-def _text_of(model: Model, body: DetokenizeBody, _: Caller) -> tuple[str, bytes]:
-    """The model that the body names, and the text as JSON."""
+def _text_of(models: Directory, body: DetokenizeBody, _: Caller) -> bytes:
+    """The text comes as JSON."""
+    model = models.checkpoint(body.model)
     if body.tokens and not 0 <= min(body.tokens) <= max(body.tokens) < len(model.vocabulary):
         raise invalid("tokens", f"token ids must be from 0 to {len(model.vocabulary) - 1}")
     allowance.expect(len(body.tokens) * _TOKEN_SECONDS)
-    return body.model or "", dumps(model.decode(body.tokens))
+    return dumps(model.decode(body.tokens))
 
 
 async def _detokenize(exchange: Exchange) -> web.Response:
-    name, text = await exchange.read(DetokenizeBody, partial(_text_of, exchange.models.only.model))
-    exchange.models.find(name)
+    text = await exchange.read(DetokenizeBody, partial(_text_of, exchange.models.directory()))
     return exchange.reply({"prompt": Fragment(text)})
 
 

@@ -3,7 +3,7 @@
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.request import Sampling
 
-Needs = frozenset[wire.Feature]
+Needs = frozenset[wire.Feature | str]  # A string is the name of a LoRA adapter.
 
 # Each has its attribute of `Sampling`, and the name that a client knows it by.
 _FEATURES = {
@@ -16,6 +16,12 @@ _FEATURES = {
 
 def needs_of(sampling: Sampling) -> Needs:
     return frozenset(feature for feature, (name, _) in _FEATURES.items() if getattr(sampling, name))
+
+
+def in_words(needs: Needs) -> str:
+    adapters = [f"has the adapter {need!r}" for need in needs if isinstance(need, str)]
+    fields = ", ".join(field_names(needs))
+    return " and ".join([*adapters, f"honours {fields}"] if fields else adapters)
 
 
 def field_names(features: Needs) -> list[str]:

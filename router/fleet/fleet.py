@@ -9,11 +9,12 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import role_name
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.errors import ApiError, unavailable
-from thinkrelay.router.fleet.features import Needs, field_names
+from thinkrelay.router.fleet.features import Needs, field_names, in_words
 from thinkrelay.router.fleet.mismatches import Mismatches
 from thinkrelay.router.fleet.queue import WaitingLine
 from thinkrelay.router.fleet.retry_budget import RetryBudget
 from thinkrelay.router.fleet.routing import Affinity, Routing
+from thinkrelay.router.fleet.weights import EngineModels
 from thinkrelay.router.fleet.worker import FleetHooks, Worker
 
 # With no worker up, a new request waits only as long as a link needs to come back.
@@ -48,11 +49,16 @@ class Placement:
 
 
 class Fleet:
-    def __init__(self, tokenizer: str, security: LinkSecurity, routing: Routing) -> None:
+    def __init__(
+        self, tokenizer: str, security: LinkSecurity, routing: Routing, names: Sequence[str] = ()
+    ) -> None:
+        """`names` are the served model's, with its main name first."""
         self.workers: dict[str, Worker] = {}
         self.retry_budget = RetryBudget()
         self._security, self._routing = security, routing
-        self._hooks = FleetHooks(tokenizer, self._workers_changed, routing.adopted)
+        self._hooks = FleetHooks(tokenizer, self._workers_changed, routing.adopted, names)
+        self.engine_models = EngineModels(names[0] if names else "")
+        self._adapters: frozenset[str] | None = None
         self._mismatches = Mismatches()
         self._queue = WaitingLine(self._has_room)
         self._turns = itertools.count()
@@ -70,6 +76,7 @@ class Fleet:
         worker.retire("removal")
         if self.workers.get(worker.address) is worker:
             del self.workers[worker.address]
+            self._workers_changed()
         await asyncio.shield(worker.link.close())  # A close that was cut short would not tell the streams.
 
     async def close(self) -> None:
@@ -88,6 +95,13 @@ class Fleet:
         """This is the shortest that an engine reports, since any worker may have to take over any stream."""
         members = (worker for worker in self.workers.values() if not (worker.misfit or worker.mismatch))
         return min(filter(None, (worker.capabilities.context_length for worker in members)), default=None)
+
+    @property
+    def adapters(self) -> frozenset[str]:
+        """Those of a worker that is only down count, so that an outage does not read as an unknown model."""
+        if self._adapters is None:
+            self._adapters = frozenset().union(*(worker.capabilities.adapters for worker in self._known()))
+        return self._adapters
 
     async def reserve(self, placement: Placement, timeout: float, moving: bool) -> Pair:
         """Each worker of the pair must be given to `release`. A request that has had its turn goes first."""
@@ -129,12 +143,14 @@ class Fleet:
     def all_barred(self) -> bool:
         return self._mismatches.everywhere
 
+    def could_meet(self, needs: Needs) -> bool:
+        return bool(_pools(self._known(), needs)[1])
+
     def lacking(self, needs: Needs) -> dict[str, str]:
         """The fields that no pair can honour, each with the reason. A worker that is only down counts."""
-        known = [w for w in self.workers.values() if w.capabilities.kv_protocol and not w.misfit]
-        if not _pools(known, frozenset())[1] or _pools(known, needs)[1]:
+        if not self.could_meet(frozenset()) or self.could_meet(needs):
             return {}
-        lacked = frozenset(feature for feature in needs if not _pools(known, frozenset({feature}))[1])
+        lacked = frozenset(feature for feature in needs if not self.could_meet(frozenset({feature})))
         why = "this model's workers cannot honour it" + ("" if lacked else " together with the others")
         return dict.fromkeys(field_names(lacked or needs), why)
 
@@ -143,9 +159,7 @@ class Fleet:
         if self._pools(needs)[1]:
             return unavailable("overloaded", "Every worker stayed full for as long as a request may queue.")
         if self.ready:
-            return unavailable(
-                "no_worker", f"No worker that honours {', '.join(field_names(needs))} is ready."
-            )
+            return unavailable("no_worker", f"No worker that {in_words(needs)} is ready.")
         misfits = {worker.problem for worker in self.workers.values() if worker.misfit}
         up = [worker for worker in self.workers.values() if worker.usable]
         if {wire.ROLE_PREFILL, wire.ROLE_DECODE} <= {worker.role for worker in up}:
@@ -155,7 +169,13 @@ class Fleet:
         what = missing[up[0].role] if up and not misfits else "worker"
         return unavailable("no_worker", "; ".join([f"No {what} is ready", *sorted(misfits)]) + ".")
 
+    def _known(self) -> list[Worker]:
+        """The workers that have said what they can do, whether or not they are up now."""
+        return [w for w in self.workers.values() if w.capabilities.kv_protocol and not w.misfit]
+
     def _workers_changed(self) -> None:
+        self._adapters = None
+        self.engine_models.review(self.workers.values())
         up = [worker for worker in self.workers.values() if worker.usable]
         self._mismatches.review(up, _possible_pairs(up))
         self._queue.wake()

@@ -28,6 +28,7 @@ class FleetHooks:
     tokenizer: str
     changed: Callable[[], None]
     adopted: Callable[["Worker", Sequence[int]], None]
+    model_names: Sequence[str] = ()  # A shim that names its model must use one of these.
 
 
 @dataclass(eq=False, slots=True)
@@ -121,7 +122,7 @@ class Worker:
         self.misfit, self._draining = bool(misfit), status.draining
         self.capabilities = wire.Capabilities()
         self.capabilities.CopyFrom(status.capabilities)  # A reference would keep the whole frame alive.
-        self.features = frozenset(status.capabilities.features)
+        self.features = frozenset([*status.capabilities.features, *status.capabilities.adapters])
         self._foreign_load = max(status.load - status.own_load, 0)
         instance = None if status.problem else status.instance
         if self.problem and instance is not None and instance == self._instance:
@@ -144,6 +145,11 @@ class Worker:
         if status.role != self.role:
             flag = command_name(status.role)
             return f"a {role_name(status.role)} shim is listed as {role_name(self.role)}: pass it to --{flag}"
+        if status.model_name and (names := self._hooks.model_names) and status.model_name not in names:
+            return (
+                f"the shim is for the model {status.model_name!r} and is listed under {names[0]!r}: "
+                "check its address and its --served-model-name"
+            )
         if status.tokenizer != self._hooks.tokenizer:
             return (
                 f"the shim has tokenizer {status.tokenizer} and the router {self._hooks.tokenizer}: "
@@ -181,6 +187,7 @@ class Worker:
             "outages": self.outages,
             "engine": self.capabilities.engine,
             "model": self.capabilities.model,
+            "adapters": list(self.capabilities.adapters),
             "context_length": self.capabilities.context_length,
             "max_running": self.capabilities.max_running,
             "defers_grammar": self.capabilities.defers_grammar,

@@ -54,6 +54,7 @@ class Plan:
             thought_opener=self.model.thought_opener_ids,
             thought_closer=self.model.thought_closer_ids,
             priority=asked.priority,
+            adapter=self.served.adapter,
             # vLLM refuses long salts and some characters, and a digest has neither.
             cache_salt=asked.cache_salt and hashlib.sha256(asked.cache_salt.encode()).hexdigest(),
         )

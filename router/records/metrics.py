@@ -2,7 +2,8 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client import disable_created_metrics as _disable_created_metrics
@@ -17,7 +18,7 @@ from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.failure_policy import Outcome
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RequestRecord
-from thinkrelay.router.served_model import ServedModel
+from thinkrelay.router.served_model import ServedModel, ServedModels
 
 _disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -42,19 +43,88 @@ _ENDINGS = (
 )
 
 
-class Metrics:
-    def __init__(self, served: ServedModel, open_requests: Callable[[], int]) -> None:
-        format, fleet = served.model.format.name, served.fleet
+class Metrics(Collector):
+    """Each model has its own set. With `labelled` they carry its name, and else there must be only one."""
+
+    def __init__(
+        self,
+        models: ServedModels,
+        labelled: bool,
+        open_requests: Callable[[], int],
+        open_by_model: Mapping[str, int],
+    ) -> None:
+        self._labelled = labelled
+        self._sets: dict[str, _RequestMetrics] = {}
+        if labelled:
+            for served in models:
+                self._sets[served.name] = _ModelMetrics(served, partial(open_by_model.get, served.name, 0))
+            # This set is for requests that name no served model, or have not been read that far.
+            self._sets[""] = _RequestMetrics(lambda: open_requests() - sum(open_by_model.values()))
+        else:
+            [served] = models
+            self._sets[""] = _ModelMetrics(served, open_requests)
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+
+    def observe(self, record: RequestRecord) -> None:
+        self._sets[record.caller.model if self._labelled else ""].observe(record)
+
+    def collect(self) -> Iterable[Metric]:
+        merged: dict[str, Metric] = {}
+        for name, one in self._sets.items():
+            label = {"model": name} if name else {}
+            for family in one.registry.collect():
+                samples = [sample._replace(labels=label | sample.labels) for sample in family.samples]
+                family.samples = []
+                merged.setdefault(family.name, family).samples += samples
+        return merged.values()
+
+
+class _RequestMetrics:
+    def __init__(self, open_requests: Callable[[], int]) -> None:
         self.registry = CollectorRegistry()
         self._apis: set[str] = set()
-        ProcessCollector(registry=self.registry)
-        self.registry.register(_Workers(fleet))
         self._gauge("open_requests", "Requests that are admitted and not yet answered.", open_requests)
+        self._requests = self._counter("requests", "Requests that have ended.", api=(), ending=())
+        self._ignored = self._counter("ignored_fields", "Unknown fields and hosted tools that were left out.")
+
+    def observe(self, record: RequestRecord) -> None:
+        if (api := record.caller.api) not in self._apis:
+            self._apis.add(api)
+            for usual in _ENDINGS:
+                self._requests.labels(api, usual)
+        self._requests.labels(api, record.ending).inc()
+        if ignored := record.caller.ignored_fields:
+            self._ignored.inc(len(ignored))
+
+    def _counter(self, name: str, summary: str, **labels: Iterable[str]) -> Counter:
+        counter = Counter(f"thinkrelay_{name}", summary, list(labels), registry=self.registry)
+        for values in itertools.product(*labels.values()) if labels else ():
+            counter.labels(*values)
+        return counter
+
+    def _histogram(self, name: str, summary: str, buckets: Sequence[float], *labels: str) -> Histogram:
+        return Histogram(name, summary, labels, buckets=buckets, registry=self.registry)
+
+    def _gauge(self, name: str, summary: str, read: Callable[[], float]) -> None:
+        Gauge(f"thinkrelay_{name}", summary, registry=self.registry).set_function(read)
+
+
+class _ModelMetrics(_RequestMetrics):
+    def __init__(self, served: ServedModel, open_requests: Callable[[], int]) -> None:
+        super().__init__(open_requests)
+        format, fleet = served.model.format.name, served.fleet
+        self.registry.register(_Workers(fleet))
         self._gauge("queue_length", "Choices that wait for a worker.", lambda: fleet.queued)
         self._gauge("ready", "1 if the fleet can serve a request.", lambda: fleet.ready)
+        self._gauge(
+            "mixed_models",
+            "1 if the engines report different models.",
+            lambda: bool(fleet.engine_models.warning),
+        )
 
         counter, histogram = self._counter, self._histogram
-        self._requests = counter("requests", "Requests that have ended.", api=(), ending=())
         self._tokens = counter("tokens", "Tokens, as usage reports them.", kind=_TOKEN_KINDS)
         self._choices = counter("choices", "Choices that were parsed to their end.", format=[format])
         self._decisions = counter("parser_decisions", "What the parser chose.", format=[format], rule=RULES)
@@ -62,7 +132,6 @@ class Metrics:
             "suspicious_endings", "Choices with something suspicious.", format=[format], reason=REASONS
         )
         self._unchecked = counter("unchecked_requests", "Requests with arguments too costly to validate.")
-        self._ignored = counter("ignored_fields", "Unknown fields and hosted tools that were left out.")
         self._moved = counter("streams_moved", "Choices that went on after a failure.", cause=_CAUSES)
         self._retries = counter("retries", "Choices that started over after a failure.", cause=_CAUSES)
         self._leases = counter("lease_expiries", "Hand-offs that were discarded as too old.")
@@ -79,14 +148,8 @@ class Metrics:
         )
 
     def observe(self, record: RequestRecord) -> None:
+        super().observe(record)
         api, ending = record.caller.api, record.ending
-        if api not in self._apis:
-            self._apis.add(api)
-            for usual in _ENDINGS:
-                self._requests.labels(api, usual)
-        self._requests.labels(api, ending).inc()
-        if ignored := record.caller.ignored_fields:
-            self._ignored.inc(len(ignored))
         if (wait := record.time_to_first_token) is not None:
             self._first_token.labels(api).observe(wait)
         if record.answer and ending == "ok":
@@ -127,18 +190,6 @@ class Metrics:
     def _time_tokens(self, choice: ChoiceRecord, api: str) -> None:
         if (first := choice.first_token) and (tokens := len(choice.ids)) > 1:
             self._per_token.labels(api).observe(_between(first, choice.attempts[-1].ended) / (tokens - 1))
-
-    def _counter(self, name: str, summary: str, **labels: Iterable[str]) -> Counter:
-        counter = Counter(f"thinkrelay_{name}", summary, list(labels), registry=self.registry)
-        for values in itertools.product(*labels.values()) if labels else ():
-            counter.labels(*values)
-        return counter
-
-    def _histogram(self, name: str, summary: str, buckets: Sequence[float], *labels: str) -> Histogram:
-        return Histogram(name, summary, labels, buckets=buckets, registry=self.registry)
-
-    def _gauge(self, name: str, summary: str, read: Callable[[], float]) -> None:
-        Gauge(f"thinkrelay_{name}", summary, registry=self.registry).set_function(read)
 
 
 class _Workers(Collector):

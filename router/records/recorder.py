@@ -75,6 +75,8 @@ def log_ending(record: RequestRecord) -> None:
         return
     seconds = round(record.ended - record.began, 3)
     fields = {"api": record.caller.api, "ending": record.ending, "seconds": seconds}
+    if record.caller.model:
+        fields["model"] = record.caller.model
     if record.caller.tenant:
         fields["tenant"] = record.caller.tenant
     if answer:

@@ -16,11 +16,11 @@ _LONGEST_TEXT = 1024
 _MOST_OUTPUT_TOKENS = 2048
 
 
-def export_spans(tracer: Tracer, model: str, record: RequestRecord) -> None:
+def export_spans(tracer: Tracer, record: RequestRecord) -> None:
     root = record.caller.trace
     if not root.recorded:
         return
-    spans = [_request(record, model, tracer)]
+    spans = [_request(record, tracer)]
     if record.rendering:
         spans.append(_render(record, record.rendering, tracer))
     if answer := record.answer:
@@ -33,7 +33,7 @@ def export_spans(tracer: Tracer, model: str, record: RequestRecord) -> None:
     tracer.export(spans)
 
 
-def _request(record: RequestRecord, model: str, tracer: Tracer) -> Span:
+def _request(record: RequestRecord, tracer: Tracer) -> Span:
     """The `gen_ai` names follow OpenTelemetry's GenAI conventions, v0.1.0."""
     caller, name = record.caller, "thinkrelay.request"
     attributes: Attributes = {
@@ -43,11 +43,11 @@ def _request(record: RequestRecord, model: str, tracer: Tracer) -> Span:
     }
     if rendering := record.rendering:
         request, operation = rendering.request, "text_completion" if rendering.raw else "chat"
-        name = f"{operation} {model}"
+        name = f"{operation} {caller.model}".rstrip()
         asked: dict[str, str | int | None] = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": "thinkrelay",
-            "gen_ai.request.model": _short(request.model) or model,
+            "gen_ai.request.model": _short(request.model) or caller.model or None,
             "gen_ai.request.stream": request.stream,
             "gen_ai.request.max_tokens": request.sampling.max_tokens
             and min(request.sampling.max_tokens, 2**62),
@@ -60,7 +60,7 @@ def _request(record: RequestRecord, model: str, tracer: Tracer) -> Span:
         usage = answer.usage
         attributes |= {
             "gen_ai.response.id": caller.id,
-            "gen_ai.response.model": model,
+            "gen_ai.response.model": answer.plan.served.name,
             "gen_ai.response.finish_reasons": [choice.finish_reason or "error" for choice in answer.choices],
             "gen_ai.usage.input_tokens": usage.prompt_tokens,
             "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,

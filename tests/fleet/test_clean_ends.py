@@ -147,10 +147,9 @@ async def test_streams_that_outlast_a_shims_drain_move():
 @pytest.mark.parametrize(("drain_timeout", "error"), [(60, None), (0.1, "shutting_down")])
 async def test_a_draining_router_finishes_its_streams_or_says_why_not(drain_timeout, error):
     async with deploy() as d:
-        workers = [(shim.address, shim.role.kind) for shim in d.shims]
-        config = RouterConfig(MODEL, d.tokenizer, workers, port=free_port(), drain_timeout=drain_timeout)
+        config = RouterConfig([d.model_config()], port=free_port(), drain_timeout=drain_timeout)
         d.write(turn(), pause=0.01)
-        async with running_router(d.model, config):
+        async with running_router(config):
             answer = asyncio.create_task(
                 d.chat(url=f"http://127.0.0.1:{config.port}", tools=TOOLS, stream=True)
             )

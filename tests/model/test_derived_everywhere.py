@@ -29,7 +29,7 @@ def calls_in(explained):
 async def test_it_is_served_captured_and_parsed_for_others(tmp_path):
     async with deploy(DERIVED, captures=CaptureConfig(tmp_path, share=1)) as d:
         name = d.model.format.name
-        assert name.startswith("derived-") and d.router.models.only.fingerprint.endswith(f"/{name}")
+        assert name.startswith("derived-") and d.router.models.find("").fingerprint.endswith(f"/{name}")
         script = d.write(OUTPUT + END)
         assert (await d.chat(tools=TIDE_TOOLS)).summary == ("Look.", "", CALLS, ["tool_calls"])
         assert script.prefills and script.decodes

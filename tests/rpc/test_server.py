@@ -9,7 +9,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from support.certificates import Authority
-from support.deployment import HELLO, MODEL, deploy, until
+from support.deployment import HELLO, deploy, until
 from support.processes import free_port
 from support.rpc import ask, failure, for_ever, idle, read_all
 from support.turns import END, THOUGHT, turn
@@ -86,12 +86,10 @@ async def test_a_draining_router_refuses_new_calls_and_ends_open_ones_properly(o
 
     async with deploy() as d, contextlib.AsyncExitStack() as router:
         d.write(turn(), before_step=held)
-        workers, port = [(shim.address, shim.role.kind) for shim in d.shims], free_port()
+        port = free_port()
         timeout = 0.2 if outlasts else 60
-        config = RouterConfig(
-            MODEL, d.tokenizer, workers, port=free_port(), grpc_port=port, drain_timeout=timeout
-        )
-        services = await router.enter_async_context(running_router(d.model, config))
+        config = RouterConfig([d.model_config()], port=free_port(), grpc_port=port, drain_timeout=timeout)
+        services = await router.enter_async_context(running_router(config))
         await until(lambda: services.ready)
         async with (
             AsyncClient(f"127.0.0.1:{port}") as client,
@@ -116,7 +114,7 @@ async def test_a_port_that_is_taken_is_an_error(d):
     port = int(d.grpc_address.rpartition(":")[2])
     with pytest.raises(OSError, match=f"cannot listen on {d.grpc_address}"):
         async with running_router(
-            d.model, RouterConfig(MODEL, d.tokenizer, [], port=free_port(), grpc_port=port)
+            RouterConfig([d.model_config(workers=[])], port=free_port(), grpc_port=port)
         ):
             pass
 

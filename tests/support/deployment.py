@@ -5,7 +5,7 @@ import contextlib
 import json
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from thinkrelay.model import Model
 from thinkrelay.prefill_worker_shim.role import PrefillRole
 from thinkrelay.relay.handoff import tokenizer_fingerprint
 from thinkrelay.relay.security import LinkSecurity
-from thinkrelay.router.server import RouterConfig, running_router
+from thinkrelay.router.server import ModelConfig, RouterConfig, running_router
 from thinkrelay.worker.plain import PlainRole
 from thinkrelay.worker.shim import ShimConfig, serve_shim
 
@@ -50,10 +50,18 @@ async def until(condition, seconds=20):
 class ShimInLoop:
     engine_timeout = 0.5
 
-    def __init__(self, role, engine, tokenizer, security, host="127.0.0.1", port=None, drain_timeout=30):
+    def __init__(
+        self, role, engine, tokenizer, security, host="127.0.0.1", port=None, drain_timeout=30, model_name=""
+    ):
         self.role, self.engine, self.address = _ROLES[role](), engine, f"{host}:{port or free_port()}"
         self._config = ShimConfig(
-            self.role, tokenizer, self.address, security, self.engine_timeout, drain_timeout
+            self.role,
+            tokenizer,
+            self.address,
+            security,
+            self.engine_timeout,
+            drain_timeout,
+            model_name=model_name,
         )
         self.start()
 
@@ -148,13 +156,18 @@ class Deployment:
     def busy(self, role="decode"):
         return [shim for shim in self.pool(role) if shim.engine.running]
 
+    def model_config(self, *names, **settings):
+        workers = [(shim.address, shim.role.kind) for shim in self.shims]
+        return ModelConfig(names or (MODEL,), self.model, self.tokenizer, **{"workers": workers} | settings)
+
     async def add_router(self, wait=True, **settings):
         """The latest router is the one that `url`, `grpc_address`, `router` and `fleet` speak of."""
-        workers = [(shim.address, shim.role.kind) for shim in self.shims]
-        usual = {"workers": workers, "port": free_port(), "grpc_port": free_port(), "drain_timeout": 1}
-        config = RouterConfig(MODEL, self.tokenizer, **usual | settings)
-        self.router = await self._stack.enter_async_context(running_router(self.model, config))
-        self.fleet = self.router.models.only.fleet
+        own = {one.name: settings.pop(one.name) for one in fields(ModelConfig) if one.name in settings}
+        usual = {"port": free_port(), "grpc_port": free_port(), "drain_timeout": 1}
+        models = [self.model_config(*own.pop("names", ()), **own)]
+        config = RouterConfig(**{"models": models} | usual | settings)
+        self.router = await self._stack.enter_async_context(running_router(config))
+        self.fleet = next(iter(self.router.models)).fleet
         self.url = f"{'https' if config.tls else 'http'}://127.0.0.1:{config.port}"
         self.grpc_address = f"127.0.0.1:{config.grpc_port}"
         if wait:
@@ -178,7 +191,7 @@ class Deployment:
 
 @contextlib.asynccontextmanager
 async def deploy(family="qwen3", prefill=1, decode=1, plain=0, engine=None, **router):
-    """`engine` holds the engines' capabilities, and the rest goes to `RouterConfig`."""
+    """`engine` holds the engines' capabilities, and the rest goes to `RouterConfig` or `ModelConfig`."""
     async with contextlib.AsyncExitStack() as stack:
         deployment = Deployment(family, stack)
         for role, count in {"prefill": prefill, "decode": decode, "plain": plain}.items():

@@ -9,14 +9,15 @@ from thinkrelay.router.api.endpoint import Endpoint, Exchange
 from thinkrelay.router.api.messages.request import MessagesBody
 from thinkrelay.router.api.messages.response import MessageStream, anthropic_error
 from thinkrelay.router.request import Caller, Request
+from thinkrelay.router.served_model import Directory
 
 
-def _translate(model_thinks: bool, body: MessagesBody, caller: Caller) -> tuple[Request, bool]:
-    return body.request(caller, model_thinks), body.omits_thinking
+def _translate(models: Directory, body: MessagesBody, caller: Caller) -> tuple[Request, bool]:
+    return body.request(caller, models.checkpoint(body.model).thinks), body.omits_thinking
 
 
 async def _read(exchange: Exchange) -> tuple[Request, bool]:
-    return await exchange.read(MessagesBody, partial(_translate, exchange.models.only.model.thinks))
+    return await exchange.read(MessagesBody, partial(_translate, exchange.models.directory()))
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:

@@ -11,16 +11,17 @@ from thinkrelay.router.api.responses.response import ResponseStream
 from thinkrelay.router.api.responses.tools import Toolbox
 from thinkrelay.router.errors import ContextOverflow
 from thinkrelay.router.request import Caller, Request
+from thinkrelay.router.served_model import Directory
 
 
-def _translate(model: str, body: ResponsesBody, caller: Caller) -> tuple[Request, ResponseStream]:
-    toolbox = Toolbox(body.tools or [])
+def _translate(models: Directory, body: ResponsesBody, caller: Caller) -> tuple[Request, ResponseStream]:
+    toolbox, model = Toolbox(body.tools or []), body.model or models.resolve("")[0]
     renderer = ResponseStream(caller.id, model, body.echo(toolbox), toolbox, body.seals_reasoning)
     return body.request(caller, toolbox), renderer
 
 
 async def _read(exchange: Exchange) -> tuple[Request, ResponseStream]:
-    return await exchange.read(ResponsesBody, partial(_translate, exchange.models.only.name))
+    return await exchange.read(ResponsesBody, partial(_translate, exchange.models.directory()))
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -67,9 +67,14 @@ def _sampling(plan: Plan) -> api.Sampling:
 
 
 async def _parse(call: Call) -> None:
-    served = call.models.only
-    read_first = partial(_first_step, served.model, served.fingerprint, served.context_length)
-    step, prefill, spec = await call.request(api.ParseRequest, read_first)
+    # Models with one tokenizer and format are parsed alike, so the longest context stands for all.
+    by_fingerprint = {one.fingerprint: one for one in sorted(call.models, key=lambda one: one.context_length)}
+    models = {fingerprint: one.model for fingerprint, one in by_fingerprint.items()}
+    contexts = {fingerprint: one.context_length for fingerprint, one in by_fingerprint.items()}
+    step, fingerprint, prefill, spec = await call.request(
+        api.ParseRequest, partial(_first_step, models, contexts)
+    )
+    served = by_fingerprint[fingerprint]
     given, state = step.parser_state, restore_state(step, served.model, prefill, spec)
     shows_reasoning, received = includes_reasoning(given), 0
     checked: list[Event] = []
@@ -124,13 +129,14 @@ async def _next_step(call: Call, served: ServedModel) -> api.ParseRequest:
 
 
 def _first_step(
-    model: Model, fingerprint: str, context: int, step: api.ParseRequest, caller: Caller
-) -> tuple[api.ParseRequest, ReasoningPrefill, OutputSpec]:
-    prefill, spec = check_state(step, model, fingerprint, caller)
+    models: Mapping[str, Model], contexts: Mapping[str, int], step: api.ParseRequest, caller: Caller
+) -> tuple[api.ParseRequest, str, ReasoningPrefill, OutputSpec]:
+    prefill, spec = check_state(step, models, caller)
+    fingerprint = step.parser_state.fingerprint
     for field, _ in step.parser_state.ListFields():
         if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING):  # These may be large, and have been read.
             step.parser_state.ClearField(field.name)
-    return _checked(step, model, context), prefill, spec
+    return _checked(step, models[fingerprint], contexts[fingerprint]), fingerprint, prefill, spec
 
 
 def _later_step(model: Model, context: int, step: api.ParseRequest, _: Caller) -> api.ParseRequest:

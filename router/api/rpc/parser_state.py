@@ -1,6 +1,7 @@
 """What a parser starts from, on its way out through `Prepare` and back in through `Parse`."""
 
 import dataclasses
+from collections.abc import Mapping
 
 from pydantic_core import to_json
 
@@ -48,18 +49,18 @@ def describe_state(plan: Plan) -> api.ParserState:
 
 
 def check_state(
-    first: api.ParseRequest, model: Model, fingerprint: str, caller: Caller
+    first: api.ParseRequest, models: Mapping[str, Model], caller: Caller
 ) -> tuple[ReasoningPrefill, OutputSpec]:
-    """The client has held the state, so it is checked like any request."""
+    """The client has held the state, so it is checked like any request. `models` are by fingerprint."""
     if not first.HasField("parser_state"):
         problem = f"is required, since tokens do not show whether the prompt left a thought open. {_REMEDY}"
         raise invalid("parser_state", problem)
     given = first.parser_state
     prefill = _prefill(given.reasoning_prefill)
-    if given.fingerprint != fingerprint:
+    if (model := models.get(given.fingerprint)) is None:
         message = (
             f"The state was prepared for the tokenizer and format {given.fingerprint[:128]!r}, "
-            f"but this router has {fingerprint!r}."
+            f"but this router has {', '.join(map(repr, models))}."
         )
         raise ApiError(412, "parser_state_mismatch", message, "parser_state.fingerprint")
     try:

@@ -1,6 +1,7 @@
 """The gRPC server: its services, its port and its drain."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -58,6 +59,7 @@ class RpcServer:
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
         self._health = Health(
             {
+                **{name: partial(services.can_serve, one) for one in services.models for name in one.names},
                 "": lambda: services.ready,
                 CHAT_SERVICE: lambda: services.ready,
                 PARSER_SERVICE: lambda: not services.admission.draining,

@@ -1,0 +1,148 @@
+"""From the router's flags, or its `--config` file, to the models that it serves."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from thinkrelay.cli import models
+from thinkrelay.cli.config_file import OWN_KEYS, OWN_LIMITS, read_config
+from thinkrelay.cli.options import json_object
+
+if TYPE_CHECKING:
+    from thinkrelay.model import Model
+    from thinkrelay.router.server import ModelConfig
+
+log = logging.getLogger(__name__)
+
+_POOLS = ("prefill", "decode", "worker")
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """The router's flags as they hold for one model."""
+
+    flags: dict[str, Any]
+    table: str = ""  # Errors name this place in the file, such as "fleet.toml: models[1]".
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        given = self.flags["served_model_name"] or [self.flags["model"]]
+        return tuple(dict.fromkeys(name or self.flags["model"] for name in given))
+
+    def place(self, key: str) -> str:
+        return f"{self.table}.{key}" if self.table else f"--{key}"
+
+    @contextlib.contextmanager
+    def blaming(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except click.ClickException as error:
+            if self.table:
+                raise click.UsageError(f"{self.place(key)}: {error.message}") from None
+            raise
+
+
+def model_flags(flags: dict[str, Any]) -> list[ModelFlags]:
+    """Checks all that can be checked before a model has taken its time to load."""
+    if file := flags["config"]:
+        options = {one.opts[0].removeprefix("--"): one for one in click.get_current_context().command.params}
+        for key in OWN_KEYS:
+            if flags[str(options[key].name)]:
+                given = f"--{key} (or {options[key].envvar})"
+                raise click.UsageError(f"{given} cannot go with --config: put `{key}` in a [[models]] table")
+        tables = enumerate(read_config(file, options))
+        wanted = [ModelFlags(flags | table, f"{file}: models[{index}]") for index, table in tables]
+    elif flags["model"]:
+        wanted = [ModelFlags(flags)]
+    else:
+        raise click.UsageError("Missing option '--model'. For several models, give --config instead.")
+    _check_names(wanted)
+    _check_workers(wanted)
+    return wanted
+
+
+def _check_names(wanted: list[ModelFlags]) -> None:
+    owners: dict[str, int] = {}
+    for index, one in enumerate(wanted):
+        for name in one.names:
+            if (owner := owners.setdefault(name, index)) != index:
+                raise click.UsageError(
+                    f"{one.place('served-model-name')}: models[{owner}] is called {name!r} too"
+                )
+
+
+def _check_workers(wanted: list[ModelFlags]) -> None:
+    owners: dict[str, tuple[int, str]] = {}
+    for index, one in enumerate(wanted):
+        flags = one.flags
+        if not (flags["worker"] or (flags["prefill"] and flags["decode"]) or flags["admin_key"]):
+            dashes, table = ("", f"{one.table}: ") if one.table else ("--", "")
+            raise click.UsageError(
+                f"{table}name the workers with {dashes}prefill and {dashes}decode, or with {dashes}worker"
+            )
+        for pool in _POOLS:
+            for address in flags[pool]:
+                owner, role = owners.setdefault(address, (index, pool))
+                with one.blaming(pool):
+                    if owner != index:
+                        raise click.UsageError(f"{address} is listed under models[{owner}] too")
+                    if role != pool:
+                        raise click.UsageError(f"{address} is listed in two roles")
+
+
+def load_served_model(one: ModelFlags) -> "ModelConfig":
+    flags, defaults_key = one.flags, "default-chat-template-kwargs"
+    defaults = json_object(one.place(defaults_key), flags["default_chat_template_kwargs"])
+    with one.blaming("model"):
+        beside_file = flags["config"] and flags["config"].parent / flags["model"]
+        source = str(beside_file) if beside_file and beside_file.is_dir() else flags["model"]
+        folder = models.locate(source, flags["revision"])
+        tokenizer = models.fingerprint(folder)
+    if one.table and flags["format_name"]:
+        _check_format(flags["format_name"], one.place("format"))
+    with one.blaming("chat-template" if flags["chat_template"] else "model"):
+        model = models.load_model(folder, flags)
+    about = f"{one.names[0]}: " if one.table else ""
+    log.info("%sformat %s: %s", about, model.format.name, model.format_reason)
+    if defaults:
+        _check_template_defaults(model, defaults, one.place(defaults_key))
+    if model.format_fault:
+        log.warning("%s%s", about, models.format_warning(model))
+
+    from thinkrelay.proto import relay_pb2 as wire
+    from thinkrelay.router.server import ModelConfig
+
+    roles = zip(_POOLS, (wire.ROLE_PREFILL, wire.ROLE_DECODE, wire.ROLE_PLAIN), strict=True)
+    return ModelConfig(
+        names=one.names,
+        model=model,
+        tokenizer=tokenizer,
+        workers=[(target, role) for pool, role in roles for target in flags[pool]],
+        routing=flags["routing"],
+        dns_interval=flags["dns_interval"],
+        template_defaults=defaults,
+        own_limits={field: flags[field] for field in OWN_LIMITS.values()},
+    )
+
+
+def _check_format(name: str, place: str) -> None:
+    from thinkrelay.parsers import FormatError, load_format
+
+    try:
+        load_format(name)
+    except FormatError as error:
+        raise click.UsageError(f"{place}: {error}") from None
+
+
+def _check_template_defaults(model: "Model", defaults: dict[str, Any], place: str) -> None:
+    """Defaults that the template refuses would fail every request."""
+    from thinkrelay.model import Conversation, Message, PromptError
+
+    try:
+        model.render(Conversation([Message("user", "Hello")], template_kwargs=defaults))
+    except PromptError as error:
+        raise click.UsageError(f"{place}: {error}") from None
