@@ -3,6 +3,7 @@
 from thinkrelay.engines.protocol import Ending, EngineError
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay import handoff
+from thinkrelay.worker.plain import PlainRole
 from thinkrelay.worker.role import Assignment, prefilled
 
 
@@ -10,6 +11,8 @@ class DecodeRole:
     kind = wire.ROLE_DECODE
 
     async def serve(self, leg: Assignment) -> Ending:
+        if leg.start.HasField("origin"):  # The router found the prompt too short to be worth a hand-off.
+            return await PlainRole().serve(leg)
         record = leg.start.hand_off
         own = handoff.fingerprint(leg.tokenizer, leg.start.job.format)
         if problem := handoff.mismatch(record, own, leg.capabilities.kv_protocol):

@@ -29,6 +29,7 @@ class Task:
     cache_salt: str = ""
     # If set, the answer is one token, and the ending scores the prompt with so many alternatives a token.
     prompt_logprobs: int | None = None
+    rank: int | None = None  # the data-parallel rank to run on, below the `ranks` that `load` reported
     adapter: str = ""  # a LoRA adapter that the engine lists
     images: Sequence[wire.Image] = ()  # The prompt holds one unexpanded placeholder for each.
     # With images, call this on the event loop with the prompt's real length, as soon as the engine tells it.
@@ -73,8 +74,8 @@ class Engine(Protocol):
         Raises `EngineError`: MISMATCH, with the remedy, for a set-up that would misbehave.
         """
 
-    async def load(self) -> int:
-        """The health check: how many requests the engine holds, or zero if it does not say."""
+    async def load(self) -> wire.EngineLoad | int:
+        """The health check: the engine's figures, or only how many requests it holds."""
 
     async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
         """Compute the prompt, and call `ready` once, as soon as decode may start."""

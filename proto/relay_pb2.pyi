@@ -85,7 +85,7 @@ class LinkRequest(_message.Message):
     def __init__(self, starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ..., cancels: _Optional[_Iterable[int]] = ..., releases: _Optional[_Iterable[_Union[HandOff, _Mapping]]] = ...) -> None: ...
 
 class LinkResponse(_message.Message):
-    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends", "adopted", "expansions")
+    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends", "adopted", "expansions", "cached")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     HAND_OFFS_FIELD_NUMBER: _ClassVar[int]
     LOGPROBS_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +95,7 @@ class LinkResponse(_message.Message):
     ENDS_FIELD_NUMBER: _ClassVar[int]
     ADOPTED_FIELD_NUMBER: _ClassVar[int]
     EXPANSIONS_FIELD_NUMBER: _ClassVar[int]
+    CACHED_FIELD_NUMBER: _ClassVar[int]
     status: Status
     hand_offs: _containers.RepeatedCompositeFieldContainer[LegHandOff]
     logprobs: _containers.RepeatedCompositeFieldContainer[LegLogprobs]
@@ -104,7 +105,16 @@ class LinkResponse(_message.Message):
     ends: _containers.RepeatedCompositeFieldContainer[End]
     adopted: _containers.RepeatedScalarFieldContainer[int]
     expansions: _containers.RepeatedCompositeFieldContainer[LegExpansion]
-    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ..., adopted: _Optional[_Iterable[int]] = ..., expansions: _Optional[_Iterable[_Union[LegExpansion, _Mapping]]] = ...) -> None: ...
+    cached: _containers.RepeatedCompositeFieldContainer[CachedPrompt]
+    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ..., adopted: _Optional[_Iterable[int]] = ..., expansions: _Optional[_Iterable[_Union[LegExpansion, _Mapping]]] = ..., cached: _Optional[_Iterable[_Union[CachedPrompt, _Mapping]]] = ...) -> None: ...
+
+class CachedPrompt(_message.Message):
+    __slots__ = ("rank", "blocks")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    blocks: bytes
+    def __init__(self, rank: _Optional[int] = ..., blocks: _Optional[bytes] = ...) -> None: ...
 
 class LegExpansion(_message.Message):
     __slots__ = ("leg", "added_tokens")
@@ -115,7 +125,7 @@ class LegExpansion(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., added_tokens: _Optional[int] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance", "model_name")
+    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance", "model_name", "engine_load", "ranks")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +136,8 @@ class Status(_message.Message):
     OWN_LOAD_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     MODEL_NAME_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_LOAD_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
     version: int
     role: Role
     tokenizer: str
@@ -136,10 +148,36 @@ class Status(_message.Message):
     own_load: int
     instance: int
     model_name: str
-    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ..., model_name: _Optional[str] = ...) -> None: ...
+    engine_load: EngineLoad
+    ranks: _containers.RepeatedCompositeFieldContainer[RankLoad]
+    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ..., model_name: _Optional[str] = ..., engine_load: _Optional[_Union[EngineLoad, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[RankLoad, _Mapping]]] = ...) -> None: ...
+
+class EngineLoad(_message.Message):
+    __slots__ = ("running_requests", "queued_requests", "kv_usage", "ranks", "cache_tokens")
+    RUNNING_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    KV_USAGE_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    CACHE_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    running_requests: int
+    queued_requests: int
+    kv_usage: float
+    ranks: int
+    cache_tokens: int
+    def __init__(self, running_requests: _Optional[int] = ..., queued_requests: _Optional[int] = ..., kv_usage: _Optional[float] = ..., ranks: _Optional[int] = ..., cache_tokens: _Optional[int] = ...) -> None: ...
+
+class RankLoad(_message.Message):
+    __slots__ = ("requests", "queued_tokens", "held_tokens")
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    HELD_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    requests: int
+    queued_tokens: int
+    held_tokens: int
+    def __init__(self, requests: _Optional[int] = ..., queued_tokens: _Optional[int] = ..., held_tokens: _Optional[int] = ...) -> None: ...
 
 class Capabilities(_message.Message):
-    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "enforces_budget", "advances_grammar", "renews_lease", "features", "adapters")
+    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "enforces_budget", "advances_grammar", "renews_lease", "features", "adapters", "decodes_alone")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     KV_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -151,6 +189,7 @@ class Capabilities(_message.Message):
     RENEWS_LEASE_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     ADAPTERS_FIELD_NUMBER: _ClassVar[int]
+    DECODES_ALONE_FIELD_NUMBER: _ClassVar[int]
     engine: str
     kv_protocol: str
     model: str
@@ -162,23 +201,28 @@ class Capabilities(_message.Message):
     renews_lease: bool
     features: _containers.RepeatedScalarFieldContainer[Feature]
     adapters: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., enforces_budget: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ..., adapters: _Optional[_Iterable[str]] = ...) -> None: ...
+    decodes_alone: bool
+    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., enforces_budget: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ..., adapters: _Optional[_Iterable[str]] = ..., decodes_alone: _Optional[bool] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("leg", "job", "origin", "hand_off", "traceparent", "adopt")
+    __slots__ = ("leg", "job", "origin", "hand_off", "traceparent", "adopt", "rank", "blocks")
     LEG_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     HAND_OFF_FIELD_NUMBER: _ClassVar[int]
     TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
     ADOPT_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
     leg: int
     job: Job
     origin: Origin
     hand_off: HandOff
     traceparent: str
     adopt: int
-    def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ..., adopt: _Optional[int] = ...) -> None: ...
+    rank: int
+    blocks: bytes
+    def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ..., adopt: _Optional[int] = ..., rank: _Optional[int] = ..., blocks: _Optional[bytes] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "thinking_budget", "router_closes_thought", "priority", "cache_salt", "prompt_logprobs", "images", "adapter")

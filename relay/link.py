@@ -40,6 +40,7 @@ class Leg:
 class LinkWatcher(Protocol):
     def reported(self, status: wire.Status) -> None: ...
     def adopted(self, conversations: Sequence[int]) -> None: ...
+    def cached(self, prompts: Sequence[wire.CachedPrompt]) -> None: ...
     def lost(self, why: str) -> None: ...
 
 
@@ -181,6 +182,8 @@ class Link:
                             _guarded(leg, leg.on_end, end)
                 case "adopted":
                     self._watcher.adopted(items)
+                case "cached":
+                    self._watcher.cached(items)
                 case "expansions":
                     for item in items:
                         if leg := legs.get(item.leg):

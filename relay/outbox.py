@@ -48,6 +48,10 @@ class Outbox:
         self._frame.adopted.extend(conversations)
         self.flush()
 
+    def cached(self, prompts: Iterable[wire.CachedPrompt]) -> None:
+        """These wait for the next frame."""
+        self._frame.cached.extend(prompts)
+
     def flush(self) -> None:
         """Send without gathering."""
         self._due.set()

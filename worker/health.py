@@ -29,6 +29,7 @@ class EngineHealth:
         self._legs, self._suspect = legs, asyncio.Event()
         self.capabilities: wire.Capabilities | None = None
         self.problem = STARTING
+        self.load = wire.EngineLoad()
         self.outside_load = 0  # So many of the engine's requests did not come through this shim.
 
     def crashed(self, why: str) -> None:
@@ -64,7 +65,9 @@ class EngineHealth:
         legs = self._legs()
         async with asyncio.timeout(self._timeout):
             load = await self._engine.load()
-        self.outside_load = max(load - max(legs, self._legs()), 0)
+        self.load = wire.EngineLoad(running_requests=load) if isinstance(load, int) else load
+        held = self.load.running_requests + self.load.queued_requests
+        self.outside_load = max(held - max(legs, self._legs()), 0)
         if described is not None:
             self.capabilities = described
             self._report("")

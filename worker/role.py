@@ -48,6 +48,7 @@ class Assignment:
             priority=job.priority,
             cache_salt=job.cache_salt,
             prompt_logprobs=job.prompt_logprobs if scores else None,
+            rank=self.start.rank if self.start.HasField("rank") else None,
             adapter=job.adapter,
             images=job.images,
             measured=self.measured,

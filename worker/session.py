@@ -8,6 +8,7 @@ from thinkrelay.engines.protocol import Ending, Engine, EngineError
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.outbox import Outbox
 from thinkrelay.worker.health import EngineHealth
+from thinkrelay.worker.ledger import Entry
 from thinkrelay.worker.role import Assignment
 from thinkrelay.worker.unread import UnreadHandOffs
 
@@ -19,19 +20,29 @@ Serve = Callable[[Assignment], Awaitable[Ending]]
 
 
 class Session:
-    def __init__(self, serve: Serve, engine: Engine, health: EngineHealth, tokenizer: str) -> None:
+    def __init__(
+        self,
+        serve: Serve,
+        engine: Engine,
+        health: EngineHealth,
+        tokenizer: str,
+        load_changed: Callable[[], None],
+    ) -> None:
+        self._load_changed = load_changed
         self._serve, self._engine, self._health, self._tokenizer = serve, engine, health, tokenizer
         self.outbox = Outbox()
         self.legs: dict[int, asyncio.Task[None]] = {}
+        self.entries: dict[int, Entry] = {}  # Each of those legs has one.
         self.unread = UnreadHandOffs()
 
-    def start(self, start: wire.Start) -> None:
-        self.legs[start.leg] = asyncio.create_task(self._run(start))
+    def start(self, start: wire.Start, entry: Entry) -> None:
+        self.legs[start.leg], self.entries[start.leg] = asyncio.create_task(self._run(start)), entry
+        self._load_changed()
 
     def cancel(self, leg: int) -> None:
         """Routers also cancel a prefill leg that has ended, to say that decode has read its hand-off."""
         self.unread.forget(leg)
-        if task := self.legs.pop(leg, None):
+        if task := self._forget(leg):
             task.cancel()
 
     def abort_all(self, outcome: wire.Outcome, why: str) -> None:
@@ -55,25 +66,31 @@ class Session:
                 raise
             log.exception("job %s failed in the shim", start.job.id)
             end.outcome, end.message = wire.OUTCOME_FAILED, f"the shim failed ({type(error).__name__})"
-        if self.legs.pop(start.leg, None):
+        if self._forget(start.leg):
             self.outbox.end(end)
+
+    def _forget(self, leg: int) -> asyncio.Task[None] | None:
+        if self.entries.pop(leg, None):
+            self._load_changed()
+        return self.legs.pop(leg, None)
 
     def _assign(self, start: wire.Start) -> Assignment:
         capabilities = self._health.capabilities
         if self._health.problem or capabilities is None:
             raise EngineError(wire.OUTCOME_REFUSED, self._health.problem)
-        leg, outbox, first = start.leg, self.outbox, True
+        leg, outbox, entry = start.leg, self.outbox, self.entries[start.leg]
 
         def emit(ids: Sequence[int], logprobs: Sequence[wire.TokenLogprob]) -> None:
-            nonlocal first
             if not ids:
                 return
             if logprobs:
                 outbox.logprobs(leg, logprobs)
             outbox.tokens(leg, ids)
-            if first:
-                first = False
+            if not entry.written:
+                entry.queued = 0
+                self._load_changed()
                 outbox.flush()
+            entry.written += len(ids)
 
         def hand_off(record: wire.HandOff) -> None:
             self.unread.add(leg, record)

@@ -1,6 +1,7 @@
 """A shim: it serves routers' links from one engine, reports its health, and drains."""
 
 import asyncio
+import contextlib
 import logging
 import secrets
 import time
@@ -19,6 +20,7 @@ from thinkrelay.relay.handoff import VERSION, command_name
 from thinkrelay.relay.security import SERVER_OPTIONS, LinkSecurity
 from thinkrelay.telemetry.tracing import Tracer
 from thinkrelay.worker.health import EngineHealth
+from thinkrelay.worker.ledger import Ledger, shortest_pause
 from thinkrelay.worker.role import Role, prefilled
 from thinkrelay.worker.session import Session
 from thinkrelay.worker.traced import serve_traced
@@ -55,6 +57,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             engine, config.engine_timeout, self._legs, self._announce, self._abandon_hung_engine
         )
         self._sessions: set[Session] = set()
+        self._ledger, self._beat_early = Ledger(), asyncio.Event()
         self._adopted: deque[int] = deque(maxlen=REMEMBERED_CONVERSATIONS)
         self._releases: set[asyncio.Task[None]] = set()
         self._draining = False
@@ -89,11 +92,12 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             await context.abort(
                 grpc.StatusCode.UNAUTHENTICATED, "the router's --link-secret is not this shim's"
             )
-        session = Session(self._serve, self._engine, self._health, self._config.tokenizer)
-        session.outbox.status(self._status(session))
-        session.outbox.adopted(self._adopted)
-        sender = asyncio.create_task(session.outbox.send_frames(context.write))
+        session = Session(self._serve, self._engine, self._health, self._config.tokenizer, self._load_changed)
         self._sessions.add(session)
+        self._announce(only=session)
+        session.outbox.adopted(self._adopted)
+        session.outbox.cached(self._ledger.cached())
+        sender = asyncio.create_task(session.outbox.send_frames(context.write))
         try:
             async for frame in frames:
                 self._receive(session, frame)
@@ -105,7 +109,10 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
 
     def _receive(self, session: Session, frame: wire.LinkRequest) -> None:
         for start in frame.starts:
-            session.start(start)
+            session.start(start, entry := self._ledger.enter(start))
+            if start.blocks and entry.rank is not None:
+                for other in self._sessions - {session}:
+                    other.outbox.cached([wire.CachedPrompt(rank=entry.rank, blocks=start.blocks)])
             if start.HasField("adopt"):
                 self._adopted.append(start.adopt)
                 for other in self._sessions - {session}:
@@ -127,7 +134,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         except EngineError as error:
             log.info("an unused hand-off is left to its lease: %s", error)
 
-    def _status(self, session: Session) -> wire.Status:
+    def _status(self, session: Session, ranks: list[wire.RankLoad]) -> wire.Status:
         return wire.Status(
             version=VERSION,
             role=self._config.role.kind,
@@ -138,6 +145,8 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             load=self._health.outside_load + self._legs(),
             own_load=len(session.legs),
             instance=self._instance,
+            engine_load=None if self._health.problem else self._health.load,
+            ranks=ranks,
             model_name=self._config.model_name,
         )
 
@@ -147,9 +156,17 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
     def _unread(self) -> int:
         return sum(len(session.unread) for session in self._sessions)
 
-    def _announce(self) -> None:
-        for session in self._sessions:
-            session.outbox.status(self._status(session))
+    def _announce(self, only: Session | None = None) -> None:
+        self._ledger.fit(self._health.load)
+        if self._health.problem:  # What comes back may be a new engine.
+            self._ledger.forget_caches()
+        loads = self._ledger.loads({session: session.entries.values() for session in self._sessions})
+        for session in [only] if only else self._sessions:
+            session.outbox.status(self._status(session, loads[session]))
+
+    def _load_changed(self) -> None:
+        if len(self._sessions) > 1:  # A lone router counts the load itself.
+            self._beat_early.set()
 
     def _abandon_hung_engine(self) -> None:
         for session in self._sessions:
@@ -158,10 +175,14 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
     async def _beat(self) -> None:
         answers = health_pb2.HealthCheckResponse
         while True:
+            self._beat_early.clear()
             self._announce()
             ready = not (self._health.problem or self._draining)
             await self._probes.set("", answers.SERVING if ready else answers.NOT_SERVING)
-            await asyncio.sleep(HEARTBEAT_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                    await asyncio.sleep(shortest_pause(len(self._sessions)))
+                    await self._beat_early.wait()
 
     async def _drain(self, stop: asyncio.Event, timeout: float) -> None:
         await stop.wait()

@@ -133,6 +133,9 @@ class Worker:
     def adopted(self, conversations: Sequence[int]) -> None:
         self._hooks.adopted(self, conversations)
 
+    def cached(self, prompts: Sequence[wire.CachedPrompt]) -> None:
+        pass
+
     def lost(self, why: str) -> None:
         if self.misfit:  # What it said of itself never held for this fleet.
             self.capabilities = wire.Capabilities()

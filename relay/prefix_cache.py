@@ -1,0 +1,85 @@
+"""An estimate of an engine's prefix cache, made from the prompts that were sent to it.
+
+A prompt is known by its *blocks*: a checksum of each run of `BLOCK_TOKENS` tokens, end to end. Kept in
+sorted order, such strings act as a prefix tree, since a prompt shares most with one of its two neighbours.
+"""
+
+import bisect
+import zlib
+from array import array
+from collections import OrderedDict
+from collections.abc import Iterator
+
+BLOCK_TOKENS = 128
+ASSUMED_TOKENS = 1_000_000  # This is the size of a cache whose engine does not report it.
+# An estimate takes no more memory than this, which holds 80 prompts of 100,000 tokens or 1,000 short ones.
+MOST_BYTES = 2**18
+_CHECKSUM_BYTES = 4
+_ENTRY_BYTES = 160  # Python needs so much to keep a prompt, beside its blocks.
+
+
+def blocks_of(ids: "array[int]", salt: int = 0) -> bytes:
+    """Prompts with different salts share no block. A collision costs a cache miss, no more."""
+    view, edges = memoryview(ids), range(BLOCK_TOKENS, len(ids) + 1, BLOCK_TOKENS)
+    return array("I", [zlib.crc32(view[end - BLOCK_TOKENS : end], salt) for end in edges]).tobytes()
+
+
+class PrefixCache:
+    """As an engine does, it forgets first what was used longest ago, and counts a shared prefix once."""
+
+    def __init__(self) -> None:
+        self.capacity = ASSUMED_TOKENS
+        self.tokens = 0
+        self._bytes = 0
+        self._sorted: list[bytes] = []
+        self._by_age: OrderedDict[bytes, None] = OrderedDict()
+
+    def __iter__(self) -> Iterator[bytes]:
+        """The prompts, oldest first."""
+        return iter(self._by_age)
+
+    def cached_tokens(self, blocks: bytes) -> int:
+        place = bisect.bisect_left(self._sorted, blocks)
+        shared = 0
+        for neighbour in self._sorted[max(place - 1, 0) : place + 1]:
+            shared = max(shared, _shared_blocks(blocks, neighbour))
+        return shared * BLOCK_TOKENS
+
+    def add(self, blocks: bytes) -> int:
+        """Remember a prompt, and return how many of its tokens were cached before."""
+        if not blocks:
+            return 0
+        cached, place = self.cached_tokens(blocks), bisect.bisect_left(self._sorted, blocks)
+        # A conversation's last turn is replaced, though the template may have rewritten its very end.
+        for neighbour in self._sorted[max(place - 1, 0) : place + 1]:
+            if blocks.startswith(neighbour[:-_CHECKSUM_BYTES] or neighbour):
+                self._remove(neighbour)
+        self._count(blocks, 1)
+        bisect.insort(self._sorted, blocks)
+        self._by_age[blocks] = None
+        while self.tokens > self.capacity or self._bytes > MOST_BYTES:
+            self._remove(next(iter(self._by_age)))
+        return cached
+
+    def clear(self) -> None:
+        self._sorted.clear()
+        self._by_age.clear()
+        self.tokens = self._bytes = 0
+
+    def _remove(self, blocks: bytes) -> None:
+        del self._sorted[bisect.bisect_left(self._sorted, blocks)], self._by_age[blocks]
+        self._count(blocks, -1)
+
+    def _count(self, absent: bytes, sign: int) -> None:
+        self.tokens += sign * (len(absent) // _CHECKSUM_BYTES * BLOCK_TOKENS - self.cached_tokens(absent))
+        self._bytes += sign * (len(absent) + _ENTRY_BYTES)
+
+
+def _shared_blocks(one: bytes, other: bytes) -> int:
+    """Most prompts part early, so the search looks at a short stretch first and then at longer ones."""
+    end, size = 64, min(len(one), len(other))
+    while end < size and one[:end] == other[:end]:
+        end *= 4
+    end = min(end, size)
+    difference = int.from_bytes(one[:end]) ^ int.from_bytes(other[:end])
+    return (end - (difference.bit_length() + 7) // 8) // _CHECKSUM_BYTES
