@@ -93,11 +93,15 @@ def _require_known(key: str, place: str, known: Collection[str], options: Option
 def _value(key: str, value: Any, option: click.Parameter, folder: Path) -> Any:
     if key == "default-chat-template-kwargs" and isinstance(value, dict):
         return json.dumps(value, default=str)
-    if option.multiple:
+    if _takes_list(key, option):
         return tuple(
             _one(key, one, option, folder) for one in (value if isinstance(value, list) else [value])
         )
     return _one(key, value, option, folder)
+
+
+def _takes_list(key: str, option: click.Parameter) -> bool:
+    return option.multiple or key == "served-model-name"
 
 
 def _one(key: str, value: Any, option: click.Parameter, folder: Path) -> Any:
@@ -111,7 +115,7 @@ def _one(key: str, value: Any, option: click.Parameter, folder: Path) -> Any:
         case click.types.FloatParamType():
             kinds, words = (int, float), "a number"
         case _:
-            kinds, words = (str,), "a string or a list of strings" if option.multiple else "a string"
+            kinds, words = (str,), "a string or a list of strings" if _takes_list(key, option) else "a string"
     if type(value) not in kinds or value != value:  # TOML has nan, which passes every range.
         raise click.BadParameter(f"must be {words}, not {value!r}")
     if isinstance(value, str):

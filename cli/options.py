@@ -44,13 +44,6 @@ class Address(Listed):
         return value
 
 
-class ModelName(click.types.StringParamType):
-    name = "ID"
-
-    def split_envvar_value(self, rv: str) -> list[str]:
-        return [rv]  # A name may hold commas and spaces.
-
-
 class Origin(Listed):
     name = "ORIGIN"
 

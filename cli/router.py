@@ -13,7 +13,6 @@ from thinkrelay.cli.options import (
     PORT,
     SECONDS,
     Address,
-    ModelName,
     Origin,
     check_certificate,
     link_options,
@@ -42,12 +41,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @option("--config", type=FILE, help="A TOML file of several models, instead of --model and its workers.")
 @option("--model", metavar="NAME|FOLDER", help="A Hugging Face Hub name or a folder.")
 @revision_option
-@option(
-    "--served-model-name",
-    type=ModelName(),
-    multiple=True,
-    help="What clients call the model. Repeat it for aliases.  [default: --model]",
-)
+@option("--served-model-name", metavar="ID", help="What clients call the model.  [default: --model]")
 @option("--port", type=PORT, default=8000, help="For the HTTP APIs, health and metrics.")
 @option("--grpc-port", type=PORT, help="For the gRPC API.  [default: none]")
 @option(

@@ -30,8 +30,9 @@ class ModelFlags:
 
     @property
     def names(self) -> tuple[str, ...]:
-        given = self.flags["served_model_name"] or [self.flags["model"]]
-        return tuple(dict.fromkeys(name or self.flags["model"] for name in given))
+        """The flag gives one name, and the file a list."""
+        given = self.flags["served_model_name"] or self.flags["model"]
+        return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
 
     def place(self, key: str) -> str:
         return f"{self.table}.{key}" if self.table else f"--{key}"

@@ -3,6 +3,7 @@
 import json
 import ssl
 import urllib.error
+import urllib.parse
 import urllib.request
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ _COLOURS = {"ready": "green", "resting": "yellow", "draining": "yellow"}
 @option("--url", default="http://127.0.0.1:8000", help="The router.")
 @secret_option("--admin-key", help="The router's admin key.")
 @option("--tls-ca", type=FILE, help="The authority that signed the router's certificate, if it is private.")
+# It reads no variable, since THINKRELAY_MODEL names a checkpoint.
+@click.option("--model", metavar="ID", help="Only this served model.  [default: all]")
 @option("--json", "as_json", is_flag=True, help="Print the admin API's answer.")
-def status(url: str, admin_key: str | None, tls_ca: Path | None, as_json: bool) -> None:
-    """Show a router's fleet. Exits 1 unless it can serve."""
-    fleet = _fetch(url if "://" in url else f"http://{url}", admin_key, tls_ca)
+def status(url: str, admin_key: str | None, tls_ca: Path | None, model: str | None, as_json: bool) -> None:
+    """Show a router's fleet. Exits 1 unless it can serve every model that is shown."""
+    fleet = _fetch(url if "://" in url else f"http://{url}", admin_key, tls_ca, model)
     if as_json:
         click.echo(json.dumps(fleet, indent=2))
     else:
@@ -29,16 +32,19 @@ def status(url: str, admin_key: str | None, tls_ca: Path | None, as_json: bool) 
     raise click.exceptions.Exit(0 if fleet["ready"] else 1)
 
 
-def _fetch(url: str, admin_key: str | None, authority: Path | None) -> Any:
+def _fetch(url: str, admin_key: str | None, authority: Path | None, model: str | None) -> Any:
+    query = "?" + urllib.parse.urlencode({"model": model}) if model else ""
     try:
         headers = {"Authorization": f"Bearer {admin_key}"} if admin_key else {}
-        request = urllib.request.Request(f"{url.rstrip('/')}/admin/workers", headers=headers)
+        request = urllib.request.Request(f"{url.rstrip('/')}/admin/workers{query}", headers=headers)
         with urllib.request.urlopen(
             request, timeout=10, context=ssl.create_default_context(cafile=authority)
         ) as reply:
             return json.load(reply)
     except urllib.error.HTTPError as error:
         remedies = {401: "pass the router's --admin-key", 403: "start the router with --admin-key"}
+        if model:
+            remedies[404] = f"it serves no model {model!r}"
         raise click.ClickException(
             f"{url} answered {error.code}: {remedies.get(error.code, error.reason)}"
         ) from None
@@ -57,18 +63,28 @@ def _print(fleet: dict[str, Any]) -> None:
         return Text(printable(str(value)), style)
 
     console = Console()
-    summary = f"{fleet['open_requests']} open, {fleet['queued']} queued"
-    console.print(
-        plain(
-            f"{fleet['model']} ({fleet['format']}): {'ready' if fleet['ready'] else 'NOT READY'}, {summary}"
+    # An older router has one model, and lists neither its models nor the model of each worker.
+    models = fleet.get("models") or [fleet]
+    for model in models:
+        if model is not models[0]:
+            console.print()
+        counts = fleet if len(models) == 1 else model
+        summary = f"{counts['open_requests']} open, {counts['queued']} queued"
+        readiness = "ready" if model["ready"] else "NOT READY"
+        console.print(plain(f"{model['model']} ({model['format']}): {readiness}, {summary}"))
+        for names in ("aliases", "adapters"):
+            if model.get(names):
+                console.print(plain(f"{names}: {', '.join(model[names])}"))
+        if warning := model.get("warning"):
+            console.print(plain(f"WARNING: {warning}", "red"), soft_wrap=True)
+        table = Table(
+            "role", "address", "state", "load", "outages", "engine or problem", box=None, pad_edge=False
         )
-    )
-    table = Table(
-        "role", "address", "state", "load", "outages", "engine or problem", box=None, pad_edge=False
-    )
-    table.columns[1].no_wrap = True
-    for worker in fleet["workers"]:
-        state = plain(worker["state"], _COLOURS.get(worker["state"], "red"))
-        rest = (worker["load"], worker["outages"], worker["problem"] or worker["engine"])
-        table.add_row(plain(worker["role"]), plain(worker["address"]), state, *map(plain, rest))
-    console.print(table)
+        table.columns[1].no_wrap = True
+        for worker in fleet["workers"]:
+            if worker.get("served_model", model["model"]) == model["model"]:
+                state = plain(worker["state"], _COLOURS.get(worker["state"], "red"))
+                engine = f"{worker['engine']} with {worker['model']}" if warning else worker["engine"]
+                rest = (worker["load"], worker["outages"], worker["problem"] or engine)
+                table.add_row(plain(worker["role"]), plain(worker["address"]), state, *map(plain, rest))
+        console.print(table)
