@@ -174,3 +174,14 @@ async def test_they_install_alone_into_a_clean_environment(d, tmp_path, monkeypa
         f"from thinkrelay.client import Client; print(Client({d.grpc_address!r}).chat('Hi').message.content)"
     )
     assert await run(python, "-c", program, cwd=tmp_path) == "Hi.\n"
+
+    # `pip install --target` gives a folder like this, whose .pth files are not read.
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    where = "import thinkrelay.client, thinkrelay.proto.api_pb2_grpc as stubs; print(stubs.__file__)"
+    assert (await run(python, "-S", "-c", where, cwd=site)).startswith(f"{site}/thinkrelay_client/")
+
+    # The full distribution's files are all in folders under thinkrelay/, and win once they are there.
+    assert {path.name for path in (site / "thinkrelay").iterdir()} <= {"__init__.py", "__pycache__"}
+    for folder in ("client", "proto"):
+        shutil.copytree(ROOT / folder, site / "thinkrelay" / folder)
+    assert (await run(python, "-c", where, cwd=tmp_path)).startswith(f"{site}/thinkrelay/")
