@@ -18,6 +18,10 @@ COMMANDS = {
     "status": "status:status",
     "probe": "probe:probe",
 }
+SMALL_INSTALL = (
+    "A small install runs only a router, or only shims for remote engines; "
+    "`pip install .` in thinkrelay's source adds everything else."
+)
 
 
 class _Commands(click.Group):
@@ -56,5 +60,8 @@ def main() -> None:
     except click.ClickException as error:
         click.echo(f"thinkrelay: {' '.join(error.format_message().split())}", err=True)
         raise SystemExit(error.exit_code) from None
+    except ModuleNotFoundError as error:
+        click.echo(f"thinkrelay: {error}. {SMALL_INSTALL}", err=True)
+        raise SystemExit(1) from None
     except click.Abort:
         raise SystemExit(130) from None

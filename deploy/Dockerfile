@@ -1,14 +1,29 @@
-# One image for routers and shims. From the repository's root:
-#   docker build -f deploy/Dockerfile -t thinkrelay:0.1.0 .
+# Two images. From the repository's root:
+#   docker build -f deploy/Dockerfile --target router -t thinkrelay-router:0.1.0 .
+#   docker build -f deploy/Dockerfile --target shim -t thinkrelay-shim:0.1.0 .
 FROM python:3.12-slim AS build
-RUN python -m venv /opt/thinkrelay
-# Neither uses a GPU, so torch's CPU build saves several gigabytes.
-RUN /opt/thinkrelay/bin/pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
-COPY . /source
-RUN /opt/thinkrelay/bin/pip install --no-cache-dir '/source[sglang,vllm]'
+ENV PATH=/opt/thinkrelay/bin:$PATH PIP_NO_CACHE_DIR=1
+RUN python -m venv /opt/thinkrelay && pip install 'pip>=25.1'
+WORKDIR /source
+COPY pyproject.toml .
 
-FROM python:3.12-slim
-COPY --from=build /opt/thinkrelay /opt/thinkrelay
+FROM build AS build-shim
+RUN pip install --group shim
+COPY . .
+RUN pip install --no-deps .
+
+FROM build AS build-router
+RUN pip install --group router
+COPY . .
+RUN pip install --no-deps --group grammar .
+
+FROM python:3.12-slim AS run
 ENV PATH=/opt/thinkrelay/bin:$PATH HF_HOME=/tmp/huggingface
 USER 65532:65532
 ENTRYPOINT ["thinkrelay"]
+
+FROM run AS shim
+COPY --from=build-shim /opt/thinkrelay /opt/thinkrelay
+
+FROM run AS router
+COPY --from=build-router /opt/thinkrelay /opt/thinkrelay

@@ -4,10 +4,14 @@ import os
 import re
 import sys
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 _LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+:\d+: ")  # xgrammar begins its errors with a time and a place.
 _UNUSED_MODULES = ("transformers", "xgrammar.contrib", "xgrammar.matcher", "xgrammar.testing")
+
+if not find_spec("xgrammar"):  # Otherwise a router would start, and fail at its first forced call.
+    raise ModuleNotFoundError("a router needs xgrammar, which `pip install --no-deps --group grammar` adds")
 
 
 @cache
