@@ -3,7 +3,8 @@
 import os.path
 import pkgutil
 
+_here = os.path.dirname(__file__)
 __path__ = [
-    *pkgutil.extend_path(__path__, __name__),
-    os.path.join(os.path.dirname(__path__[0]), "thinkrelay_client", "thinkrelay"),
+    *pkgutil.extend_path([_here], __name__),
+    os.path.join(os.path.dirname(_here), "thinkrelay_client", "thinkrelay"),
 ]
