@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from thinkrelay.engines.protocol import Ending, EngineError, Task
-from thinkrelay.engines.transport.errors import mismatch, reported
+from thinkrelay.engines.transport.errors import mismatch, rejection, reported
 from thinkrelay.proto import relay_pb2 as wire
 
 PROBE_SECONDS = 120  # a probe queues behind real work, and may be the first to load the grammar compiler
@@ -40,6 +40,13 @@ def common_sampling(sampling: wire.Sampling) -> dict[str, Any]:
     return {name: getattr(sampling, name) for name in names}
 
 
+def headers_of(task: Task, rank_header: str = "") -> dict[str, str]:
+    headers = {"traceparent": task.traceparent} if task.traceparent else {}
+    if rank_header and task.rank is not None:
+        headers[rank_header] = str(task.rank)
+    return headers
+
+
 def top_logprobs(sampling: wire.Sampling) -> int | None:
     return sampling.top_logprobs if sampling.HasField("top_logprobs") else None
 
@@ -63,6 +70,23 @@ def ending(
     if reason not in ("stop", "length"):
         raise reported(engine, wire.OUTCOME_FAILED, f"the request ended with reason {reason}")
     return Ending(reason == "length", cached_tokens or 0, tuple(prompt_logprobs))
+
+
+def engine_load(
+    running: Iterable[float],
+    queued: Iterable[float],
+    kv_usage: Sequence[float],
+    ranks: int,
+    cache_tokens: int = 0,
+) -> wire.EngineLoad:
+    """The first three have a figure for each rank that reports one."""
+    return wire.EngineLoad(
+        running_requests=int(sum(running)),
+        queued_requests=int(sum(queued)),
+        kv_usage=sum(kv_usage) / len(kv_usage) if kv_usage else None,
+        ranks=ranks,
+        cache_tokens=cache_tokens or None,
+    )
 
 
 def discard(ids: Sequence[int], logprobs: Sequence[wire.TokenLogprob]) -> None:
@@ -89,6 +113,14 @@ async def check_xgrammar(task: Task, run: Callable[[Task], Awaitable[object]], a
         if error.outcome == wire.OUTCOME_FAILED:  # it may pass, so the shim tries again
             raise EngineError(error.outcome, message) from None
         raise
+
+
+async def pinnable_ranks(most: int, word: int, run: Callable[[Task], Awaitable[object]]) -> int:
+    """A port may serve only some of the ranks, or refuse to pin at all, and only a request shows it."""
+    for rank in range(1, most):
+        if await rejection(run(replace(probe([word], one_token()), rank=rank))):
+            return rank
+    return most
 
 
 @contextlib.asynccontextmanager

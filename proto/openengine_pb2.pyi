@@ -309,12 +309,16 @@ class GetLoadRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class LoadInfo(_message.Message):
-    __slots__ = ("running_requests", "queued_requests")
+    __slots__ = ("running_requests", "queued_requests", "used_kv_blocks", "total_kv_blocks")
     RUNNING_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     QUEUED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    USED_KV_BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_KV_BLOCKS_FIELD_NUMBER: _ClassVar[int]
     running_requests: int
     queued_requests: int
-    def __init__(self, running_requests: _Optional[int] = ..., queued_requests: _Optional[int] = ...) -> None: ...
+    used_kv_blocks: int
+    total_kv_blocks: int
+    def __init__(self, running_requests: _Optional[int] = ..., queued_requests: _Optional[int] = ..., used_kv_blocks: _Optional[int] = ..., total_kv_blocks: _Optional[int] = ...) -> None: ...
 
 class HealthRequest(_message.Message):
     __slots__ = ()

@@ -60,14 +60,16 @@ class EmbeddedEngine:
             defers_grammar=True,
             enforces_budget=True,
             advances_grammar=True,
+            decodes_alone=True,
             features=[
                 *(wire.FEATURE_MIN_TOKENS, wire.FEATURE_PRIORITY, wire.FEATURE_PROMPT_LOGPROBS),
                 wire.FEATURE_CACHE_SALT,  # It has no prefix cache, so no two requests ever share one.
             ],
         )
 
-    async def load(self) -> int:
-        return self._held
+    async def load(self) -> wire.EngineLoad:
+        running = min(self._held, MAX_RUNNING)
+        return wire.EngineLoad(running_requests=running, queued_requests=self._held - running, cache_tokens=0)
 
     async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
         logprobs: list[wire.TokenLogprob] = []

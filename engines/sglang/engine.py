@@ -33,10 +33,11 @@ class Sglang(ABC):
         self._target = target
         self._bootstrap_port = 0
         self._ranks = 1
+        self._room_picks_rank = False
         self._prefilling: Counter[int] = Counter()  # by data-parallel rank
 
     async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
-        number = self._choose_room()
+        number = self._choose_room(task.rank)
         room = {
             "bootstrap_host": self._target.advertise_host,
             "bootstrap_port": self._bootstrap_port,
@@ -73,14 +74,12 @@ class Sglang(ABC):
         elif (0, 0, 0) < tuple(map(int, re.findall(r"\d+", version)[:3])) < (0, 5, 21):
             raise mismatch(f"{NEEDS_XGRAMMAR}: upgrade SGLang {version} to 0.5.21 or later")
 
-    def _choose_room(self) -> int:
-        """Both engines find prefill's rank as the room modulo the ranks, so the room picks the idlest."""
+    def _choose_room(self, rank: int | None) -> int:
+        """Both engines find prefill's rank as the room modulo the ranks. If none is asked for, the idlest."""
         start = secrets.randbelow(self._ROOMS - self._ranks - 1) + 1  # health checks use room zero
+        if rank is not None:
+            return start + (rank - start) % self._ranks
         return min(range(start, start + self._ranks), key=lambda room: self._prefilling[room % self._ranks])
-
-    def _count(self, requests_by_rank: list[int]) -> int:
-        self._ranks = len(requests_by_rank) or 1
-        return sum(requests_by_rank)
 
     def _adopt(self, arguments: Mapping[str, Any]) -> wire.Capabilities:
         """Check the engine's launch arguments, and say what follows from them."""
@@ -97,6 +96,8 @@ class Sglang(ABC):
         if transfer == "fake" and mode != "null":
             raise mismatch("no KV blocks would move: give SGLang a real --disaggregation-transfer-backend")
         self._bootstrap_port = int(arguments.get("disaggregation_bootstrap_port") or 8998)
+        balancing = arguments.get("load_balance_method") or "auto"
+        self._room_picks_rank = mode == "prefill" and balancing in ("auto", "follow_bootstrap_room")
         parser = arguments.get("engine_reasoning_parser") or arguments.get("reasoning_parser")
         # Each replica runs the whole of --max-running-requests, but ranks that only split attention share it.
         replicas = 1 if arguments.get("enable_dp_attention") else int(arguments.get("dp_size") or 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 from thinkrelay.engines import vocabulary
 from thinkrelay.engines.protocol import Emit, Ending, Task
-from thinkrelay.engines.remote import Target, ending, logprob_entry
+from thinkrelay.engines.remote import Target, ending, engine_load, headers_of, logprob_entry
 from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
 from thinkrelay.engines.transport.errors import outcome_of_status, reported
 from thinkrelay.engines.transport.http import HttpTransport
@@ -41,11 +41,18 @@ class SglangHttp(Sglang):
             capabilities.features.append(wire.FEATURE_PRIORITY)
         return capabilities
 
-    async def load(self) -> int:
+    async def load(self) -> wire.EngineLoad:
         # Loads are read from shared memory. Only the health check goes through the scheduler.
         await self._http.ask("/health", timeout=None)
-        answer = await self._http.ask("/v1/loads?include=core", timeout=None)
-        return self._count([rank["num_running_reqs"] + rank["num_waiting_reqs"] for rank in answer["loads"]])
+        loads = (await self._http.ask("/v1/loads?include=core", timeout=None))["loads"]
+        self._ranks = len(loads) or 1
+        return engine_load(
+            (rank["num_running_reqs"] for rank in loads),
+            (rank["num_waiting_reqs"] for rank in loads),
+            [rank["token_usage"] for rank in loads if "token_usage" in rank],
+            self._ranks,
+            min((rank.get("max_total_num_tokens", 0) for rank in loads), default=0),
+        )
 
     async def close(self) -> None:
         await self._http.close()
@@ -64,6 +71,8 @@ class SglangHttp(Sglang):
             self._priority_sign
         ):  # Zero is sent too, since a request without a priority would come last of all.
             body["priority"] = self._priority_sign * task.priority
+        if task.rank is not None:
+            body["routed_dp_rank"] = task.rank
         if task.cache_salt:
             body["cache_salt"] = task.cache_salt
         return body | request_fields(task) | (room or {})
@@ -89,7 +98,7 @@ class SglangHttp(Sglang):
         return await self._http.stream(
             "/generate",
             request,
-            task.traceparent,
+            headers_of(task),
             take,
             lambda: self._http.ask("/abort_request", {"rid": task.id}),
         )

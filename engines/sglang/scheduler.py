@@ -9,7 +9,7 @@ from smg_grpc_proto.generated import sglang_scheduler_pb2_grpc as rpc
 
 from thinkrelay.engines import smg
 from thinkrelay.engines.protocol import Emit, Ending, Task
-from thinkrelay.engines.remote import Target
+from thinkrelay.engines.remote import Target, headers_of
 from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
 from thinkrelay.engines.transport.errors import cannot_carry, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
@@ -41,13 +41,15 @@ class SglangScheduler(Sglang):
         capabilities.context_length = model.max_req_input_len
         return capabilities
 
-    async def load(self) -> int:
+    async def load(self) -> wire.EngineLoad:
         # Loads are read from shared memory. Only the health check goes through the scheduler.
         health = await self._grpc.ask(self._stub.HealthCheck, pb.HealthCheckRequest(), None)
         if not health.healthy:
             raise reported(NAME, wire.OUTCOME_REFUSED, health.message)
         answer = await self._grpc.ask(self._stub.GetLoads, pb.GetLoadsRequest(include=["core"]), None)
-        return self._count([rank.num_running_reqs + rank.num_waiting_reqs for rank in answer.loads])
+        self._ranks = len(answer.loads) or 1
+        # The servicer drops a request's rank, so only a room can name one.
+        return smg.load_of(answer.loads, self._ranks if self._room_picks_rank else 1)
 
     async def close(self) -> None:
         await self._grpc.close()
@@ -66,7 +68,7 @@ class SglangScheduler(Sglang):
     async def _run(self, task: Task, request: Any, emit: Emit) -> Ending:
         complete = await self._grpc.generate(
             request,
-            task.traceparent,
+            headers_of(task),
             smg.reader(task, emit),
             lambda: self._grpc.ask(self._stub.Abort, pb.AbortRequest(request_id=task.id)),
         )

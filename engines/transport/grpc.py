@@ -1,7 +1,7 @@
 """An engine's gRPC server: questions go through grpcio, and token streams through the leaner client."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -68,7 +68,7 @@ class GrpcTransport:
             raise reported(self._engine, outcome, error.details()) from None
 
     async def generate(
-        self, request: Any, traceparent: str, take: Callable[[Any], T | None], abort: Abort
+        self, request: Any, headers: Mapping[str, str], take: Callable[[Any], T | None], abort: Abort
     ) -> T:
         """Give `take` each message, and return the last result that it has."""
         result, begun, parse = None, False, self._parse
@@ -79,8 +79,7 @@ class GrpcTransport:
             result = take(parse(message)) or result
 
         connection = await self._connection_with_room()
-        metadata = [("traceparent", traceparent)] if traceparent else []
-        call = connection.call(self._path, metadata, receive, request.SerializeToString())
+        call = connection.call(self._path, list(headers.items()), receive, request.SerializeToString())
         try:
             status = await call.ended
         except BaseException:

@@ -1,7 +1,7 @@
 """An engine's HTTP server."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, TypeVar
 
 import aiohttp
@@ -29,17 +29,27 @@ class HttpTransport:
 
     async def ask(self, path: str, body: object = None, timeout: float | None = 5) -> Any:
         """GET, or POST if there is a body. Returns the answer's JSON, or None if it is empty."""
-        async with self._request(path, body, "", timeout) as response:
+        async with self._request(path, body, {}, timeout) as response:
             content = await response.read()
             return orjson.loads(content) if content else None
 
+    async def read(self, path: str) -> bytes:
+        """GET a page that is not JSON. The caller limits the time."""
+        async with self._request(path, None, {"Accept-Encoding": "identity"}, None) as response:
+            return await response.read()
+
     async def stream(
-        self, path: str, body: object, traceparent: str, take: Callable[[Any], T | None], abort: Abort
+        self,
+        path: str,
+        body: object,
+        headers: Mapping[str, str],
+        take: Callable[[Any], T | None],
+        abort: Abort,
     ) -> T:
         """Give `take` each server-sent event, or the one JSON answer, and return its last result."""
         result = None
         try:
-            async with self._request(path, body, traceparent, None) as response:
+            async with self._request(path, body, headers, None) as response:
                 if response.content_type != "text/event-stream":
                     result = take(orjson.loads(await response.read()))
                 pending = bytearray()  # not aiohttp's lines: a cumulative event is longer than their limit
@@ -67,15 +77,14 @@ class HttpTransport:
 
     @contextlib.asynccontextmanager
     async def _request(
-        self, path: str, body: object, traceparent: str, timeout: float | None
+        self, path: str, body: object, headers: Mapping[str, str], timeout: float | None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             async with self._session.request(
                 "GET" if body is None else "POST",
                 self._url + path,
                 data=None if body is None else aiohttp.BytesPayload(orjson.dumps(body)),
-                headers={"Content-Type": "application/json"}
-                | ({"traceparent": traceparent} if traceparent else {}),
+                headers={"Content-Type": "application/json", **headers},
                 timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS),
                 allow_redirects=False,
             ) as response:

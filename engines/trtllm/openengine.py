@@ -11,7 +11,10 @@ from thinkrelay.engines.remote import (
     check_xgrammar,
     common_sampling,
     discard,
+    engine_load,
+    headers_of,
     one_token,
+    pinnable_ranks,
     probe,
     probing,
 )
@@ -37,6 +40,7 @@ class TrtllmOpenEngine:
         self._control = rpc.ControlStub(self._grpc.channel)  # type: ignore[no-untyped-call]
         self._model = ""
         self._frees_sessions = False
+        self._ranks = 1
 
     async def describe(self) -> wire.Capabilities:
         server = await self._grpc.ask(self._control.GetServerInfo, pb.GetServerInfoRequest())
@@ -52,21 +56,26 @@ class TrtllmOpenEngine:
         async with probing(NAME):
             await self._check_vocabulary()
             await check_xgrammar(probe([0], one_token()), lambda task: self.generate(task, None, discard))
+            self._ranks = await pinnable_ranks(
+                server.parallelism.data_parallel_size, 0, lambda task: self.generate(task, None, discard)
+            )
         return wire.Capabilities(
             engine=f"{server.engine_name} {server.engine_version} (OpenEngine)",
             kv_protocol=f"trtllm/{server.kv_connector.transfer_backend.lower()}",
             model=model.served_model_name,
             context_length=model.max_context_length,
             max_running=server.capacity.max_running_requests * _batches(server.parallelism),
+            decodes_alone=True,
             features=[wire.FEATURE_MIN_TOKENS, wire.FEATURE_CACHE_SALT, wire.FEATURE_PROMPT_LOGPROBS],
         )
 
-    async def load(self) -> int:
+    async def load(self) -> wire.EngineLoad:
         health = await self._grpc.ask(self._control.Health, pb.HealthRequest(), None)
         if health.state != pb.HEALTH_STATE_READY:
             raise reported(NAME, wire.OUTCOME_REFUSED, "the engine is not ready")
         load = await self._grpc.ask(self._control.GetLoad, pb.GetLoadRequest(), None)
-        return int(load.running_requests + load.queued_requests)
+        usage = [load.used_kv_blocks / load.total_kv_blocks] if load.total_kv_blocks else []
+        return engine_load([load.running_requests], [load.queued_requests], usage, self._ranks)
 
     async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
         tokens: list[int] = []
@@ -155,7 +164,7 @@ class TrtllmOpenEngine:
     ) -> Ending:
         return await self._grpc.generate(
             request,
-            task.traceparent,
+            headers_of(task, "openengine-target-dp-rank"),
             take,
             lambda: self._grpc.ask(self._control.Abort, pb.AbortRequest(request_id=task.id)),
         )

@@ -8,7 +8,15 @@ from smg_grpc_proto.generated import vllm_engine_pb2_grpc as rpc
 
 from thinkrelay.engines import smg, vocabulary
 from thinkrelay.engines.protocol import Emit, Ending, Task
-from thinkrelay.engines.remote import Target, discard, one_token, probe, probing
+from thinkrelay.engines.remote import (
+    Target,
+    discard,
+    headers_of,
+    one_token,
+    pinnable_ranks,
+    probe,
+    probing,
+)
 from thinkrelay.engines.transport.errors import mismatch, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
 from thinkrelay.engines.vllm.engine import (
@@ -41,7 +49,7 @@ class VllmGrpc(Vllm):
         service = pb.DESCRIPTOR.services_by_name["VllmEngine"]
         self._grpc = GrpcTransport(NAME, target.url, service, _OTHER_PROTOCOL)
         self._stub = rpc.VllmEngineStub(self._grpc.channel)
-        self._word = 0
+        self._word, self._ranks = 0, 1
         # The openers after which a grammar was seen to bind at once; None if the server vouches for all.
         self._proved: set[tuple[int, ...]] | None = None
 
@@ -60,6 +68,9 @@ class VllmGrpc(Vllm):
             if not await self._grammar_binds(word):  # older servers do not say
                 raise mismatch(_ALWAYS_DEFERS)
             await self._check_connector(word)
+            self._ranks = await pinnable_ranks(
+                server.data_parallel_size, word, lambda task: self._run(task, None, discard)
+            )
         return wire.Capabilities(
             engine=f"vllm {loads.version} (gRPC)",
             kv_protocol=KV_PROTOCOL,
@@ -67,15 +78,16 @@ class VllmGrpc(Vllm):
             context_length=model.max_context_length,
             max_running=server.max_num_seqs * _ranks(server, loads),
             renews_lease=self._renews_lease,
+            decodes_alone=True,
             features=[wire.FEATURE_MIN_TOKENS, wire.FEATURE_PROMPT_LOGPROBS],
         )
 
-    async def load(self) -> int:
+    async def load(self) -> wire.EngineLoad:
         health = await self._grpc.ask(self._stub.HealthCheck, pb.HealthCheckRequest(), None)
         if not health.healthy:
             raise reported(NAME, wire.OUTCOME_CRASHED, health.message)
         answer = await self._grpc.ask(self._stub.GetLoads, pb.GetLoadsRequest(), None)
-        return sum(rank.num_running_reqs + rank.num_waiting_reqs for rank in answer.loads)
+        return smg.load_of(answer.loads, self._ranks)
 
     async def close(self) -> None:
         await self._grpc.close()
@@ -118,10 +130,11 @@ class VllmGrpc(Vllm):
             ),
             kv_transfer_params_json=json.dumps(blocks) if blocks else None,
             stream=True,
+            data_parallel_rank=task.rank,
         )
         return await self._grpc.generate(
             request,
-            task.traceparent,
+            headers_of(task),
             smg.reader(task, emit),
             lambda: self._grpc.ask(self._stub.Abort, pb.AbortRequest(request_ids=[task.id])),
         )

@@ -1,11 +1,12 @@
 """vLLM over its token route, `/inference/v1/generate` (`--enable-scale-out`)."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from thinkrelay.engines import vocabulary
-from thinkrelay.engines.protocol import Emit, Ending, Task
-from thinkrelay.engines.remote import Target, ending, likeliest, logprob_entry, probing
+from thinkrelay.engines.protocol import Emit, Ending, EngineError, Task
+from thinkrelay.engines.remote import Target, ending, headers_of, likeliest, logprob_entry, probing
 from thinkrelay.engines.transport.errors import mismatch
 from thinkrelay.engines.transport.http import HttpTransport
 from thinkrelay.engines.vllm.engine import (
@@ -16,6 +17,7 @@ from thinkrelay.engines.vllm.engine import (
     Vllm,
     sampling_parameters,
 )
+from thinkrelay.engines.vllm.metrics import load_from
 from thinkrelay.proto import relay_pb2 as wire
 
 T = TypeVar("T")
@@ -43,15 +45,22 @@ class VllmHttp(Vllm):
             model=model["id"],
             context_length=model.get("max_model_len"),
             renews_lease=self._renews_lease,
+            decodes_alone=True,
             features=[
                 *(wire.FEATURE_MIN_TOKENS, wire.FEATURE_PRIORITY),
                 *(wire.FEATURE_CACHE_SALT, wire.FEATURE_PROMPT_LOGPROBS),
             ],
         )
 
-    async def load(self) -> int:
+    async def load(self) -> wire.EngineLoad:
         await self._http.ask("/health", timeout=None)
-        return int((await self._http.ask("/load", timeout=None))["server_load"])
+        load = wire.EngineLoad()
+        with contextlib.suppress(EngineError):  # An engine can serve without its metrics.
+            load = load_from(await self._http.read("/metrics"))
+        # This count needs no statistics, and includes requests that the scheduler has not seen yet.
+        held = int((await self._http.ask("/load", timeout=None))["server_load"])
+        load.running_requests = max(load.running_requests, held - load.queued_requests)
+        return load
 
     async def close(self) -> None:
         await self._http.close()
@@ -112,7 +121,7 @@ class VllmHttp(Vllm):
         return await self._http.stream(
             "/inference/v1/generate",
             body | fields,
-            task.traceparent,
+            headers_of(task, "X-data-parallel-rank"),
             take,
             lambda: self._http.ask("/inference/v1/abort_requests", abort),
         )

@@ -75,10 +75,10 @@ async def test_a_cancelled_sequence_leaves_the_batch(plain, model, batch_sizes):
     endless = tiny.task(max_tokens=8000, ignore_eos=True)
     running = asyncio.create_task(plain.generate(endless, None, lambda *_: started.set()))
     await started.wait()
-    assert await plain.load() == 1
+    assert (await plain.load()).running_requests == 1
     running.cancel()
     await asyncio.wait([running])
-    assert await plain.load() == 0
+    assert (await plain.load()).running_requests == 0
     assert (await tiny.generate(plain, tiny.task())).tokens == tiny.greedy(model, tiny.ids("Hello"), 16)
     assert set(batch_sizes) == {1}
 

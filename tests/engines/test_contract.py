@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from support.deployment import until
-from support.stand_ins.core import CACHED_TOKENS, Refusal
+from support.stand_ins.core import CACHED_TOKENS, KV_TOKENS, KV_USAGE, Refusal
 from support.stand_ins.fleet import KINDS, Bench
 from support.turns import END
 from thinkrelay.engines.protocol import Ending, EngineError, Task
@@ -159,10 +159,10 @@ async def test_each_token_has_its_own_logprobs(pair, alternatives):
 
 async def test_a_cancel_aborts_the_request(pair):
     task, running = await pair.stalled()
-    assert await pair.decode.load() == 1
+    assert (await pair.decode.load()).running_requests == 1
     running.cancel()
     await until(lambda: task.id in pair.engine.aborted and not pair.engine.running)
-    assert await pair.decode.load() == 0
+    assert (await pair.decode.load()).running_requests == 0
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -258,6 +258,37 @@ async def test_an_end_token_that_trtllm_only_names_is_emitted():
             ids = bench.stage.write(answer)
             assert not (await pair.run(pair.task())).cut
             assert pair.ids == ids
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_each_leg_runs_on_the_rank_that_it_is_pinned_to(kind):
+    async with Bench(kind, ranks=4) as bench:
+        pair = Pair(bench, await bench.described("prefill"), await bench.described("decode"))
+        ranks = [(await engine.load()).ranks for engine in (pair.prefill, pair.decode)]
+        assert ranks == [4, 1 if kind == "sglang-grpc" else 4]
+        bench.stage.write(ANSWER)
+        for rank in (3, 0, 2):
+            await pair.run(replace(pair.task(), rank=rank))
+        assert [seen.rank for seen in bench.engines["prefill"].seen] == [3, 0, 2]
+        if ranks[1] > 1:
+            assert [seen.rank for seen in bench.engines["decode"].seen] == [3, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "ranks"),
+    [({"ranks": 4, "pins_ranks": False}, 1), ({"ranks": 2, "parallelism": {"data_parallel_size": 4}}, 2)],
+)
+async def test_only_ranks_that_the_engine_will_pin_are_offered(options, ranks):
+    async with Bench("trtllm-grpc", **options) as bench:
+        assert (await (await bench.described("plain")).load()).ranks == ranks
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_the_load_has_the_engines_queue_and_its_use_of_kv_memory(kind):
+    async with Bench(kind, ranks=2, waiting=3) as bench:
+        load = await (await bench.described("plain")).load()
+        assert (load.running_requests, load.queued_requests, load.kv_usage) == (0, 3, KV_USAGE)
+        assert load.cache_tokens == (0 if kind == "trtllm-grpc" else KV_TOKENS)
 
 
 @pytest.mark.parametrize("kind", ["sglang-http", "sglang-grpc"])

@@ -57,6 +57,11 @@ async def usage(fleet, role):
     return await fleet.engine.usage(fleet, role)
 
 
+async def requests_on(adapter):
+    load = await adapter.load()
+    return load.running_requests + load.queued_requests
+
+
 async def returns_to(fleet, role, before):
     deadline = time.monotonic() + 30
     while await usage(fleet, role) > before:
@@ -263,6 +268,31 @@ async def described(fleet, role):
         await adapter.close()
 
 
+async def test_the_engines_figures_reach_the_routers_metrics(fleet):
+    async def figure(name):
+        async with fleet.http.get(f"{fleet.url}/metrics") as response:
+            found = re.search(
+                rf'^thinkrelay_engine_{name}{{.*"decode".*}} (\S+)', await response.text(), re.M
+            )
+        return float(found[1])
+
+    async with described(fleet, "decode") as decode:
+        assert (await decode.load()).cache_tokens >= 1024
+    async with fleet.post("Count.", stream=True, max_tokens=900, ignore_eos=True), asyncio.timeout(120):
+        while not (await figure("running_requests") == 1 and 0 < await figure("kv_usage_ratio") < 1):
+            await asyncio.sleep(0.2)
+        assert await figure("queued_requests") == 0
+
+
+@not_on("sglang", "its decode engine serves no lone request")
+async def test_a_prompt_that_skips_prefill_gets_the_same_answer(fleet):
+    shims = {role: fleet.shims[role] for role in ("prefill", "decode")}
+    skipping, question = await fleet.add_router("--skip-prefill-below", 512, **shims), "Describe a hill."
+    alone = await fleet.chat(question, url=skipping, max_tokens=12, explain=True)
+    assert alone.explain["choices"][0]["attempts"][0]["hand_off"] is None
+    assert alone.summary == (await fleet.chat(question, max_tokens=12)).summary
+
+
 def constrained(kind, **fields):
     grammar = json.dumps({"type": "structural_tag", "format": {"type": kind, **fields}})
     task = replace(probe([9, 9], one_token()), grammar=grammar)
@@ -298,9 +328,9 @@ async def test_a_token_that_the_grammar_refuses_is_the_requests_fault(fleet):
 async def test_a_prefill_that_waits_for_decode_is_load_until_it_is_cancelled(fleet):
     async with described(fleet, "prefill") as prefill, asyncio.timeout(60):
         waiting = asyncio.create_task(prefill.prefill(probe(range(500, 520), one_token()), lambda _: None))
-        while not await prefill.load():
+        while not await requests_on(prefill):
             pass
         assert not waiting.done()
         waiting.cancel()
-        while await prefill.load():
+        while await requests_on(prefill):
             pass

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 from support.models import CONTEXT
 
 CACHED_TOKENS = 2
+KV_TOKENS, KV_USAGE = 50_000, 0.25  # of each rank
 
 
 class Refusal(Exception):
@@ -46,6 +47,7 @@ class Seen:
     waits: bool = False  # the grammar starts after the thought
     budget: int | None = None
     traceparent: str = ""
+    rank: int | None = None  # as pinned
     room: int | None = None  # SGLang's
     constrained: str = ""  # the part of the answer that the grammar governed
 
@@ -111,6 +113,8 @@ class StandIn:
 
     reasoning_parser = True
     healthy = True
+    ranks = 1
+    waiting = 0
     old_xgrammar = False
     refusal = None  # raised at the next request
 
@@ -125,6 +129,13 @@ class StandIn:
     def url(self):
         return f"{self.scheme}://127.0.0.1:{self.port}"
 
+    def loads(self):
+        """Each rank's figures, named as SGLang and the servicers name them."""
+        each = {"token_usage": KV_USAGE, "max_total_num_tokens": KV_TOKENS}
+        idle = {"num_running_reqs": 0, "num_waiting_reqs": 0}
+        first = {"num_running_reqs": len(self.running), "num_waiting_reqs": self.waiting}
+        return [(idle if rank else first) | each | {"dp_rank": rank} for rank in range(self.ranks)]
+
     def admit(self, seen):
         if refusal := self.refusal:
             self.refusal = None
@@ -136,6 +147,7 @@ class StandIn:
         require(0 < seen.sampling["top_p"] <= 1, "top_p must be in (0, 1]")
         require(seen.sampling["repetition_penalty"] > 0, "repetition_penalty must be positive")
         require(seen.min_tokens <= seen.max_tokens, "min_tokens must be at most max_tokens")
+        require((seen.rank or 0) < self.ranks, "the rank is out of range")
         require(seen.id not in self.running, "duplicate request id")
         if seen.grammar:
             require(not (self.old_xgrammar and "[max_chars=" in seen.grammar), "invalid structural tag")

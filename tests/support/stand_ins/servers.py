@@ -35,9 +35,9 @@ class GrpcStandIn(StandIn):
         await self._server.stop(0)
 
     async def Generate(self, request, context):
-        traceparent = dict(context.invocation_metadata()).get("traceparent", "")
+        metadata = dict(context.invocation_metadata())
         try:
-            async with contextlib.aclosing(self.generate(request, traceparent)) as responses:
+            async with contextlib.aclosing(self.generate(request, metadata)) as responses:
                 async for response in responses:
                     await context.write(response)
         except Refusal as refusal:

@@ -31,9 +31,7 @@ _KNOWN_PARAMETERS = {
 class Scheduler:
     """Neither leg moves until the other is in the room, and decode streams prefill's token too."""
 
-    ranks = 1
     splits_attention = False
-    waiting = 0  # legs whose other leg has not come
     grammar_backend = "xgrammar"
     transfer_backend = "mooncake"
 
@@ -49,15 +47,13 @@ class Scheduler:
             **self.parallelism(),
         }
 
-    def loads(self):
-        idle = {"num_running_reqs": 0, "num_waiting_reqs": 0}
-        first = {"num_running_reqs": len(self.running), "num_waiting_reqs": self.waiting}
-        return [first, *[idle] * (self.ranks - 1)]
-
     async def schedule(self, seen, host, port, room):
         require(seen.sampling["top_k"] == -1 or seen.sampling["top_k"] >= 1, "top_k must be -1 or at least 1")
         seen.waits = seen.waits and self.reasoning_parser
         seen.room = room
+        if self.role == "prefill" and room is not None:
+            require(seen.rank in (None, room % self.ranks), "follow_bootstrap_room conflict", 500)
+            seen.rank = room % self.ranks
         self.admit(seen)
         if self.role != "plain":
             require(room is not None, "Disaggregated request received without bootstrap room id")
@@ -93,7 +89,7 @@ class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer)
     def parallelism(self):
         return {"dp_size": self.ranks, "enable_dp_attention": self.splits_attention}
 
-    async def generate(self, request, traceparent):
+    async def generate(self, request, metadata):
         require(request.HasField("tokenized"), "Tokenized input must be provided")
         parameters, room = request.sampling_params, request.disaggregated_params
         seen = Seen(
@@ -108,7 +104,7 @@ class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer)
             prompt_logprobs=request.top_logprobs_num if request.logprob_start_len == 0 else None,
             grammar=parameters.structural_tag,
             waits=request.require_reasoning,
-            traceparent=traceparent,
+            traceparent=metadata.get("traceparent", ""),
         )
         number = room.bootstrap_room if request.HasField("disaggregated_params") else None
         async with contextlib.aclosing(
@@ -190,6 +186,7 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
             top_logprobs=body["top_logprobs_num"] if body.get("return_logprob") else None,
             min_tokens=parameters.get("min_new_tokens", 0),
             priority=body.get("priority"),
+            rank=body.get("routed_dp_rank"),
             cache_salt=body.get("cache_salt"),
             prompt_logprobs=body["top_logprobs_num"] if body.get("logprob_start_len") == 0 else None,
             grammar=parameters.get("structural_tag", ""),

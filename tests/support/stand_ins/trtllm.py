@@ -5,7 +5,15 @@ import contextlib
 import grpc
 
 from support.models import CONTEXT
-from support.stand_ins.core import CACHED_TOKENS, Seen, logprobs_of, prompt_logprobs_of, require, sampling_of
+from support.stand_ins.core import (
+    CACHED_TOKENS,
+    KV_USAGE,
+    Seen,
+    logprobs_of,
+    prompt_logprobs_of,
+    require,
+    sampling_of,
+)
 from support.stand_ins.servers import GrpcStandIn
 from thinkrelay.proto import openengine_pb2 as pb
 from thinkrelay.proto import openengine_pb2_grpc as rpc
@@ -21,13 +29,16 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
     frees_sessions = False
     streams_end_token = True
     parallelism = None
+    pins_ranks = True  # older commits do not
 
     def register(self, server):
         rpc.add_InferenceServicer_to_server(self, server)
         rpc.add_ControlServicer_to_server(self, server)
 
-    async def generate(self, request, traceparent):
+    async def generate(self, request, metadata):
         stopping, response = request.stopping, request.response
+        rank = metadata.get("openengine-target-dp-rank")
+        require(rank is None or self.pins_ranks, "the metadata key is not supported", 501)
         require(request.request_id and request.model, "request_id and model must be non-empty")
         require(len(stopping.conditions) <= 64, "at most 64 stopping conditions are supported")
         require(request.sampling.top_k >= 0, "require top_k >= 0")
@@ -43,9 +54,10 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
             seed=request.sampling.seed if request.sampling.HasField("seed") else None,
             top_logprobs=response.output_candidates.top_n if response.return_output_logprobs else None,
             min_tokens=stopping.min_tokens,
+            rank=rank and int(rank),
             cache_salt=request.kv.cache_salt,
             grammar=request.guided.structural_tag,
-            traceparent=traceparent,
+            traceparent=metadata.get("traceparent", ""),
         )
         self.admit(seen)
         resumed = request.kv.HasField("session")
@@ -97,7 +109,12 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
         return pb.HealthResponse(state=pb.HEALTH_STATE_READY if self.healthy else pb.HEALTH_STATE_NOT_READY)
 
     async def GetLoad(self, request, context):
-        return pb.LoadInfo(running_requests=len(self.running))
+        return pb.LoadInfo(
+            running_requests=len(self.running),
+            queued_requests=self.waiting,
+            used_kv_blocks=int(KV_USAGE * 400),
+            total_kv_blocks=400,
+        )
 
     async def GetModelInfo(self, request, context):
         modes = [pb.GUIDED_DECODING_MODE_JSON_SCHEMA] if self.grammar_backend else []
@@ -115,6 +132,6 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
             engine_name="tensorrt_llm",
             engine_version="stand-in",
             kv_connector=connector if self.connector and self.role != "plain" else None,
-            parallelism=self.parallelism,
+            parallelism=self.parallelism or {"data_parallel_size": self.ranks},
             capacity={"max_running_requests": 64},
         )

@@ -10,6 +10,7 @@ from smg_grpc_proto.generated import vllm_engine_pb2_grpc as rpc
 from support.models import CONTEXT
 from support.stand_ins.core import (
     CACHED_TOKENS,
+    KV_TOKENS,
     SAMPLING,
     Refusal,
     Seen,
@@ -82,7 +83,7 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
         own, top = prompt_logprobs_of(token, alternatives)
         return own, [(token, own), *top][:alternatives]
 
-    async def generate(self, request, traceparent):
+    async def generate(self, request, metadata):
         parameters, prompt = request.sampling_params, request.tokenized.input_ids[:]
         blocks = json.loads(request.kv_transfer_params_json or "{}")
         seen = Seen(
@@ -98,7 +99,8 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
             prompt_logprobs=parameters.prompt_logprobs if parameters.HasField("prompt_logprobs") else None,
             grammar=parameters.structural_tag,
             waits=self.waits(prompt, None),
-            traceparent=traceparent,
+            rank=request.data_parallel_rank if request.HasField("data_parallel_rank") else None,
+            traceparent=metadata.get("traceparent", ""),
         )
         try:
             async with contextlib.aclosing(self.run(seen, blocks)) as steps:
@@ -125,7 +127,7 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
         return pb.HealthCheckResponse(healthy=self.healthy)
 
     async def GetLoads(self, request, context):
-        return pb.GetLoadsResponse(version="0.35.0", loads=[{"num_running_reqs": len(self.running)}])
+        return pb.GetLoadsResponse(version="0.35.0", loads=self.loads())
 
     async def GetModelInfo(self, request, context):
         size = self.stage.tokenizer.get_vocab_size()
@@ -134,7 +136,7 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
         )
 
     async def GetServerInfo(self, request, context):
-        info = pb.GetServerInfoResponse(max_num_seqs=64)
+        info = pb.GetServerInfoResponse(max_num_seqs=64, data_parallel_size=self.ranks)
         if self.connector and self.role != "plain":
             info.kv_connector, info.kv_role = "NixlConnector", _KV_ROLES[self.role]
         if self.tells_when_grammars_start:
@@ -154,10 +156,24 @@ class VllmHttpStandIn(Core, HttpStandIn):
             web.get("/version", answer(lambda _: {"version": "0.35.0"})),
             web.get("/v1/models", answer(lambda _: {"data": [{"id": "stand-in", "max_model_len": CONTEXT}]})),
             web.get("/load", answer(lambda _: {"server_load": len(self.running)})),
+            web.get("/metrics", self._metrics),
             web.post("/detokenize", answer(lambda body: {"prompt": self.stage.decode(body["tokens"])})),
             web.post("/v1/completions", answer(self._complete)),
             *(token_routes if self.scale_out else ()),
         ]
+
+    async def _metrics(self, request):
+        lines = []
+        for rank in self.loads():
+            labels = f'engine="{rank["dp_rank"]}",model_name="stand-in"'
+            lines += [
+                f"vllm:num_requests_running{{{labels}}} {rank['num_running_reqs']:.1f}",
+                f"vllm:num_requests_waiting{{{labels}}} {rank['num_waiting_reqs']:.1f}",
+                f'vllm:num_requests_waiting_by_reason{{{labels},reason="capacity"}} 7.0',
+                f"vllm:kv_cache_usage_perc{{{labels}}} {rank['token_usage']}",
+                f'vllm:cache_config_info{{{labels},kv_cache_size_tokens="{KV_TOKENS}"}} 1.0',
+            ]
+        return web.Response(text="\n".join(lines))
 
     def _abort(self, body):
         prefix = "generate-tokens-"
@@ -170,7 +186,7 @@ class VllmHttpStandIn(Core, HttpStandIn):
 
     async def _generate(self, request):
         body = await request.json()
-        parameters = body["sampling_params"]
+        parameters, rank = body["sampling_params"], request.headers.get("X-data-parallel-rank")
         seen = Seen(
             body["request_id"],
             body["token_ids"],
@@ -182,6 +198,7 @@ class VllmHttpStandIn(Core, HttpStandIn):
             top_logprobs=parameters.get("logprobs"),
             min_tokens=parameters.get("min_tokens", 0),
             priority=body.get("priority"),
+            rank=rank and int(rank),
             cache_salt=body.get("cache_salt"),
             prompt_logprobs=parameters.get("prompt_logprobs"),
             grammar=parameters.get("structured_outputs", {}).get("structural_tag", ""),

@@ -1,0 +1,27 @@
+"""vLLM's load as `/metrics` gives it, with one series for each data-parallel rank behind the port."""
+
+import re
+from collections import defaultdict
+
+from thinkrelay.engines.remote import engine_load
+from thinkrelay.proto import relay_pb2 as wire
+
+# The page is mostly histograms, so parsing all of it every second would cost the shim far more.
+_GAUGE = re.compile(
+    rb"\nvllm:(num_requests_running|num_requests_waiting|kv_cache_usage_perc)(?:\{.*\})? (\S+)"
+)
+_CACHE_TOKENS = re.compile(rb'\nvllm:cache_config_info\{.*\bkv_cache_size_tokens="(\d+)"')
+
+
+def load_from(page: bytes) -> wire.EngineLoad:
+    series, page = defaultdict(list), b"\n" + page
+    for name, value in _GAUGE.findall(page):
+        series[name].append(float(value))
+    running, size = series[b"num_requests_running"], _CACHE_TOKENS.search(page)
+    return engine_load(
+        running,
+        series[b"num_requests_waiting"],
+        series[b"kv_cache_usage_perc"],
+        ranks=len(running),
+        cache_tokens=int(size[1]) if size else 0,
+    )
