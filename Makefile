@@ -43,7 +43,7 @@ build/%/.installed: tests/real_engines/install_%.sh
 	PYTHON=$(PYTHON) $< $(@D)
 	touch $@
 
-# Codex and Claude Code from npm, in a network namespace that holds only the deployment. Needs root.
+# Codex, Claude Code and the Vercel AI SDK from npm, in a network namespace that holds only the deployment. Needs root.
 test-agents: $(VENV)/.dev
 	PATH=$(abspath $(BIN)):$$PATH tests/api/clients/run $(ARGS)
 

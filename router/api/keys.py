@@ -1,5 +1,6 @@
 """API keys, checked alike on HTTP and gRPC."""
 
+import hashlib
 import hmac
 from collections.abc import Mapping, Sequence
 
@@ -15,14 +16,21 @@ class Keys:
 
     def check(self, headers: Mapping[str, str]) -> str:
         """Name the tenant of `Authorization: Bearer KEY` or `x-api-key: KEY`. With no keys set, all pass."""
+        return self._find(headers)[1]
+
+    def owner(self, headers: Mapping[str, str]) -> str:
+        """Name the key alike on every router. A tenant's name may depend on the order of a router's flags."""
+        return hashlib.blake2b(self._find(headers)[0], digest_size=16, person=b"thinkrelay owner").hexdigest()
+
+    def _find(self, headers: Mapping[str, str]) -> tuple[bytes, str]:
         if not self._keys:
-            return ""
+            return b"", ""
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         offered = [bearer.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "").strip()]
         for one in filter(None, offered):
             for key, tenant in self._keys:
                 if hmac.compare_digest(one.encode(errors="replace"), key):
-                    return tenant
+                    return key, tenant
         problem = "is wrong" if any(offered) else "is missing: send it as `Authorization: Bearer KEY`"
         raise ApiError(401, "invalid_api_key", f"The {self.name} {problem}.")
 

@@ -1,7 +1,7 @@
 """Server-sent events, written straight to the client's socket from the link's reader."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from aiohttp import HttpVersion11, web
@@ -68,7 +68,13 @@ class _SocketSink:
         self.send(self._start() + b"".join(self._render(*written) for written in early or ()))
 
 
-async def stream(exchange: Exchange, generation: Generation, renderer: Renderer) -> web.StreamResponse:
+async def stream(
+    exchange: Exchange,
+    generation: Generation,
+    renderer: Renderer,
+    before_last: Callable[[bytes], Awaitable[bytes]] | None = None,
+) -> web.StreamResponse:
+    """`before_last` gets the last events before the client does, and returns those to send."""
     sink = _SocketSink(exchange.http, renderer)
     run = asyncio.create_task(generation.run(sink))
     try:
@@ -92,6 +98,8 @@ async def stream(exchange: Exchange, generation: Generation, renderer: Renderer)
     if generation.error and generation.error.code == "slow_reader":
         _hang_up(exchange.http)
     else:
+        if before_last:
+            last = await before_last(last)
         await _close(exchange.http, response, last, exchange.limits.reader_timeout)
     return response
 
