@@ -44,6 +44,19 @@ class Address(Listed):
         return value
 
 
+class ImageHost(Listed):
+    name = "HOST[:PORT]"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from thinkrelay.router.images.fetch import listed_host
+
+        try:
+            listed_host(value)
+        except ValueError:
+            self.fail(f"{value!r} is not one host's name, with its port if that is not 443", param, ctx)
+        return value
+
+
 class Origin(Listed):
     name = "ORIGIN"
 

@@ -13,6 +13,7 @@ from thinkrelay.cli.options import (
     PORT,
     SECONDS,
     Address,
+    ImageHost,
     Origin,
     check_certificate,
     link_options,
@@ -67,6 +68,17 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @option(
     "--cors-origin", type=Origin(), multiple=True, help="An origin whose pages may call the APIs. Repeatable."
 )
+@option(
+    "--image-host",
+    type=ImageHost(),
+    multiple=True,
+    help="A host that images are fetched from, by HTTPS. Repeatable.",
+)
+@option(
+    "--note-unseen-images",
+    is_flag=True,
+    help="Put a note for a user's image that the model cannot see, instead of a 400.",
+)
 @process_options
 @secret_option("--api-key", multiple=True, help="A key that clients may use. Repeatable.")
 @option("--tenants", type=FILE, help="A TOML file of named keys, with their own limits.")
@@ -83,6 +95,10 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @_limit("--max-open-bytes", "Of all bodies that are being read or rendered. More get a 429.")
 @_limit("--max-answer-bytes", "Of all answers that are held in memory. The largest then ends.")
 @_limit("--max-helper-bytes", "The memory that preparing one request may take.")
+@_limit("--max-images", "In one request.")
+@_limit("--max-image-bytes", "Of one image's file.")
+@_limit("--max-image-pixels", "Of one image.")
+@_limit("--image-timeout", "For fetching a request's images.")
 @_limit("--queue-timeout", "The longest wait for a worker.")
 @_limit("--compile-timeout", "CPU time for a request's grammar.")
 @_limit("--first-token-timeout", "Then it is retried.")
@@ -98,6 +114,7 @@ def router(**flags: Any) -> None:
     served = [load_served_model(one) for one in wanted]
 
     from thinkrelay.router.api.endpoint import ApiOptions
+    from thinkrelay.router.images.loader import ImageOptions
     from thinkrelay.router.records.captures import CaptureConfig
     from thinkrelay.router.server import RouterConfig, helpers_for, running_router
 
@@ -122,6 +139,7 @@ def router(**flags: Any) -> None:
         link=link,
         limits=Limits(**{field.name: flags[field.name] for field in dataclasses.fields(Limits)}),
         api=ApiOptions(flags["reasoning_field"], flags["cors_origin"]),
+        images=ImageOptions(flags["image_host"], flags["note_unseen_images"]),
         strict_fields=flags["strict_fields"],
         labels_models=bool(flags["config"]),
     )

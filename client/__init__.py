@@ -25,7 +25,7 @@ from thinkrelay.client.events import (
     Reasoning,
     Token,
 )
-from thinkrelay.client.prepared import Constraint, Prepared, ReasoningPrefill
+from thinkrelay.client.prepared import Constraint, Image, Prepared, ReasoningPrefill
 from thinkrelay.client.requests import Messages, Options
 from thinkrelay.client.sync import Client, Parser, Stream
 
@@ -47,6 +47,7 @@ __all__ = [
     "Event",
     "Finish",
     "GenerationFailed",
+    "Image",
     "InvalidRequest",
     "Logprob",
     "Messages",

@@ -29,6 +29,13 @@ class Constraint:
 
 
 @dataclass(frozen=True, slots=True)
+class Image:
+    data: bytes = field(repr=False)
+    media_type: str
+    digest: bytes  # the SHA-256 of data
+
+
+@dataclass(frozen=True, slots=True)
 class Prepared:
     prompt_ids: list[int] = field(repr=False)
     prompt_tail: str
@@ -39,6 +46,8 @@ class Prepared:
     stop_token_ids: list[int]
     thought_closer_ids: list[int]
     parser_state: bytes = field(repr=False)  # all that a parser needs; it may be stored, or sent elsewhere
+    images: list[Image] = field(default_factory=list)  # in the order of their placeholders
+    image_placeholder_id: int | None = None  # the token that `prompt_ids` holds once for each
 
 
 def read_prepared(response: api.PrepareResponse) -> Prepared:
@@ -60,6 +69,8 @@ def read_prepared(response: api.PrepareResponse) -> Prepared:
         stop_token_ids=list(response.stop_token_ids),
         thought_closer_ids=list(response.thought_closer_ids),
         parser_state=response.parser_state.SerializeToString(),
+        images=[Image(image.data, image.media_type, image.digest) for image in response.images],
+        image_placeholder_id=response.image_placeholder_id if response.images else None,
     )
 
 

@@ -111,9 +111,13 @@ def _message(message: Json | Choice) -> api.Message:
     if message.get("function_call") or message.get("audio"):
         raise ValueError("`function_call` and `audio` are not supported")
     content = message.get("content") or ""
+    parts = [] if isinstance(content, str) else list(map(_part, content))
+    if parts and all(part.HasField("text") for part in parts):  # Routers of every release read this form.
+        content, parts = "".join(part.text for part in parts), []
     return api.Message(
         role=role,
-        content=content if isinstance(content, str) else "".join(map(_text, content)),
+        content="" if parts else content,
+        parts=parts,
         reasoning=message.get("reasoning_content") or message.get("reasoning"),
         tool_calls=map(_call, message.get("tool_calls") or ()),
         tool_call_id=message.get("tool_call_id"),
@@ -121,10 +125,15 @@ def _message(message: Json | Choice) -> api.Message:
     )
 
 
-def _text(part: Json) -> Any:
-    if not isinstance(part, Mapping) or "text" not in part:
-        raise ValueError("content must be a string or a list of text parts")
-    return part["text"]
+def _part(part: object) -> api.Part:
+    match part:
+        case {"text": str(text)}:
+            return api.Part(text=text)
+        case {"image": bytes(data)}:
+            return api.Part(image=data)
+        case {"image_url": {"url": str(url)} | str(url)}:
+            return api.Part(image_url=url)
+    raise ValueError("content must be a string, or a list of parts with `text`, `image_url` or `image` bytes")
 
 
 def _call(call: Json) -> api.ToolCall:

@@ -52,6 +52,14 @@ class Attempt(BaseModel):
     hand_off: dict[str, Any] | None = None
 
 
+class ShownImage(BaseModel):
+    sha256: str
+    bytes: int
+    media_type: str
+    width: int
+    height: int
+
+
 class Origin(BaseModel):
     """The live request. Parsing needs none of this."""
 
@@ -61,6 +69,7 @@ class Origin(BaseModel):
     api: str
     streamed: bool
     prompt_tokens: int
+    images: list[ShownImage] = []
     error: str | None = None
     attempts: list[Attempt] = []
 

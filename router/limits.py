@@ -13,6 +13,10 @@ class Limits:
     open_bytes: int = 128 * 2**20
     answer_bytes: int = 512 * 2**20
     helper_bytes: int = 256 * 2**20
+    images: int = 100
+    image_bytes: int = 10 * 2**20
+    image_pixels: int = 40_000_000
+    image_timeout: float = 10
     queue_timeout: float = 30
     compile_timeout: float = 10
     first_token_timeout: float = 300
@@ -34,5 +38,9 @@ LOGIT_BIASES = 4096
 TOP_LOGPROBS = 20
 STOP_TOKEN_IDS = 64
 UNKNOWN_FIELDS = 256
+LARGEST_IMAGES = 8  # A request's images may have as many pixels as so many of the largest.
+SENT_IMAGE_BYTES = 128 * 2**20  # Each choice's job carries the files, and a shim reads at most twice this.
+IMAGE_REDIRECTS = 3
+IMAGE_URL_LENGTH = 8192
 # A prompt's token has one logprob, and one for each alternative. A stream writes them on the event loop.
 PROMPT_LOGPROBS, STREAMED_PROMPT_LOGPROBS = 2**20, 2**16

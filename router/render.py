@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from pydantic_core import to_json
@@ -15,6 +16,8 @@ from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ContextOverflow, invalid
 from thinkrelay.router.fleet.routing import Affinity, stable_hash
 from thinkrelay.router.grammar_check.checker import GrammarChecker
+from thinkrelay.router.images.facts import routing_ids
+from thinkrelay.router.images.notes import with_notes
 from thinkrelay.router.limits import UNCOUNTED_BYTES, Limits
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.served_model import ServedModel
@@ -67,7 +70,7 @@ def _render_to_fit(render: Render, model: Model, given: Request, context: int) -
             raise ContextOverflow(len(prompt.ids), context)
     check_scoring(request, sum(len(prompt.ids) for prompt in prompts))
     kept = _kept_bytes(prompts) if request.caller.size > UNCOUNTED_BYTES else 0
-    rendered = Rendered(prompts, _affinity(request, prompts[0]), kept)
+    rendered = Rendered(prompts, _affinity(request, _as_routed(model, request, prompts[0])), kept)
     if not (allowance.is_limited() or given.packed_input or isinstance(request.input, RawPrompt)):
         rendered.segments = model.encoder.latest_segments()
     return rendered
@@ -85,6 +88,7 @@ def _render(
         if isinstance(given := request.input, RawPrompt):
             return _raw_prompt(model, given, request.add_special_tokens is not False, most_tokens)
         conversation = with_defaults(given, defaults, model) if defaults else given
+        conversation = with_notes(conversation) if request.notes_images else conversation
         prompt = model.render(conversation, max_tokens=most_tokens)
     return replace(prompt, ids=model.encode("") + prompt.ids) if request.add_special_tokens else prompt
 
@@ -106,6 +110,14 @@ def _kept_bytes(prompts: list[Prompt]) -> int:
     return max(size + sum(4 * len(prompt.ids) for prompt in more) - UNCOUNTED_BYTES, 0)
 
 
+def _as_routed(model: Model, request: Request, prompt: Prompt) -> Prompt:
+    """All images have one placeholder, and would look alike and tiny to routing."""
+    if not request.images or model.image_placeholder is None:
+        return prompt
+    shown = [request.images[number] for number in prompt.image_order]
+    return replace(prompt, ids=routing_ids(prompt.ids, model.image_placeholder, shown))
+
+
 def _affinity(request: Request, prompt: Prompt) -> Affinity:
     """Name the conversation, so that each of its turns goes to the worker that has cached the last."""
     if request.caller.session:
@@ -114,10 +126,12 @@ def _affinity(request: Request, prompt: Prompt) -> Affinity:
         return Affinity(stable_hash(prompt.ids[:1024].tobytes()), prompt.ids)
     # What comes before the model's first turn is the same in every later one.
     opening: list[str] = []
+    images = iter(request.images)
     for message in request.input.messages:
         if message.role == "assistant":
             return Affinity(stable_hash("\0".join(opening)), None)
         opening.append(message.content[:2048] + message.content[-2048:])
+        opening += (image.digest.hex() for image in islice(images, len(message.images)))
     return Affinity(stable_hash("\0".join(opening)), prompt.ids)
 
 

@@ -6,8 +6,9 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from thinkrelay.model import Conversation, allowance
+from thinkrelay.model import Conversation, ImagePart, Role, allowance
 from thinkrelay.parsers import OutputSpec
+from thinkrelay.router.images.facts import ImageFacts
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
 
@@ -73,9 +74,35 @@ class Request:
     add_special_tokens: bool | None = None  # By default a raw text gets them, and a template writes its own.
     reports_tokens: bool = False  # The events include `Tokens`.
     packed_input: bytes = b""  # If this is set, `input` is an empty one of the same kind.
+    image_parts: Sequence[tuple[Role, ImagePart]] = ()  # These wait here between `take_images` and loading.
+    images: Sequence[
+        ImageFacts
+    ] = ()  # These are the conversation's, in its order, if the model is shown them.
+    notes_images: bool = False  # The model cannot see them, so each becomes a note.
+
+    @property
+    def sent_image_bytes(self) -> int:
+        return self.n * sum(image.size for image in self.images)
+
+    def take_images(self) -> Sequence[tuple[Role, ImagePart]]:
+        """Move the images' sources out of the conversation, so that rendering never carries them."""
+        if not self.image_parts and isinstance(given := self.input, Conversation):
+            self.image_parts = [
+                (one.role, part) for one in given.messages if one.images for part in one.images
+            ]
+            if self.image_parts:
+                messages = [
+                    replace(one, images=tuple(replace(part, source="") for part in one.images))
+                    if one.images
+                    else one
+                    for one in given.messages
+                ]
+                self.input = replace(given, messages=messages)
+        return self.image_parts
 
     def pack(self) -> None:
         """An input that took a helper to decode waits as bytes, and only a helper opens it again."""
+        self.take_images()
         self.packed_input = pickle.dumps((self.input, self.more_prompts), pickle.HIGHEST_PROTOCOL)
         given, self.more_prompts = self.input, ()
         if isinstance(given, RawPrompt):

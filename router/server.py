@@ -31,6 +31,7 @@ from thinkrelay.router.fleet.discovery import discover
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.routing import ROUTINGS
 from thinkrelay.router.grammar_check.compiler import load_compiler
+from thinkrelay.router.images.loader import ImageLoader, ImageOptions
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.captures import CaptureConfig, capturing
@@ -77,6 +78,7 @@ class RouterConfig:
     link: LinkSecurity = field(default_factory=LinkSecurity)
     limits: Limits = field(default_factory=Limits)
     api: ApiOptions = field(default_factory=ApiOptions)
+    images: ImageOptions = field(default_factory=ImageOptions)
     tracer: Tracer = field(default_factory=Tracer)
 
 
@@ -100,7 +102,8 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     admission = Admission(limits, tenants, {served.name: served.limits for served in models})
     work = CostlyWork(helpers, limits, lambda: admission.open_requests)
     keeps_output = bool(config.captures or config.inspector)
-    pipeline = Pipeline(models, PromptRenderer(limits, work), admission, keeps_output, config.separate_caches)
+    images, renderer = ImageLoader(config.images, limits, work), PromptRenderer(limits, work)
+    pipeline = Pipeline(models, images, renderer, admission, keeps_output, config.separate_caches)
     labelled, recorder = config.labels_models or len(models) > 1, Recorder(config.tracer)
     metrics = Metrics(models, labelled, lambda: admission.open_requests, admission.model_requests.held)
     by_tenant = TenantMetrics(metrics.registry, admission, [tenant.name for tenant in tenants])

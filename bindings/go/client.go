@@ -90,6 +90,14 @@ func User(text string) *pb.Message {
 	return &pb.Message{Role: pb.Role_ROLE_USER, Content: text}
 }
 
+// WithImages adds PNG, JPEG, WebP or GIF files to the end of a user's message or a tool's result, and returns it.
+func WithImages(message *pb.Message, files ...[]byte) *pb.Message {
+	for _, file := range files {
+		message.Parts = append(message.Parts, &pb.Part{Kind: &pb.Part_Image{Image: file}})
+	}
+	return message
+}
+
 // ToolResult returns the message that answers a call.
 func ToolResult(callID, text string) *pb.Message {
 	return &pb.Message{Role: pb.Role_ROLE_TOOL, ToolCallId: callID, Content: text}

@@ -105,7 +105,7 @@ class _CountingStream:
     def _with_usage(self, chunks: bytes, choice: int) -> bytes:
         if not self._extras.running_usage:
             return chunks
-        prompt, written = len(self._plans[choice].prompt.ids), self._counts[choice]
+        prompt, written = self._plans[choice].prompt_tokens, self._counts[choice]
         usage = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
         return chunks.replace(_CHUNK_END, b',"usage":' + dumps(usage) + _CHUNK_END)
 

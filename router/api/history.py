@@ -1,12 +1,21 @@
-"""What Responses and Messages share in reading a conversation that comes as items or blocks."""
+"""What the APIs share in reading a conversation that comes as parts, items or blocks."""
 
 import base64
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from thinkrelay.model import Message, PastCall
+from typing_extensions import TypedDict
+
+from thinkrelay.model import ImagePart, Message, PastCall, Role
+from thinkrelay.router.errors import invalid
+from thinkrelay.router.texts import joined
 
 _SEAL = "tr1."  # This gives a sealed thought's version.
+
+Piece = str | ImagePart
+
+
+class ImageUrl(TypedDict, total=False):
+    url: str | None
 
 
 @dataclass(slots=True)
@@ -39,19 +48,33 @@ class History:
         return self._messages
 
 
-def joined(parts: Iterable[str]) -> str:
-    """Join with a newline where two parts would otherwise run into one word."""
-    pieces: list[str] = []
-    for part in filter(None, parts):
-        if pieces and not (pieces[-1][-1].isspace() or part[0].isspace()):
-            pieces.append("\n")
-        pieces.append(part)
-    return "".join(pieces)
+def message_of(role: Role, pieces: list[Piece], call_id: str = "") -> Message:
+    """Neighbouring texts are joined, and each image keeps its place among them."""
+    if role not in ("user", "tool"):
+        return Message(role, only_text(pieces), call_id=call_id)
+    texts: list[str] = []
+    run: list[str] = []
+    images: list[ImagePart] = []
+    for piece in pieces:
+        if isinstance(piece, str):
+            run.append(piece)
+        else:
+            texts.append(joined(run))
+            images.append(replace(piece, at=(images[-1].at if images else 0) + len(texts[-1])))
+            run = []
+    return Message(role, "".join([*texts, joined(run)]), call_id=call_id, images=tuple(images))
 
 
-def left_out(kind: str) -> str:
-    """Stands for media in a tool's result. A refusal would end the session, since agents resend it."""
-    return f"[{kind} left out: this model reads only text]"
+def url_of(given: str | ImageUrl | None) -> str:
+    """Clients mix up OpenAI's two spellings. A missing URL is refused only if the image is to be shown."""
+    return (given.get("url") if isinstance(given, dict) else given) or ""
+
+
+def only_text(pieces: list[Piece]) -> str:
+    for piece in pieces:
+        if isinstance(piece, ImagePart):
+            raise invalid(piece.field, "only a user's message or a tool's result can hold an image")
+    return joined(map(str, pieces))
 
 
 def seal(thought: str) -> str:

@@ -46,7 +46,7 @@ async def _tokenize(exchange: Exchange) -> web.StreamResponse:
     if empty:
         ids = served.model.encode("", special=bool(request.add_special_tokens))
     else:
-        ids = await exchange.pipeline.token_ids(request, most)
+        ids = await exchange.pipeline.token_ids(request, exchange.progress, most)
     body = {"tokens": Sliced(ids, 8192), "count": len(ids), "max_model_len": served.context_length}
     return await exchange.reply_in_slices(body)
 

@@ -61,16 +61,21 @@ class CostlyWork:
         raise ApiError(413, "request_too_large", f"Preparing this request takes more than {need}.")
 
     async def run_in_helper(
-        self, tenant: str, job: Callable[[], Result], size: int, seconds: float
+        self, tenant: str, job: Callable[[], Result], size: int, seconds: float, more_bytes: int = 0
     ) -> Result:
-        """`size` is that of the job's input, and `seconds` its CPU time. Raises `OutOfBounds` too."""
+        """`size` is that of the job's input, and `seconds` its CPU time. Raises `OutOfBounds` too.
+
+        `more_bytes` is memory that the job may take beyond the usual, because another limit bounds it.
+        """
         timeout, memory = self._limits.queue_timeout, self._limits.helper_bytes
         if size <= QUICK_BYTES and not self._slow.free:
             with contextlib.suppress(OutOfBounds):
                 async with self._quick.take(tenant, timeout):
-                    return await self._helpers.run(job, Bounds(min(seconds, QUICK_SECONDS), memory // 2))
+                    return await self._helpers.run(
+                        job, Bounds(min(seconds, QUICK_SECONDS), memory // 2 + more_bytes)
+                    )
         async with self._slow.take(tenant, timeout):
-            return await self._helpers.run(job, Bounds(seconds, memory))
+            return await self._helpers.run(job, Bounds(seconds, memory + more_bytes))
 
     def _run_inline(self, job: Callable[[], Result]) -> Result:
         if not self._spent_this_turn:

@@ -4,6 +4,7 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.request import Sampling
 
 Needs = frozenset[wire.Feature | str]  # A string is the name of a LoRA adapter.
+IMAGES: Needs = frozenset({wire.FEATURE_IMAGES})
 
 # Each has its attribute of `Sampling`, and the name that a client knows it by.
 _FEATURES = {
@@ -25,4 +26,5 @@ def in_words(needs: Needs) -> str:
 
 
 def field_names(features: Needs) -> list[str]:
-    return [field for feature, (_, field) in _FEATURES.items() if feature in features]
+    names = [field for feature, (_, field) in _FEATURES.items() if feature in features]
+    return [*names, "images"] if features >= IMAGES else names

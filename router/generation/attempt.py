@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import outcome_name
 from thinkrelay.relay.link import Leg
-from thinkrelay.router.fleet.fleet import Fleet, Pair
+from thinkrelay.router.errors import ContextOverflow
+from thinkrelay.router.fleet.fleet import Pair
 from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.failure_policy import ANSWERED, Outcome
 from thinkrelay.router.generation.intake import Intake
+from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.limits import Limits
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
@@ -47,14 +49,17 @@ class AttemptRecord:
 
 class Attempt:
     def __init__(
-        self, fleet: Fleet, record: AttemptRecord, job: wire.Job, intake: Intake, limits: Limits
+        self, plan: Plan, record: AttemptRecord, job: wire.Job, intake: Intake, limits: Limits
     ) -> None:
-        self._fleet, self._record, self._job, self._limits = fleet, record, job, limits
+        self._plan, self._fleet = plan, plan.served.fleet
+        self._record, self._job, self._limits = record, job, limits
         self._intake, self._settled = intake, intake.outcome
         self._loop = asyncio.get_running_loop()
         self._prefill_over = asyncio.Event()
         self._prefill = Leg(self._prefill_ended, self._fault, on_hand_off=self._handed_off)
         self._decode = Leg(self._decode_ended, self._fault, self._first_tokens, intake.take_logprobs)
+        if job.images:
+            self._prefill.on_expansion = self._decode.on_expansion = self._expanded
         self._lease: asyncio.TimerHandle | None = None
         self._lease_ends = float("inf")
         self._watch: asyncio.TimerHandle | None = None
@@ -86,6 +91,15 @@ class Attempt:
                 await self._hear_from_prefill()
         finally:
             self._free()
+
+    def _expanded(self, added_tokens: int) -> None:
+        """An engine has said how long the images are, which may leave less room for the answer, or none."""
+        plan, sampling = self._plan, self._job.sampling
+        plan.images.added_tokens = added_tokens
+        if plan.prompt_tokens >= plan.context and not self._record.first_token:
+            self._fault(ContextOverflow(plan.prompt_tokens, plan.context))
+        sampling.max_tokens = min(sampling.max_tokens, max(plan.max_tokens - self._record.first_position, 1))
+        sampling.min_tokens = min(sampling.min_tokens, sampling.max_tokens)
 
     def _handed_off(self, hand_off: wire.HandOff) -> None:
         record = self._record

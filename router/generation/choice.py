@@ -78,7 +78,7 @@ class Choice:
         record = AttemptRecord(pair, len(transcript.log.ids), queued, time.time())
         self.attempts.append(record)
         intake = intake_for(self._plan, transcript, budget, self._limits.reader_timeout)
-        attempt = Attempt(self._fleet, record, job, intake, self._limits)
+        attempt = Attempt(self._plan, record, job, intake, self._limits)
         await attempt.run(thinking, self._plan.request.caller.trace)
         return record
 

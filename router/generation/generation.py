@@ -22,7 +22,6 @@ class Generation:
         """The plans of a batch differ only in their prompts and token limits."""
         self.plan, self.request = plans[0], plans[0].request
         self.plans = [plan for plan in plans for _ in range(self.request.n)]  # Each choice has one.
-        self._prompt_tokens = sum(len(plan.prompt.ids) for plan in plans)
         self.choices: list[Choice] = []
         self.error: ApiError | None = None
         self.running = self.client_left = False
@@ -77,10 +76,10 @@ class Generation:
         cached = 0
         for choice in self.choices[:: self.request.n]:
             first = next((record.cached_tokens for record in choice.attempts if record.first_token), 0)
-            cached += min(first, len(self.plans[choice.index].prompt.ids))
+            cached += min(first, self.plans[choice.index].prompt_tokens)
         states = [choice.transcript.state for choice in self.choices]
         return Usage(
-            prompt_tokens=self._prompt_tokens,
+            prompt_tokens=sum(plan.prompt_tokens for plan in self.plans[:: self.request.n]),
             cached_tokens=cached,
             completion_tokens=sum(state.tokens for state in states),
             reasoning_tokens=sum(state.reasoning_tokens for state in states),

@@ -2,6 +2,7 @@
 
 import hashlib
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from thinkrelay.model import Model, Prompt
@@ -14,18 +15,34 @@ from thinkrelay.router.served_model import ServedModel
 _NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
 
 
+@dataclass(slots=True)
+class PromptImages:
+    files: Sequence[wire.Image]  # These are in the order of their placeholders.
+    added_tokens: int = 0  # Expanding them makes the prompt so much longer. It is zero until an engine says.
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     request: Request
     served: ServedModel
     format: Format  # A raw prompt has the plain format, and any other has the model's.
     prompt: Prompt
-    max_tokens: int
+    images: PromptImages
+    context: int
     keeps_output: bool  # Captures or the inspector will want what the parser returned.
 
     @property
     def model(self) -> Model:
         return self.served.model
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.prompt.ids) + self.images.added_tokens
+
+    @property
+    def max_tokens(self) -> int:
+        asked, room = self.request.sampling.max_tokens, self.context - self.prompt_tokens
+        return room if asked is None else min(asked, room)
 
     @property
     def stop_ids(self) -> frozenset[int]:
@@ -54,6 +71,7 @@ class Plan:
             thought_opener=self.model.thought_opener_ids,
             thought_closer=self.model.thought_closer_ids,
             priority=asked.priority,
+            images=self.images.files,
             adapter=self.served.adapter,
             # vLLM refuses long salts and some characters, and a digest has neither.
             cache_salt=asked.cache_salt and hashlib.sha256(asked.cache_salt.encode()).hexdigest(),

@@ -89,7 +89,7 @@ def next_job(
 
     most, written = 1 if transcript.awaits_scores else plan.max_tokens, transcript.log.for_prompt()
     for engine in engines:  # These engines may have been unknown when the plan was made.
-        most = min(most, engine.context_length - len(plan.prompt.ids)) if engine.context_length else most
+        most = min(most, engine.context_length - plan.prompt_tokens) if engine.context_length else most
     job = plan.job(choice, attempt, written, max(most - len(transcript.log.ids), 1))
     if transcript.awaits_scores:
         job.prompt_logprobs = job.sampling.top_logprobs

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from thinkrelay.diagnostics.capture import Attempt, Capture, Origin, parser_inputs
+from thinkrelay.diagnostics.capture import Attempt, Capture, Origin, ShownImage, parser_inputs
 from thinkrelay.diagnostics.capture_folder import CaptureFolder
 from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.relay import handoff
@@ -76,6 +76,16 @@ def _origin(record: RequestRecord, answer: AnswerRecord, choice: ChoiceRecord) -
         api=record.caller.api,
         streamed=answer.plan.request.stream,
         prompt_tokens=answer.usage.prompt_tokens,
+        images=[
+            ShownImage(
+                sha256=one.digest.hex(),
+                bytes=one.size,
+                media_type=one.media_type,
+                width=one.width,
+                height=one.height,
+            )
+            for one in answer.plan.request.images
+        ],
         error=record.error.code if record.error else "client_left" if record.client_left else None,
         attempts=[_attempt(attempt, began) for attempt in choice.attempts],
     )

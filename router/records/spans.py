@@ -81,6 +81,8 @@ def _render(record: RequestRecord, rendering: RenderRecord, tracer: Tracer) -> S
     span = Span("thinkrelay.render", root.child(), root, rendering.began, rendering.ended, {})
     if rendering.failed:
         span.attributes[ERROR_TYPE] = record.ending
+    if images := rendering.request.images:
+        span.attributes["thinkrelay.images"] = [f"sha256:{one.digest.hex()} {one.size}" for one in images]
     if record.answer:
         prompt = record.answer.plan.prompt
         prefill = prompt.prefill

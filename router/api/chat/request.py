@@ -7,21 +7,22 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
-from thinkrelay.model import Conversation, Message, PastCall
+from thinkrelay.model import Conversation, ImagePart, Message, PastCall
 from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
 from thinkrelay.router.api.chunks import ChunkParameters
 from thinkrelay.router.api.conversation_fields import ConversationParameters
 from thinkrelay.router.api.fields import Items, ResponseFormat, is_strict, required, response_schema
-from thinkrelay.router.api.history import joined, left_out
+from thinkrelay.router.api.history import ImageUrl, Piece, message_of, url_of
 from thinkrelay.router.api.known_fields import ENGINE_FIELDS, OPENAI_BOOKKEEPING, Unsupported, is_hosted, only
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request
+from thinkrelay.router.texts import left_out
 from thinkrelay.router.validation import allowed_tools
 
+_IMAGE_PARTS = ("image_url", "image", "input_image")
 _MEDIA_PARTS = {
-    **dict.fromkeys(("image_url", "image", "input_image"), "image"),
     **dict.fromkeys(("input_audio", "audio_url"), "audio"),
     "file": "file",
     "video_url": "video",
@@ -32,6 +33,7 @@ class _Part(TypedDict):
     type: str
     text: NotRequired[str | None]
     refusal: NotRequired[str | None]
+    image_url: NotRequired[str | ImageUrl | None]
 
 
 class _CalledFunction(TypedDict):
@@ -147,29 +149,33 @@ class ChatBody(ChunkParameters, ConversationParameters):
 
 
 def _message(index: int, message: _Message) -> Message:
-    content = message.get("content") or ""
+    role, content = message["role"], message.get("content") or ""
+    images: tuple[ImagePart, ...] = ()
     if not isinstance(content, str):
-        is_result = message["role"] == "tool"
-        content = joined(_text(index, position, part, is_result) for position, part in enumerate(content))
+        parts = message_of(role, [_piece(index, at, part, role == "tool") for at, part in enumerate(content)])
+        content, images = parts.content, parts.images
     if message.get("function_call") or message.get("audio"):
         raise invalid(f"messages[{index}]", "`function_call` and `audio` are not supported")
     calls = message.get("tool_calls")
     return Message(
-        role=message["role"],
+        role=role,
         content=content,
         reasoning=message.get("reasoning_content") or message.get("reasoning") or "",
         calls=tuple(map(_past_call, calls)) if calls else (),
         call_id=message.get("tool_call_id") or "",
         name=message.get("name") or "",
+        images=images,
     )
 
 
-def _text(message: int, position: int, part: _Part, is_result: bool) -> str:
+def _piece(message: int, position: int, part: _Part, is_result: bool) -> Piece:
+    if part["type"] in _IMAGE_PARTS:
+        return ImagePart(url_of(part.get("image_url")), f"messages[{message}].content[{position}]")
     if is_result and part["type"] in _MEDIA_PARTS:
         return left_out(_MEDIA_PARTS[part["type"]])
     text = part.get("refusal") if part["type"] == "refusal" else part.get("text")
     if part["type"] not in ("text", "input_text", "output_text", "refusal"):
-        problem = f"only text is supported, not {part['type'][:64]!r}"
+        problem = f"only text and images are supported, not {part['type'][:64]!r}"
     elif text is None:
         problem = "a text part needs `text`"
     else:

@@ -6,10 +6,11 @@ from typing import Any, Literal, Required
 
 from typing_extensions import TypedDict
 
-from thinkrelay.model import Message, PastCall
+from thinkrelay.model import ImagePart, Message, PastCall
 from thinkrelay.router.api.fields import Items, required
-from thinkrelay.router.api.history import History, joined, left_out, unseal
+from thinkrelay.router.api.history import History, Piece, message_of, only_text, unseal
 from thinkrelay.router.errors import invalid
+from thinkrelay.router.texts import joined, left_out
 
 # Claude Code's differs from request to request, so no prefix that held it would ever be found in a cache.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
@@ -18,6 +19,7 @@ _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 class _Source(TypedDict, total=False):
     type: str | None
     data: str | None
+    url: str | None
 
 
 class Block(TypedDict, total=False):
@@ -63,16 +65,16 @@ def _read_system(history: History, blocks: list[tuple[Block, str]]) -> None:
 
 def _read_user(history: History, blocks: list[tuple[Block, str]]) -> None:
     """Results come first, since templates want them straight after their calls."""
-    texts = []
+    pieces: list[Piece] = []
     for block, field in blocks:
         if block["type"] == "tool_result":
             call_id = required(block.get("tool_use_id"), f"{field}.tool_use_id")
-            text = _inner_text(block, field, result=True)
-            history.add(Message("tool", f"Error: {text}" if block.get("is_error") else text, call_id=call_id))
+            status = "Error: " if block.get("is_error") else ""
+            history.add(message_of("tool", [status, *_inner(block, field, result=True)], call_id))
         else:
-            texts.append(_text(block, field))
-    if texts or not blocks:
-        history.add(Message("user", joined(texts)))
+            pieces.append(_piece(block, field))
+    if pieces or not blocks:
+        history.add(message_of("user", pieces))
 
 
 def _read_assistant(history: History, blocks: list[tuple[Block, str]]) -> None:
@@ -93,22 +95,35 @@ def _read_assistant(history: History, blocks: list[tuple[Block, str]]) -> None:
 _READERS = {"system": _read_system, "user": _read_user, "assistant": _read_assistant}
 
 
-def _inner_text(block: Block, field: str, *, result: bool) -> str:
+def _inner(block: Block, field: str, *, result: bool) -> list[Piece]:
     inner = _numbered(block.get("content") or [], f"{field}.content")
-    return joined([_text(*part, result=result) for part in inner])
+    return [_piece(*part, result=result) for part in inner]
 
 
-def _text(block: Block, field: str, *, result: bool = False) -> str:
+def _text(block: Block, field: str) -> str:
+    return only_text([_piece(block, field)])
+
+
+def _image_url(source: str | _Source | None) -> str:
+    """The file's own header says what type it is, since clients often name the wrong one."""
+    if not isinstance(source, dict):
+        return ""
+    return f"data:;base64,{data}" if (data := source.get("data")) else source.get("url") or ""
+
+
+def _piece(block: Block, field: str, *, result: bool = False) -> Piece:
     kind, source, title = block["type"], block.get("source"), block.get("title") or ""
     if kind == "text":
         return required(block.get("text"), f"{field}.text")
+    if kind == "image":
+        return ImagePart(_image_url(source), field)
     if kind == "document" and isinstance(source, dict) and source.get("type") == "text":
         data = required(source.get("data"), f"{field}.source.data")
         return joined([title, block.get("context") or "", data])
     if kind == "search_result" and isinstance(source, str):
-        return joined([title, source, _inner_text(block, field, result=result)])
+        return joined([title, source, only_text(_inner(block, field, result=result))])
     if result and kind == "tool_reference":
         return f"The tool {required(block.get('tool_name'), f'{field}.tool_name')} can be called."
-    if result and kind in ("image", "document"):
+    if result and kind == "document":
         return left_out(kind)
-    raise invalid(field, f"only text is supported here, not {kind[:64]!r}")
+    raise invalid(field, f"only text and images are supported here, not {kind[:64]!r}")

@@ -31,7 +31,7 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
 
 async def _count(exchange: Exchange) -> web.Response:
     request, _ = await _read(exchange)
-    return exchange.reply({"input_tokens": len(await exchange.pipeline.token_ids(request))})
+    return exchange.reply({"input_tokens": await exchange.pipeline.count(request, exchange.progress)})
 
 
 ENDPOINTS = [

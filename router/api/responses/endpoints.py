@@ -40,8 +40,8 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
 
 async def _count(exchange: Exchange) -> web.Response:
     request, _ = await _read(exchange)
-    ids = await exchange.pipeline.token_ids(request)
-    return exchange.reply({"object": "response.input_tokens", "input_tokens": len(ids)})
+    count = await exchange.pipeline.count(request, exchange.progress)
+    return exchange.reply({"object": "response.input_tokens", "input_tokens": count})
 
 
 ENDPOINTS = [

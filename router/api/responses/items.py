@@ -5,21 +5,23 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from thinkrelay.model import Message, PastCall, Role
+from thinkrelay.model import ImagePart, Message, PastCall, Role
 from thinkrelay.router.api.fields import Items, required, without_nulls
-from thinkrelay.router.api.history import History, joined, left_out, unseal
+from thinkrelay.router.api.history import History, ImageUrl, Piece, message_of, only_text, unseal, url_of
 from thinkrelay.router.api.responses.tools import CUSTOM_ARGUMENT, flat_name
 from thinkrelay.router.errors import invalid
+from thinkrelay.router.texts import left_out
 
 STATELESS = "this router stores no responses: set `store` to false, and send every earlier item in `input`"
 _TEXT_PARTS = ("input_text", "output_text", "text", "reasoning_text", "summary_text")
-_MEDIA_PARTS = {"input_image": "image", "input_file": "file", "input_audio": "audio"}
+_MEDIA_PARTS = {"input_file": "file", "input_audio": "audio"}
 
 
 class _Part(TypedDict):
     type: str
     text: NotRequired[str | None]
     refusal: NotRequired[str | None]
+    image_url: NotRequired[str | ImageUrl | None]
 
 
 class Item(TypedDict, total=False):
@@ -62,8 +64,8 @@ def _read_item(history: History, item: Item, field: str) -> None:
             arguments = {CUSTOM_ARGUMENT: required(item.get("input"), f"{field}.input")}
             history.turn.calls.append(_call(item, arguments, field))
         case "function_call_output" | "custom_tool_call_output":
-            output = _text(required(item.get("output"), f"{field}.output"), f"{field}.output", result=True)
-            history.add(Message("tool", output, call_id=required(item.get("call_id"), f"{field}.call_id")))
+            output = _pieces(required(item.get("output"), f"{field}.output"), f"{field}.output", result=True)
+            history.add(message_of("tool", output, required(item.get("call_id"), f"{field}.call_id")))
         case "item_reference":
             raise invalid(field, STATELESS)
         case other:
@@ -72,15 +74,15 @@ def _read_item(history: History, item: Item, field: str) -> None:
 
 def _read_message(history: History, item: Item, field: str) -> None:
     role = required(item.get("role"), f"{field}.role")
-    text = _text(required(item.get("content"), f"{field}.content"), f"{field}.content")
+    pieces = _pieces(required(item.get("content"), f"{field}.content"), f"{field}.content")
     if role == "tool":
         raise invalid(f"{field}.role", "a tool's result is an item of type `function_call_output`")
     if role != "assistant":
-        history.add(Message(role, text))
+        history.add(message_of(role, pieces))
         return
     if history.turn.texts and not history.turn.calls:
         history.end_turn()
-    history.turn.texts.append(text)
+    history.turn.texts.append(only_text(pieces))
 
 
 def _thought(item: Item, field: str) -> str:
@@ -97,18 +99,24 @@ def _call(item: Item, arguments: str | dict[str, Any], field: str) -> PastCall:
     return PastCall(required(item.get("call_id"), f"{field}.call_id"), name, text)
 
 
-def _text(content: str | list[_Part], field: str, *, result: bool = False) -> str:
+def _text(content: str | list[_Part], field: str) -> str:
+    return only_text(_pieces(content, field))
+
+
+def _pieces(content: str | list[_Part], field: str, *, result: bool = False) -> list[Piece]:
     if isinstance(content, str):
-        return content
-    return joined([_part(part, f"{field}[{index}]", result) for index, part in enumerate(content)])
+        return [content]
+    return [_part(part, f"{field}[{index}]", result) for index, part in enumerate(content)]
 
 
-def _part(part: _Part, field: str, result: bool) -> str:
+def _part(part: _Part, field: str, result: bool) -> Piece:
     kind = part["type"]
     if kind in _TEXT_PARTS:
         return required(part.get("text"), f"{field}.text")
     if kind == "refusal":
         return required(part.get("refusal"), f"{field}.refusal")
+    if kind == "input_image":
+        return ImagePart(url_of(part.get("image_url")), field)
     if result and kind in _MEDIA_PARTS:
         return left_out(_MEDIA_PARTS[kind])
-    raise invalid(field, f"only text is supported, not {kind[:64]!r}")
+    raise invalid(field, f"only text and images are supported, not {kind[:64]!r}")

@@ -51,6 +51,9 @@ async def _prepare(call: Call) -> None:
         stop_token_ids=() if request.sampling.ignore_eos else sorted(model.end_ids),
         thought_closer_ids=model.thought_closer_ids,
     )
+    for image in plan.images.files:
+        response.images.add(data=image.data, media_type=image.media_type, digest=image.digest)
+        response.image_placeholder_id = model.image_placeholder or 0
     if prompt.constraint:
         response.constraint.whole_json = prompt.constraint.whole
         response.constraint.after_thought_json = prompt.constraint.after_thought

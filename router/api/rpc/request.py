@@ -9,12 +9,13 @@ from google.protobuf.message import Message as ProtoMessage
 from google.protobuf.unknown_fields import UnknownFieldSet
 from pydantic_core import from_json
 
-from thinkrelay.model import Conversation, Message, PastCall, Role
+from thinkrelay.model import Conversation, ImagePart, Message, PastCall, Role
 from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
 from thinkrelay.router.api import ignored_fields
 from thinkrelay.router.api.bodies import expect_json
+from thinkrelay.router.api.history import Piece, message_of
 from thinkrelay.router.errors import invalid, unhonoured
 from thinkrelay.router.request import Caller, Request, Sampling
 from thinkrelay.router.validation import allowed_tools
@@ -131,7 +132,19 @@ def _message(index: int, message: api.Message) -> Message:
     if made := message.tool_calls:
         _at_most(f"messages[{index}].tool_calls", made, limits.MESSAGES)
         calls = tuple(PastCall(call.id, call.name, call.arguments_json or "{}") for call in made)
-    return Message(role, message.content, message.reasoning, calls, message.tool_call_id, message.name)
+    read = Message(role, message.content, message.reasoning, calls, message.tool_call_id, message.name)
+    if parts := message.parts:
+        _at_most(field := f"messages[{index}].parts", parts, limits.MESSAGES)
+        pieces = [_piece(part, f"{field}[{position}]") for position, part in enumerate(parts)]
+        whole = message_of(role, [read.content, *pieces])
+        read.content, read.images = whole.content, whole.images
+    return read
+
+
+def _piece(part: api.Part, field: str) -> Piece:
+    if (kind := part.WhichOneof("kind")) is None:
+        raise invalid(field, "needs `text`, `image` or `image_url`")
+    return part.text if kind == "text" else ImagePart(part.image or part.image_url, field)
 
 
 def _tool(index: int, tool: api.Tool) -> Tool:

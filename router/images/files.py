@@ -1,0 +1,91 @@
+"""Checks image files. This runs in a helper process, the only place where a client's image is opened."""
+
+import base64
+import contextlib
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+from urllib.parse import unquote_to_bytes
+
+from thinkrelay.model import ImagePart
+from thinkrelay.model.cache import Cache
+from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.images.facts import ImageFacts
+from thinkrelay.router.limits import LARGEST_IMAGES, Limits
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# A progressive JPEG takes this much to decode. A WebP takes as much to open, and twice as much to decode.
+DECODING_BYTES_A_PIXEL = 8
+
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+# An agent sends its screenshots again with every turn, and each needs decoding only once.
+_decoded: Cache[bytes, bool] = Cache(2 * 2**20)
+
+
+def check_files(parts: Sequence[ImagePart], limits: Limits) -> list[tuple[ImageFacts, bytes]]:
+    """Each source is a file or a `data:` URL. No pixel is decoded until every header is within the limits."""
+    files, pixels, most = [], 0, LARGEST_IMAGES * limits.image_pixels
+    for part in parts:
+        data = part.source if isinstance(part.source, bytes) else _data_of(part.source, part.field)
+        facts = _read_header(data, part.field, limits)
+        if (pixels := pixels + facts.pixels) > most:
+            problem = f"brings the request's images to {pixels} pixels, and the limit is {most}"
+            raise invalid(part.field, f"{problem} ({LARGEST_IMAGES} times the router's --max-image-pixels)")
+        files.append((facts, data))
+    for part, (facts, data) in zip(parts, files, strict=True):
+        fits = facts.media_type != "image/webp" or 2 * facts.pixels <= limits.image_pixels
+        if fits and not _decoded.get(facts.digest):  # Opening a WebP has already shown that it is not cut.
+            with _opened(data, part.field) as image:
+                image.draft(None, (1, 1))  # A JPEG is read to its end, but at an eighth of its size.
+                image.load()
+        _decoded.put(facts.digest, True, len(facts.digest))
+    return files
+
+
+def too_many_bytes(field: str, limits: Limits) -> ApiError:
+    limit = f"{limits.image_bytes} bytes (the router's --max-image-bytes)"
+    return invalid(field, f"the image is larger than the limit of {limit}")
+
+
+def _data_of(url: str, field: str) -> bytes:
+    header, _, payload = url.partition(",")
+    data = unquote_to_bytes(payload)
+    if not header.rstrip().lower().endswith(";base64"):
+        return data
+    # Encoders differ in their alphabet, their padding and their line breaks.
+    data = data.translate(_FROM_URL_SAFE, b" \t\r\n").rstrip(b"=")
+    try:
+        return base64.b64decode(data + b"=" * (-len(data) % 4), validate=True)
+    except ValueError:
+        raise invalid(field, "the image's data is not valid base64") from None
+
+
+def _read_header(data: bytes, field: str, limits: Limits) -> ImageFacts:
+    if len(data) > limits.image_bytes:
+        raise too_many_bytes(field, limits)
+    with _opened(data, field) as image:
+        kind = "jpeg" if image.format == "MPO" else str(image.format).lower()  # Phones write such JPEGs.
+        facts = ImageFacts(hashlib.sha256(data).digest(), len(data), f"image/{kind}", *image.size)
+    if facts.pixels > limits.image_pixels:
+        limit = f"{limits.image_pixels} (the router's --max-image-pixels)"
+        raise invalid(field, f"the image has {facts.width} x {facts.height} pixels, and the limit is {limit}")
+    return facts
+
+
+@contextlib.contextmanager
+def _opened(data: bytes, field: str) -> Iterator["Image"]:
+    from PIL import Image, UnidentifiedImageError  # The serving process never loads the decoders.
+
+    Image.MAX_IMAGE_PIXELS = None  # Ours is the limit, and its refusal gives the image's size.
+    try:
+        with contextlib.closing(Image.open(io.BytesIO(data), formats=_FORMATS)) as image:
+            yield image
+    except UnidentifiedImageError:
+        raise invalid(field, "the image is not a PNG, JPEG, WebP or GIF file, or is broken") from None
+    except Exception as error:  # A decoder fails in many ways, and a huge header can exhaust its memory.
+        reason = str(error)[:200] or type(error).__name__
+        raise invalid(field, f"the image is broken, or has too many pixels to open: {reason}") from None
