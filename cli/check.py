@@ -65,6 +65,11 @@ def _print(model: "Model", report: "Report") -> None:
             ("Switch", ", ".join(map(_switch, model.switch.off.items())) or "none"),
             ("Effort", _efforts(model)),
             ("Context", f"{model.context_length:,} tokens"),
+            *(
+                [("Images", f"each is a {model.decode([id])}")]
+                if (id := model.image_placeholder) is not None
+                else []
+            ),
             *(("" if n else "History", text) for n, text in enumerate(report.adaptations)),
         ]
     )
