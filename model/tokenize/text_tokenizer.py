@@ -8,15 +8,15 @@ from tokenizers import AddedToken, Tokenizer
 
 from thinkrelay.model import allowance
 from thinkrelay.model.tokenize.control_tokens import any_of, private_mark
-from thinkrelay.model.tokenize.word_cache import WordCache, can_cut_into_words
+from thinkrelay.model.tokenize.tiktoken_copy import faithful_copy
 
 # One request's text gains nothing from a thread pool, whose idle threads spin.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-BYTE_SECONDS = 6e-7
+BYTE_SECONDS, COPY_BYTE_SECONDS = 6e-7, 2e-7
 
 
-def expect_tokenizing(text: str) -> None:
-    allowance.expect(len(text.encode(errors="ignore")) * BYTE_SECONDS)
+def expect_tokenizing(text: str, byte_seconds: float = BYTE_SECONDS) -> None:
+    allowance.expect(len(text.encode(errors="ignore")) * byte_seconds)
 
 
 class TextTokenizer:
@@ -24,6 +24,7 @@ class TextTokenizer:
         self._plain = plain = Tokenizer(tokenizer.model)  # It shares the vocabulary's memory.
         plain.normalizer = tokenizer.normalizer
         plain.pre_tokenizer = tokenizer.pre_tokenizer
+        self._copy = faithful_copy(plain)
         # This separates texts as a control token would, so that what follows is not taken for a beginning.
         self._anchor = private_mark()
         ordinary = {id: t for id, t in tokenizer.get_added_tokens_decoder().items() if id not in control}
@@ -32,7 +33,6 @@ class TextTokenizer:
         moved = ((plain.token_to_id(token.content), id) for id, token in ordinary.items())
         self._own_ids = {here: id for here, id in moved if here != id}
 
-        self._words = WordCache(self._encode_all) if can_cut_into_words(tokenizer) else None
         self._ordinary_token = re.compile(any_of(t.content for t in ordinary.values())) if ordinary else None
         # A vocabulary that holds a control token as a word can produce it from text.
         spelled = zip(control, self._encode_all([token.content for token in control.values()]), strict=True)
@@ -46,9 +46,10 @@ class TextTokenizer:
         return packed
 
     def _encode(self, text: str, first: bool) -> bytes:
-        # An added token may reach across a cut between words.
-        if self._words and not (self._ordinary_token and self._ordinary_token.search(text)):
-            return self._words.encode(text)
+        if self._copy and not (self._ordinary_token and self._ordinary_token.search(text)):
+            expect_tokenizing(text, COPY_BYTE_SECONDS)
+            if (packed := self._copy.encode(text)) is not None:
+                return packed
         return self._encode_all([text] if first else ["", text])[-1]
 
     def _encode_all(self, texts: list[str]) -> list[bytes]:

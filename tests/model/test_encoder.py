@@ -1,3 +1,4 @@
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,16 +9,17 @@ from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
 from support.models import base_tokenizer_file
 from thinkrelay.model import PromptTooLong
 from thinkrelay.model.cache import Cache
-from thinkrelay.model.tokenize import word_cache
 from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper
 from thinkrelay.model.tokenize.encoder import Encoder, control_tokens
 from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
+from thinkrelay.model.tokenize.tiktoken_copy import faithful_copy
 
 ENDING = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 PATTERNS = {
     "contractions apart": r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}" + ENDING,
     "by letter case": r"[^\r\n\p{L}\p{N}]?\p{Lu}*[\p{Ll}\p{Lo}\p{M}]+(?i:'s|'t)?|\p{Lu}+|\p{N}{1,3}" + ENDING,
     "across words": r"\S+(?: \S+)?|\s+",
+    "with gaps": r"\p{L}+| +",
     "with digits": r" ?[\p{L}\p{N}]+" + ENDING,
 }
 PIECES = [
@@ -27,8 +29,18 @@ PIECES = [
 ]
 
 
+def with_every_byte(change=lambda model: None):
+    """SmolLM2's vocabulary lacks a few bytes, which most have."""
+    stored = json.loads(Tokenizer.from_file(base_tokenizer_file()).to_str())
+    vocabulary = stored["model"]["vocab"]
+    for byte in sorted(set(pre_tokenizers.ByteLevel.alphabet()) - set(vocabulary)):
+        vocabulary[byte] = len(vocabulary)
+    change(stored["model"])
+    return Tokenizer.from_str(json.dumps(stored | {"added_tokens": []}))
+
+
 def split_by(pattern):
-    tokenizer = Tokenizer.from_file(base_tokenizer_file())
+    tokenizer = with_every_byte()
     tokenizer.normalizer = normalizers.NFC()
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
@@ -46,6 +58,8 @@ def sentencepiece(scheme):
 def make(kind):
     if kind in PATTERNS:
         tokenizer = split_by(PATTERNS[kind])
+    elif kind == "digits first":
+        tokenizer = with_every_byte()
     else:
         tokenizer = Tokenizer.from_file(base_tokenizer_file()) if kind == "smollm2" else sentencepiece(kind)
     stripping = [
@@ -68,22 +82,31 @@ def texts(count, seed=0):
     return ["".join(dice.choices(PIECES, k=dice.randrange(40))) for _ in range(count)]
 
 
-@pytest.mark.parametrize("kind", ["smollm2", *PATTERNS, "first", "always"])
-def test_ids_are_the_tokenizers_own_cached_or_not(kind, monkeypatch):
-    monkeypatch.setattr(word_cache, "BLOCK", 40)
-    monkeypatch.setattr(word_cache, "CACHE_BYTES", 50_000)
+@pytest.mark.parametrize("kind", ["smollm2", "digits first", *PATTERNS, "first", "always"])
+def test_ids_are_the_tokenizers_own_cached_or_not(kind):
     tokenizer = make(kind)
     encoders = [encoder_for(tokenizer, cache_bytes=size) for size in (0, 2**22)]
     for text in texts(600) * 2:
         expected = tokenizer.encode(text, add_special_tokens=False).ids
         assert [list(encoder.encode(text)) for encoder in encoders] == [expected] * 2, repr(text)
-    assert word_cache.can_cut_into_words(tokenizer) == (
-        kind in ("smollm2", "contractions apart", "by letter case")
-    )
+    assert (encoders[0]._text._copy is None) == (kind in ("smollm2", "across words", "first", "always"))
 
 
-def test_threads_share_the_caches(monkeypatch):
-    monkeypatch.setattr(word_cache, "CACHE_BYTES", 5000)
+@pytest.mark.parametrize(
+    "change",
+    [lambda model: model["merges"].reverse(), lambda model: model["merges"].remove(["Ġt", "idal"])],
+    ids=["merges in another order", "one token that no merge makes"],
+)
+def test_a_vocabulary_that_tiktoken_would_read_otherwise_is_not_copied(change):
+    assert faithful_copy(with_every_byte(change)) is None
+
+
+def test_a_text_that_overflows_tiktokens_pattern_is_still_tokenized():
+    tokenizer, text = make("contractions apart"), " " * 1_100_000
+    assert list(encoder_for(tokenizer).encode(text)) == tokenizer.encode(text).ids
+
+
+def test_threads_share_the_caches():
     tokenizer = make("smollm2")
     encoder, work = encoder_for(tokenizer, cache_bytes=5000), texts(500) * 4
     with ThreadPoolExecutor(4) as pool:
