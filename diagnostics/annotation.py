@@ -8,7 +8,8 @@ from typing import Any
 
 from thinkrelay.diagnostics.annotation_parts import Part, Parts
 from thinkrelay.diagnostics.capture import Capture, piece_bytes
-from thinkrelay.diagnostics.suspicion import REASONS, suspicions
+from thinkrelay.diagnostics.remedies import remedy
+from thinkrelay.diagnostics.suspicion import REASONS
 from thinkrelay.parsers import RULES, SUSPICIOUS, Collected, Event, collect
 
 VERSION = 1
@@ -39,14 +40,16 @@ class Annotation:
     decisions: list[PlacedDecision]
     answer: Collected
     suspicious: dict[str, str]  # Each reason maps to its sentence.
+    remedies: dict[str, str]  # Each reason maps to whose fault it was and what to do.
 
     def to_json(self) -> dict[str, Any]:
-        shown = {"model", "format", "request", "prompt_tail", "prefill", "spec", "returned"}
+        shown = {"model", "format", "request", "prompt_tail", "prefill", "spec", "returned", "body", "prompt"}
         return {
             "version": VERSION,
             **self.capture.model_dump(mode="json", include=shown),
             "answer": asdict(self.answer),
             "suspicious": self.suspicious,
+            "remedies": self.remedies,
             "decisions": [asdict(decision) for decision in self.decisions],
             "tokens": [{"id": token.id, "spans": token.spans} for token in self.tokens],
         }
@@ -84,8 +87,10 @@ def annotate(capture: Capture) -> Annotation:
         )
         for index, one in enumerate(state.decisions)
     ]
-    reasons = suspicions(state.decisions, answer, capture.spec)
-    return Annotation(capture, tokens, decisions, answer, {reason: REASONS[reason] for reason in reasons})
+    reasons = capture.suspicions(state.decisions, answer)
+    suspicious = {reason: REASONS[reason] for reason in reasons}
+    remedies = {reason: remedy(reason, capture, answer) for reason in reasons}
+    return Annotation(capture, tokens, decisions, answer, suspicious, remedies)
 
 
 def _texts(capture: Capture) -> Iterator[str]:

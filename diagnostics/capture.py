@@ -11,6 +11,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from thinkrelay.diagnostics.allowance import Allowance
+from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.parsers import (
     FORMATS,
     PLAIN,
@@ -64,6 +66,7 @@ class Origin(BaseModel):
     """The live request. Parsing needs none of this."""
 
     id: str
+    caller_id: str | None = None  # The caller sent this as its `X-Request-Id`.
     choice: int
     time: datetime
     api: str
@@ -83,6 +86,7 @@ class Capture(BaseModel):
     returned: Collected
     decisions: list[Decision] = []
     prompt_tail: str = ""
+    raw: bool = False  # The prompt came as text or ids, not as a conversation.
     prefill: ReasoningPrefill
     spec: OutputSpec
     include_reasoning: bool = True
@@ -95,6 +99,9 @@ class Capture(BaseModel):
     chunk_ends: list[int] = []
     added_tokens: dict[int, str] = {}
     end_ids: list[int] = []
+    # These two are there only if the router keeps requests. The body has the shape of `request.api`.
+    body: dict[str, Any] | None = None
+    prompt: str | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -118,6 +125,13 @@ class Capture(BaseModel):
         state.engine_defers = self.engine_defers
         state.limit_thought(self.thinking_budget)
         return state, [number[id] for id, _ in self.tokens]
+
+    def suspicions(self, decisions: Sequence[Decision], answer: Collected) -> list[str]:
+        """What is suspicious about a parse of these tokens. No request waits, so there is ample time."""
+        raw = self.raw or bool(self.request and self.request.api == "completions")
+        return list(
+            suspicions(decisions, answer, self.spec, Allowance(1), None if raw else self.load_format())
+        )
 
     def load_format(self) -> Format:
         if self.format_table is not None:

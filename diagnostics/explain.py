@@ -99,6 +99,8 @@ class Screen:
             api = f"{request.api}, {'streamed' if request.streamed else 'whole'}"
             time = f"{request.time:%Y-%m-%d %H:%M:%S %Z}"
             self._line("request", _phrases(request.id, f"choice {request.choice}", api, time))
+            if request.caller_id:
+                self._line("caller id", _phrases(request.caller_id))
             for number, attempt in enumerate(request.attempts, 1):
                 way = " → ".join(filter(None, [attempt.prefill, attempt.decode]))
                 ending = f"{attempt.outcome} after {attempt.ended - attempt.started:.2f} s"
@@ -142,6 +144,7 @@ class Screen:
             self._line("", Text("The client asked not to be sent the reasoning.", "dim"))
         for reason, why in annotation.suspicious.items():
             self._line("suspicious", Text.assemble((reason, "bold red"), f" {why}"), "bold red")
+            self._line("remedy", Text(printable(annotation.remedies[reason])))
         if not annotation.suspicious:
             self._line("suspicious", Text("nothing", "green"))
 

@@ -1,7 +1,6 @@
 """What the probe holds a reply to. A check yields a sentence for each thing that it finds."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -9,6 +8,7 @@ from typing import Literal
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
+from thinkrelay.diagnostics.markers import ANY_MARKER
 from thinkrelay.diagnostics.probe_reply import Reply
 from thinkrelay.diagnostics.probe_scenarios import NAMED_TOOL, SCHEMAS, Scenario
 from thinkrelay.parsers import FORMATS
@@ -21,14 +21,6 @@ class Finding:
     level: Literal["fail", "warn"] = "fail"  # A warning is for what the model was free to do.
 
 
-def _marker_pattern() -> re.Pattern[str]:
-    """Every known family's markers, and anything else that is spelled as control tokens are."""
-    written = " ".join(marker for format in FORMATS.values() for marker in format.markers)
-    known = set(re.findall(r"<[^<>\s=]+[>=]|\[/?[A-Z_]+\]", written))
-    return re.compile("|".join([r"<[|｜][^<>\s]{1,64}>", *map(re.escape, sorted(known))]))
-
-
-_MARKER = _marker_pattern()
 _THOUGHT_MARKERS = {m for f in FORMATS.values() if f.thought for m in (f.thought.open, f.thought.close)}
 
 
@@ -88,18 +80,18 @@ def _arguments(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
 
 
 def _markers(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
-    if found := _MARKER.findall(reply.content):
+    if found := ANY_MARKER.findall(reply.content):
         # Where no call is allowed, a call that the model writes anyway can only be text.
         excused = scenario.tool_choice == "none" and _is_call_markup(found)
         yield Finding("markers", f"{found[0]!r} is in the content", "warn" if excused else "fail")
     # A thought may speak of markers, but it neither begins nor ends with one.
     thought = reply.reasoning.strip()
-    for match in _MARKER.finditer(thought):
+    for match in ANY_MARKER.finditer(thought):
         if match.start() == 0 or match.end() == len(thought):
             yield Finding("markers", f"{match[0]!r} is in the reasoning")
             break
     for call in reply.calls.values():
-        if leaked := _MARKER.search(call.arguments):
+        if leaked := ANY_MARKER.search(call.arguments):
             yield Finding("markers", f"{leaked[0]!r} is in a call's arguments")
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 
 from thinkrelay.diagnostics.capture import Capture
-from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.parsers import Call, Collected, Decision, Event, collect
 
 _CONTEXT, _EXCERPT = 24, 88  # An excerpt shows so many characters before a difference, and in all.
@@ -39,7 +38,8 @@ class Replay:
 
     def regression_case(self) -> Capture:
         """It expects today's result, and holds nothing of the request that parsing does not need."""
-        return self.today.model_copy(update={"model": "", "request": None, "prompt_tail": ""})
+        dropped = {"model": "", "prompt_tail": "", "request": None, "body": None, "prompt": None}
+        return self.today.model_copy(update=dropped)
 
 
 def replay(capture: Capture) -> Replay:
@@ -49,7 +49,7 @@ def replay(capture: Capture) -> Replay:
     for call, again, returned in zip(answer.calls, second, capture.returned.calls, strict=False):
         if call.id != again.id:
             call.id = returned.id
-    suspicious = list(suspicions(decisions, answer, capture.spec))
+    suspicious = capture.suspicions(decisions, answer)
     today = capture.model_copy(update={"returned": answer, "decisions": decisions, "suspicious": suspicious})
     changes = list(_changes(capture.returned, answer))
     return Replay(today, changes, next(_decision_changes(capture.decisions, decisions), None))

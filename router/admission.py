@@ -104,6 +104,7 @@ class Admission:
         """Say how many bytes an admitted request holds now. Raises a 429 if they are more, and do not fit."""
         if (own := self._open.get(progress)) is None:
             return
+        size = max(size, len(progress.body))  # A body that is kept for a capture stays until the end.
         tenant, model = progress.caller.tenant, self._model_of.get(progress)
         if size > own:  # It must leave as much as it takes, so large bodies never shut out small ones.
             self.bytes.check(tenant, own, size - own, leaving=size)

@@ -14,14 +14,14 @@ from datetime import UTC, datetime
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 from thinkrelay.telemetry.log_writer import LogWriter
 
-_request: ContextVar[tuple[str, TraceContext]] = ContextVar("request", default=("", NO_TRACE))
+_request: ContextVar[tuple[str, TraceContext, str]] = ContextVar("request", default=("", NO_TRACE, ""))
 _STANDARD_ERROR = 2
 _WITHHELD = "(withheld: see --log-message-text)"
 
 
-def bind(request_id: str, trace: TraceContext) -> None:
+def bind(request_id: str, trace: TraceContext, caller_id: str = "") -> None:
     """From here on, what this task and its new tasks log carries these ids."""
-    _request.set((request_id, trace))
+    _request.set((request_id, trace, caller_id))
 
 
 def configure(level: str, format: str = "auto", with_text: bool = False) -> None:
@@ -43,7 +43,7 @@ class JsonFormatter(logging.Formatter):
 
     def _entry(self, record: logging.LogRecord) -> dict[str, object]:
         error = record.exc_info[1] if record.exc_info else None
-        request_id, trace = _request.get()
+        request_id, trace, caller_id = _request.get()
         entry: dict[str, object] = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -53,6 +53,8 @@ class JsonFormatter(logging.Formatter):
         }
         if request_id:
             entry["request_id"] = request_id
+        if caller_id:
+            entry["caller_id"] = caller_id
         if trace.trace_id:
             entry |= {"trace_id": trace.trace, "span_id": f"{trace.span_id:016x}"}
         if quote := getattr(record, "quote", ""):

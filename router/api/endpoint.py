@@ -80,7 +80,8 @@ class Exchange:
                     # Bytes count as they come, or a client could fill the router by announcing them.
                     self.admission.hold(self.progress, caller.size)
                     if not (chunk := await self.http.content.readany()):
-                        return b"".join(chunks)
+                        self.progress.note_body(body := b"".join(chunks))
+                        return body
                     chunks.append(chunk)
                     caller.size += len(chunk)
         except TimeoutError:
@@ -165,7 +166,7 @@ class Endpoint:
             headers = http.headers
             session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
             caller = Caller(self.api, traceparent=headers.get("traceparent", ""), session=session)
-            progress = Progress(caller)
+            progress = Progress(caller, headers.get("x-request-id", ""))
             exchange = Exchange(
                 http, caller, progress, pipeline, models, admission, limits, options, work, strict_fields
             )

@@ -20,6 +20,7 @@ class Delivery:
         free_text = spec.response_schema is None and not spec.demands_text
         self._unchecked = {Reasoning, Logprob, Tokens, *([Content] if free_text else [])}
         self._kept: list[Any] = []
+        self._content: list[str] = []  # Most of these strings are the vocabulary's own.
 
     def write(self, events: Sequence[AnswerEvent], tokens: int) -> None:
         if self.hides_reasoning:
@@ -30,6 +31,8 @@ class Delivery:
             events = [Tokens(self._reported[self.token_count : tokens].tolist()), *events]
         self.token_count = tokens
         for event in events:
+            if type(event) is Content:
+                self._content.append(event.text)
             if type(event) not in self._unchecked:
                 self._kept.append(event)
         if self._holds_finish and type(events[-1]) is Finish:
@@ -40,6 +43,9 @@ class Delivery:
     def answer(self) -> Collected:
         """The calls and the finish so far, and the content if it is to be checked."""
         return collect(self._kept)
+
+    def content(self) -> str:
+        return "".join(self._content)
 
     def hold_for_check(self) -> None:
         """Keep the content too from here on, and hold the `Finish` back."""
@@ -54,7 +60,7 @@ class Delivery:
     def retract(self) -> bool:
         """Take all events back, which is possible only while the client has none of them."""
         if retracted := self.sink.retract(self._choice):
-            self.token_count, self._kept = 0, []
+            self.token_count, self._kept, self._content = 0, [], []
         return retracted
 
     def rewind(self, tokens: int) -> None:

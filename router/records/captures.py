@@ -1,5 +1,6 @@
 """Makes captures of a finished request's choices, and writes the chosen ones to a folder."""
 
+import json
 import random
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
@@ -8,9 +9,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.json_format import MessageToDict
+
 from thinkrelay.diagnostics.capture import Attempt, Capture, Origin, ShownImage, parser_inputs
 from thinkrelay.diagnostics.capture_folder import CaptureFolder
+from thinkrelay.diagnostics.kept_request import without_keys
 from thinkrelay.diagnostics.suspicion import suspicions
+from thinkrelay.proto import api_pb2
 from thinkrelay.relay import handoff
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.records.background import BackgroundObserver
@@ -37,24 +42,30 @@ def capturing(recorder: Recorder, config: CaptureConfig) -> AbstractAsyncContext
 
 def captures_of(record: RequestRecord, only_suspicious: bool = False) -> Iterator[Capture]:
     assert record.answer
-    plan = record.answer.plan
+    plan, body = record.answer.plan, None
+    format = None if record.raw else plan.format
     for choice in record.answer.choices:
         parser = choice.recording
         assert parser
         returned = parser.returned()
         # Off the event loop there is time to check arguments that the record had to leave unchecked.
-        suspicious = list(suspicions(choice.decisions, returned, plan.prompt.spec))
+        suspicious = list(suspicions(choice.decisions, returned, plan.prompt.spec, format=format))
         if only_suspicious and not suspicious:
             continue
         if not plan.request.include_reasoning:
             returned.reasoning = ""
+        body = body or _body(record)
+        prompt = b"".join(map(plan.model.vocabulary.token_bytes, choice.prompt.ids)) if body else None
         yield Capture(
             model=plan.model.name,
             request=_origin(record, record.answer, choice),
             suspicious=suspicious,
             returned=returned,
             decisions=list(choice.decisions),
-            prompt_tail=choice.prompt_tail,
+            prompt_tail=choice.prompt.tail,
+            raw=record.raw,
+            body=body,
+            prompt=None if prompt is None else prompt.decode(errors="replace"),
             prefill=plan.prompt.prefill,
             spec=plan.prompt.spec,
             include_reasoning=plan.request.include_reasoning,
@@ -66,11 +77,21 @@ def captures_of(record: RequestRecord, only_suspicious: bool = False) -> Iterato
         )
 
 
+def _body(record: RequestRecord) -> Any:
+    if not record.body:
+        return None
+    if record.caller.api == "grpc":
+        message = api_pb2.ChatRequest.FromString(record.body)
+        return without_keys(MessageToDict(message, preserving_proto_field_name=True))
+    return without_keys(json.loads(record.body))
+
+
 def _origin(record: RequestRecord, answer: AnswerRecord, choice: ChoiceRecord) -> Origin:
     queued = [attempt.queued for one in answer.choices for attempt in one.attempts]
     began = min(queued, default=record.ended)
     return Origin(
         id=record.caller.id,
+        caller_id=record.caller_id or None,
         choice=choice.index,
         time=datetime.fromtimestamp(began, UTC),
         api=record.caller.api,

@@ -1,6 +1,7 @@
 """How far an open request has come. When the request ends, this becomes its record."""
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator
 
@@ -15,14 +16,23 @@ from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RenderR
 from thinkrelay.router.request import Caller, RawPrompt, Request
 from thinkrelay.telemetry.context import TraceContext
 
+_LONGEST_CALLER_ID = 128
+_UNSAFE = re.compile(r"[^A-Za-z0-9._:/+=@-]")
+
 
 class Progress:
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, caller_id: str = "") -> None:
+        self.caller_id = caller_id and _UNSAFE.sub("_", caller_id[:_LONGEST_CALLER_ID])
+        self.keeps_body, self.body = False, b""
         self.caller, self.parent = caller, TraceContext.parse(caller.traceparent)
         self.generation: Generation | None = None
         self.refusal: ApiError | None = None  # A front end sets this if it answers an error with a 200.
         self._began = time.time()
         self._rendering: RenderRecord | None = None
+
+    def note_body(self, data: bytes) -> None:
+        if self.keeps_body:
+            self.body = data
 
     @contextlib.contextmanager
     def time_rendering(self, request: Request) -> Iterator[None]:
@@ -40,7 +50,8 @@ class Progress:
         """`raised` is what left the front end. A stream's error does not, since it goes out as an event."""
         ended, answer, error, left = time.time(), None, self.refusal, False
         if (generation := self.generation) and generation.choices and not generation.running:
-            answer, error, left = _answer(generation), generation.error, generation.client_left
+            raw = bool(self._rendering and self._rendering.raw)
+            answer, error, left = _answer(generation, raw), generation.error, generation.client_left
         if isinstance(raised, ApiError):
             error = raised
         elif isinstance(raised, Exception) and not isinstance(raised, ConnectionError):
@@ -48,28 +59,33 @@ class Progress:
         elif raised and not answer:  # A client that hangs up once it has its answer has cancelled nothing.
             left = True
         times = (self._began, ended)
-        return RequestRecord(self.caller, self.parent, *times, self._rendering, answer, error, left)
+        given = (self.caller, self.caller_id, self.body, self.parent)
+        return RequestRecord(*given, *times, self._rendering, answer, error, left)
 
 
-def _answer(generation: Generation) -> AnswerRecord:
+def _answer(generation: Generation, raw: bool) -> AnswerRecord:
     allowance = Allowance()
     choices = tuple(
-        _choice(choice, generation.plans[choice.index], allowance) for choice in generation.choices
+        _choice(choice, generation.plans[choice.index], raw, allowance) for choice in generation.choices
     )
     return AnswerRecord(generation.plan, generation.usage, choices, fully_checked=not allowance.gave_up)
 
 
-def _choice(choice: Choice, plan: Plan, allowance: Allowance) -> ChoiceRecord:
+def _choice(choice: Choice, plan: Plan, raw: bool, allowance: Allowance) -> ChoiceRecord:
     transcript, state = choice.transcript, choice.transcript.state
+    answer = transcript.delivery.answer()
+    answer.content = transcript.delivery.content()
     return ChoiceRecord(
         index=choice.index,
-        prompt_tail=plan.prompt.tail,
+        prompt=plan.prompt,
         attempts=tuple(choice.attempts),
         ids=transcript.log.ids,
         parsed_tokens=state.tokens,
         finish_reason=transcript.finish_reason,
         decisions=tuple(state.decisions),
-        suspicions=suspicions(state.decisions, transcript.delivery.answer(), plan.prompt.spec, allowance),
+        suspicions=suspicions(
+            state.decisions, answer, plan.prompt.spec, allowance, None if raw else plan.format
+        ),
         native_grammar=type(state.native).__name__ if state.native else "none",
         recording=state if isinstance(state, RecordingParser) else None,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from thinkrelay.model import Prompt
 from thinkrelay.parsers import Decision
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import Usage
@@ -26,7 +27,7 @@ class RenderRecord:
 @dataclass(frozen=True, slots=True)
 class ChoiceRecord:
     index: int
-    prompt_tail: str
+    prompt: Prompt
     attempts: Sequence[AttemptRecord]
     ids: Sequence[int]
     parsed_tokens: int  # A stop string or a client that left may leave the last ids unread.
@@ -54,6 +55,8 @@ class RequestRecord:
     """Times are `time.time()`. A request that is refused early has no rendering and no answer."""
 
     caller: Caller
+    caller_id: str  # The caller's own `X-Request-Id`, made safe. It is empty if there was none.
+    body: bytes  # It is empty unless the router keeps requests.
     parent: TraceContext
     began: float
     ended: float
@@ -61,6 +64,10 @@ class RequestRecord:
     answer: AnswerRecord | None
     error: ApiError | None
     client_left: bool
+
+    @property
+    def raw(self) -> bool:
+        return bool(self.rendering and self.rendering.raw)
 
     @property
     def ending(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.records.record import RequestRecord
+from thinkrelay.router.records.refusal_log import RefusalLog
 from thinkrelay.telemetry import logs
 from thinkrelay.telemetry.tracing import Tracer
 
@@ -18,9 +19,9 @@ Observer = Callable[[RequestRecord], None]
 
 
 class Recorder:
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer = tracer
-        self._observers: list[Observer] = []
+    def __init__(self, tracer: Tracer, keeps_requests: bool = False) -> None:
+        self._tracer, self._keeps_requests = tracer, keeps_requests
+        self._observers: list[Observer] = [RefusalLog().observe]
 
     def subscribe(self, observer: Observer) -> None:
         self._observers.append(observer)
@@ -28,9 +29,10 @@ class Recorder:
     @contextlib.contextmanager
     def watch(self, progress: Progress, traced: bool = True) -> Iterator[None]:
         """Front ends hold this around a whole request, the key's check included, and let errors through."""
+        progress.keeps_body = self._keeps_requests
         if traced:
             progress.caller.trace = self._tracer.enter(progress.parent)
-            logs.bind(progress.caller.id, progress.caller.trace)
+            logs.bind(progress.caller.id, progress.caller.trace, progress.caller_id)
         try:
             yield
         except BaseException as error:

@@ -41,6 +41,8 @@ def _request(record: RequestRecord, tracer: Tracer) -> Span:
         "thinkrelay.api": caller.api,
         "thinkrelay.ending": record.ending,
     }
+    if record.caller_id:
+        attributes["thinkrelay.caller_id"] = record.caller_id
     if rendering := record.rendering:
         request, operation = rendering.request, "text_completion" if rendering.raw else "chat"
         name = f"{operation} {caller.model}".rstrip()

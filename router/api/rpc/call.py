@@ -82,6 +82,7 @@ class Call:
             # A cancelled call reads as a closed one too. Its cancellation follows, and it is no bad request.
             await asyncio.sleep(_CANCELLATION_SECONDS)
             return None
+        self.progress.note_body(data)
         self.caller.size = max(self.caller.size, len(data))
         self._admission.hold(self.progress, self.caller.size)
         return await decode(self._work, self.caller, partial(_translate, data, shape, translate))
@@ -150,7 +151,7 @@ class Method:
             caller = Caller(
                 self.api, traceparent=headers.get("traceparent", ""), session=headers.get("x-session-id", "")
             )
-            progress = Progress(caller)
+            progress = Progress(caller, headers.get("x-request-id", ""))
             try:
                 with services.recorder.watch(progress):
                     caller.tenant = keys.check(headers)

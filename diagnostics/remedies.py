@@ -1,0 +1,101 @@
+"""For each suspicious reason, one sentence that says whose fault it was and what to do."""
+
+from collections.abc import Iterator
+
+from thinkrelay.diagnostics.allowance import Allowance, TooCostly
+from thinkrelay.diagnostics.calls_as_text import call_as_text
+from thinkrelay.diagnostics.capture import Capture
+from thinkrelay.diagnostics.markers import leftover_marker
+from thinkrelay.parsers import (
+    FORMATS,
+    SUSPICIOUS,
+    ChoiceState,
+    Collected,
+    Format,
+    OutputSpec,
+    Vocabulary,
+    collect,
+    reasoning_prefill,
+)
+
+_FORCE = 'force the call with tool_choice "required"'
+_STRICT = 'set "strict": true on the tool'
+_RAISE = "raise max_tokens (max_output_tokens in Responses)"
+_RECOVERED = (
+    f"The model strayed from its format and the parser made up for it: if the result is wrong, {_FORCE}."
+)
+_REMEDIES = {
+    "thought_never_closed": f"The model stopped while it was thinking: {_FORCE}, or turn thinking off.",
+    "unknown_tool": f"The model called a tool that it was not given: offer that tool, or {_FORCE}.",
+    "call_cut": f"The model stopped in the middle of its call: {_STRICT}, so that a grammar makes it finish.",
+    "broken_arguments": f"The model wrote arguments that are not JSON: {_STRICT}.",
+    "value_mismatch": f"The model wrote a value of the wrong type: {_STRICT}, or widen its schema.",
+    "schema_violation": "The model broke the schema: make the schema strict, or state its limits in words.",
+    "constraint_unmet": "The model or its engine did not keep to the request's constraint: "
+    "send it again, and run `thinkrelay probe` if it recurs.",
+    "empty_answer": f"The model ended its turn without answering: send the request again, or {_FORCE}.",
+    "thought_cut": f"The request left too few tokens for the thought: {_RAISE}, or set a thinking budget.",
+    "forced_call_cut": f"The request left too few tokens for the call: {_RAISE}, or set a thinking budget.",
+}
+_AROUND_CALL = 4096  # Other formats are tried on so many characters on each side of a call's name.
+
+
+def remedy(reason: str, capture: Capture, answer: Collected) -> str:
+    """`answer` is today's parse of the capture."""
+    if reason == "call_as_text":
+        return _for_call_as_text(capture, answer.content)
+    if reason == "leftover_marker":
+        return _for_marker(capture, answer.content)
+    if reason in ("call_cut", "broken_arguments", "empty_answer") and capture.cut:
+        return f"The request left too few tokens for the answer: {_RAISE}."
+    if reason == "empty_answer" and answer.stop_string is not None:
+        return "One of the request's stop strings matched before any answer: remove it."
+    return _REMEDIES.get(reason, _RECOVERED)
+
+
+def _for_call_as_text(capture: Capture, content: str) -> str:
+    if capture.spec.tool_choice == "none":
+        return 'The request forbade calls, and the model wrote one anyway: set tool_choice to "auto".'
+    best = min(_readings(content, capture.spec), default=None, key=lambda reading: reading[0])
+    if best and best[1].calls != capture.load_format().calls:
+        name = best[1].name
+        return (
+            f"This reads as format {name}, not {capture.format}: serve the model with --format {name} "
+            f"if it always writes so, or else {_FORCE}."
+        )
+    if capture.cut:
+        return f"The request left too few tokens for the call: {_RAISE}."
+    return f"The model wrote its call as text that format {capture.format} does not take for one: {_FORCE}."
+
+
+def _readings(content: str, spec: OutputSpec) -> Iterator[tuple[tuple[int, int], Format]]:
+    """The built-in formats that find an offered call, ranked by their recoveries and the text left."""
+    try:
+        at = call_as_text(content, spec.tools, Allowance(1)) or 0
+    except TooCostly:
+        return
+    start, end = max(at - _AROUND_CALL, 0), at + _AROUND_CALL
+    line = max(content.rfind("\n", start, at) + 1, start)
+    names, whole = {tool.name for tool in spec.tools}, end >= len(content)
+    for format in FORMATS.values():
+        text = content[line if format.messages else start : end]  # No text may precede a message's header.
+        prefill = reasoning_prefill(format, "", thinks=False)
+        state = ChoiceState(format, Vocabulary({}), prefill, OutputSpec(spec.tools))
+        read = collect([*state.feed_text(text), *state.finish(cut=not whole)])
+        if any(call.name in names and (call.complete or not whole) for call in read.calls):
+            yield (sum(one.rule in SUSPICIOUS for one in state.decisions), len(read.content)), format
+
+
+def _for_marker(capture: Capture, content: str) -> str:
+    format = capture.load_format()
+    marker = leftover_marker(content, format) or ""
+    if any(marker in own for own in format.markers):
+        if marker in format.thought_opener + format.thought_closer:
+            return f"The model wrote {marker} outside a thought: turn thinking on, or check the template."
+        if not capture.spec.callable_tools:
+            return f"The model wrote {marker}, but the request allows no call: offer the tools that it needs."
+        return f"The model wrote {marker} outside any call: {_FORCE}."
+    return (
+        f"The model wrote {marker}, which format {format.name} does not have: "
+        "check the format and the chat template with `thinkrelay check`."
+    )
