@@ -6,9 +6,11 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from thinkrelay.model import Conversation, ImagePart, Role, allowance
+from thinkrelay.model import Conversation, ImagePart, Message, Role, allowance
 from thinkrelay.parsers import OutputSpec
+from thinkrelay.router.errors import invalid
 from thinkrelay.router.images.facts import ImageFacts
+from thinkrelay.router.limits import MESSAGES
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
 
@@ -75,9 +77,7 @@ class Request:
     reports_tokens: bool = False  # The events include `Tokens`.
     packed_input: bytes = b""  # If this is set, `input` is an empty one of the same kind.
     image_parts: Sequence[tuple[Role, ImagePart]] = ()  # These wait here between `take_images` and loading.
-    images: Sequence[
-        ImageFacts
-    ] = ()  # These are the conversation's, in its order, if the model is shown them.
+    images: Sequence[ImageFacts] = ()  # The model is shown these, which are in the conversation's order.
     notes_images: bool = False  # The model cannot see them, so each becomes a note.
 
     @property
@@ -86,19 +86,15 @@ class Request:
 
     def take_images(self) -> Sequence[tuple[Role, ImagePart]]:
         """Move the images' sources out of the conversation, so that rendering never carries them."""
-        if not self.image_parts and isinstance(given := self.input, Conversation):
-            self.image_parts = [
-                (one.role, part) for one in given.messages if one.images for part in one.images
-            ]
-            if self.image_parts:
-                messages = [
-                    replace(one, images=tuple(replace(part, source="") for part in one.images))
-                    if one.images
-                    else one
-                    for one in given.messages
-                ]
-                self.input = replace(given, messages=messages)
-        return self.image_parts
+        given = self.input
+        if self.image_parts or isinstance(given, RawPrompt):
+            return self.image_parts
+        if parts := [(one.role, part) for one in given.messages if one.images for part in one.images]:
+            if len(parts) > MESSAGES:  # Even those that become notes come to the event loop.
+                raise invalid(parts[MESSAGES][1].field, f"there are over {MESSAGES} images")
+            self.image_parts = parts
+            self.input = replace(given, messages=list(map(_without_sources, given.messages)))
+        return parts
 
     def pack(self) -> None:
         """An input that took a helper to decode waits as bytes, and only a helper opens it again."""
@@ -116,3 +112,9 @@ class Request:
         allowance.expect(math.inf)
         given, more = pickle.loads(self.packed_input)
         return replace(self, input=given, more_prompts=more, packed_input=b"")
+
+
+def _without_sources(message: Message) -> Message:
+    if not message.images:
+        return message
+    return replace(message, images=tuple(replace(part, source="") for part in message.images))

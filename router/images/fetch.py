@@ -40,12 +40,14 @@ class Fetcher:
 
     async def fetched(self, parts: Sequence[ImagePart], count: Count) -> Sequence[ImagePart]:
         """Each source becomes a file, unless it is a `data:` URL. Nothing is fetched if any is refused."""
-        remote: dict[str | bytes, tuple[URL, str]] = {}
+        remote: dict[str | bytes, tuple[URL, list[str]]] = {}  # Each is fetched once for all of its parts.
         for part in parts:
             if not part.source:
                 raise invalid(part.field, "an image needs its data or a URL; this router stores no files")
             if isinstance(part.source, str) and part.source[:5].lower() != "data:":
-                remote.setdefault(part.source, (self._allowed(part.source, part.field), part.field))
+                remote.setdefault(part.source, (self._allowed(part.source, part.field), []))[1].append(
+                    part.field
+                )
         if not remote:
             return parts
         async with aiohttp.ClientSession(
@@ -86,13 +88,18 @@ class Fetcher:
             raise invalid(field, f"{subject} is on {name}, from which this router does not fetch: {remedy}")
         return url
 
-    async def _fetch(self, session: aiohttp.ClientSession, url: URL, field: str, count: Count) -> bytes:
+    async def _fetch(
+        self, session: aiohttp.ClientSession, url: URL, fields: list[str], count: Count
+    ) -> bytes:
+        field = fields[0]
         try:
             async with asyncio.timeout(self._limits.image_timeout):
                 for _ in range(IMAGE_REDIRECTS + 1):
                     async with session.get(url, allow_redirects=False) as response:
                         if response.status not in _REDIRECTS or "Location" not in response.headers:
-                            return await self._read(response, field, count)
+                            return await self._read(
+                                response, field, lambda size: count(field, size * len(fields))
+                            )
                         url = self._allowed(response.headers["Location"], field, url)
             problem = f"it redirects more than {IMAGE_REDIRECTS} times"
         except TimeoutError:
@@ -103,7 +110,9 @@ class Fetcher:
             problem = f"the connection failed ({type(error).__name__})"
         raise invalid(field, f"the image could not be fetched from {url.host}: {problem}")
 
-    async def _read(self, response: aiohttp.ClientResponse, field: str, count: Count) -> bytes:
+    async def _read(
+        self, response: aiohttp.ClientResponse, field: str, count: Callable[[int], None]
+    ) -> bytes:
         if response.status != 200:
             host = response.url.host
             raise invalid(field, f"the image could not be fetched from {host}: it answered {response.status}")
@@ -111,6 +120,6 @@ class Fetcher:
         while max(len(data), response.content_length or 0) <= self._limits.image_bytes:
             if not (chunk := await response.content.readany()):
                 return bytes(data)
-            count(field, len(chunk))
+            count(len(chunk))
             data += chunk
         raise too_many_bytes(field, self._limits)

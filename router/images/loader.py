@@ -43,9 +43,8 @@ class ImageLoader:
         parts, limits, caller = [part for _, part in given], self._limits, request.caller
         if len(parts) > limits.images:
             limit = f"{limits.images} (the router's --max-images)"
-            raise invalid(
-                parts[limits.images].field, f"there are {len(parts)} images, and the limit is {limit}"
-            )
+            problem = f"there are {len(parts)} images, and the limit is {limit}"
+            raise invalid(parts[limits.images].field, problem)
 
         def count(field: str, size: int) -> None:
             caller.size += size
@@ -55,16 +54,12 @@ class ImageLoader:
             hold(caller.size)
 
         job = partial(check_files, await self._fetcher.fetched(parts, count), limits)
-        memory = DECODING_BYTES_A_PIXEL * limits.image_pixels
+        party, memory = f"{caller.tenant}:{caller.model}", DECODING_BYTES_A_PIXEL * limits.image_pixels
         try:
-            files = await self._work.run_in_helper(
-                f"{caller.tenant}:{caller.model}", job, caller.size, JOB_SECONDS, memory
-            )
+            files = await self._work.run_in_helper(party, job, caller.size, JOB_SECONDS, memory)
         except OutOfBounds as error:
             need = f"more than {JOB_SECONDS} s" if error.timed_out else "too much memory"
-            raise ApiError(
-                413, "request_too_large", f"Checking this request's images takes {need}."
-            ) from None
+            raise ApiError(413, "request_too_large", f"Checking these images takes {need}.") from None
         request.images = [facts for facts, _ in files]
         if (sent := request.sent_image_bytes) > SENT_IMAGE_BYTES:
             problem = f"each choice is sent the images, which makes {sent} bytes"

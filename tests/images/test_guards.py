@@ -196,6 +196,7 @@ async def test_fetched_bytes_count_as_the_bodys(strict, web_server):
     urls = [f"https://127.0.0.1:{web_server.port}/noise?{number}" for number in range(3)]
     assert len(await received(strict, *urls[:2])) == 2
     assert "--max-body-bytes" in await refusal(strict, *urls)
+    assert "--max-body-bytes" in await refusal(strict, *urls[:1] * 3)
     assert strict.router.admission.bytes.total == 0
 
 
