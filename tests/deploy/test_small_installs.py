@@ -19,7 +19,7 @@ STARTS = {
     "shim": ["cli/shims.py", "engines/**/*.py", "worker/*.py", "*_worker_shim/*.py"],
     "router": ["cli/router.py", "cli/status.py", "cli/probe.py", "cli/explain.py", "cli/replay.py"],
 }
-LEFT_OUT = {"shim": ["engines/embedded/*.py", "model/**/*.py"], "router": []}
+LEFT_OUT = {"shim": ["engines/embedded/*.py", "model/**/*.py", "router/**/*.py"], "router": []}
 # This runs `thinkrelay` as if the modules named on standard input were not installed.
 WITHOUT = """
 import sys
