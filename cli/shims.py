@@ -23,6 +23,9 @@ from thinkrelay.telemetry.environment import tracer_from_environment
 def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.Command:
     @click.command(name, help=summary)
     @model_option
+    @option(
+        "--served-model-name", metavar="ID", help="The model that this worker is for. Any other refuses it."
+    )
     @option("--port", type=PORT, default=port, help="For routers' links and gRPC health.")
     @engine_options
     @process_options
@@ -46,6 +49,7 @@ def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.
             link=security,
             engine_timeout=flags["engine_timeout"],
             drain_timeout=flags["drain_timeout"],
+            model_name=flags["served_model_name"] or "",
             tracer=click.get_current_context().with_resource(tracer_from_environment(f"thinkrelay-{name}")),
         )
         try:

@@ -82,10 +82,6 @@ class ServedModels:
     def __len__(self) -> int:
         return len(self._models)
 
-    @property
-    def only(self) -> ServedModel:
-        return self._models[0]
-
     def directory(self) -> Directory:
         return Directory(self._checkpoints, {served.name: served.fleet.adapters for served in self})
 

@@ -83,6 +83,7 @@ async def test_every_query_reads_series_that_prometheus_scraped(d, tmp_path):
         assert len(queries) > 40
         for query in queries:
             query = query.replace("$job", "routers").replace("$__rate_interval", "1m")
+            query = query.replace("$model", ".*")
             await values(query)
             selectors = re.findall(r"\b(?:thinkrelay|gen_ai|process)_\w+(?:\{[^}]*\})?", query)
             assert selectors, query
