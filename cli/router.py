@@ -26,6 +26,7 @@ from thinkrelay.cli.options import (
     secret_option,
 )
 from thinkrelay.cli.served_models import load_served_model, model_flags
+from thinkrelay.cli.store_flags import store_config, store_options
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.tenants import Tenant
 from thinkrelay.telemetry.environment import tracer_from_environment
@@ -89,6 +90,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @link_options
 @option("--link-server-name", metavar="NAME", help="What shims' certificates name, if not their address.")
 @capture_flags.capture_options
+@store_options
 @_limit("--max-body-bytes", "The largest request.")
 @_limit("--max-choices", "The largest n, times the prompts of a batch.")
 @_limit("--max-open-requests", "More get a 429.")
@@ -109,7 +111,7 @@ def router(**flags: Any) -> None:
     wanted = model_flags(flags)
     _check(flags)
     tenants = _tenants(flags)
-    link = link_security(flags)
+    link, response_store = link_security(flags), store_config(flags)
     process.set_up_logging(flags)
     served = [load_served_model(one) for one in wanted]
 
@@ -137,6 +139,7 @@ def router(**flags: Any) -> None:
         captures=captures if flags["capture"] else None,
         inspector=bool(flags["inspector"]),
         link=link,
+        response_store=response_store,
         limits=Limits(**{field.name: flags[field.name] for field in dataclasses.fields(Limits)}),
         api=ApiOptions(flags["reasoning_field"], flags["cors_origin"]),
         images=ImageOptions(flags["image_host"], flags["note_unseen_images"]),

@@ -40,6 +40,8 @@ from thinkrelay.router.records.recorder import IgnoredFieldLog, Recorder, log_en
 from thinkrelay.router.records.spans import export_spans
 from thinkrelay.router.render import PromptRenderer
 from thinkrelay.router.served_model import ServedModel, ServedModels
+from thinkrelay.router.store.interface import StoreConfig
+from thinkrelay.router.store.keeper import Keeper
 from thinkrelay.router.tenant_metrics import TenantMetrics
 from thinkrelay.router.tenants import Tenant, numbered
 from thinkrelay.telemetry.tracing import Tracer
@@ -79,6 +81,7 @@ class RouterConfig:
     limits: Limits = field(default_factory=Limits)
     api: ApiOptions = field(default_factory=ApiOptions)
     images: ImageOptions = field(default_factory=ImageOptions)
+    response_store: StoreConfig | None = field(default_factory=StoreConfig)
     tracer: Tracer = field(default_factory=Tracer)
 
 
@@ -111,7 +114,8 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     for observer in (metrics.observe, by_tenant.observe, spans, log_ending):
         recorder.subscribe(observer)
     recorder.subscribe(IgnoredFieldLog().observe)
-    services = Services(pipeline, models, limits, admission, recorder, config.strict_fields, work)
+    keeper = Keeper(config.response_store, tenants, metrics.registry) if config.response_store else None
+    services = Services(pipeline, models, limits, admission, recorder, config.strict_fields, work, keeper)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(helpers.close)
         if helpers.started:
@@ -121,6 +125,8 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
         stack.callback(asyncio.create_task(admission.limit_answers(limits.answer_bytes)).cancel)
         if config.captures:
             await stack.enter_async_context(capturing(recorder, config.captures))
+        if keeper:
+            await stack.enter_async_context(keeper.running())
         listener = await _serve_http(stack, services, metrics, keys, config)
         rpc = None
         if config.grpc_port is not None:

@@ -27,6 +27,7 @@ from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
 from thinkrelay.router.served_model import ServedModels
+from thinkrelay.router.store.keeper import Keeper
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +58,26 @@ class Exchange:
     options: ApiOptions
     work: CostlyWork
     strict_fields: bool
+    keeper: Keeper | None
+    keys: Keys
     field_names: dict[str, str] = field(default_factory=dict)  # Errors use the body's own words.
 
-    async def read(self, shape: type[Body], translate: Callable[[Body, Caller], Decoded]) -> Decoded:
+    @property
+    def owner(self) -> str:
+        """Whose stored responses the request may see."""
+        return self.keys.owner(self.http.headers)
+
+    def hold(self, size: int) -> None:
+        """Count bytes that have come from the store as if the body had brought them."""
+        self.caller.size += size
+        self.admission.hold(self.progress, self.caller.size)
+
+    async def read(
+        self, shape: type[Body], translate: Callable[[Body, Caller], Decoded], data: bytes | None = None
+    ) -> Decoded:
         """Decoding the body is a job, so `translate` is a module's function or a `partial` of one."""
-        job = partial(_translate, await self._receive(), shape, self.strict_fields, translate)
+        data = await self.receive() if data is None else data
+        job = partial(_translate, data, shape, self.strict_fields, translate)
         decoded, names = await decode(self.work, self.caller, job)
         if isinstance(decoded, _Refused):
             if decoded.model is not None:  # The pipeline would name these only in a second refusal.
@@ -70,7 +86,7 @@ class Exchange:
         self.field_names.update(names)
         return decoded
 
-    async def _receive(self) -> bytes:
+    async def receive(self) -> bytes:
         most, timeout = self.limits.body_bytes, self.limits.reader_timeout
         chunks: list[bytes] = []
         caller = self.caller
@@ -168,7 +184,18 @@ class Endpoint:
             caller = Caller(self.api, traceparent=headers.get("traceparent", ""), session=session)
             progress = Progress(caller, headers.get("x-request-id", ""))
             exchange = Exchange(
-                http, caller, progress, pipeline, models, admission, limits, options, work, strict_fields
+                http,
+                caller,
+                progress,
+                pipeline,
+                models,
+                admission,
+                limits,
+                options,
+                work,
+                strict_fields,
+                services.keeper,
+                keys,
             )
             try:
                 with (

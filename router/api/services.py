@@ -8,6 +8,7 @@ from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.recorder import Recorder
 from thinkrelay.router.served_model import ServedModel, ServedModels
+from thinkrelay.router.store.keeper import Keeper
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Services:
     recorder: Recorder
     strict_fields: bool  # An unknown field is refused, and not ignored.
     work: CostlyWork
+    keeper: Keeper | None  # With none, no response is stored.
 
     @property
     def ready(self) -> bool:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from redis.asyncio import ConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisError
+from redis.exceptions import RedisError, ResponseError
 
 from thinkrelay.router.errors import ApiError, unavailable
 from thinkrelay.router.store.interface import RECORD_BYTES, Missing, Part, Record, StoreConfig, TooLarge, Turn
@@ -55,7 +55,8 @@ class SharedStore:
         self._client = Redis.from_pool(connection_pool(config.place))
         self._script = self._client.register_script((resources.files(__package__) / "shared.lua").read_text())
         self._patient, self._brief = asyncio.Semaphore(_CONNECTIONS), asyncio.Semaphore(_CONNECTIONS)
-        self._stalled = asyncio.Event()
+        self._unreachable = asyncio.Event()
+        self._stalled = False  # A store that only refuses connections holds up no one, and is still tried.
         self.working = True
 
     async def put(self, owner: str, id: str, record: Record, patient: bool) -> bool:
@@ -66,7 +67,7 @@ class SharedStore:
         with contextlib.suppress(Missing, ApiError), self._watching():
             async with asyncio.timeout(PATIENT_SECONDS + sending), self._patient if patient else self._brief:
                 # The wait for a connection is not the store's fault, so the brief limit starts only here.
-                if patient or not self._stalled.is_set():
+                if patient or not self._stalled:
                     async with asyncio.timeout(None if patient else BRIEF_SECONDS + sending):
                         await self._run(*arguments)
                     return True
@@ -83,7 +84,7 @@ class SharedStore:
         await self._ask("delete", owner, 0, id)
 
     async def maintain(self) -> None:
-        """Tries the store at the start, so that the log tells of a wrong URL, and while it is stalled."""
+        """Tries the store at the start, so that the log tells of a wrong URL, and while it is away."""
         try:
             while True:
                 with contextlib.suppress(ApiError), self._watching():
@@ -92,10 +93,11 @@ class SharedStore:
                         # This counts as a write, which a server may hold back while it still answers a ping.
                         await self._client.unlink("thinkrelay:nothing")
                     if time.monotonic() - began < BRIEF_SECONDS / 2:
-                        self._stalled.clear()
+                        self._stalled = False
+                        self._unreachable.clear()
                         self._note_working()
                 await asyncio.sleep(_PROBE_SECONDS)
-                await self._stalled.wait()
+                await self._unreachable.wait()
         finally:
             await self._client.aclose()
 
@@ -109,7 +111,7 @@ class SharedStore:
     ) -> list[bytes]:
         age = math.ceil(self._config.most_age * 1000)
         reply: list[bytes] = await self._script(args=(operation, owner, age, most_bytes, *arguments))
-        if operation == "put" and not self._stalled.is_set():
+        if operation == "put" and not self._stalled:
             self._note_working()
         match reply[0]:
             case b"missing":
@@ -126,8 +128,9 @@ class SharedStore:
         try:
             yield
         except (RedisError, OSError) as error:
-            if isinstance(error, TimeoutError):  # A store that refuses at once holds up no one.
-                self._stalled.set()
+            self._stalled |= isinstance(error, TimeoutError)
+            if not isinstance(error, ResponseError):
+                self._unreachable.set()
             if self.working:  # The error's own words may quote a command, with a password or a user's text.
                 log.warning("the response store fails", extra={"fields": {"error": type(error).__name__}})
             self.working = False

@@ -150,7 +150,7 @@ async def test_the_engine_is_asked_what_chat_would_ask(d, ours, chats):
     script = d.write(turn("A.", "b"))
     await post(d, "/v1/responses", **{"input": "Hello", "tools": [NOTE_TOOL], **ours})
     await d.chat(tools=[CHAT_NOTE], **chats)
-    first, second = (replace(task, id="", traceparent="") for task in script.decodes)
+    first, second = (replace(task, id="", traceparent="", measured=None) for task in script.decodes)
     assert first == second
 
 
@@ -228,12 +228,11 @@ async def test_a_schema_is_repeated_with_its_large_numbers(d, stream):
 
 IMAGE = {"type": "input_image", "image_url": "data:,"}
 REFUSED = [
-    ({"previous_response_id": "resp_1"}, "previous_response_id"),
     ({"conversation": "conv_1"}, "conversation"),
     ({"background": True}, "background"),
     ({"prompt": {"id": "p"}}, "prompt"),
     ({"input": []}, "input"),
-    ({"input": [{"id": "msg_1"}]}, "input[0]"),
+    ({"input": [{"type": "item_reference"}]}, "input[0].id"),
     ({"input": [{"type": "web_search_call", "id": "w"}]}, "input[0].type"),
     ({"input": [{"role": "wizard", "content": "x"}]}, "input[0].role"),
     ({"input": [{"role": "user", "content": [IMAGE]}]}, "input[0].content[0]"),

@@ -1,50 +1,77 @@
 """`POST /v1/responses` and `POST /v1/responses/input_tokens`."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
 
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
-from thinkrelay.router.api.responses.request import ResponsesBody
+from thinkrelay.router.api.responses import stored
+from thinkrelay.router.api.responses.reading import Asked, read
+from thinkrelay.router.api.responses.recall import compact_json
 from thinkrelay.router.api.responses.response import ResponseStream
-from thinkrelay.router.api.responses.tools import Toolbox
 from thinkrelay.router.errors import ContextOverflow
-from thinkrelay.router.request import Caller, Request
-from thinkrelay.router.served_model import Directory
-
-
-def _translate(models: Directory, body: ResponsesBody, caller: Caller) -> tuple[Request, ResponseStream]:
-    toolbox, model = Toolbox(body.tools or []), body.model or models.resolve("")[0]
-    renderer = ResponseStream(caller.id, model, body.echo(toolbox), toolbox, body.seals_reasoning)
-    return body.request(caller, toolbox), renderer
-
-
-async def _read(exchange: Exchange) -> tuple[Request, ResponseStream]:
-    return await exchange.read(ResponsesBody, partial(_translate, exchange.models.directory()))
+from thinkrelay.router.request import Request
+from thinkrelay.router.store.interface import Record
+from thinkrelay.router.store.keeper import Keeper
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:
-    request, renderer = await _read(exchange)
+    asked = await read(exchange, may_store=True)
+    if (keeper := exchange.keeper) and asked.input:
+        with keeper.room_for(exchange.caller.tenant, len(asked.input)) as has_room:
+            if has_room:
+                asked.renderer.say_stored(keeper.store.working)
+                keep = partial(_keep, keeper, exchange.owner, asked)
+                return await _answer(exchange, asked.request, asked.renderer, keep)
+    asked = asked._replace(input=b"")
+    return await _answer(exchange, asked.request, asked.renderer, None)
+
+
+async def _answer(
+    exchange: Exchange,
+    request: Request,
+    renderer: ResponseStream,
+    keep: Callable[[bytes], Awaitable[bytes]] | None,
+) -> web.StreamResponse:
     try:
         generation = renderer.generation = await exchange.pipeline.prepare(request, exchange.progress)
     except ContextOverflow as error:
         if not request.stream:
             raise
         exchange.progress.refusal = error  # Codex knows an overflow from an event, but not from a status.
+        renderer.say_stored(False)
         return sse.finished_stream(exchange, renderer.start() + renderer.error(error))
     if request.stream:
-        return await sse.stream(exchange, generation, renderer)
-    return exchange.reply(renderer.whole(await generation.collect()))
+        return await sse.stream(exchange, generation, renderer, keep)
+    renderer.collect(await generation.collect())
+    if keep:
+        await keep(b"")
+    return exchange.reply(renderer.snapshot())
+
+
+async def _keep(keeper: Keeper, owner: str, asked: Asked, last_event: bytes) -> bytes:
+    """Store the response before the client sees its end, since its next request may come at once.
+
+    Returns the last event, written again if what it said of `store` has turned out to be wrong.
+    """
+    renderer = asked.renderer
+    rest = renderer.snapshot()
+    output, said, rest["store"] = rest.pop("output"), rest["store"], True
+    record = Record(asked.previous, asked.input, compact_json(output), compact_json(rest))
+    renderer.say_stored(is_stored := await keeper.put(owner, renderer.id, record, patient=asked.uses_store))
+    return last_event if is_stored == said else renderer.last_again()
 
 
 async def _count(exchange: Exchange) -> web.Response:
-    request, _ = await _read(exchange)
-    count = await exchange.pipeline.count(request, exchange.progress)
+    asked = await read(exchange, may_store=False)
+    count = await exchange.pipeline.count(asked.request, exchange.progress)
     return exchange.reply({"object": "response.input_tokens", "input_tokens": count})
 
 
 ENDPOINTS = [
     Endpoint("POST", "/v1/responses", "responses", _create, openai_error),
     Endpoint("POST", "/v1/responses/input_tokens", "count_tokens", _count, openai_error),
+    *stored.ENDPOINTS,
 ]

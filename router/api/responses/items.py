@@ -22,11 +22,13 @@ class _Part(TypedDict):
     text: NotRequired[str | None]
     refusal: NotRequired[str | None]
     image_url: NotRequired[str | ImageUrl | None]
+    detail: NotRequired[str | None]
 
 
 class Item(TypedDict, total=False):
     type: str | None
     id: str | None
+    status: str | None
     role: Role | None
     content: str | Items[_Part] | None
     summary: Items[_Part] | None
@@ -39,20 +41,25 @@ class Item(TypedDict, total=False):
     output: str | Items[_Part] | None
 
 
-def read_input(instructions: str | None, items: str | list[Item]) -> list[Message]:
+def kind_of(item: Item) -> str:
+    if kind := item.get("type"):
+        return kind
+    return "item_reference" if "id" in item and without_nulls(item).keys() == {"id"} else "message"
+
+
+def read_input(instructions: str | None, earlier: list[Item], items: list[Item]) -> list[Message]:
+    """`earlier` has the items of the stored responses that the request continues."""
     history = History()
     if instructions:
         history.add(Message("system", instructions))
-    if isinstance(items, str):
-        history.add(Message("user", items))
-    else:
-        for index, item in enumerate(items):
-            _read_item(history, item, f"input[{index}]")
+    for name, listed in (("previous_response_id", earlier), ("input", items)):
+        for index, item in enumerate(listed):
+            _read_item(history, item, f"{name}[{index}]")
     return history.messages()
 
 
 def _read_item(history: History, item: Item, field: str) -> None:
-    match item.get("type") or ("item_reference" if without_nulls(item).keys() == {"id"} else "message"):
+    match kind_of(item):
         case "message":
             _read_message(history, item, field)
         case "reasoning":

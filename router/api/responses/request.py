@@ -1,5 +1,6 @@
 """A Responses body, and its translation to a `Request`."""
 
+import json
 from typing import Annotated, Literal, NotRequired
 
 from pydantic import Field
@@ -55,13 +56,15 @@ class ResponsesBody(OneAnswerParameters):
     }
     unsupported = ENGINE_FIELDS | {
         **dict.fromkeys(("background", "context_management", "prompt"), Unsupported()),
-        **dict.fromkeys(("previous_response_id", "conversation"), Unsupported(why=STATELESS)),
+        "conversation": Unsupported(why="this is not supported: use `previous_response_id`"),
         "top_logprobs": Unsupported(why=_NO_LOGPROBS),
     }
     renamed = {"messages": "input", "max_tokens": "max_output_tokens", "response_format": "text.format"}  # noqa: RUF012
 
     input: str | Annotated[Items[Item], Field(max_length=limits.MESSAGES)] | None = None
     instructions: str | None = None
+    previous_response_id: str | None = None
+    store: bool | None = None
     tools: Annotated[Items[ToolParam], Field(max_length=limits.TOOLS)] | None = None
     tool_choice: ToolChoice | _ToolChoice | None = None
     parallel_tool_calls: bool | None = None
@@ -76,10 +79,20 @@ class ResponsesBody(OneAnswerParameters):
         if "message.output_text.logprobs" in (self.include or ()):
             found.refused["include"] = _NO_LOGPROBS
 
-    def request(self, caller: Caller, toolbox: Toolbox) -> Request:
+    def items(self) -> list[Item]:
+        given = (self.input or []) if self.previous_response_id else required(self.input, "input")
+        if isinstance(given, str):
+            return [{"role": "user", "content": given}]
+        for item in given:
+            # The API lists arguments as text, and an object may hold a number that is too large for orjson.
+            if isinstance(arguments := item.get("arguments"), dict):
+                item["arguments"] = json.dumps(arguments, ensure_ascii=False)
+        return given
+
+    def request(self, caller: Caller, toolbox: Toolbox, earlier: list[Item], items: list[Item]) -> Request:
         caller.session = caller.session or self.prompt_cache_key or ""
         conversation = Conversation(
-            messages=read_input(self.instructions, required(self.input, "input")),
+            messages=read_input(self.instructions, earlier, items),
             output=self._output(toolbox),
         )
         return self._request(caller, conversation, self.sampling(self.max_output_tokens))
@@ -98,7 +111,7 @@ class ResponsesBody(OneAnswerParameters):
             "temperature": self.temperature,
             "top_p": self.top_p,
             "metadata": without_nulls(self.metadata),
-            "store": False,
+            "previous_response_id": self.previous_response_id or None,
         }
 
     def _output(self, toolbox: Toolbox) -> OutputSpec:
@@ -141,3 +154,12 @@ class ResponsesBody(OneAnswerParameters):
         if shape["type"] == "json_object":
             return {"type": "object"}
         return required(shape.get("schema"), "text.format.schema")
+
+
+class StatelessBody(ResponsesBody):
+    """The body on a router whose store is off."""
+
+    def find_unheeded(self, found: Unheeded, within: str = "") -> None:
+        super().find_unheeded(found, within)
+        if self.previous_response_id:
+            found.refused["previous_response_id"] = STATELESS

@@ -11,6 +11,7 @@ from thinkrelay.router.api.blocks import BlockStream, Json, Opener, named_event
 from thinkrelay.router.api.fields import explanation
 from thinkrelay.router.api.history import seal
 from thinkrelay.router.api.responses.custom_input import CustomInput
+from thinkrelay.router.api.responses.ids import Place, item_id
 from thinkrelay.router.api.responses.tools import Callee, Toolbox
 from thinkrelay.router.errors import ApiError, ContextOverflow
 from thinkrelay.router.event_stream import Collector, Usage, merged
@@ -22,16 +23,15 @@ class _Kind:
     """A kind of output item."""
 
     type: str
-    id_prefix: str
     events: str  # The names of its delta and done events begin with this.
     text_key: str
     part: Json | None = None  # Its text goes here, if not in the item itself.
 
 
-_REASONING = _Kind("reasoning", "rs", "response.reasoning_text", "text", {"type": "reasoning_text"})
-_MESSAGE = _Kind("message", "msg", "response.output_text", "text", {"type": "output_text", "annotations": []})
-_FUNCTION = _Kind("function_call", "fc", "response.function_call_arguments", "arguments")
-_CUSTOM = _Kind("custom_tool_call", "ctc", "response.custom_tool_call_input", "input")
+_REASONING = _Kind("reasoning", "response.reasoning_text", "text", {"type": "reasoning_text"})
+_MESSAGE = _Kind("message", "response.output_text", "text", {"type": "output_text", "annotations": []})
+_FUNCTION = _Kind("function_call", "response.function_call_arguments", "arguments")
+_CUSTOM = _Kind("custom_tool_call", "response.custom_tool_call_input", "input")
 
 
 class ResponseStream(BlockStream):
@@ -40,11 +40,11 @@ class ResponseStream(BlockStream):
     def __init__(self, id: str, model: str, echo: Json, toolbox: Toolbox, seals_reasoning: bool) -> None:
         super().__init__()
         self.generation: Generation | None = None  # A request that fails early has none.
-        self._id, self._callees, self._seals = id, toolbox.callees, seals_reasoning
+        self.id, self._callees, self._seals = f"resp_{id}", toolbox.callees, seals_reasoning
         # It may be large, and is sent three times. A schema may hold an integer that is too large for orjson.
         self._echo = {name: to_json(value, inf_nan_mode="null") for name, value in echo.items()}
         self._response: Json = {
-            "id": f"resp_{id}",
+            "id": self.id,
             "object": "response",
             "created_at": int(time.time()),
             "model": model,
@@ -53,17 +53,28 @@ class ResponseStream(BlockStream):
             "incomplete_details": None,
             "output": [],
             "usage": None,
+            "store": False,
         }
         self._sequence = -1
         self._text = bytearray()
         self._custom: CustomInput | None = None
 
-    def whole(self, answer: Collector) -> Json:
+    def collect(self, answer: Collector) -> None:
         self.start()
         for event in merged(answer.events(0)):
             self.events(0, [event])
         self.end()
-        return self._snapshot()
+
+    def snapshot(self) -> Json:
+        return self._response | {name: Fragment(text) for name, text in self._echo.items()}
+
+    def say_stored(self, stored: bool) -> None:
+        self._response["store"] = stored
+
+    def last_again(self) -> bytes:
+        """The last event once more, for when the response has changed before that event was sent."""
+        self._sequence -= 1
+        return self._status(self._response["status"])
 
     def ping(self) -> bytes:
         """Send a real event, since Codex's idle timer does not see comments."""
@@ -74,7 +85,7 @@ class ResponseStream(BlockStream):
 
     def _opened(self, opener: Opener) -> bytes:
         self._kind, fields = self._describe(opener)
-        kind, id = self._kind, f"{self._kind.id_prefix}_{self._id}_{self.index}"
+        kind, id = self._kind, item_id(self._kind.type, Place(self.id, "output", self.index))
         self._fields = {"id": id, "type": kind.type, **fields}
         self._custom = CustomInput() if kind is _CUSTOM else None
         self._place: Json = {"item_id": id, "output_index": self.index}
@@ -151,10 +162,7 @@ class ResponseStream(BlockStream):
         return self._status(status)
 
     def _status(self, name: str) -> bytes:
-        return self._event(f"response.{name}", response=self._snapshot())
-
-    def _snapshot(self) -> Json:
-        return self._response | {name: Fragment(text) for name, text in self._echo.items()}
+        return self._event(f"response.{name}", response=self.snapshot())
 
     def _event(self, kind: str, **fields: object) -> bytes:
         self._sequence += 1

@@ -1,0 +1,43 @@
+"""The router's flags for stored responses."""
+
+from typing import Any
+
+import click
+
+from thinkrelay.cli.options import SECONDS, option, options
+from thinkrelay.router.store.interface import StoreConfig
+
+store_options = options(
+    option(
+        "--response-store",
+        default=StoreConfig.place,
+        metavar="memory|off|URL",
+        help="Where Responses are stored. Routers share a redis:// URL, of Valkey or Redis.",
+    ),
+    option(
+        "--response-store-max-bytes",
+        type=click.IntRange(1),
+        default=StoreConfig.most_bytes,
+        help="Then the key that holds the most loses its oldest.",
+    ),
+    option(
+        "--response-store-max-age",
+        type=SECONDS,
+        default=StoreConfig.most_age,
+        help="Seconds that a response is kept after its last use.",
+    ),
+)
+
+
+def store_config(flags: dict[str, Any]) -> StoreConfig | None:
+    place = flags["response_store"].strip()
+    if place == "off":
+        return None
+    if place != "memory":
+        from thinkrelay.router.store.shared import connection_pool
+
+        try:
+            connection_pool(place)
+        except ValueError as error:
+            raise click.UsageError(f"--response-store: {error}") from None
+    return StoreConfig(place, flags["response_store_max_bytes"], flags["response_store_max_age"])

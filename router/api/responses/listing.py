@@ -1,0 +1,95 @@
+"""A page of the items that a stored response was made from."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import orjson
+
+from thinkrelay.router.api.responses.ids import Place, item_id
+from thinkrelay.router.api.responses.items import Item, kind_of
+from thinkrelay.router.api.responses.recall import opened
+from thinkrelay.router.errors import invalid
+from thinkrelay.router.store.interface import Part, Turn
+
+_LIMITS = {str(number): number for number in range(1, 101)}
+# Clients may leave these out of a part, and the API's types require them of a listed one.
+_PART_DEFAULTS: dict[str, dict[str, Any]] = {
+    "output_text": {"annotations": []},
+    "input_image": {"detail": "auto"},
+}
+
+
+class Paging(NamedTuple):
+    limit: int
+    descending: bool
+    after: str | None
+    before: str | None
+
+    @classmethod
+    def of(cls, query: Mapping[str, str]) -> "Paging":
+        if not (limit := _LIMITS.get(query.get("limit", "20"))):
+            raise invalid("limit", "must be a whole number from 1 to 100")
+        if (order := query.get("order", "desc")) not in ("asc", "desc"):
+            raise invalid("order", "must be `asc` or `desc`")
+        return cls(limit, order == "desc", query.get("after"), query.get("before"))
+
+
+def page(turns: list[Turn], paging: Paging) -> bytes:
+    items = _by_id(turns)
+    ids = list(reversed(items) if paging.descending else items)
+    for name, id in (("after", paging.after), ("before", paging.before)):
+        if id and id not in items:
+            raise invalid(name, f"the response has no input item {id[:128]!r}")
+    ids = ids[
+        ids.index(paging.after) + 1 if paging.after else 0 : ids.index(paging.before)
+        if paging.before
+        else None
+    ]
+    shown = ids[-paging.limit :] if paging.before and not paging.after else ids[: paging.limit]
+    return orjson.dumps(
+        {
+            "object": "list",
+            "data": [_listed(id, items[id]) for id in shown],
+            "first_id": shown[0] if shown else None,
+            "last_id": shown[-1] if shown else None,
+            "has_more": len(ids) > len(shown),
+        }
+    )
+
+
+def _by_id(turns: list[Turn]) -> dict[str, Item]:
+    """An item keeps the id that it came with, unless an earlier one has it: ids are the pages' cursors."""
+    items: dict[str, Item] = {}
+    parts: list[tuple[str, Part, bytes]] = []
+    for turn in turns:
+        parts += [(turn.id, "input", turn.input), (turn.id, "output", turn.output)]
+    for response, part, data in parts[:-1]:
+        for position, item in enumerate(opened(data)):
+            if not (id := item.get("id")) or id in items:
+                id = item_id(kind_of(item), Place(response, part, position))
+            items[id] = item
+    return items
+
+
+def _listed(id: str, item: Item) -> dict[str, Any]:
+    listed: dict[str, Any] = {name: value for name, value in item.items() if value is not None}
+    listed |= {"id": id, "type": (kind := kind_of(item))}
+    listed.setdefault("status", "completed")
+    if kind == "function_call":
+        listed.setdefault("arguments", "{}")
+    text_type = "output_text" if item.get("role") == "assistant" else "input_text"
+    if kind == "reasoning":
+        text_type = "reasoning_text"
+        listed.setdefault("summary", [])
+    if isinstance(content := listed.get("content"), str):
+        listed["content"] = [{"type": text_type, "text": content}]
+    for name in ("content", "output"):
+        if isinstance(listed.get(name), list):
+            listed[name] = [_listed_part(part, text_type) for part in listed[name]]
+    return listed
+
+
+def _listed_part(part: dict[str, Any], text_type: str) -> dict[str, Any]:
+    kind = text_type if part["type"].endswith("text") else part["type"]
+    given = {name: value for name, value in part.items() if value is not None}
+    return _PART_DEFAULTS.get(kind, {}) | given | {"type": kind}
