@@ -28,10 +28,13 @@ class Memory:
 
     length: int
     tensors: dict[str, torch.Tensor]
+    shift: int = (
+        0  # The next token's position less `length`: some models give an image fewer than its tokens.
+    )
 
     @classmethod
-    def from_bytes(cls, length: int, data: bytes) -> "Memory":
-        return cls(length, safetensors.torch.load(data))
+    def from_bytes(cls, length: int, data: bytes, shift: int = 0) -> "Memory":
+        return cls(length, safetensors.torch.load(data), shift)
 
     def to_bytes(self) -> bytes:
         return safetensors.torch.save({name: part.cpu().contiguous() for name, part in self.tensors.items()})
@@ -49,7 +52,7 @@ class Memory:
         }
 
 
-def extract(cache: cache_utils.Cache, row: int, length: int) -> Memory:
+def extract(cache: cache_utils.Cache, row: int, length: int, shift: int) -> Memory:
     """A view of one row of a batch, without its padding."""
     tensors = {}
     for index, layer in enumerate(cache.layers):
@@ -60,7 +63,7 @@ def extract(cache: cache_utils.Cache, row: int, length: int) -> Memory:
             for slot, state in getattr(layer, f"{kind}_states", {}).items():
                 if state is not None:
                     tensors[f"{index}.{kind}.{slot}"] = state[row : row + 1]
-    return Memory(length, tensors)
+    return Memory(length, tensors, shift)
 
 
 def fill(cache: cache_utils.Cache, memories: Sequence[Memory], device: torch.device) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thinkrelay.engines.embedded.transfer import Parcel, Shelf, Ticket, pull
+from thinkrelay.engines.embedded.transfer import Shelf, Ticket, pull
 from thinkrelay.engines.embedded.turnstile import Turnstile
 from thinkrelay.engines.protocol import Emit, Ending, EngineError, Prefilled, Task
 from thinkrelay.proto import relay_pb2 as wire
@@ -15,6 +15,7 @@ from thinkrelay.proto import relay_pb2 as wire
 if TYPE_CHECKING:
     from thinkrelay.engines.embedded.cache import Memory
     from thinkrelay.engines.embedded.runtime import Runtime
+    from thinkrelay.engines.embedded.vision import Scene
 
 MAX_RUNNING = 32
 _PROMPTS_AT_ONCE = 2  # one is read while the other's cache is packed
@@ -47,6 +48,7 @@ class EmbeddedEngine:
         self._starting: asyncio.Task[Runtime] | None = None
         self._slots = Turnstile(MAX_RUNNING)
         self._reading = Turnstile(_PROMPTS_AT_ONCE)
+        self._looking = Turnstile(1)  # Pixels take far more memory than what the encoder makes of them.
         self._held = 0
 
     async def describe(self) -> wire.Capabilities:
@@ -63,7 +65,8 @@ class EmbeddedEngine:
             decodes_alone=True,
             features=[
                 *(wire.FEATURE_MIN_TOKENS, wire.FEATURE_PRIORITY, wire.FEATURE_PROMPT_LOGPROBS),
-                wire.FEATURE_CACHE_SALT,  # It has no prefix cache, so no two requests ever share one.
+                wire.FEATURE_CACHE_SALT,  # It has no prefix cache, and remembers images by their salt.
+                *([wire.FEATURE_IMAGES] if model.vision else ()),
             ],
         )
 
@@ -78,26 +81,35 @@ class EmbeddedEngine:
             logprobs.extend(entries)
 
         async with self._slot(task) as runtime:
-            writer = await asyncio.to_thread(runtime.writer, task, None)
+            scene = await self._look(runtime, task)
+            length = len(scene.ids if scene else task.prompt)
+            writer = await asyncio.to_thread(runtime.writer, task, length, None)
             async with self._reading.place(task.priority):
                 await self._shelf.has_room()
-                memory = await runtime.stepper.run(writer, keep, prompt_only=True)
+                memory = await runtime.stepper.run(writer, keep, scene=scene, prompt_only=True)
                 parcel = None if memory is None else self._shelf.put(await asyncio.to_thread(memory.to_bytes))
-        ticket = Ticket(first=writer.first_step(), parcel=parcel)
+        ticket = Ticket(
+            first=writer.first_step(),
+            parcel=parcel,
+            added_tokens=length - len(task.prompt),
+            shift=memory.shift if memory else 0,
+        )
         ready(Prefilled(ticket.model_dump_json().encode(), [writer.last], logprobs, self._lease_seconds))
         return Ending(prompt_logprobs=tuple(writer.prompt_logprobs))
 
     async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:
         ticket = None if prefilled is None else Ticket.read(prefilled.kv_parameters)
         async with self._slot(task) as runtime:
-            writer = await asyncio.to_thread(runtime.writer, task, ticket.first if ticket else None)
+            scene = None if ticket else await self._look(runtime, task)
+            length = len(scene.ids if scene else task.prompt) + (ticket.added_tokens if ticket else 0)
+            writer = await asyncio.to_thread(runtime.writer, task, length, ticket.first if ticket else None)
             memory = None
             if prefilled is not None and ticket is not None:
                 if writer.ending is None:
-                    memory = await self._pull(runtime, ticket.parcel, len(task.prompt))
+                    memory = await self._pull(runtime, ticket, length)
                 emit(prefilled.tokens, prefilled.logprobs)  # only now, so that a failed pull has sent nothing
             if writer.ending is None:
-                running = runtime.stepper.run(writer, emit, memory)
+                running = runtime.stepper.run(writer, emit, memory, scene=scene)
                 del memory  # the batch takes a copy
                 await running
         assert writer.ending is not None
@@ -126,10 +138,20 @@ class EmbeddedEngine:
         finally:
             self._held -= 1
 
-    async def _pull(self, runtime: "Runtime", parcel: Parcel | None, length: int) -> "Memory":
-        if parcel is None:
+    async def _look(self, runtime: "Runtime", task: Task) -> "Scene | None":
+        if not (task.images and runtime.model.vision):
+            return None
+        async with self._looking.place(task.priority):
+            scene = await runtime.model.vision.look(task)
+        task.measured(len(scene.ids))
+        return scene
+
+    async def _pull(self, runtime: "Runtime", ticket: Ticket, length: int) -> "Memory":
+        if ticket.parcel is None:
             raise EngineError(wire.OUTCOME_MISMATCH, "prefill ended this answer, but decode would go on")
-        return await asyncio.to_thread(runtime.unpack, length, await pull(parcel, self._secret))
+        return await asyncio.to_thread(
+            runtime.unpack, length, await pull(ticket.parcel, self._secret), ticket.shift
+        )
 
     async def _runtime(self) -> "Runtime":
         self._starting = self._starting or asyncio.create_task(self._start())

@@ -1,10 +1,12 @@
 """The weights, and the two kinds of forward pass: through a prompt, and one step of a batch."""
 
 import inspect
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -12,6 +14,8 @@ import transformers
 from thinkrelay.engines.embedded.cache import SUPPORTED_LAYERS, Memory, extract, fill
 from thinkrelay.engines.embedded.capacity import find_device
 from thinkrelay.engines.embedded.footprint import fitting_dtype
+from thinkrelay.engines.embedded.processor import find_processor
+from thinkrelay.engines.embedded.vision import Scene, Vision
 from thinkrelay.engines.embedded.widening import widen_products
 
 PROMPT_CHUNK = 256  # tokens read between two steps of the running batch
@@ -28,8 +32,10 @@ class Model:
         self.device = find_device(device)
         dtype = fitting_dtype(folder, dtype, self.device, has_peer=has_peer)
         transformers.logging.disable_progress_bar()
+        processor = find_processor(folder)
+        kind = transformers.AutoModelForImageTextToText if processor else transformers.AutoModelForCausalLM
         # On a GPU, transformers would by default download kernels from the Hub and run them.
-        self._network = transformers.AutoModelForCausalLM.from_pretrained(
+        self._network = kind.from_pretrained(
             folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, use_kernels=False
         ).to(self.device)
         # With AVX-512, torch has matrix products of its own for narrow types.
@@ -41,6 +47,7 @@ class Model:
         self.context_length: int = getattr(config, "max_position_embeddings", 0)
         self.dtype = str(self._network.dtype).removeprefix("torch.")
         self.architecture = f"{config.model_type} {config.num_hidden_layers}x{config.hidden_size}"
+        self.vision = processor and Vision(processor, self._network, self.context_length)
 
         layers = self.new_cache().layers
         unmovable = ValueError(f"it cannot move the kind of cache that {config.model_type} models keep")
@@ -76,23 +83,31 @@ class Model:
         return _SCORED_LOGITS // self.vocabulary_size if self._recurrent else math.inf
 
     def read(
-        self, prompt: Sequence[int], score: Callable[[torch.Tensor], None] | None = None
+        self,
+        prompt: Sequence[int],
+        score: Callable[[torch.Tensor], None] | None = None,
+        scene: Scene | None = None,
     ) -> Iterator[tuple[torch.Tensor, Memory] | None]:
         """Yields None after each chunk but the last, then the next token's logits and the prompt's memory.
 
-        `score` is given the logits that follow each token of each chunk.
+        `score` is given the logits that follow each token of each chunk. A `scene` stands in for the prompt.
         """
         cache = self.new_cache()
+        prompt, positions = (
+            (scene.ids, scene.positions) if scene else (prompt, torch.arange(len(prompt))[None])
+        )
+        shift = int(positions.max()) + 1 - len(prompt)
         # Not every recurrent layer can carry its state into a pass of several tokens.
         chunk = len(prompt) if self._recurrent else PROMPT_CHUNK
-        for start in range(0, len(prompt), chunk):
-            end = min(start + chunk, len(prompt))
+        first = max(chunk, scene.images_end if scene else 0)
+        for start, end in itertools.pairwise([0, *range(first, len(prompt), chunk), len(prompt)]):
             ids = torch.tensor([list(prompt[start:end])])
             kept = end - start if score else 1
-            [logits] = self.forward(cache, ids, torch.arange(start, end)[None], torch.ones(1, end), kept)
+            images = scene.inputs(end) if scene and not start else {}
+            [logits] = self.forward(cache, ids, positions[..., start:end], torch.ones(1, end), kept, **images)
             if score:
                 score(logits)
-            yield (logits[-1], extract(cache, 0, end)) if end == len(prompt) else None
+            yield (logits[-1], extract(cache, 0, end, shift)) if end == len(prompt) else None
 
     @torch.inference_mode()
     def forward(
@@ -102,6 +117,7 @@ class Model:
         positions: torch.Tensor,
         visible: torch.Tensor,
         kept: int = 1,
+        **images: Any,
     ) -> torch.Tensor:
         """The logits that follow the last `kept` tokens of each row, on the CPU."""
         output = self._network(
@@ -111,6 +127,7 @@ class Model:
             cache=cache,
             use_cache=True,
             logits_to_keep=kept,
+            **images,
         )
         logits: torch.Tensor = output.logits[:, -kept:]
         return logits.float().cpu()
@@ -132,15 +149,16 @@ class Batch:
         self._model = model
         self._cache = model.new_cache()
         self._lengths = torch.tensor([memory.length for memory in memories])
+        self._shifts = torch.tensor([memory.shift for memory in memories])
         fill(self._cache, memories, model.device)
 
     def step(self, tokens: Sequence[int]) -> torch.Tensor:
         width = int(self._lengths.max()) + 1
-        positions = self._lengths[:, None]
-        visible = torch.arange(width) >= width - 1 - positions
+        positions = (self._lengths + self._shifts)[:, None]
+        visible = torch.arange(width) >= width - 1 - self._lengths[:, None]
         logits = self._model.forward(self._cache, torch.tensor(tokens)[:, None], positions, visible)
         self._lengths = self._lengths + 1
         return logits[:, 0]
 
     def memory(self, row: int) -> Memory:
-        return extract(self._cache, row, int(self._lengths[row]))
+        return extract(self._cache, row, int(self._lengths[row]), int(self._shifts[row]))

@@ -22,13 +22,13 @@ class Runtime:
         self._grammars = Grammars(folder, self.model.vocabulary_size)
         self.stepper = Stepper(self.model)
 
-    def writer(self, task: Task, first: FirstStep | None) -> Writer:
-        return Writer(task, self.model, self._grammars, first)
+    def writer(self, task: Task, length: int, first: FirstStep | None) -> Writer:
+        return Writer(task, self.model, self._grammars, length, first)
 
-    def unpack(self, length: int, data: bytes) -> Memory:
+    def unpack(self, length: int, data: bytes, shift: int) -> Memory:
         """Check a pulled cache here, since one that does not fit would fail its whole batch."""
         try:
-            memory = Memory.from_bytes(length, data)
+            memory = Memory.from_bytes(length, data, shift)
         except SafetensorError as error:
             raise EngineError(wire.OUTCOME_FAILED, f"the pulled KV cache is damaged: {error}") from error
         if not self.model.fits(memory):

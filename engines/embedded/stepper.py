@@ -12,6 +12,7 @@ import torch
 
 from thinkrelay.engines.embedded.cache import Memory
 from thinkrelay.engines.embedded.model import Batch, Model
+from thinkrelay.engines.embedded.vision import Scene
 from thinkrelay.engines.embedded.writer import Writer, Written
 from thinkrelay.engines.protocol import Emit, EngineError
 from thinkrelay.proto import relay_pb2 as wire
@@ -28,6 +29,7 @@ class _Job:
     emit: Emit
     done: asyncio.Future[Memory | None]  # cancelled when nobody wants the rest
     memory: Memory | None  # while it waits to join the batch
+    scene: Scene | None
     prompt_only: bool
     reading: Iterator[tuple[torch.Tensor, Memory] | None] | None = None
     over: bool = False
@@ -51,13 +53,19 @@ class Stepper:
         self._thread.start()
 
     async def run(
-        self, writer: Writer, emit: Emit, memory: Memory | None = None, *, prompt_only: bool = False
+        self,
+        writer: Writer,
+        emit: Emit,
+        memory: Memory | None = None,
+        *,
+        scene: Scene | None = None,
+        prompt_only: bool = False,
     ) -> Memory | None:
         """Write an answer, reading the prompt first unless its memory is given.
 
         With `prompt_only` it stops after one token, and returns the memory if the answer goes on.
         """
-        job = _Job(writer, emit, asyncio.get_running_loop().create_future(), memory, prompt_only)
+        job = _Job(writer, emit, asyncio.get_running_loop().create_future(), memory, scene, prompt_only)
         del memory  # the batch takes a copy
         self._arrivals.put(job)
         return await job.done
@@ -94,7 +102,7 @@ class Stepper:
         if not self._unread:
             return
         job = self._unread[0]
-        job.reading = job.reading or self._model.read(job.writer.prompt, job.writer.prompt_scorer)
+        job.reading = job.reading or self._model.read(job.writer.prompt, job.writer.prompt_scorer, job.scene)
         try:
             result = next(job.reading)
         except Exception as error:

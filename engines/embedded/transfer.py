@@ -38,6 +38,9 @@ class Ticket(pydantic.BaseModel, frozen=True):
     version: Literal[1] = 1
     first: FirstStep
     parcel: Parcel | None  # None if the first token is also the last
+    # With these, decode need not look at the prompt's images.
+    added_tokens: pydantic.NonNegativeInt = 0
+    shift: int = 0  # as in a Memory
 
     @classmethod
     def read(cls, kv_parameters: bytes) -> "Ticket":

@@ -25,8 +25,10 @@ class Written:
 class Writer:
     """Making one may compile a grammar, so do that off the stepping thread. A bad task is REJECTED."""
 
-    def __init__(self, task: Task, model: Model, grammars: Grammars, first: FirstStep | None = None) -> None:
-        """With `first`, it carries on after the token that a prefill worker chose."""
+    def __init__(
+        self, task: Task, model: Model, grammars: Grammars, length: int, first: FirstStep | None
+    ) -> None:
+        """`length` is the prompt's, images included. With `first`, it carries on after prefill's token."""
         _check(task, model)
         sampling = task.sampling
         self.prompt, self.priority = task.prompt, task.priority
@@ -34,7 +36,7 @@ class Writer:
         self._prompt_alternatives = task.prompt_logprobs
         self.last = task.prompt[-1]
         self.ending: Ending | None = None
-        self._room = min(sampling.max_tokens, (model.context_length or math.inf) - len(task.prompt))
+        self._room = min(sampling.max_tokens, (model.context_length or math.inf) - length)
         self._end_ids = frozenset(() if sampling.ignore_eos else sampling.stop_token_ids)
         self._owed, self._stop_ids = sampling.min_tokens, sampling.stop_token_ids[:]
         self._sampler = Sampler(sampling, task.prompt)

@@ -25,6 +25,20 @@ TOKENIZER.decoder = tokenizers.decoders.ByteLevel()
 TOKENIZER.add_special_tokens(ADDED[:2])
 TOKENIZER.add_tokens(ADDED[2:])
 
+SETTINGS = {
+    "vocab_size": SIZE,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 8192,
+    "initializer_range": 0.3,  # large, so that what it writes depends on the whole context
+    "bos_token_id": None,
+    "eos_token_id": END,
+    "pad_token_id": None,
+}
 _SLIDING = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
 ARCHITECTURES = {
     "qwen3": {},
@@ -46,23 +60,7 @@ ARCHITECTURES = {
 def build(folder, architecture="qwen3", **settings):
     """Save a model in the folder, and return it."""
     config = transformers.AutoConfig.for_model(
-        architecture,
-        **{
-            "vocab_size": SIZE,
-            "hidden_size": 64,
-            "intermediate_size": 64,
-            "num_hidden_layers": 2,
-            "num_attention_heads": 4,
-            "num_key_value_heads": 2,
-            "head_dim": 16,
-            "max_position_embeddings": 8192,
-            "initializer_range": 0.3,  # large, so that what it writes depends on the whole context
-            "bos_token_id": None,
-            "eos_token_id": END,
-            "pad_token_id": None,
-            **ARCHITECTURES.get(architecture, {}),
-            **settings,
-        },
+        architecture, **SETTINGS | ARCHITECTURES.get(architecture, {}) | settings
     )
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
