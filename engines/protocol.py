@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from thinkrelay.proto import relay_pb2 as wire
 
@@ -88,3 +88,11 @@ class Engine(Protocol):
 
     async def close(self) -> None:
         """Shut down, once the hand-offs that live in this process are taken or have expired."""
+
+
+@runtime_checkable
+class HostsAdapters(Protocol):
+    """An `Engine` that can be given LoRA adapters while it runs."""
+
+    async def adapters(self) -> list[str]:
+        """The names of those that it has now. The caller limits the time."""

@@ -8,6 +8,11 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Modality(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    MODALITY_UNSPECIFIED: _ClassVar[Modality]
+    MODALITY_IMAGE: _ClassVar[Modality]
+
 class FinishReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     FINISH_REASON_UNSPECIFIED: _ClassVar[FinishReason]
@@ -33,6 +38,8 @@ class HealthState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     HEALTH_STATE_UNSPECIFIED: _ClassVar[HealthState]
     HEALTH_STATE_READY: _ClassVar[HealthState]
     HEALTH_STATE_NOT_READY: _ClassVar[HealthState]
+MODALITY_UNSPECIFIED: Modality
+MODALITY_IMAGE: Modality
 FINISH_REASON_UNSPECIFIED: FinishReason
 FINISH_REASON_STOP: FinishReason
 FINISH_REASON_LENGTH: FinishReason
@@ -48,8 +55,20 @@ HEALTH_STATE_UNSPECIFIED: HealthState
 HEALTH_STATE_READY: HealthState
 HEALTH_STATE_NOT_READY: HealthState
 
+class MediaItem(_message.Message):
+    __slots__ = ("modality", "raw_bytes", "mime_type", "uuid")
+    MODALITY_FIELD_NUMBER: _ClassVar[int]
+    RAW_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MIME_TYPE_FIELD_NUMBER: _ClassVar[int]
+    UUID_FIELD_NUMBER: _ClassVar[int]
+    modality: Modality
+    raw_bytes: bytes
+    mime_type: str
+    uuid: str
+    def __init__(self, modality: _Optional[_Union[Modality, str]] = ..., raw_bytes: _Optional[bytes] = ..., mime_type: _Optional[str] = ..., uuid: _Optional[str] = ...) -> None: ...
+
 class GenerateRequest(_message.Message):
-    __slots__ = ("request_id", "model", "token_ids", "sampling", "stopping", "response", "kv", "guided", "extra")
+    __slots__ = ("request_id", "model", "token_ids", "sampling", "stopping", "response", "kv", "guided", "media", "extra")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +77,7 @@ class GenerateRequest(_message.Message):
     RESPONSE_FIELD_NUMBER: _ClassVar[int]
     KV_FIELD_NUMBER: _ClassVar[int]
     GUIDED_FIELD_NUMBER: _ClassVar[int]
+    MEDIA_FIELD_NUMBER: _ClassVar[int]
     EXTRA_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     model: str
@@ -67,8 +87,9 @@ class GenerateRequest(_message.Message):
     response: ResponseOptions
     kv: KvOptions
     guided: GuidedDecoding
+    media: _containers.RepeatedCompositeFieldContainer[MediaItem]
     extra: _struct_pb2.Struct
-    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[str] = ..., token_ids: _Optional[_Union[TokenIds, _Mapping]] = ..., sampling: _Optional[_Union[SamplingParams, _Mapping]] = ..., stopping: _Optional[_Union[StoppingOptions, _Mapping]] = ..., response: _Optional[_Union[ResponseOptions, _Mapping]] = ..., kv: _Optional[_Union[KvOptions, _Mapping]] = ..., guided: _Optional[_Union[GuidedDecoding, _Mapping]] = ..., extra: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...
+    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[str] = ..., token_ids: _Optional[_Union[TokenIds, _Mapping]] = ..., sampling: _Optional[_Union[SamplingParams, _Mapping]] = ..., stopping: _Optional[_Union[StoppingOptions, _Mapping]] = ..., response: _Optional[_Union[ResponseOptions, _Mapping]] = ..., kv: _Optional[_Union[KvOptions, _Mapping]] = ..., guided: _Optional[_Union[GuidedDecoding, _Mapping]] = ..., media: _Optional[_Iterable[_Union[MediaItem, _Mapping]]] = ..., extra: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...
 
 class TokenIds(_message.Message):
     __slots__ = ("ids",)
@@ -221,10 +242,12 @@ class StopMatch(_message.Message):
     def __init__(self, stop_token_id: _Optional[int] = ..., eos_token_id: _Optional[int] = ...) -> None: ...
 
 class Usage(_message.Message):
-    __slots__ = ("cached_prompt_tokens",)
+    __slots__ = ("prompt_tokens", "cached_prompt_tokens")
+    PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     CACHED_PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    prompt_tokens: int
     cached_prompt_tokens: int
-    def __init__(self, cached_prompt_tokens: _Optional[int] = ...) -> None: ...
+    def __init__(self, prompt_tokens: _Optional[int] = ..., cached_prompt_tokens: _Optional[int] = ...) -> None: ...
 
 class EngineError(_message.Message):
     __slots__ = ("code", "message")
@@ -283,14 +306,16 @@ class GetModelInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("served_model_name", "max_context_length", "generation")
+    __slots__ = ("served_model_name", "max_context_length", "generation", "supports_multimodal")
     SERVED_MODEL_NAME_FIELD_NUMBER: _ClassVar[int]
     MAX_CONTEXT_LENGTH_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
+    SUPPORTS_MULTIMODAL_FIELD_NUMBER: _ClassVar[int]
     served_model_name: str
     max_context_length: int
     generation: GenerationCapabilities
-    def __init__(self, served_model_name: _Optional[str] = ..., max_context_length: _Optional[int] = ..., generation: _Optional[_Union[GenerationCapabilities, _Mapping]] = ...) -> None: ...
+    supports_multimodal: bool
+    def __init__(self, served_model_name: _Optional[str] = ..., max_context_length: _Optional[int] = ..., generation: _Optional[_Union[GenerationCapabilities, _Mapping]] = ..., supports_multimodal: _Optional[bool] = ...) -> None: ...
 
 class GenerationCapabilities(_message.Message):
     __slots__ = ("guided_decoding",)

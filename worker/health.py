@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from thinkrelay.engines.protocol import Engine, EngineError
+from thinkrelay.engines.protocol import Engine, EngineError, HostsAdapters
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import STARTING
 
@@ -37,6 +37,13 @@ class EngineHealth:
         self._report(why)
         self._suspect.set()
 
+    async def lacks(self, adapter: str) -> bool:
+        """Whether the engine, asked afresh, says that it no longer has this adapter."""
+        with contextlib.suppress(EngineError, TimeoutError):
+            async with asyncio.timeout(self._timeout):
+                await self._list_adapters(self.capabilities)
+        return self.capabilities is not None and adapter not in self.capabilities.adapters
+
     async def watch(self) -> None:
         """Run until cancelled. Raises `EngineError` if the engine is misconfigured from the start."""
         while True:
@@ -65,12 +72,21 @@ class EngineHealth:
         legs = self._legs()
         async with asyncio.timeout(self._timeout):
             load = await self._engine.load()
+            await self._list_adapters(described or self.capabilities)
         self.load = wire.EngineLoad(running_requests=load) if isinstance(load, int) else load
         held = self.load.running_requests + self.load.queued_requests
         self.outside_load = max(held - max(legs, self._legs()), 0)
         if described is not None:
             self.capabilities = described
             self._report("")
+
+    async def _list_adapters(self, capabilities: wire.Capabilities | None) -> None:
+        if capabilities is None or not isinstance(self._engine, HostsAdapters):
+            return
+        if (names := sorted(await self._engine.adapters())) != capabilities.adapters:
+            log.info("the engine's adapters are now %s", names)
+            capabilities.adapters[:] = names
+            self._changed()
 
     def _report(self, problem: str) -> None:
         if problem == self.problem:

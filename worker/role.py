@@ -8,6 +8,8 @@ from typing import Protocol
 from thinkrelay.engines.protocol import Emit, Ending, Engine, EngineError, Prefilled, Task
 from thinkrelay.proto import relay_pb2 as wire
 
+NO_ADAPTER = "this engine does not have the adapter"
+
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
@@ -29,8 +31,10 @@ class Assignment:
             raise EngineError(wire.OUTCOME_MISMATCH, "this engine cannot resume a constrained answer")
         if job.images and wire.FEATURE_IMAGES not in self.capabilities.features:
             raise EngineError(wire.OUTCOME_REFUSED, "this engine takes no images")
+        if job.images and scores:
+            raise EngineError(wire.OUTCOME_REJECTED, "a prompt with images has no logprobs")
         if job.adapter and job.adapter not in self.capabilities.adapters:
-            raise EngineError(wire.OUTCOME_REFUSED, "this engine does not have the adapter")
+            raise EngineError(wire.OUTCOME_REFUSED, NO_ADAPTER)
         return Task(
             id=job.id,
             prompt=array("I", job.prompt),

@@ -9,7 +9,7 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.outbox import Outbox
 from thinkrelay.worker.health import EngineHealth
 from thinkrelay.worker.ledger import Entry
-from thinkrelay.worker.role import Assignment
+from thinkrelay.worker.role import NO_ADAPTER, Assignment
 from thinkrelay.worker.unread import UnreadHandOffs
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,9 @@ class Session:
             end.outcome, end.message = error.outcome, str(error)
             if error.outcome == wire.OUTCOME_CRASHED:
                 self._health.crashed(end.message)
+            elif start.job.adapter and await self._health.lacks(start.job.adapter):
+                # It was unloaded since the last health check, which is no fault of the request's.
+                end.outcome, end.message = wire.OUTCOME_REFUSED, NO_ADAPTER
         except (Exception, asyncio.CancelledError) as error:
             if start.leg not in self.legs:  # We cancelled it, and no library under the adapter did.
                 raise

@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from thinkrelay.engines import vocabulary
+from thinkrelay.engines.images import data_url, measuring
 from thinkrelay.engines.protocol import Emit, Ending, Task
 from thinkrelay.engines.remote import Target, ending, engine_load, headers_of, logprob_entry
 from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
@@ -12,6 +13,10 @@ from thinkrelay.engines.transport.http import HttpTransport
 from thinkrelay.proto import relay_pb2 as wire
 
 log = logging.getLogger(__name__)
+
+
+class _Cut(Exception):
+    """The answer has reached a token limit that the engine was not told."""
 
 
 class SglangHttp(Sglang):
@@ -35,6 +40,9 @@ class SglangHttp(Sglang):
         capabilities.engine = f"sglang {server.get('version')} (HTTP)"
         capabilities.context_length = server.get("max_req_input_len") or 0
         capabilities.features.append(wire.FEATURE_CACHE_SALT)
+        model = await self._http.ask_if_served("/model_info")
+        if model.get("has_image_understanding") and not server.get("language_model_only"):
+            capabilities.features.append(wire.FEATURE_IMAGES)
         self._priority_sign = 0
         if server.get("enable_priority_scheduling"):
             self._priority_sign = 1 if server.get("schedule_low_priority_values_first") else -1
@@ -53,6 +61,10 @@ class SglangHttp(Sglang):
             self._ranks,
             min((rank.get("max_total_num_tokens", 0) for rank in loads), default=0),
         )
+
+    async def adapters(self) -> list[str]:
+        cards = (await self._http.ask_if_served("/v1/models", timeout=None)).get("data", ())
+        return [card["id"] for card in cards if card.get("parent")]
 
     async def close(self) -> None:
         await self._http.close()
@@ -75,33 +87,48 @@ class SglangHttp(Sglang):
             body["routed_dp_rank"] = task.rank
         if task.cache_salt:
             body["cache_salt"] = task.cache_salt
+        if task.adapter:
+            body["lora_path"] = task.adapter
+        if task.images:
+            body["image_data"] = [data_url(image) for image in task.images]
+            # SGLang rejects a limit for which the images leave no room, and only it knows their length.
+            parameters["max_new_tokens"] = None
         return body | request_fields(task) | (room or {})
 
     async def _run(self, task: Task, request: Any, emit: Emit) -> Ending:
         cumulative, wants_logprobs, seen = self._cumulative, request["return_logprob"], 0
+        room = task.sampling.max_tokens
 
         def take(event: Any) -> Ending | None:
-            nonlocal seen
+            nonlocal seen, room
             about = event["meta_info"]
             finish = about["finish_reason"]
             if finish and finish["type"] == "abort":
                 raise reported(NAME, outcome_of_status(finish.get("status_code")), finish.get("message"))
-            ids = event["output_ids"]
-            emit(ids[seen:], _logprobs(about, "output", seen) if wants_logprobs else ())
+            ids = event["output_ids"][seen:]
+            logprobs = _logprobs(about, "output", seen) if wants_logprobs else []
+            if task.images and (len(ids) > room or (len(ids) == room and not finish)):
+                emit(ids[:room], logprobs[:room])
+                raise _Cut(about.get("cached_tokens"))
+            emit(ids, logprobs)
+            room -= len(ids)
             if cumulative:
-                seen = len(ids)
+                seen += len(ids)
             if not finish:
                 return None
             scores = () if task.prompt_logprobs is None else _logprobs(about, "input", 1)
             return ending(NAME, finish["type"], about.get("cached_tokens"), scores)
 
-        return await self._http.stream(
-            "/generate",
-            request,
-            headers_of(task),
-            take,
-            lambda: self._http.ask("/abort_request", {"rid": task.id}),
-        )
+        try:
+            return await self._http.stream(
+                "/generate",
+                request,
+                headers_of(task),
+                measuring(task, take, lambda event: event["meta_info"].get("prompt_tokens")),
+                lambda: self._http.ask("/abort_request", {"rid": task.id}),
+            )
+        except _Cut as cut:
+            return ending(NAME, "length", cut.args[0])
 
 
 def _logprobs(about: Any, side: str, start: int) -> list[wire.TokenLogprob]:

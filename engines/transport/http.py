@@ -33,6 +33,15 @@ class HttpTransport:
             content = await response.read()
             return orjson.loads(content) if content else None
 
+    async def ask_if_served(self, path: str, timeout: float | None = 5) -> Any:
+        """GET from a route that not every server has. Without it, the answer is an empty object."""
+        try:
+            return await self.ask(path, timeout=timeout)
+        except EngineError as error:
+            if error.outcome != wire.OUTCOME_MISMATCH:
+                raise
+            return {}
+
     async def read(self, path: str) -> bytes:
         """GET a page that is not JSON. The caller limits the time."""
         async with self._request(path, None, {"Accept-Encoding": "identity"}, None) as response:

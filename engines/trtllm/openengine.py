@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from thinkrelay.engines import vocabulary
+from thinkrelay.engines.images import measuring
 from thinkrelay.engines.protocol import Emit, Ending, Prefilled, Task
 from thinkrelay.engines.remote import (
     Target,
@@ -66,7 +67,12 @@ class TrtllmOpenEngine:
             context_length=model.max_context_length,
             max_running=server.capacity.max_running_requests * _batches(server.parallelism),
             decodes_alone=True,
-            features=[wire.FEATURE_MIN_TOKENS, wire.FEATURE_CACHE_SALT, wire.FEATURE_PROMPT_LOGPROBS],
+            features=[
+                wire.FEATURE_MIN_TOKENS,
+                wire.FEATURE_CACHE_SALT,
+                wire.FEATURE_PROMPT_LOGPROBS,
+                *([wire.FEATURE_IMAGES] if model.supports_multimodal else ()),
+            ],
         )
 
     async def load(self) -> wire.EngineLoad:
@@ -157,6 +163,13 @@ class TrtllmOpenEngine:
             request.response.prompt_candidates.top_n = task.prompt_logprobs
         if task.cache_salt:
             request.kv.cache_salt = task.cache_salt
+        for image in task.images:
+            request.media.add(
+                modality=pb.MODALITY_IMAGE,
+                raw_bytes=image.data,
+                mime_type=image.media_type,
+                uuid=image.digest.hex(),
+            )
         return request
 
     async def _run(
@@ -165,7 +178,7 @@ class TrtllmOpenEngine:
         return await self._grpc.generate(
             request,
             headers_of(task, "openengine-target-dp-rank"),
-            take,
+            measuring(task, take, lambda response: response.usage.prompt_tokens),
             lambda: self._grpc.ask(self._control.Abort, pb.AbortRequest(request_id=task.id)),
         )
 

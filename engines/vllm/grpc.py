@@ -1,12 +1,15 @@
 """vLLM over gRPC (`vllm serve --grpc`), which has no field to make a grammar bind at once."""
 
 import json
+import logging
 from typing import Any
 
+from smg_grpc_proto.generated import common_pb2
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from smg_grpc_proto.generated import vllm_engine_pb2_grpc as rpc
 
 from thinkrelay.engines import smg, vocabulary
+from thinkrelay.engines.images import data_url, measuring
 from thinkrelay.engines.protocol import Emit, Ending, Task
 from thinkrelay.engines.remote import (
     Target,
@@ -29,6 +32,8 @@ from thinkrelay.engines.vllm.engine import (
     sampling_parameters,
 )
 from thinkrelay.proto import relay_pb2 as wire
+
+log = logging.getLogger(__name__)
 
 _MOST_LOGPROBS = 20  # the default of --max-logprobs
 _USE_HTTP = "start it with --enable-scale-out and give --engine-url http://HOST:PORT"
@@ -79,7 +84,11 @@ class VllmGrpc(Vllm):
             max_running=server.max_num_seqs * _ranks(server, loads),
             renews_lease=self._renews_lease,
             decodes_alone=True,
-            features=[wire.FEATURE_MIN_TOKENS, wire.FEATURE_PROMPT_LOGPROBS],
+            features=[
+                wire.FEATURE_MIN_TOKENS,
+                wire.FEATURE_PROMPT_LOGPROBS,
+                *([wire.FEATURE_IMAGES] if _sees(server, model) else ()),
+            ],
         )
 
     async def load(self) -> wire.EngineLoad:
@@ -132,12 +141,26 @@ class VllmGrpc(Vllm):
             stream=True,
             data_parallel_rank=task.rank,
         )
+        for image in task.images:
+            request.media_refs.items.add(modality=common_pb2.IMAGE, url=data_url(image))
         return await self._grpc.generate(
             request,
             headers_of(task),
-            smg.reader(task, emit),
+            measuring(
+                task,
+                smg.reader(task, emit),
+                lambda one: one.chunk.prompt_tokens or one.complete.prompt_tokens,
+            ),
             lambda: self._grpc.ask(self._stub.Abort, pb.AbortRequest(request_ids=[task.id])),
         )
+
+
+def _sees(server: Any, model: Any) -> bool:
+    if model.supports_vision and not server.mm_processor:
+        log.warning("this worker takes no images until vLLM is started with --mm-processor inprocess")
+    return bool(
+        model.supports_vision and server.mm_processor
+    ) and "image=0" not in server.mm_item_limits.split(",")
 
 
 def _ranks(server: Any, loads: Any) -> int:

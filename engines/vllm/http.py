@@ -1,12 +1,25 @@
 """vLLM over its token route, `/inference/v1/generate` (`--enable-scale-out`)."""
 
 import contextlib
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from thinkrelay.engines import vocabulary
+from thinkrelay.engines.images import data_url, measuring
 from thinkrelay.engines.protocol import Emit, Ending, EngineError, Task
-from thinkrelay.engines.remote import Target, ending, headers_of, likeliest, logprob_entry, probing
+from thinkrelay.engines.remote import (
+    Target,
+    discard,
+    ending,
+    headers_of,
+    likeliest,
+    logprob_entry,
+    one_token,
+    probe,
+    probing,
+)
 from thinkrelay.engines.transport.errors import mismatch
 from thinkrelay.engines.transport.http import HttpTransport
 from thinkrelay.engines.vllm.engine import (
@@ -21,6 +34,9 @@ from thinkrelay.engines.vllm.metrics import load_from
 from thinkrelay.proto import relay_pb2 as wire
 
 T = TypeVar("T")
+
+_NO_IMAGE = wire.Image(data=b"probe", media_type="image/png")
+_TAKES_NO_IMAGES = re.compile("not a multimodal model|At most 0 ")
 
 
 class VllmHttp(Vllm):
@@ -39,6 +55,7 @@ class VllmHttp(Vllm):
             if not await self._grammar_binds(word):
                 raise mismatch(f"vLLM {version} ignores reasoning_ended: upgrade, or drop --reasoning-parser")
             await self._check_connector(word)
+            sees = await self._sees(word)
         return wire.Capabilities(
             engine=f"vllm {version} (HTTP)",
             kv_protocol=KV_PROTOCOL,
@@ -49,6 +66,7 @@ class VllmHttp(Vllm):
             features=[
                 *(wire.FEATURE_MIN_TOKENS, wire.FEATURE_PRIORITY),
                 *(wire.FEATURE_CACHE_SALT, wire.FEATURE_PROMPT_LOGPROBS),
+                *([wire.FEATURE_IMAGES] if sees else ()),
             ],
         )
 
@@ -62,8 +80,23 @@ class VllmHttp(Vllm):
         load.running_requests = max(load.running_requests, held - load.queued_requests)
         return load
 
+    async def adapters(self) -> list[str]:
+        cards = (await self._http.ask("/v1/models", timeout=None))["data"]
+        return [card["id"] for card in cards if card.get("parent")]
+
     async def close(self) -> None:
         await self._http.close()
+
+    async def _sees(self, word: int) -> bool:
+        """An engine that takes images gets as far as finding this one broken, which costs it no encoding."""
+        task = replace(probe([word], one_token()), images=[_NO_IMAGE])
+        try:
+            await self._run(task, None, discard)
+        except EngineError as error:
+            if error.outcome not in (wire.OUTCOME_REJECTED, wire.OUTCOME_FAILED):
+                raise
+            return error.outcome == wire.OUTCOME_REJECTED and not _TAKES_NO_IMAGES.search(str(error))
+        return False  # An older route ignores images.
 
     async def _decode(self, ids: list[int]) -> str:
         return str((await self._http.ask("/detokenize", {"tokens": ids}))["prompt"])
@@ -90,7 +123,8 @@ class VllmHttp(Vllm):
 
         if task.prompt_logprobs is not None:  # Only a whole answer carries them.
             return await self._submit(task, {}, take)
-        fields = {"kv_transfer_params": blocks, "stream": True, "stream_options": {"include_usage": True}}
+        options = {"include_usage": True, "continuous_usage_stats": bool(task.images)}
+        fields = {"kv_transfer_params": blocks, "stream": True, "stream_options": options}
         return await self._submit(task, fields, take)
 
     async def _send_invalid(self, blocks: KvParameters) -> None:
@@ -117,12 +151,19 @@ class VllmHttp(Vllm):
             "priority": task.priority,
             "cache_salt": task.cache_salt or None,
         }
+        if task.adapter:
+            body["model"] = task.adapter
+        if task.images:
+            body["content_parts"] = [
+                {"type": "image_url", "url": data_url(image), "uuid": image.digest.hex() or None}
+                for image in task.images
+            ]
         abort = {"request_ids": [f"generate-tokens-{task.id}"]}  # as the route renames it
         return await self._http.stream(
             "/inference/v1/generate",
             body | fields,
             headers_of(task, "X-data-parallel-rank"),
-            take,
+            measuring(task, take, lambda event: (event.get("usage") or {}).get("prompt_tokens")),
             lambda: self._http.ask("/inference/v1/abort_requests", abort),
         )
 

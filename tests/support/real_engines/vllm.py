@@ -53,6 +53,7 @@ class Vllm:
             "VLLM_NIXL_SIDE_CHANNEL_PORT": str(free_port()),
             "UCX_NET_DEVICES": "lo",
             "UCX_TLS": "tcp,self",
+            "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
             "VLLM_NO_USAGE_STATS": "1",
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",
             "SMG_VLLM_SERVICER_KV_EVENTS": "0",  # or a publisher binds every interface

@@ -1,6 +1,7 @@
 """What lies behind every stand-in's protocol: a scripted model, and xgrammar to judge what it writes."""
 
 import asyncio
+import base64
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,6 +12,7 @@ from tokenizers import Tokenizer
 from support.models import CONTEXT
 
 CACHED_TOKENS = 2
+IMAGE_TOKENS = 40  # that each image adds to its placeholder
 KV_TOKENS, KV_USAGE = 50_000, 0.25  # of each rank
 
 
@@ -50,6 +52,24 @@ class Seen:
     rank: int | None = None  # as pinned
     room: int | None = None  # SGLang's
     constrained: str = ""  # the part of the answer that the grammar governed
+    images: list = field(default_factory=list)  # their files
+    image_names: list = field(default_factory=list)  # what the caller told the cache to know them by
+    adapter: str | None = None
+
+    @property
+    def length(self):
+        return len(self.prompt) + IMAGE_TOKENS * len(self.images)
+
+    @property
+    def cache(self):
+        """All that the KV blocks depend on, in which the two legs have to agree."""
+        return self.prompt, self.images, self.adapter
+
+
+def file_in(url):
+    header, _, data = url.partition(",")
+    assert header.startswith("data:image/") and header.endswith(";base64"), "an engine would fetch this"
+    return base64.b64decode(data, validate=True)
 
 
 SAMPLING = (
@@ -116,6 +136,8 @@ class StandIn:
     ranks = 1
     waiting = 0
     old_xgrammar = False
+    sees = False  # the model does
+    adapters = ()
     refusal = None  # raised at the next request
 
     def __init__(self, stage, role, **options):
@@ -136,12 +158,18 @@ class StandIn:
         first = {"num_running_reqs": len(self.running), "num_waiting_reqs": self.waiting}
         return [(idle if rank else first) | each | {"dp_rank": rank} for rank in range(self.ranks)]
 
+    def model_cards(self, _):
+        """Both HTTP servers list their models so."""
+        base = {"id": "stand-in", "parent": None, "max_model_len": CONTEXT}
+        return {"data": [base, *({"id": name, "parent": "stand-in"} for name in self.adapters)]}
+
     def admit(self, seen):
         if refusal := self.refusal:
             self.refusal = None
             raise refusal
         size = self.stage.tokenizer.get_vocab_size()
-        require(0 < len(seen.prompt) < CONTEXT, "the prompt is empty or too long")
+        require(all(file.startswith(b"\x89PNG") for file in seen.images), "Failed to load image")
+        require(0 < seen.length < CONTEXT, "the prompt is empty or too long")
         require(all(token < size for token in (*seen.prompt, *seen.logit_bias)), "token is out of vocabulary")
         require(seen.sampling["temperature"] >= 0, "temperature must be non-negative")
         require(0 < seen.sampling["top_p"] <= 1, "top_p must be in (0, 1]")
@@ -165,7 +193,7 @@ class StandIn:
                 if start + count - 1 == self.stage.stall_at and not self.stage.stalled:
                     self.stage.stalled = self
                     await asyncio.Event().wait()
-                cut = count == (most or seen.max_tokens) or count == len(ids)
+                cut = count in (most or seen.max_tokens, len(ids), CONTEXT - seen.length)
                 reason = "stop" if token in seen.stop_ids else "length" if cut else None
                 yield token, reason
                 if reason:

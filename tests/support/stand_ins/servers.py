@@ -57,7 +57,7 @@ class SmgStandIn(GrpcStandIn):
     scored = staticmethod(prompt_logprobs_of)
 
     def chunk(self, seen, token):
-        chunk = {"token_ids": [token], "cached_tokens": 0}
+        chunk = {"token_ids": [token], "cached_tokens": 0, "prompt_tokens": seen.length}
         if seen.top_logprobs is not None:
             logprob, top = logprobs_of(token, seen.top_logprobs)
             columns = [{"token_ids": [other for other, _ in top], "values": [value for _, value in top]}]

@@ -13,6 +13,7 @@ from support.stand_ins.core import (
     SAMPLING,
     Refusal,
     Seen,
+    file_in,
     logprobs_of,
     prompt_logprobs_of,
     require,
@@ -74,9 +75,7 @@ class Scheduler:
         finally:
             self.waiting -= 1
         # Prefill samples the first token, and decode feeds it to a grammar of its own.
-        same = all(
-            getattr(seen, name) == getattr(other.seen, name) for name in ("prompt", "grammar", "waits")
-        )
+        same = all(getattr(seen, name) == getattr(other.seen, name) for name in ("cache", "grammar", "waits"))
         require(same, "the two legs are different requests", 500)
 
 
@@ -142,6 +141,7 @@ class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer)
 
 class SglangHttpStandIn(Scheduler, HttpStandIn):
     incremental = False
+    language_model_only = False
     version = "1.0.1"
     serves_first = None  # "high" or "low", if it schedules by priority
 
@@ -153,12 +153,15 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
         about = {
             "version": self.version,
             "max_req_input_len": CONTEXT - 6,
+            "language_model_only": self.language_model_only,
             "incremental_streaming_output": self.incremental,
             "enable_priority_scheduling": bool(self.serves_first),
             "schedule_low_priority_values_first": self.serves_first == "low",
         }
         return [
             web.get("/server_info", answer(lambda _: self.arguments() | about)),
+            web.get("/model_info", answer(lambda _: {"has_image_understanding": self.sees})),
+            web.get("/v1/models", answer(self.model_cards)),
             web.get("/v1/loads", answer(lambda _: {"loads": self.loads()})),
             web.post("/detokenize", answer(self._detokenize)),
             web.post("/abort_request", answer(lambda body: self.aborted.append(body["rid"]))),
@@ -190,9 +193,17 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
             cache_salt=body.get("cache_salt"),
             prompt_logprobs=body["top_logprobs_num"] if body.get("logprob_start_len") == 0 else None,
             grammar=parameters.get("structural_tag", ""),
+            # Without a processor for them, it drops a request's images and answers all the same.
+            images=[file_in(url) for url in body.get("image_data", ()) if self.sees],
+            adapter=body.get("lora_path"),
             waits=body.get("require_reasoning", False),
             traceparent=request.headers.get("traceparent", ""),
         )
+        require(seen.adapter in (None, *self.adapters), "Got LoRA adapter that has never been loaded")
+        if seen.max_tokens is None:
+            seen.max_tokens = CONTEXT
+        else:
+            require(seen.length + seen.max_tokens <= CONTEXT, "Requested token count exceeds the context")
         return await self.events(request, self._outputs(seen, body))
 
     async def _outputs(self, seen, body):
@@ -210,7 +221,7 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
             yield {"output_ids": [], "meta_info": {"finish_reason": finish}}
 
     def _about(self, seen, ids, finish):
-        about = {"finish_reason": finish, "cached_tokens": CACHED_TOKENS}
+        about = {"finish_reason": finish, "prompt_tokens": seen.length, "cached_tokens": CACHED_TOKENS}
         if seen.top_logprobs is not None:
             entries = {token: logprobs_of(token, seen.top_logprobs) for token in ids}
             about["output_token_logprobs"] = [[entries[token][0], token, None] for token in ids]

@@ -56,15 +56,19 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
             min_tokens=stopping.min_tokens,
             rank=rank and int(rank),
             cache_salt=request.kv.cache_salt,
+            images=[item.raw_bytes for item in request.media],
+            image_names=[item.uuid for item in request.media],
             grammar=request.guided.structural_tag,
             traceparent=metadata.get("traceparent", ""),
         )
+        require(self.sees or not request.media, "multimodal inputs are not supported", 501)
+        require(all(item.modality == pb.MODALITY_IMAGE for item in request.media), "unsupported modality")
         self.admit(seen)
         resumed = request.kv.HasField("session")
         context_only = not resumed and dict(request.extra).get("request_type") == "context_only"
         if resumed:
             held = self.stage.held.pop(request.kv.session, None)
-            require(held == (seen.prompt, seen.grammar), "kv.session is not this request's")
+            require(held == (seen.cache, seen.grammar), "kv.session is not this request's")
         if response.return_prompt_logprobs:
             tokens = [{"token_id": seen.prompt[0]}]
             for token in seen.prompt[1:]:
@@ -72,14 +76,14 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
                 others = [{"token_id": one, "logprob": value} for one, value in top]
                 tokens.append({"token_id": token, "logprob": own, "candidates": others})
             yield pb.GenerateResponse(prompt={"tokens": tokens})
-        usage = {"cached_prompt_tokens": CACHED_TOKENS}
+        usage = {"prompt_tokens": seen.length, "cached_prompt_tokens": CACHED_TOKENS}
         async with contextlib.aclosing(self.steps(seen, 1 if context_only else None)) as steps:
             async for token, reason in steps:
                 if reason != "stop" or (stopping.include_stop_in_output and self.streams_end_token):
                     yield pb.GenerateResponse(token={"tokens": [self._info(seen, token, resumed)]})
                 resumed = False
                 if context_only and reason == "length":
-                    self.stage.held[seen.id.encode()] = (seen.prompt, seen.grammar)
+                    self.stage.held[seen.id.encode()] = (seen.cache, seen.grammar)
                     yield pb.GenerateResponse(prefill_ready={"kv_session": seen.id.encode()}, usage=usage)
                 elif reason:
                     match = {"stop_token_id": token} if reason == "stop" else None
@@ -120,7 +124,12 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
         modes = [pb.GUIDED_DECODING_MODE_JSON_SCHEMA] if self.grammar_backend else []
         modes += [pb.GUIDED_DECODING_MODE_STRUCTURAL_TAG] if self.grammar_backend == "xgrammar" else []
         generation = {"guided_decoding": {"modes": modes}}
-        return pb.ModelInfo(served_model_name="stand-in", max_context_length=CONTEXT, generation=generation)
+        return pb.ModelInfo(
+            served_model_name="stand-in",
+            max_context_length=CONTEXT,
+            generation=generation,
+            supports_multimodal=self.sees,
+        )
 
     async def GetServerInfo(self, request, context):
         connector = {

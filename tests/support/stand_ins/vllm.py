@@ -4,6 +4,7 @@ import contextlib
 import json
 
 from aiohttp import web
+from smg_grpc_proto.generated import common_pb2
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from smg_grpc_proto.generated import vllm_engine_pb2_grpc as rpc
 
@@ -14,6 +15,7 @@ from support.stand_ins.core import (
     SAMPLING,
     Refusal,
     Seen,
+    file_in,
     logprobs_of,
     prompt_logprobs_of,
     require,
@@ -49,7 +51,7 @@ class Core:
         require(seen.budget is None or self.reasoning_parser, "reasoning_config is not configured")
         self.admit(seen)
         if blocks.get("do_remote_prefill"):
-            require(self.free(blocks) == seen.prompt, "KV load failed", 500)
+            require(self.free(blocks) == seen.cache, "KV load failed", 500)
         async with contextlib.aclosing(self.steps(seen)) as steps:
             async for token, reason in steps:
                 yield token, reason, self._hold(seen) if reason and blocks.get("do_remote_decode") else None
@@ -59,7 +61,7 @@ class Core:
 
     def _hold(self, seen):
         if not seen.id.startswith("probe-"):
-            self.stage.held[seen.id] = seen.prompt
+            self.stage.held[seen.id] = seen.cache
         return {
             "do_remote_prefill": True,
             "do_remote_decode": False,
@@ -74,6 +76,8 @@ class Core:
 class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
     reasoning_parser = False
     tells_when_grammars_start = True  # older servicers do not
+    mm_processor = "inprocess"
+    image_limit = 999
 
     def register(self, server):
         rpc.add_VllmEngineServicer_to_server(self, server)
@@ -99,10 +103,15 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
             prompt_logprobs=parameters.prompt_logprobs if parameters.HasField("prompt_logprobs") else None,
             grammar=parameters.structural_tag,
             waits=self.waits(prompt, None),
+            images=[file_in(item.url) for item in request.media_refs.items],
             rank=request.data_parallel_rank if request.HasField("data_parallel_rank") else None,
             traceparent=metadata.get("traceparent", ""),
         )
         try:
+            if request.HasField("media_refs"):
+                require(self.sees and self.mm_processor, "media_refs sent but --mm-processor is off")
+                kinds = {item.modality for item in request.media_refs.items}
+                require(kinds == {common_pb2.IMAGE}, "unsupported modality")
             async with contextlib.aclosing(self.run(seen, blocks)) as steps:
                 async for token, reason, held in steps:
                     yield pb.GenerateResponse(chunk=self.chunk(seen, token))
@@ -132,13 +141,18 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
     async def GetModelInfo(self, request, context):
         size = self.stage.tokenizer.get_vocab_size()
         return pb.GetModelInfoResponse(
-            served_model_name="stand-in", vocab_size=size, max_context_length=CONTEXT
+            served_model_name="stand-in",
+            vocab_size=size,
+            max_context_length=CONTEXT,
+            supports_vision=self.sees,
         )
 
     async def GetServerInfo(self, request, context):
         info = pb.GetServerInfoResponse(max_num_seqs=64, data_parallel_size=self.ranks)
         if self.connector and self.role != "plain":
             info.kv_connector, info.kv_role = "NixlConnector", _KV_ROLES[self.role]
+        if self.sees:
+            info.mm_processor, info.mm_item_limits = self.mm_processor, f"image={self.image_limit},video=1"
         if self.tells_when_grammars_start:
             info.constrained_decoding_start = "after_reasoning" if self.reasoning_parser else "first_token"
         return info
@@ -146,6 +160,8 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
 
 class VllmHttpStandIn(Core, HttpStandIn):
     scale_out = True
+    image_limit = 999
+    knows_content_parts = True
 
     def routes(self):
         token_routes = [
@@ -154,7 +170,7 @@ class VllmHttpStandIn(Core, HttpStandIn):
         ]
         return [
             web.get("/version", answer(lambda _: {"version": "0.35.0"})),
-            web.get("/v1/models", answer(lambda _: {"data": [{"id": "stand-in", "max_model_len": CONTEXT}]})),
+            web.get("/v1/models", answer(self.model_cards)),
             web.get("/load", answer(lambda _: {"server_load": len(self.running)})),
             web.get("/metrics", self._metrics),
             web.post("/detokenize", answer(lambda body: {"prompt": self.stage.decode(body["tokens"])})),
@@ -187,6 +203,12 @@ class VllmHttpStandIn(Core, HttpStandIn):
     async def _generate(self, request):
         body = await request.json()
         parameters, rank = body["sampling_params"], request.headers.get("X-data-parallel-rank")
+        model = body.get("model")
+        require(model in (None, "stand-in", *self.adapters), f"The model `{model}` does not exist.", 404)
+        parts = [part for part in body.get("content_parts", ()) if part["type"] == "image_url"]
+        if parts := parts if self.knows_content_parts else []:
+            require(self.sees, "stand-in is not a multimodal model")
+            require(len(parts) <= self.image_limit, f"At most {self.image_limit} image(s) may be provided")
         seen = Seen(
             body["request_id"],
             body["token_ids"],
@@ -203,14 +225,19 @@ class VllmHttpStandIn(Core, HttpStandIn):
             prompt_logprobs=parameters.get("prompt_logprobs"),
             grammar=parameters.get("structured_outputs", {}).get("structural_tag", ""),
             waits=self.waits(body["token_ids"], body.get("reasoning_ended")),
+            images=[file_in(part["url"]) for part in parts],
+            image_names=[part.get("uuid") for part in parts],
+            adapter=model if model in self.adapters else None,
             budget=parameters.get("thinking_token_budget"),
             traceparent=request.headers.get("traceparent", ""),
         )
         steps = self.run(seen, body.get("kv_transfer_params"))
-        usage = {"prompt_tokens_details": {"cached_tokens": CACHED_TOKENS}}
+        usage = {"prompt_tokens": seen.length, "prompt_tokens_details": {"cached_tokens": CACHED_TOKENS}}
         if body.get("stream"):  # a stream never carries KV parameters
-            wants_usage = body.get("stream_options", {}).get("include_usage")
-            return await self.events(request, self._chunks(seen, steps, usage if wants_usage else None))
+            options = body.get("stream_options", {})
+            last = usage if options.get("include_usage") else None
+            each = {"prompt_tokens": seen.length} if last and options.get("continuous_usage_stats") else None
+            return await self.events(request, self._chunks(seen, steps, each, last))
         ids, reasons, held = zip(*[step async for step in steps], strict=True)
         choice = {"token_ids": ids, "finish_reason": reasons[-1], "logprobs": self._logprobs(seen, ids)}
         whole = {"choices": [choice], "usage": usage, "kv_transfer_params": held[-1]}
@@ -230,7 +257,7 @@ class VllmHttpStandIn(Core, HttpStandIn):
         ]
         return {"content": content}
 
-    async def _chunks(self, seen, steps, usage):
+    async def _chunks(self, seen, steps, running_usage, usage):
         async with contextlib.aclosing(steps):
             async for token, reason, _ in steps:
                 choice = {
@@ -238,6 +265,6 @@ class VllmHttpStandIn(Core, HttpStandIn):
                     "finish_reason": reason,
                     "logprobs": self._logprobs(seen, [token]),
                 }
-                yield {"choices": [choice], "usage": None}
+                yield {"choices": [choice], "usage": running_usage}
         if usage:
             yield {"choices": [], "usage": usage}
