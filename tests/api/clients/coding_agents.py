@@ -1,6 +1,7 @@
-"""Codex and Claude Code, set up as the docs say. `make test-agents` runs this, and `make test` does not."""
+"""Codex, Claude Code and the Vercel AI SDK, set up as the docs say. Only `make test-agents` runs this."""
 
 import asyncio
+import io
 import json
 import os
 import re
@@ -8,9 +9,11 @@ import socket
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from support.agent_apis import called
 from support.deployment import MODEL, deploy
+from support.seeing import PAD, SEEING, picture
 from support.turns import END
 
 DOCS = Path(__file__).parents[3] / "docs" / "api"
@@ -55,12 +58,13 @@ def take_turns(d, *turns):
 
 
 async def run(home, environment, program, *arguments):
-    (home / "work").mkdir()
+    (home / "work").mkdir(exist_ok=True)
+    path = f"{os.environ['AGENTS']}/node_modules/.bin:{os.environ['PATH']}"
     process = await asyncio.create_subprocess_exec(
-        Path(os.environ["AGENTS"], "node_modules", ".bin", program),
+        program,
         *arguments,
         cwd=home / "work",
-        env={"PATH": os.environ["PATH"], "HOME": str(home), **environment},
+        env={"PATH": path, "HOME": str(home), **environment},
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.STDOUT,
@@ -83,6 +87,11 @@ async def claude(d, home):
     environment = dict(line.split("=") for line in documented(d, "messages.md", "dotenv").splitlines())
     environment |= dict.fromkeys(CLAUDE_OFFLINE, "1")
     return await run(home, environment, "claude", "--print", "Look around.")
+
+
+async def vercel(d, home, call="streamText"):
+    script, environment = Path(__file__).with_name("vercel_agent.mjs"), {"AGENTS": os.environ["AGENTS"]}
+    return await run(home, environment, "node", script, call, f"{d.url}/v1", MODEL)
 
 
 async def test_codex_completes_a_tool_loop_and_sends_the_thought_back(d, tmp_path):
@@ -127,6 +136,38 @@ async def test_claude_code_completes_a_tool_loop_and_sends_the_thought_back(d, t
     assert "All done." in output and len(prompts) == 2, output
     assert prompts[1].startswith(prompts[0] + first) and "<tool_response>\nforty-two" in prompts[1]
     assert "x-anthropic-billing-header" not in prompts[0]
+
+
+@pytest.mark.parametrize("call", ["generateText", "streamText"])
+async def test_the_vercel_sdk_completes_a_tool_loop_by_referring_to_stored_items(d, tmp_path, call):
+    first = THOUGHT + "Noting.\n" + called("note", text="one") + END
+    second = THOUGHT + called("note", text="two") + END
+    prompts = take_turns(d, first, second, ANSWER)
+    output = await vercel(d, tmp_path, call)
+    assert "All done." in output and "item_reference" in output and len(prompts) == 3, output
+    assert prompts[1].startswith(prompts[0] + first) and "saved one" in prompts[1]
+    assert prompts[2].startswith(prompts[1] + second) and "saved two" in prompts[2]
+
+
+@pytest.mark.parametrize("sees", [True, False], ids=["seeing", "blind"])
+@pytest.mark.parametrize(
+    ("agent", "tool", "argument"),
+    [(codex, "view_image", "path"), (claude, "Read", "file_path"), (vercel, "screenshot", "path")],
+)
+async def test_a_screenshot_from_a_tool_reaches_the_engine_or_becomes_a_note(
+    tmp_path, agent, tool, argument, sees
+):
+    (file := tmp_path / "work" / "screen.png").parent.mkdir()
+    file.write_bytes(picture("red", size=(640, 400)))
+    parameter = f"<parameter={argument}>\n{file}\n</parameter>"
+    call = f"<tool_call>\n<function={tool}>\n{parameter}\n</function>\n</tool_call>"
+    async with deploy(SEEING, engine=None if sees else {"features": []}) as d:
+        prompts = take_turns(d, *(f"Hm.\n</think>\n\n{text}{END}" for text in (call, call, "All done.")))
+        output = await agent(d, tmp_path)
+    assert "All done." in output and len(prompts) == 3, output
+    assert [prompt.count(PAD if sees else "[image left out") for prompt in prompts] == [0, 1, 2]
+    shown = [Image.open(io.BytesIO(image.data)).convert("RGB") for image in d.script.prefills[-1].images]
+    assert [image.getpixel((0, 0)) for image in shown] == [(255, 0, 0)] * (2 if sees else 0)
 
 
 @pytest.mark.parametrize(("agent", "own_words"), [(codex, "ran out of room"), (claude, "Prompt is too long")])
