@@ -356,7 +356,7 @@ class Constraint(_message.Message):
     def __init__(self, whole_json: _Optional[str] = ..., after_thought_json: _Optional[str] = ...) -> None: ...
 
 class ParserState(_message.Message):
-    __slots__ = ("fingerprint", "reasoning_prefill", "tools", "tool_choice", "parallel_tool_calls", "response_schema_json", "stop", "include_reasoning", "explain", "earlier_calls", "prompt_tokens", "thinking_token_budget")
+    __slots__ = ("fingerprint", "reasoning_prefill", "tools", "tool_choice", "parallel_tool_calls", "response_schema_json", "stop", "include_reasoning", "explain", "earlier_calls", "prompt_tokens", "thinking_token_budget", "model")
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     REASONING_PREFILL_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
@@ -369,6 +369,7 @@ class ParserState(_message.Message):
     EARLIER_CALLS_FIELD_NUMBER: _ClassVar[int]
     PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     THINKING_TOKEN_BUDGET_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     fingerprint: str
     reasoning_prefill: ReasoningPrefill
     tools: _containers.RepeatedCompositeFieldContainer[Tool]
@@ -381,7 +382,8 @@ class ParserState(_message.Message):
     earlier_calls: int
     prompt_tokens: int
     thinking_token_budget: int
-    def __init__(self, fingerprint: _Optional[str] = ..., reasoning_prefill: _Optional[_Union[ReasoningPrefill, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., tool_choice: _Optional[_Union[ToolChoice, _Mapping]] = ..., parallel_tool_calls: _Optional[bool] = ..., response_schema_json: _Optional[str] = ..., stop: _Optional[_Iterable[str]] = ..., include_reasoning: _Optional[bool] = ..., explain: _Optional[bool] = ..., earlier_calls: _Optional[int] = ..., prompt_tokens: _Optional[int] = ..., thinking_token_budget: _Optional[int] = ...) -> None: ...
+    model: str
+    def __init__(self, fingerprint: _Optional[str] = ..., reasoning_prefill: _Optional[_Union[ReasoningPrefill, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., tool_choice: _Optional[_Union[ToolChoice, _Mapping]] = ..., parallel_tool_calls: _Optional[bool] = ..., response_schema_json: _Optional[str] = ..., stop: _Optional[_Iterable[str]] = ..., include_reasoning: _Optional[bool] = ..., explain: _Optional[bool] = ..., earlier_calls: _Optional[int] = ..., prompt_tokens: _Optional[int] = ..., thinking_token_budget: _Optional[int] = ..., model: _Optional[str] = ...) -> None: ...
 
 class ReasoningPrefill(_message.Message):
     __slots__ = ("tail", "starts_in_reasoning", "expects_reasoning", "marker", "offset", "rule", "newlines")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from thinkrelay.router.errors import ApiError, unavailable
@@ -116,15 +116,21 @@ class Admission:
         self._open[progress] = size
 
     async def limit_answers(self, most_bytes: int) -> None:
-        """An answer's size is not known at admission. When all together are too large, the largest end."""
+        """An answer's size is not known at admission. When all together are too large, some end.
+
+        The first to go is the largest answer of the model that holds the most.
+        """
         while True:
             await asyncio.sleep(ANSWER_CHECK_SECONDS)
-            running = [one.generation for one in self._open if one.generation and one.generation.running]
-            sizes = {generation: _answer_bytes(generation) for generation in running}
-            excess = sum(sizes.values()) - most_bytes
-            while excess > 0:
-                largest = max(sizes, key=sizes.__getitem__)
-                excess -= sizes.pop(largest)
+            sizes: defaultdict[str, dict[Generation, int]] = defaultdict(dict)
+            for progress in self._open:
+                if (generation := progress.generation) and generation.running:
+                    sizes[progress.caller.model][generation] = _answer_bytes(generation)
+            held = Counter({model: sum(own.values()) for model, own in sizes.items()})
+            while held.total() > most_bytes:
+                [(model, _)] = held.most_common(1)
+                largest = max(sizes[model], key=sizes[model].__getitem__)
+                held[model] -= sizes[model].pop(largest)
                 message = (
                     "The router has no memory for this answer: ask for fewer choices, tokens or logprobs."
                 )

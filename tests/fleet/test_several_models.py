@@ -167,6 +167,35 @@ async def test_a_crowded_model_leaves_room_for_another_even_under_the_same_key(o
         assert d.router.admission.model_requests.total == 0
 
 
+async def test_the_model_that_holds_the_most_answers_pays_for_them(monkeypatch):
+    monkeypatch.setattr("thinkrelay.router.admission.ANSWER_CHECK_SECONDS", 0.01)
+    go_on = asyncio.Event()
+
+    async def wait_at_100(engine, position):
+        if position == 100:
+            await go_on.wait()
+
+    async with two_models(limits=Limits(answer_bytes=55_000)) as (d, oss):
+        for side in (d, oss):
+            side.write("word " * 200, step_tokens=50, before_step=wait_at_100)
+        largest = asyncio.create_task(d.chat(model="oss", n=2))
+        await until(oss.busy)
+        crowd = [asyncio.create_task(d.chat(model="qwen")) for _ in range(4)]
+        await until(lambda: any(task.done() for task in [largest, *crowd]))
+        go_on.set()
+        assert (await largest).status == 200
+        assert 413 in [reply.status for reply in await asyncio.gather(*crowd)]
+
+
+async def test_parse_tells_apart_two_models_with_one_tokenizer_and_format():
+    async with deploy(prefill=0, decode=0) as d:
+        await d.add_router(wait=False, models=[d.model_config("first"), d.model_config("second")])
+        async with AsyncClient(d.grpc_address) as client:
+            await client.parser((await client.prepare(HELLO, model="second")).parser_state).finish()
+        await until(lambda: not d.router.admission.open_requests)
+        assert (await scrape(d))["thinkrelay_requests_total", "grpc_parse", "ok", "second"] == 1
+
+
 async def test_a_shim_that_names_another_model_is_refused():
     async with deploy(prefill=0, decode=0) as d:
         right, alias, wrong = (d.add_shim("plain", model_name=name) for name in ("chat", "talk", "code"))

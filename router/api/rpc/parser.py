@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -23,13 +23,12 @@ from thinkrelay.parsers import (
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.call import Call, Method
 from thinkrelay.router.api.rpc.events import add_events
-from thinkrelay.router.api.rpc.parser_state import check_state, describe_state, restore_state
+from thinkrelay.router.api.rpc.parser_state import ParsingModel, check_state, describe_state, restore_state
 from thinkrelay.router.api.rpc.request import FIELDS, includes_reasoning, to_request
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.strict_check import require_strict_schemas
 from thinkrelay.router.request import Caller, Request
-from thinkrelay.router.served_model import ServedModel
 
 _SLICE = 2048  # So many tokens are parsed between two turns of the event loop.
 
@@ -70,14 +69,10 @@ def _sampling(plan: Plan) -> api.Sampling:
 
 
 async def _parse(call: Call) -> None:
-    # Models with one tokenizer and format are parsed alike, so the longest context stands for all.
-    by_fingerprint = {one.fingerprint: one for one in sorted(call.models, key=lambda one: one.context_length)}
-    models = {fingerprint: one.model for fingerprint, one in by_fingerprint.items()}
-    contexts = {fingerprint: one.context_length for fingerprint, one in by_fingerprint.items()}
-    step, fingerprint, prefill, spec = await call.request(
-        api.ParseRequest, partial(_first_step, models, contexts)
-    )
-    served = by_fingerprint[fingerprint]
+    models = [ParsingModel(one.name, one.model, one.fingerprint, one.context_length) for one in call.models]
+    step, name, prefill, spec = await call.request(api.ParseRequest, partial(_first_step, models))
+    served = next(one for one in models if one.name == name)
+    call.caller.model = name
     given, state = step.parser_state, restore_state(step, served.model, prefill, spec)
     shows_reasoning, received = includes_reasoning(given), 0
     checked: list[Event] = []
@@ -123,7 +118,7 @@ async def _unmet(finish: Finish, checked: list[Event], spec: OutputSpec) -> ApiE
     return None
 
 
-async def _next_step(call: Call, served: ServedModel) -> api.ParseRequest:
+async def _next_step(call: Call, served: ParsingModel) -> api.ParseRequest:
     read = partial(_later_step, served.model, served.context_length)
     step = await call.read(api.ParseRequest, read, call.limits.first_token_timeout)
     if step is None:
@@ -132,14 +127,13 @@ async def _next_step(call: Call, served: ServedModel) -> api.ParseRequest:
 
 
 def _first_step(
-    models: Mapping[str, Model], contexts: Mapping[str, int], step: api.ParseRequest, caller: Caller
+    models: Sequence[ParsingModel], step: api.ParseRequest, caller: Caller
 ) -> tuple[api.ParseRequest, str, ReasoningPrefill, OutputSpec]:
-    prefill, spec = check_state(step, models, caller)
-    fingerprint = step.parser_state.fingerprint
+    served, prefill, spec = check_state(step, models, caller)
     for field, _ in step.parser_state.ListFields():
         if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING):  # These may be large, and have been read.
             step.parser_state.ClearField(field.name)
-    return _checked(step, models[fingerprint], contexts[fingerprint]), fingerprint, prefill, spec
+    return _checked(step, served.model, served.context_length), served.name, prefill, spec
 
 
 def _later_step(model: Model, context: int, step: api.ParseRequest, _: Caller) -> api.ParseRequest:
@@ -171,7 +165,7 @@ async def _feed(state: ChoiceState, ids: Sequence[int]) -> list[Event]:
     return events
 
 
-def _explanation(state: ChoiceState, served: ServedModel) -> str:
+def _explanation(state: ChoiceState, served: ParsingModel) -> str:
     decisions = [dataclasses.asdict(one) | {"why": RULES[one.rule]} for one in state.decisions]
     choices = [{"index": 0, "decisions": decisions}]
     return orjson.dumps({"format": served.model.format.name, "choices": choices}).decode()

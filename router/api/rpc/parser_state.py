@@ -1,7 +1,8 @@
 """What a parser starts from, on its way out through `Prepare` and back in through `Parse`."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from pydantic_core import to_json
 
@@ -25,12 +26,22 @@ _MOST_NEWLINES = 16
 _REMEDY = "Pass what Prepare returned, unchanged"
 
 
+class ParsingModel(NamedTuple):
+    """What `Parse` needs of a served model. It holds no fleet, so a job can take it to a helper."""
+
+    name: str
+    model: Model
+    fingerprint: str
+    context_length: int
+
+
 def describe_state(plan: Plan) -> api.ParserState:
     prefill, spec = plan.prompt.prefill, plan.prompt.spec
     described = dataclasses.asdict(prefill)
     described["tail"] = _WIRE_TAILS[prefill.tail]
     return api.ParserState(
         fingerprint=plan.served.fingerprint,
+        model=plan.served.main_name,
         reasoning_prefill=api.ReasoningPrefill(**described, starts_in_reasoning=prefill.starts_in_reasoning),
         tools=[
             api.Tool(name=tool.name, parameters_json=_json(tool.parameters), strict=tool.strict)
@@ -49,28 +60,30 @@ def describe_state(plan: Plan) -> api.ParserState:
 
 
 def check_state(
-    first: api.ParseRequest, models: Mapping[str, Model], caller: Caller
-) -> tuple[ReasoningPrefill, OutputSpec]:
-    """The client has held the state, so it is checked like any request. `models` are by fingerprint."""
+    first: api.ParseRequest, models: Sequence[ParsingModel], caller: Caller
+) -> tuple[ParsingModel, ReasoningPrefill, OutputSpec]:
+    """The client has held the state, so it is checked like any request."""
     if not first.HasField("parser_state"):
         problem = f"is required, since tokens do not show whether the prompt left a thought open. {_REMEDY}"
         raise invalid("parser_state", problem)
     given = first.parser_state
     prefill = _prefill(given.reasoning_prefill)
-    if (model := models.get(given.fingerprint)) is None:
+    if not (fitting := [one for one in models if one.fingerprint == given.fingerprint]):
         message = (
             f"The state was prepared for the tokenizer and format {given.fingerprint[:128]!r}, "
-            f"but this router has {', '.join(map(repr, models))}."
+            f"but this router has {', '.join(repr(one.fingerprint) for one in models)}."
         )
         raise ApiError(412, "parser_state_mismatch", message, "parser_state.fingerprint")
+    # An older router's state names no model, and another router may know it by another name.
+    served = max(fitting, key=lambda one: (one.name == given.model, one.context_length))
     try:
         spec = dataclasses.replace(to_output(given), earlier_calls=given.earlier_calls)
-        validate(Request(caller, "", Conversation([Message("user")], spec)), 1, len(model.vocabulary))
+        validate(Request(caller, "", Conversation([Message("user")], spec)), 1, len(served.model.vocabulary))
     except ApiError as error:
         field = error.field or ""
         problem = error.message.removeprefix(f"{field}: ")
         raise invalid(f"parser_state.{FIELDS.get(field, field)}", problem) from None
-    return prefill, spec
+    return served, prefill, spec
 
 
 def restore_state(
