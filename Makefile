@@ -47,6 +47,18 @@ build/%/.installed: tests/real_engines/install_%.sh
 test-agents: $(VENV)/.dev
 	PATH=$(abspath $(BIN)):$$PATH tests/api/clients/run $(ARGS)
 
+# A real API server and etcd on loopback, from conda-forge. Both targets need the Helm that .ci/tools installs.
+.PHONY: test-kubernetes chart-example
+test-kubernetes: $(VENV)/.dev build/kubernetes/bin/kube-apiserver
+	PATH="$(CURDIR)/build/kubernetes/bin:$$PATH" $(BIN)/pytest tests/deploy/api_server.py $(ARGS)
+
+build/kubernetes/bin/kube-apiserver:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/build/kubernetes" --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-client=1.34 etcd
+
+chart-example:
+	PATH="$(CURDIR)/build/tools/bin:$$PATH" helm template thinkrelay deploy/chart > deploy/kubernetes/thinkrelay.yaml
+
 lint: $(VENV)/.dev links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

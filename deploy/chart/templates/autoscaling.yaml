@@ -1,0 +1,34 @@
+{{- range include "thinkrelay.pools" . | fromJsonArray }}
+{{- if .autoscaling.maxReplicas }}
+{{- $role := eq .role "worker" | ternary "plain" .role }}
+{{- $routers := printf "namespace=%q, pod=~\"%s-router-[^-]+-[^-]+\"" $.Release.Namespace $.Release.Name }}
+{{- $pool := printf "{%s, model=%q, role=%q}" $routers .servedName $role }}
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: {{ .name }}
+  labels:
+    {{- include "thinkrelay.labels" (dict "release" $.Release.Name "model" .model.name "role" .role) | nindent 4 }}
+spec:
+  scaleTargetRef: {name: {{ .name }}}
+  minReplicaCount: {{ .replicas }}
+  maxReplicaCount: {{ .autoscaling.maxReplicas }}
+  # Every router reports the whole pool, so the queries take one router's figure and not the sum.
+  triggers:
+    - type: prometheus
+      metricType: AverageValue
+      metadata:
+        serverAddress: {{ quote $.Values.scraping.prometheusUrl }}
+        query: {{ printf "max(thinkrelay_engine_queued_requests%s)" $pool | quote }}
+        threshold: {{ quote .autoscaling.queuedRequests }}
+        ignoreNullValues: "false" # Without figures, the pool keeps its size.
+    - type: prometheus
+      metricType: Value
+      metadata:
+        serverAddress: {{ quote $.Values.scraping.prometheusUrl }}
+        query: {{ printf "max(thinkrelay_engine_kv_usage_ratio%s)" $pool | quote }}
+        threshold: {{ quote .autoscaling.kvUsage }}
+        ignoreNullValues: "false"
+{{- end }}
+{{- end }}
