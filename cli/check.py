@@ -65,11 +65,7 @@ def _print(model: "Model", report: "Report") -> None:
             ("Switch", ", ".join(map(_switch, model.switch.off.items())) or "none"),
             ("Effort", _efforts(model)),
             ("Context", f"{model.context_length:,} tokens"),
-            *(
-                [("Images", f"each is a {model.decode([id])}")]
-                if (id := model.image_placeholder) is not None
-                else []
-            ),
+            ("Images", _images(model)),
             *(("" if n else "History", text) for n, text in enumerate(report.adaptations)),
         ]
     )
@@ -104,6 +100,11 @@ def _print(model: "Model", report: "Report") -> None:
 def _switch(off: tuple[str, object]) -> str:
     name, value = off
     return name if value is False else f"{name} (off is {value!r})"
+
+
+def _images(model: "Model") -> str:
+    placeholder = model.image_placeholder
+    return "none" if placeholder is None else f"each is one {model.decode([placeholder])}"
 
 
 def _efforts(model: "Model") -> str:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from thinkrelay.model import Conversation, ImagePart, Message, Role, allowance
 from thinkrelay.parsers import OutputSpec
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.images.facts import ImageFacts
 from thinkrelay.router.limits import MESSAGES
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
@@ -58,6 +57,19 @@ class Caller:
     size: int = 0  # The body had this many bytes.
     ignored_fields: Sequence[str] = ()  # The body's unknown fields and hosted tools, named safely.
     trace: TraceContext = NO_TRACE  # The recorder begins the request's own span here.
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFacts:
+    digest: bytes  # This is the file's SHA-256.
+    size: int
+    media_type: str
+    width: int
+    height: int
+
+    @property
+    def pixels(self) -> int:
+        return self.width * self.height
 
 
 @dataclass(slots=True)

@@ -1,23 +1,11 @@
-"""What the router knows of an image without keeping its bytes."""
+"""What follows from an image's size and digest, without its bytes."""
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from thinkrelay.router.request import ImageFacts
 
 _PIXELS_A_TOKEN, _FEWEST_TOKENS, _MOST_TOKENS = 1024, 64, 4096
-
-
-@dataclass(frozen=True, slots=True)
-class ImageFacts:
-    digest: bytes  # This is the file's SHA-256.
-    size: int
-    media_type: str
-    width: int
-    height: int
-
-    @property
-    def pixels(self) -> int:
-        return self.width * self.height
 
 
 def routing_ids(ids: "array[int]", placeholder: int, images: Sequence[ImageFacts]) -> "array[int]":

@@ -11,8 +11,8 @@ from urllib.parse import unquote_to_bytes
 from thinkrelay.model import ImagePart
 from thinkrelay.model.cache import Cache
 from thinkrelay.router.errors import ApiError, invalid
-from thinkrelay.router.images.facts import ImageFacts
 from thinkrelay.router.limits import LARGEST_IMAGES, Limits
+from thinkrelay.router.request import ImageFacts
 
 if TYPE_CHECKING:
     from PIL.Image import Image
