@@ -1,54 +1,29 @@
-"""The inspector's routes, and its page in headless Chromium."""
+"""The inspector's routes. test_inspector_page.py drives its page."""
 
 import asyncio
-import os
-import shutil
+import io
+import json
+import random
 
 import pytest
-from playwright.async_api import async_playwright, expect
 
 from support import turns
-from support.captures import MALFORMED, TIDE_TOOLS
-from support.deployment import deploy
-from support.scripted import fail_at
+from support.captures import MALFORMED, TIDE_TOOLS, pasted
+from support.deployment import deploy, loaded
 from thinkrelay.cli.capture_flags import local_inspector
-from thinkrelay.diagnostics.capture import Capture
-from thinkrelay.diagnostics.replay import replay
 from thinkrelay.router.api.inspector import recent
+from thinkrelay.router.api.inspector.effects import thinking_effects
+from thinkrelay.router.api.inspector.reading import annotated, file_summary
+from thinkrelay.router.errors import ApiError
 
 ADMIN_KEY = "admin-3f9c"
 ADMIN, CLIENT = {"Authorization": f"Bearer {ADMIN_KEY}"}, {"Authorization": "Bearer client"}
-HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>\x1b[31m\u202e'
-QUIET = "gpu quic background-networking component-update sync"
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
 async def live():
-    async with deploy("qwen3.5", decode=2, inspector=True, admin_key=ADMIN_KEY, api_keys=("client",)) as live:
+    async with deploy("qwen3.5", inspector=True, admin_key=ADMIN_KEY, api_keys=("client",)) as live:
         yield live
-
-
-@pytest.fixture(scope="module")
-async def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("there is no chromium on PATH")
-    flags = ["--no-first-run", *(f"--disable-{what}" for what in QUIET.split())]
-    async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=chromium, args=flags)
-
-
-@pytest.fixture
-async def page(browser, live):
-    page, addresses, faults = await browser.new_page(), [], []
-    page.set_default_timeout(60_000)
-    page.on("request", lambda request: addresses.append(request.url))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
-    yield page
-    await page.close()
-    assert not faults
-    assert all(url.startswith(live.url) and ADMIN_KEY not in url.partition("#")[0] for url in addresses)
 
 
 async def listed(live, done):
@@ -60,16 +35,13 @@ async def listed(live, done):
             await asyncio.sleep(0.02)
 
 
-async def texts(page, selector):
-    return "".join(await page.locator(selector).all_text_contents())
-
-
 async def test_all_but_the_empty_page_needs_the_admin_key(live):
     live.write(MALFORMED)
     await live.chat(headers=CLIENT)
     (answer,) = await listed(live, len)
     one = f"answers/{answer['key']}"
-    for method, path in [("GET", "answers"), ("GET", one), ("GET", f"{one}/capture"), ("POST", "chat")]:
+    reads = [("GET", path) for path in ("fleet", "answers", one, f"{one}/capture")]
+    for method, path in [*reads, ("POST", "answers"), ("POST", "chat")]:
         for headers in ({}, CLIENT):
             url = f"{live.url}/inspector/api/{path}?key={ADMIN_KEY}"
             async with live.http.request(method, url, headers=headers) as response:
@@ -94,71 +66,96 @@ async def test_the_list_is_bounded_and_ordinary_traffic_leaves_suspicious_answer
     ]
 
 
-async def test_the_page_shows_an_answers_workers_tokens_and_decisions(live, page):
-    live.write(f"</think>Hello.{turns.END}")
-    await live.chat(headers=CLIENT)
-    live.write(MALFORMED, before_step=fail_at(4))
-    await live.chat(headers=CLIENT, tools=TIDE_TOOLS, stream=True)
-
-    await page.goto(f"{live.url}/inspector/#key={ADMIN_KEY}")
-    await expect(page.locator(".answer")).to_have_count(2)
-    assert page.url == f"{live.url}/inspector/"
-    addresses = {shim.address for shim in live.shims}
-    assert set(await page.locator(".worker.ready code").all_text_contents()) == addresses
-    await page.check("#only-suspicious")
-    await expect(page.locator(".answer")).to_have_count(1)
-    await page.click(".answer.suspicious")
-
-    await expect(page.locator(".banner")).to_contain_text("closer_recovered")
-    assert set(await page.locator(".leg code").all_text_contents()) == addresses
-    assert "crashed" in await texts(page, ".leg .bad")
-    assert await texts(page, ".token.reasoning") == "Tides vary by port."
-    assert await texts(page, ".token.arguments") == "portA Coruñadays2"
-    number = await texts(page, ".output .badge.alarm")
-    await page.hover(".output .badge.alarm")
-    await expect(page.locator(".decisions li.lit")).to_contain_text(f"{number}closer_recovered")
-    async with page.expect_download() as download:
-        await page.click("text=Download capture")
-    capture = Capture.loads((await (await download.value).path()).read_bytes())
-    assert capture.suspicious == ["closer_recovered"] and not replay(capture).changes
+async def upload(live, data):
+    url = f"{live.url}/inspector/api/answers"
+    async with live.http.post(url, data=io.BytesIO(data), headers=ADMIN) as response:
+        return response.status, await response.json()
 
 
-async def test_the_box_streams_without_an_api_key_and_hostile_output_stays_text(live, page):
-    rest = asyncio.Event()
+def edited(**edits):
+    return json.dumps(json.loads(pasted("qwen3.5", MALFORMED).dumps()) | edits).encode()
 
-    async def pause_after_the_thought(_, position):
-        if position > len(live.encode(HOSTILE)):
-            await rest.wait()
 
-    call = f"<tool_call>\n<function=get_weather>\n<parameter=city>\n{HOSTILE}\n</parameter>\n</function>"
-    live.write(
-        f"{HOSTILE}</think>{HOSTILE}{call}\n</tool_call>{turns.END}", before_step=pause_after_the_thought
-    )
-    shown = HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u{202e}")
+def origin(**edits):
+    usual = {"id": "a", "choice": 0, "time": "2026-01-05T09:15:02Z", "api": "chat", "streamed": True}
+    return usual | {"prompt_tokens": 1} | edits
 
-    await page.goto(f"{live.url}/inspector/")
-    await page.fill("#key", "client")
-    await page.press("#key", "Enter")
-    await expect(page.locator("#refusal")).to_have_text("The admin key is wrong.")
-    await page.fill("#key", ADMIN_KEY)
-    await page.press("#key", "Enter")
 
-    await page.select_option("#tool-choice", "auto")
-    await page.fill("#budget", "")
-    await page.fill("#max-tokens", "")
-    await page.click("#send")
-    await expect(page.locator(".live .reasoning")).to_have_text(shown)
-    assert await page.locator("#page :is(img, script)").count() == 0
-    rest.set()
-    await expect(page.locator("dd .name")).to_have_text("get_weather")
-    assert await texts(page, ".token.content") == await texts(page, "dd .content") == shown
-    assert await page.locator("#page :is(img, script)").count() == 0
-    assert await page.title() == "thinkrelay inspector"
+async def test_a_file_that_is_no_capture_is_refused_with_the_cause_and_is_not_kept(live):
+    for data, status, cause in [
+        (b"", 400, "not JSON"),
+        (b"\x89PNG\xff", 400, "not JSON"),
+        (b"[" * 100_000, 400, "not JSON"),
+        (b'{"messages": []}', 400, "not a capture"),
+        (edited(thinkrelay_capture=99), 400, "version 99"),
+        (edited(tokens=[[1]]), 400, "tokens.0"),
+        (edited(format="own.toml"), 400, "format_table"),
+        (edited(format="x" * 9000), 400, "format"),
+        (edited(format="\ud800"), 400, "format"),
+        (edited(spec={"tools": [{"name": "a", "parameters": {"not": {"\ud800": 1}}}]}), 400, "surrogate"),
+        (b" " * (recent.MOST_BYTES + 1), 413, "larger than"),
+    ]:
+        answered, body = await upload(live, data)
+        message = body["error"]["message"]
+        assert answered == status and cause in message and len(message) < 400, message
+    assert await listed(live, lambda _: True) == []
 
-    await page.click("#show-json")
-    await page.fill("#fields", '{"temperature": -1}')
-    await page.click("#send")
-    await expect(page.locator(".banner")).to_contain_text("temperature")
+
+async def test_odd_values_in_a_file_spoil_neither_the_list_nor_its_own_view(live):
+    attempt = {"prefill": None, "decode": "d", "position": 0, "outcome": "stop", "queued": 0, "started": 0}
+    files = [
+        b"\xef\xbb\xbf" + edited(),
+        edited(tokens=[], chunk_ends=[]),
+        edited(request=origin(id="i" * 100_000, error="e" * 100_000), model="m" * 100_000),
+        edited(request=origin(attempts=[attempt | {"ended": float("nan"), "first_token": float("inf")}])),
+        edited(returned={"content": "\ud800", "finish_reason": "stop"}, prompt_tail="\udc00"),
+        edited(tokens=[[2**70, "\ud800"]], chunk_ends=[]),
+    ]
+    for data in [*files, files[0]]:
+        status, body = await upload(live, data)
+        assert status == 200, body
+        async with live.http.get(f"{live.url}/inspector/api/answers/{body['key']}", headers=ADMIN) as view:
+            assert "tokens" in json.loads(await view.read(), parse_constant=pytest.fail)
+    answers = await listed(live, len)
+    assert len(answers) == len(files) and len(json.dumps(answers, allow_nan=False)) < 1000 * len(files)
+
+
+def test_a_capture_with_any_one_value_changed_is_read_or_refused():
+    table = loaded("qwen3.5")[0].format.to_dict()
+    text, chance, opened = edited(request=origin(), format_table=table), random.Random(7), 0
+    deep = json.loads("[" * 300 + "]" * 300)
+    odd = [None, True, -1, 2**70, float("inf"), "", "(", "\ud800", [], [""], {}, {"\ud800": 1}, deep]
+    for _ in range(400):
+        node = fields = json.loads(text)
+        while True:
+            name = chance.choice(list(node) if isinstance(node, dict) else range(len(node)))
+            if not (node[name] and isinstance(node[name], dict | list)) or chance.random() < 0.15:
+                break
+            node = node[name]
+        node[name] = chance.choice(odd)
+        try:
+            file_summary(data := json.dumps(fields).encode())
+        except ApiError as error:
+            assert error.status == 400 and error.message.isprintable()
+            continue
+        opened += "tokens" in json.loads(annotated(data), parse_constant=pytest.fail)
+    assert 40 < opened < 360
+
+
+@pytest.mark.parametrize(
+    ("family", "defaults", "level", "same_as", "may_think"),
+    [
+        ("qwen3", {}, "off", [], False),
+        ("qwen3", {}, "low", ["default", "medium", "high"], True),
+        ("qwen3", {"enable_thinking": False}, "low", ["medium", "high"], True),
+        ("qwen3-thinking-2507", {}, "off", ["default", "low", "medium", "high"], True),
+        ("qwen3-coder", {}, "high", ["default", "off", "low", "medium"], False),
+        ("gpt-oss", {}, "high", [], True),
+    ],
+)
+def test_a_thinking_level_is_judged_by_the_prompt_that_it_gives(family, defaults, level, same_as, may_think):
+    effects = thinking_effects(loaded(family)[0], defaults)["without_tools"]
+    assert effects[level] == {"same_as": same_as, "may_think": may_think}
 
 
 def test_serve_turns_it_on_for_loopback_and_prints_only_a_key_of_its_own():

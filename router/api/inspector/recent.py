@@ -1,67 +1,87 @@
-"""The latest answers, in memory."""
+"""The latest answers, and the capture files that were opened, in memory."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.router.records.captures import captures_of
 from thinkrelay.router.records.record import RequestRecord
 
-MOST_ANSWERS, MOST_BYTES = 200, 8 * 2**20  # Each of the two shelves holds this much.
+MOST_ANSWERS, MOST_BYTES = 200, 32 * 2**20  # Each shelf holds this much.
 _PREVIEW = 120
+_NAME = 256
+
+Shelf = Literal["suspicious", "ordinary", "files"]
+Summary = dict[str, object]
 
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
     number: int
-    summary: dict[str, object]
+    summary: Summary
     capture: bytes
 
 
 class Recent:
-    """Suspicious answers have a shelf of their own, so that ordinary traffic cannot push them out."""
+    """Each kind of answer has a shelf of its own, so that ordinary traffic cannot push the others out."""
 
     def __init__(self) -> None:
-        self._shelves: tuple[dict[str, _Entry], dict[str, _Entry]] = ({}, {})
+        self._shelves: dict[Shelf, dict[str, _Entry]] = {"suspicious": {}, "ordinary": {}, "files": {}}
         self._count = 0
         self._lock = threading.Lock()
 
     def add(self, record: RequestRecord) -> None:
+        assert record.answer
+        served = record.answer.plan.served
+        # A capture names its checkpoint, but the fleet and the box know a model by its served name.
+        model = {"model": served.name if served.adapter else served.main_name}
         for index, capture in enumerate(captures_of(record)):
-            key = f"{record.caller.id}-{index}"
-            self._count += 1
-            entry = _Entry(self._count, {"key": key, **_summary(capture)}, capture.dumps())
-            if len(entry.capture) > MOST_BYTES:
-                raise OSError(f"its {len(entry.capture)} bytes are more than the inspector keeps")
-            with self._lock:
-                shelf = self._shelves[bool(capture.suspicious)]
-                shelf[key] = entry
-                size = sum(len(one.capture) for one in shelf.values())
-                while len(shelf) > MOST_ANSWERS or size > MOST_BYTES:
-                    size -= len(shelf.pop(next(iter(shelf))).capture)
+            if len(data := capture.dumps()) > MOST_BYTES // 8:  # A few large images must not empty a shelf.
+                data = capture.model_copy(update={"body": None}).dumps()
+            if len(data) > MOST_BYTES:
+                raise OSError(f"its {len(data)} bytes are more than the inspector keeps")
+            shelf: Shelf = "suspicious" if capture.suspicious else "ordinary"
+            summary = summarize(capture, capture.suspicious) | model
+            self.keep(shelf, f"{record.caller.id}-{index}", summary, data)
 
-    def summaries(self) -> list[dict[str, object]]:
+    def keep(self, name: Shelf, key: str, summary: Summary, capture: bytes) -> None:
+        with self._lock:
+            shelf = self._shelves[name]
+            self._count += 1
+            shelf.pop(key, None)  # A file that is opened again becomes the newest.
+            shelf[key] = _Entry(self._count, {"key": key, "file": name == "files", **summary}, capture)
+            size = sum(len(one.capture) for one in shelf.values())
+            while len(shelf) > MOST_ANSWERS or size > MOST_BYTES:
+                size -= len(shelf.pop(next(iter(shelf))).capture)
+
+    def summaries(self) -> list[Summary]:
         """The newest comes first."""
         with self._lock:
-            entries = [entry for shelf in self._shelves for entry in shelf.values()]
+            entries = [entry for shelf in self._shelves.values() for entry in shelf.values()]
         return [entry.summary for entry in sorted(entries, key=lambda entry: -entry.number)]
 
     def capture(self, key: str) -> bytes | None:
         with self._lock:
-            return next((shelf[key].capture for shelf in self._shelves if key in shelf), None)
+            return next((shelf[key].capture for shelf in self._shelves.values() if key in shelf), None)
 
 
-def _summary(capture: Capture) -> dict[str, object]:
+def summarize(capture: Capture, reasons: Sequence[str]) -> Summary:
+    """A row of the list. It is small whatever a file holds, and a regression case has no request."""
     request, returned = capture.request, capture.returned
-    assert request
-    calls = " ".join(f"{call.name}({call.arguments[:_PREVIEW]})" for call in returned.calls[:8])
+    attempts = request.attempts if request else []
+    calls = " ".join(f"{call.name[:_PREVIEW]}({call.arguments[:_PREVIEW]})" for call in returned.calls[:8])
     return {
-        "time": request.time.isoformat(),
+        "id": request.id[:_NAME] if request else "",
+        "caller_id": ((request and request.caller_id) or "")[:_NAME],
+        "model": capture.model[:_NAME],
+        "time": request and request.time.isoformat(),
         "preview": (calls or returned.content.strip() or returned.reasoning.strip())[:_PREVIEW],
         "tokens": len(capture.tokens),
-        "seconds": request.attempts[-1].ended if request.attempts else 0,
-        "attempts": len(request.attempts),
+        "seconds": attempts[-1].ended if attempts else 0,
+        "attempts": len(attempts),
         "finish_reason": returned.finish_reason,
-        "error": request.error,
-        "suspicious": capture.suspicious,
+        "error": request and request.error and request.error[:_NAME],
+        "suspicious": list(reasons),
     }

@@ -3,21 +3,25 @@
 import asyncio
 import dataclasses
 import json
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from importlib import resources
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from thinkrelay.diagnostics.annotation import annotate
-from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.router.api.chat import endpoints as chat
 from thinkrelay.router.api.endpoint import ApiOptions, Endpoint, Exchange, openai_error
-from thinkrelay.router.api.inspector.recent import Recent
+from thinkrelay.router.api.inspector.effects import thinking_effects
+from thinkrelay.router.api.inspector.reading import annotated, file_summary
+from thinkrelay.router.api.inspector.recent import MOST_BYTES, Recent
 from thinkrelay.router.api.keys import AdminKey
 from thinkrelay.router.api.services import Services
+from thinkrelay.router.costly.helpers import Result
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.records.background import BackgroundObserver
+from thinkrelay.router.served_model import ServedModel
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
@@ -28,6 +32,11 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+_GONE = (
+    "This router does not hold that answer. It keeps only its own latest ones, and none across a restart. "
+    "If the answer was captured, open its file."
+)
+_TOO_COSTLY = "This capture takes too much time or memory to read here. Use `thinkrelay explain` on its file."
 
 
 def inspecting(
@@ -35,7 +44,7 @@ def inspecting(
 ) -> AbstractAsyncContextManager[None]:
     """Adds the routes to `app`. Answers are kept while the block lasts."""
     recent = Recent()
-    for endpoint in _endpoints(recent):
+    for endpoint in _endpoints(recent, services):
         app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(services, options, admin_key))
     app.router.add_get("/inspector", _add_slash)
     for file in (resources.files(__package__) / "static").iterdir():
@@ -45,34 +54,92 @@ def inspecting(
     return BackgroundObserver("inspector", recent.add).observing(services.recorder)
 
 
-def _endpoints(recent: Recent) -> list[Endpoint]:
+def _endpoints(recent: Recent, services: Services) -> list[Endpoint]:
+    effects = {one.name: thinking_effects(one.model, one.template_defaults) for one in services.models}
+
     def named_capture(exchange: Exchange) -> bytes:
         if (capture := recent.capture(exchange.http.match_info["key"])) is None:
-            raise ApiError(404, "not_found", "That answer is not among the recent ones.")
+            raise ApiError(404, "not_found", _GONE)
         return capture
 
-    async def listing(_: Exchange) -> web.Response:
-        return _reply(json.dumps({"answers": recent.summaries()}).encode())
+    async def fleet(exchange: Exchange) -> web.Response:
+        state = {
+            "open_requests": exchange.admission.open_requests,
+            "draining": exchange.admission.draining,
+            "most_file_bytes": MOST_BYTES,
+            "models": [_describe(served) for served in exchange.models],
+            "offered": [
+                {"name": served.name, "thinking": effects[served.main_name]}
+                for served in exchange.models.offered()
+                if served.adapter or served.name == served.main_name
+            ],
+        }
+        return _json(state)
 
-    async def annotated(exchange: Exchange) -> web.Response:
-        return _reply(await asyncio.to_thread(_annotated, named_capture(exchange)))
+    async def listing(_: Exchange) -> web.Response:
+        return _json({"answers": recent.summaries()})
+
+    async def open_file(exchange: Exchange) -> web.Response:
+        data = await _receive_file(exchange)
+        key, summary = await _read(exchange, file_summary, data)
+        recent.keep("files", key, summary, data)
+        return _json({"key": key})
+
+    async def explained(exchange: Exchange) -> web.Response:
+        return _reply(await _read(exchange, annotated, named_capture(exchange)))
 
     async def download(exchange: Exchange) -> web.Response:
         return _reply(named_capture(exchange))
 
-    reads = {"": listing, "/{key}": annotated, "/{key}/capture": download}
+    routes = [
+        ("GET", "fleet", fleet),
+        ("GET", "answers", listing),
+        ("POST", "answers", open_file),
+        ("GET", "answers/{key}", explained),
+        ("GET", "answers/{key}/capture", download),
+    ]
     return [
         # This is Chat Completions under the admin key, so that the page's box needs no API key.
         dataclasses.replace(chat.ENDPOINTS[0], path="/inspector/api/chat"),
         *(
-            Endpoint("GET", f"/inspector/api/answers{path}", "admin", serve, openai_error, counted=False)
-            for path, serve in reads.items()
+            Endpoint(method, f"/inspector/api/{path}", "admin", serve, openai_error, counted=False)
+            for method, path, serve in routes
         ),
     ]
 
 
-def _annotated(capture: bytes) -> bytes:
-    return json.dumps(annotate(Capture.loads(capture)).to_json()).encode()
+def _describe(served: ServedModel) -> dict[str, object]:
+    workers = sorted(served.fleet.workers.values(), key=lambda worker: (worker.role, worker.address))
+    return {
+        "name": served.name,
+        "format": served.model.format.name,
+        "ready": served.fleet.ready,
+        "queued": served.fleet.queued,
+        "warning": served.fleet.engine_models.warning,
+        "workers": [worker.describe() for worker in workers],
+    }
+
+
+async def _receive_file(exchange: Exchange) -> bytes:
+    try:
+        async with asyncio.timeout(exchange.limits.reader_timeout):
+            return await exchange.http.clone(client_max_size=MOST_BYTES).read()
+    except web.HTTPRequestEntityTooLarge:
+        raise ApiError(413, "request_too_large", f"The file is larger than {MOST_BYTES} bytes.") from None
+    except TimeoutError:
+        raise ApiError(408, "request_timeout", "The file did not arrive in time.") from None
+
+
+async def _read(exchange: Exchange, job: Callable[[bytes], Result], capture: bytes) -> Result:
+    exchange.caller.size = len(capture)  # A job's size chooses its lane.
+    try:
+        return await exchange.work.run(exchange.caller, partial(job, capture))
+    except ApiError as error:
+        raise ApiError(413, error.code, _TOO_COSTLY) if error.status == 413 else error from None
+
+
+def _json(value: object) -> web.Response:
+    return _reply(json.dumps(value).encode())  # Unlike orjson, this takes a file's lone surrogates.
 
 
 def _reply(body: bytes, kind: str = "application/json") -> web.Response:

@@ -1,137 +1,119 @@
-// One answer: its tokens coloured by what they became, and the decisions at their places.
+// One answer: where it came from, what is suspicious and what to do, its prompt, and what the client got.
 
-import { answerPath, request } from "./api.js";
-import { card, clock, element, visible } from "./dom.js";
+import { answerLink } from "./address.js";
+import { answerPath, read } from "./api.js";
+import { abridged, button, card, clock, count, element, scrolling } from "./dom.js";
+import { notify } from "./notices.js";
+import { outputAndDecisions } from "./output.js";
 import { timeline } from "./timeline.js";
 
-const PARTS = ["reasoning", "content", "name", "arguments", "framing", "unsent"];
-const SHOWN_TAIL = 44;
+const PIECE = 1000; // A long text is drawn in pieces of so many characters.
 
-const badge = (tag, decision, index) =>
-  element(`${tag}.badge${decision.suspicious ? ".alarm" : ""}`, String(index + 1));
-
-/** The mark in the output and the row in the list point at each other. */
-function decisionPair(decision, index) {
-  const mark = badge("button", decision, index);
-  const move = decision.before === decision.after ? "" : ` · ${decision.before} → ${decision.after}`;
-  const row = element(
-    decision.suspicious ? "li.suspicious" : "li",
-    badge("span", decision, index),
-    element(
-      "div",
-      element("strong", decision.rule),
-      decision.detail && element("code", visible(decision.detail)),
-      element("span.muted", `token ${decision.position}${move}`),
-      element("p", decision.why),
-    ),
-  );
-  mark.title = `${decision.rule}: ${decision.why}`;
-  for (const [node, other] of [[mark, row], [row, mark]]) {
-    node.onmouseenter = node.onmouseleave = (event) => {
-      for (const lit of [mark, row]) lit.classList.toggle("lit", event.type === "mouseenter");
-    };
-    node.onclick = () => other.scrollIntoView({ block: "nearest" });
-  }
-  return { mark, row, tokensRead: decision.tokens_read };
+function longText(text) {
+  const pieces = text.match(new RegExp(`[^]{1,${PIECE}}`, "gu")) ?? [];
+  return abridged(pieces.length, (index) => pieces[index], { step: 50, noun: "thousand characters" });
 }
 
-/** A run of the format's own newlines takes one line. */
-function framing(text, nextToken) {
-  const [nextPart, nextText] = nextToken?.spans[0] ?? [];
-  const shown = visible(text).replace(/\n+/g, (run) => `${"↵".repeat(run.length)}\n`);
-  return nextPart === "framing" && nextText.startsWith("\n") ? shown.replace(/\n$/, "") : shown;
-}
-
-function promptTail({ prompt_tail: tail }) {
-  const shown = visible(tail.slice(-SHOWN_TAIL)).replaceAll("\n", "↵");
-  const node = element("p.tail", "The prompt ends ", element("code", `…${shown}`));
-  node.title = visible(tail);
-  return node;
-}
-
-function output(annotation, pairs) {
-  const marks = Map.groupBy(pairs, (pair) => pair.tokensRead);
-  const marksAfter = (count) => (marks.get(count) ?? []).map((pair) => pair.mark);
-  const node = element("div.output", marksAfter(0));
-  annotation.tokens.forEach((token, position) => {
-    for (const [part, text] of token.spans) {
-      const shown = part === "framing" ? framing(text, annotation.tokens[position + 1]) : visible(text);
-      const span = element(`span.token.${part}${position % 2 ? ".odd" : ""}`, shown);
-      span.title = `token ${position} · id ${token.id} · ${part}`;
-      node.append(span);
-    }
-    node.append(...marksAfter(position + 1));
-  });
-  return node;
-}
+const pair = (label, ...value) => [element("dt", label), element("dd", value)];
 
 function returned({ returned, request: origin }) {
-  const pair = (label, ...value) => [element("dt", label), element("dd", ...value)];
-  const length = [...returned.reasoning].length;
-  return element(
+  const { reasoning, content, calls } = returned;
+  const drawCall = (index) =>
+    pair(
+      calls[index].complete ? "call" : "cut call",
+      element("span.name", calls[index].name),
+      " ",
+      element("span.arguments", longText(calls[index].arguments)),
+    );
+  const list = element(
     "dl",
-    length > 0 && pair("reasoning", element("span.muted", `${length} characters`)),
-    returned.content && pair("content", element("span.content", visible(returned.content))),
-    returned.calls.flatMap((call) =>
-      pair(
-        call.complete ? "call" : "cut call",
-        element("span.name", visible(call.name)),
-        " ",
-        element("span.arguments", visible(call.arguments)),
-      ),
-    ),
-    origin.error ? pair("error", element("span.bad", origin.error)) : pair("finish", returned.finish_reason),
+    reasoning && pair("reasoning", element("span.muted", count([...reasoning].length, "character"))),
+    content && pair("content", element("span.content", longText(content))),
+    abridged(calls.length, drawCall, { step: 100, noun: "calls" }),
+    origin?.error ? pair("error", element("span.bad", origin.error)) : pair("finish", returned.finish_reason ?? "none"),
+  );
+  return card("Returned to the client", scrolling(element("div.scrolls", list), "Returned"));
+}
+
+function changesCard(changes) {
+  const drawChange = (index) => {
+    const [field, then, now] = changes[index];
+    return pair(field, `then ${then}\nnow  ${now}`);
+  };
+  return card(
+    "Today's parser reads this differently",
+    element("p.muted", "The colours, decisions and reasons are today's. “Returned to the client” is as it was."),
+    element("dl.changes", abridged(changes.length, drawChange, { step: 20, noun: "differences" })),
   );
 }
 
-async function download(name, button) {
+function promptCard({ prompt, prompt_tail: tail, request: origin }) {
+  const images = origin?.images ?? [];
+  const drawImage = (index) => {
+    const { media_type: type, width, height, bytes, sha256 } = images[index];
+    return pair(`image ${index + 1}`, `${type}, ${width} × ${height}, ${count(bytes, "byte")}, SHA-256 ${sha256}`);
+  };
+  const text = prompt ?? tail;
+  const shown = scrolling(element("div.output.prompt", longText(text)), "Prompt");
+  const note = prompt
+    ? "This is the whole prompt, as the model got it."
+    : "The request was not kept, so only the prompt's end is known. A router started with --capture-requests keeps all of it.";
+  const title = ["Prompt", prompt ? count([...prompt].length, "character") : "only its end"];
+  if (images.length) title.push(count(images.length, "image"));
+  const listed = images.length > 0 && element("dl", abridged(images.length, drawImage, { step: 20, noun: "images" }));
+  return text && element("details.card", element("summary", title.join(" · ")), element("p.muted", note), shown, listed);
+}
+
+async function download(name) {
   try {
-    const link = element("a");
-    link.href = URL.createObjectURL(await (await request(`${answerPath(name)}/capture`)).blob());
-    link.download = `${name}.json`;
+    const file = await read(`${answerPath(name)}/capture`, { as: "blob" });
+    const link = Object.assign(element("a"), { href: URL.createObjectURL(file), download: `${name}.json` });
     link.click();
     URL.revokeObjectURL(link.href);
   } catch (error) {
-    button.textContent = error.message;
+    notify(`The capture was not downloaded. ${error.message}`);
   }
 }
 
-function heading(name, { request: origin, tokens, spec, prefill }) {
-  const save = element("button", "Download capture");
-  save.title = "For thinkrelay explain and thinkrelay replay";
-  save.onclick = () => download(name, save);
+function heading(name, { request: origin, model, format, tokens, spec, prefill }) {
   const facts = [
-    clock(origin.time),
-    `${origin.api}, ${origin.streamed ? "streamed" : "whole"}`,
-    origin.choice > 0 && `choice ${origin.choice}`,
-    `${origin.prompt_tokens} tokens in, ${tokens.length} out`,
+    origin && clock(origin.time),
+    model,
+    `format ${format}`,
+    origin && `${origin.api}, ${origin.streamed ? "streamed" : "whole"}`,
+    origin?.choice > 0 && `choice ${origin.choice}`,
+    origin ? `${count(origin.prompt_tokens, "token")} in, ${tokens.length} out` : count(tokens.length, "token"),
     `prompt leaves thinking ${prefill.tail}`,
-    spec.tools.length > 0 && `tool_choice ${spec.named_tool ?? spec.tool_choice}`,
+    spec.tools.length > 0 && `${count(spec.tools.length, "tool")}, tool_choice ${spec.named_tool ?? spec.tool_choice}`,
   ];
-  const title = element("div", element("h3", origin.id), element("p.muted", visible(facts.filter(Boolean).join(" · "))));
-  return element("div.row.spread", title, save);
+  const link = Object.assign(element("a", origin?.id || "A capture with no request"), { href: answerLink(name) });
+  link.title = "This answer's address, which holds no key";
+  const save = button("Download capture", () => download(name));
+  save.title = "For thinkrelay explain and thinkrelay replay";
+  const title = element(
+    "div",
+    element("h2.id", link),
+    origin?.caller_id && element("p.caller", "The caller's id is ", element("code", origin.caller_id)),
+    element("p.muted", facts.filter(Boolean).join(" · ")),
+  );
+  return element("div.row.spread.heading", title, save);
+}
+
+function alarms({ suspicious, remedies }) {
+  return Object.entries(suspicious).map(([reason, why]) =>
+    element("div.banner", element("p", element("strong", `⚠ ${reason}`), " ", why), element("p.remedy", remedies?.[reason])),
+  );
 }
 
 export function answerView(name, annotation) {
-  const pairs = annotation.decisions.map(decisionPair);
-  const used = new Set(annotation.tokens.flatMap((token) => token.spans.map(([part]) => part)));
-  const legend = PARTS.filter((part) => used.has(part)).map((part) => element(`span.swatch.${part}`, part));
-  const alarms = Object.entries(annotation.suspicious).map(([reason, why]) =>
-    element("p.banner", element("strong", `⚠ ${reason}`), " ", why),
-  );
+  const [output, decisions] = outputAndDecisions(annotation);
   return element(
     "article",
     heading(name, annotation),
-    alarms,
-    timeline(annotation.request.attempts),
-    element(
-      "div.columns",
-      element(
-        "div",
-        card(["Output", element("span.legend", legend)], promptTail(annotation), output(annotation, pairs)),
-        card("Returned", returned(annotation)),
-      ),
-      card("Decisions", element("ol.decisions", pairs.map((pair) => pair.row))),
-    ),
+    alarms(annotation),
+    annotation.changes.length > 0 && changesCard(annotation.changes),
+    annotation.request && timeline(annotation.request.attempts),
+    promptCard(annotation),
+    element("div.columns", element("div", output, returned(annotation)), decisions),
   );
 }

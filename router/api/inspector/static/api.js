@@ -1,6 +1,9 @@
-// Requests to the router. The key travels only in a header.
+// Requests to the router. The key travels only in a header, and every failure is a sentence.
 
 const STORED = "thinkrelay-admin-key";
+const UNREACHABLE = "The router cannot be reached. It may have stopped.";
+const SILENT = "The router does not answer. It may be frozen or overloaded.";
+const BROKEN_OFF = "The connection to the router broke before the answer had ended.";
 
 export const key = {
   get: () => sessionStorage.getItem(STORED),
@@ -8,6 +11,7 @@ export const key = {
   forget: () => sessionStorage.removeItem(STORED),
 };
 
+/** The router said no, so asking again would not help. */
 export class Refusal extends Error {
   constructor(status, message) {
     super(message);
@@ -15,25 +19,42 @@ export class Refusal extends Error {
   }
 }
 
+/** No answer came from the router, which may yet come back. */
+export class Outage extends Error {}
+
 export async function request(path, settings = {}) {
   const headers = { Authorization: `Bearer ${key.get()}`, "Content-Type": "application/json" };
-  const response = await fetch(path, { ...settings, headers, cache: "no-store" });
+  const response = await fetch(path, { ...settings, headers, cache: "no-store" }).catch((error) => {
+    throw new Outage(error.name === "TimeoutError" ? SILENT : UNREACHABLE);
+  });
   if (response.ok) return response;
-  const body = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, body.error?.message ?? `The router answered ${response.status}.`);
+  const message = (await response.json().catch(() => null))?.error?.message;
+  if (message) throw new Refusal(response.status, message);
+  throw new Outage(`The router's address answers with status ${response.status}, and not as an inspector does.`);
 }
 
-export const read = async (path) => (await request(path)).json();
+/** The whole body, as `json` or as a `blob`. */
+export async function read(path, { seconds = 60, as = "json", ...settings } = {}) {
+  const signal = AbortSignal.timeout(1000 * seconds);
+  const response = await request(path, { ...settings, signal });
+  return response[as]().catch(() => {
+    throw new Outage(signal.aborted ? SILENT : BROKEN_OFF);
+  });
+}
 
 export const answerPath = (name) => `api/answers/${encodeURIComponent(name)}`;
 
 /** The chunks of a Chat Completions stream. */
 export async function* chunks(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let piece = await reader.read(); !piece.done; piece = await reader.read()) {
+  for (let rest = ""; ; ) {
+    const piece = await reader.read().catch(() => ({ done: true }));
+    if (piece.done) throw new Outage(BROKEN_OFF);
     const lines = (rest + piece.value).split("\n");
     rest = lines.pop();
-    for (const line of lines) if (line.startsWith("data: {")) yield JSON.parse(line.slice(6));
+    for (const line of lines) {
+      if (line === "data: [DONE]") return;
+      if (line.startsWith("data: {")) yield JSON.parse(line.slice(6));
+    }
   }
 }

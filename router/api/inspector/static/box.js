@@ -1,40 +1,16 @@
 // The box that sends a request, and its answer while it streams.
 
-import { chunks, request } from "./api.js";
-import { byId, card, element, visible } from "./dom.js";
+import { chunks, Outage, request } from "./api.js";
+import { add, byId, card, element, fill, scrolling } from "./dom.js";
+import { notify } from "./notices.js";
+import { requestBody, setUpSettings } from "./settings.js";
 
-const WEATHER = {
-  name: "get_weather",
-  description: "Get the weather forecast for a city.",
-  parameters: { type: "object", properties: { city: { type: "string", maxLength: 30 } }, required: ["city"] },
-};
-
-function json(id, label) {
-  try {
-    return JSON.parse(byId(id).value);
-  } catch (error) {
-    throw new Error(`${label} must be JSON: ${error.message}`);
-  }
-}
-
-function body() {
-  const number = (id) => (byId(id).value === "" ? undefined : Number(byId(id).value));
-  const toolChoice = byId("tool-choice").value;
-  return JSON.stringify({
-    messages: [{ role: "user", content: byId("message").value }],
-    ...(toolChoice && { tools: json("tools", "Tools"), tool_choice: toolChoice }),
-    reasoning_effort: byId("thinking").value || undefined,
-    thinking_token_budget: number("budget"),
-    max_tokens: number("max-tokens"),
-    ...json("fields", "Other fields"),
-    stream: true,
-  });
-}
+let running = null;
 
 function write(output, part, text) {
   if (!text) return;
   if (!output.lastElementChild?.classList.contains(part)) output.append(element(`span.${part}`));
-  output.lastElementChild.append(visible(text));
+  add(output.lastElementChild, text);
 }
 
 async function stream(response, output) {
@@ -50,43 +26,69 @@ async function stream(response, output) {
   }
 }
 
-/** `began` gets the live view, and `ended` the request's id. */
-export function setUpBox({ began, ended }) {
-  let running = null;
+/** Send and Stop are two buttons, so that no second click can undo the first. Neither loses the focus. */
+function setRunning(controller) {
+  running = controller;
+  byId("send").ariaDisabled = String(Boolean(running));
+  byId("stop").ariaDisabled = String(!running);
+}
 
-  async function send() {
-    const output = element("div.output.live");
-    const view = card("Live", output);
-    let requestId;
-    running = new AbortController();
-    byId("send").textContent = "Stop";
-    began(view);
-    try {
-      const response = await request("api/chat", { method: "POST", body: body(), signal: running.signal });
-      requestId = response.headers.get("X-Request-Id");
-      await stream(response, output);
-    } catch (error) {
-      if (!running.signal.aborted) view.append(element("p.banner", visible(error.message)));
-    }
-    output.classList.remove("live");
-    running = null;
-    byId("send").textContent = "Send";
-    if (requestId) ended(requestId);
+/** A refusal stays until the request is changed or sent again. */
+function complain(error) {
+  if (error instanceof Outage) notify(error.message);
+  else fill(byId("box-problem"), error.message);
+}
+
+async function send(body, { began, ended }) {
+  const output = scrolling(element("div.output.live"), "Live output");
+  const title = element("span", "Waiting for the router");
+  const view = card(title, output);
+  let requestId;
+  setRunning(new AbortController());
+  began(view);
+  try {
+    const response = await request("api/chat", { method: "POST", body, signal: running.signal });
+    const ignored = response.headers.get("X-Ignored-Fields");
+    if (ignored) fill(byId("box-problem"), `These fields had no effect, because the router does not know them: ${ignored}.`);
+    requestId = response.headers.get("Request-Id");
+    fill(title, "Live");
+    await stream(response, output);
+    fill(title, "Ended");
+  } catch (error) {
+    fill(title, running.signal.aborted ? "Stopped" : requestId ? "Cut off" : "Not answered");
+    if (!running.signal.aborted) complain(error);
   }
+  output.classList.remove("live");
+  setRunning(null);
+  if (requestId) ended(view, `${requestId}-0`);
+}
 
-  byId("tools").value = JSON.stringify([{ type: "function", function: WEATHER }], null, 2);
+/** `began` gets the live view, and `ended` gets it with the key that the answer will have. */
+export function setUpBox(listeners) {
+  setUpSettings();
+  setRunning(null);
+  byId("box").addEventListener("input", () => fill(byId("box-problem")));
   byId("box").onsubmit = (event) => {
     event.preventDefault();
-    if (running) running.abort();
-    else send();
+    if (running) return;
+    fill(byId("box-problem"));
+    try {
+      send(requestBody(), listeners);
+    } catch (error) {
+      complain(error);
+    }
+  };
+  // The first click's answer may be over before the second click comes.
+  byId("send").onclick = (event) => {
+    if (running || event.detail > 1) event.preventDefault();
+  };
+  byId("stop").onclick = () => running?.abort();
+  byId("box").onkeydown = (event) => {
+    if (event.key === "Escape") running?.abort();
   };
   byId("message").onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
-    if (!running) byId("box").requestSubmit();
-  };
-  byId("show-json").onclick = () => {
-    byId("json").hidden = !byId("json").hidden;
-    byId("show-json").ariaExpanded = String(!byId("json").hidden);
+    if (!running && !event.repeat) byId("box").requestSubmit();
   };
 }

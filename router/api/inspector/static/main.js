@@ -1,143 +1,156 @@
-// The key, the fleet, the list of recent answers, and which of them is shown.
+// Keeps the page in step with the router and with its own address.
 
+import { address } from "./address.js";
 import { answerView } from "./answer.js";
-import { answerPath, key, read } from "./api.js";
+import { answerPath, key, Outage, read } from "./api.js";
 import { setUpBox } from "./box.js";
-import { byId, clock, duration, element, visible } from "./dom.js";
+import { byId, clock, element, fill } from "./dom.js";
+import { showFleet, showRouterAway } from "./fleet.js";
+import { clearNotice, notify, showOutage } from "./notices.js";
+import { markShown, setUpRecent, showAnswers, showFiltersOfAddress, showModels } from "./recent.js";
+import { offerModels } from "./settings.js";
+import { lock, setUpUnlock, showPage, takeKeyFromAddress } from "./unlock.js";
 
 const POLL_MILLISECONDS = 1000;
+const PATIENCE_SECONDS = 2.5; // A router that takes longer to list its workers is shown as away.
+const KEY_CHANGED = "The router no longer takes this tab's key. If serve was restarted, it has printed a new address.";
 
-let answers = [];
-let selected = null;
-let awaited = null; // the box's answer, until the router lists it
-const drawn = new Map();
+const pane = byId("answer");
+const welcome = pane.firstElementChild;
+let shown = ""; // This is the key of the answer that the pane shows or loads. It is null if that must be tried again.
+let boxAnswer = null; // The box's view and key wait here until the router lists the answer.
+let reading = 0;
+let lastHeard = null;
+let mostFileBytes = Infinity;
 
-/** Redraws only what has changed, so that polling takes neither focus nor a selection away. */
-function draw(id, data, children) {
-  const signature = JSON.stringify(data);
-  if (drawn.get(id) === signature) return;
-  drawn.set(id, signature);
-  const focused = document.activeElement.dataset.key;
-  byId(id).replaceChildren(...children(data));
-  for (const row of byId(id).querySelectorAll("button")) if (row.dataset.key === focused) row.focus();
+/** A long answer takes seconds to read, and meanwhile the old one fades. */
+function readForPane(path, settings) {
+  pane.ariaBusy = String(++reading > 0);
+  return read(path, settings).finally(() => (pane.ariaBusy = String(--reading > 0)));
 }
 
-const workerRow = (worker) =>
-  element(
-    `li.worker.${worker.state}`,
-    element("span.role", worker.role),
-    element("code", worker.address),
-    element("span.muted", worker.state === "ready" ? `${worker.active} open` : worker.state),
-    worker.problem && element("small.bad", visible(worker.problem)),
-  );
-
-function answerRow(answer) {
-  const ending = answer.error ? element("span.chip.warn", answer.error) : element("span.chip", answer.finish_reason);
-  const row = element(
-    answer.suspicious.length ? "button.answer.suspicious" : "button.answer",
-    element("span.preview", visible(answer.preview) || "(no output)"),
-    element("span.muted", `${clock(answer.time)} · ${answer.tokens} tokens · ${duration(answer.seconds)}`),
-    element(
-      "span.chips",
-      ending,
-      answer.attempts > 1 && element("span.chip.warn", `${answer.attempts} attempts`),
-      answer.suspicious.map((reason) => element("span.chip.alarm", `⚠ ${reason}`)),
-    ),
-  );
-  row.dataset.key = answer.key;
-  row.ariaCurrent = String(answer.key === selected);
-  row.onclick = () => select(answer.key);
-  return element("li", row);
+async function showAnswerOfAddress() {
+  const name = address.get("answer");
+  markShown();
+  if (name === shown || byId("page").hidden) return;
+  shown = name;
+  if (!name) return fill(pane, welcome);
+  const [annotation, error] = await readForPane(answerPath(name)).then((found) => [found], (failure) => [null, failure]);
+  if (shown !== name) return;
+  if (error instanceof Outage || error?.status === 401) shown = null;
+  fill(pane, error ? element("p.banner", error.message) : answerView(name, annotation));
 }
 
-function drawRecent() {
-  const only = byId("only-suspicious").checked;
-  const shown = answers.filter((answer) => !only || answer.suspicious.length);
-  const none = element("li.empty", only ? "Nothing suspicious." : "No requests yet.");
-  draw("recent", [shown, selected, only], () => (shown.length ? shown.map(answerRow) : [none]));
+/** Only an answer that the user has asked for moves the view. */
+async function goToAnswerOfAddress() {
+  await showAnswerOfAddress();
+  const { top } = pane.getBoundingClientRect();
+  if (shown && (top < 0 || top > innerHeight / 2)) pane.scrollIntoView();
 }
 
-async function select(name) {
-  [selected, awaited] = [name, null];
-  drawRecent();
-  const view = await read(answerPath(name)).then(
-    (annotation) => answerView(name, annotation),
-    (error) => element("p.banner", error.message),
-  );
-  if (selected === name) byId("answer").replaceChildren(view);
+function choose(name) {
+  address.push({ answer: name });
+  return goToAnswerOfAddress();
 }
 
-function lock(reason) {
-  key.forget();
-  byId("refusal").textContent = reason;
-  byId("page").hidden = true;
-  byId("unlock").hidden = false;
-  byId("key").focus();
-}
-
-function showStatus(text, good) {
-  byId("status").textContent = text;
-  byId("status").className = good ? "ready" : "down";
-}
-
-async function refresh() {
+async function refreshFleet() {
   const offered = key.get();
   if (!offered) return;
-  let fleet;
   try {
-    [fleet, { answers }] = await Promise.all([read("../admin/workers"), read("api/answers")]);
+    const fleet = await read("api/fleet", { seconds: PATIENCE_SECONDS });
+    const arriving = byId("page").hidden;
+    [lastHeard, mostFileBytes] = [Date.now(), fleet.most_file_bytes];
+    showOutage("");
+    showPage();
+    showFleet(fleet);
+    showModels(fleet.offered.map((model) => model.name));
+    offerModels(fleet.offered);
+    if (arriving) goToAnswerOfAddress();
+    else if (shown === null) showAnswerOfAddress();
   } catch (error) {
-    if (error.status !== 401) showStatus("no answer from the router", false);
-    else if (key.get() === offered) lock(error.message);
-    return;
+    if (key.get() !== offered) return;
+    if (error.status === 401) {
+      showOutage("");
+      return lock(byId("page").hidden ? error.message : KEY_CHANGED);
+    }
+    showRouterAway();
+    showOutage(`${error.message} ${lastHeard ? `It last answered at ${clock(lastHeard)}. ` : ""}This page keeps trying.`);
   }
-  byId("unlock").hidden = true;
-  byId("page").hidden = false;
-  draw("model", [fleet.model, fleet.format], ([model, format]) => [model, element("span.chip", `format ${format}`)]);
-  const load = `${fleet.open_requests} open · ${fleet.queued} queued`;
-  showStatus(`${fleet.ready ? "ready" : "not ready"} · ${load}`, fleet.ready);
-  draw("fleet", fleet.workers, (all) => (all.length ? all.map(workerRow) : [element("li.empty", "No workers.")]));
-  drawRecent();
-  if (answers.some((answer) => answer.key === awaited)) await select(awaited);
 }
 
-function open(offered) {
-  if (!/^[ -~]+$/.test(offered)) return lock("The admin key is wrong."); // no header could carry it
-  key.set(offered);
+async function refreshAnswers() {
+  // The fleet's poll is the one that tells of a router that is away, or of a wrong key.
+  const { answers } = (key.get() && (await read("api/answers", { seconds: 10 }).catch(() => null))) ?? {};
+  if (!answers) return;
+  showAnswers(answers);
+  if (boxAnswer?.view.isConnected && !address.get("answer") && answers.some((one) => one.key === boxAnswer.name)) {
+    address.replace({ answer: boxAnswer.name });
+    showAnswerOfAddress();
+  }
+}
+
+const refresh = () => Promise.all([refreshFleet(), refreshAnswers()]);
+
+async function poll(step) {
+  if (!document.hidden) await step();
+  setTimeout(poll, POLL_MILLISECONDS, step);
+}
+
+async function openFile(file) {
+  clearNotice();
+  if (file.size > mostFileBytes) {
+    return notify(`${file.name} is larger than the ${mostFileBytes / 2 ** 20} MiB that this page opens. Use thinkrelay explain.`);
+  }
+  try {
+    const opened = await readForPane("api/answers", { method: "POST", body: file });
+    if (shown === opened.key) shown = null; // The pane may say that the router had forgotten it.
+    await Promise.all([choose(opened.key), refreshAnswers()]);
+  } catch (error) {
+    notify(`${file.name}: ${error.message}`);
+  }
+}
+
+function followAddress() {
+  takeKeyFromAddress();
+  showFiltersOfAddress();
+  showAnswerOfAddress();
   refresh();
 }
 
-/** `thinkrelay serve` puts the key in the fragment, which is never sent. It leaves the address at once. */
-function takeKeyFromAddress() {
-  const offered = new URLSearchParams(location.hash.slice(1)).get("key");
-  if (!offered) return;
-  history.replaceState(null, "", location.pathname);
-  open(offered);
-}
-
-async function poll() {
-  if (!document.hidden) await refresh();
-  setTimeout(poll, POLL_MILLISECONDS);
-}
-
-byId("unlock").onsubmit = (event) => {
-  event.preventDefault();
-  open(byId("key").value.trim());
-  byId("key").value = "";
-};
-byId("only-suspicious").onchange = drawRecent;
-window.onhashchange = takeKeyFromAddress;
+setUpUnlock(refresh);
+setUpRecent(choose);
 setUpBox({
   began(view) {
-    selected = awaited = null;
-    drawRecent();
-    byId("answer").replaceChildren(view);
+    address.push({ answer: "" });
+    shown = "";
+    markShown();
+    fill(pane, view);
   },
-  ended(requestId) {
-    if (selected === null) awaited = `${requestId}-0`;
-    refresh();
+  ended(view, name) {
+    boxAnswer = { view, name };
+    refreshAnswers();
   },
 });
+byId("open-file").onclick = () => byId("file").click();
+byId("file").onchange = ({ target }) => {
+  if (target.files.length) openFile(target.files[0]);
+  target.value = "";
+};
+document.ondragover = (event) => {
+  if (event.dataTransfer.types.includes("Files")) event.preventDefault();
+};
+document.ondrop = (event) => {
+  if (!event.dataTransfer.files.length) return;
+  event.preventDefault();
+  if (!byId("page").hidden) openFile(event.dataTransfer.files[0]);
+};
+byId("show-terms").onclick = () => byId("terms").showModal();
+byId("close-terms").onclick = () => byId("terms").close();
+document.onvisibilitychange = () => document.hidden || refresh();
+window.onhashchange = followAddress;
+
 takeKeyFromAddress();
+byId("search").value = address.get("search");
 if (!key.get()) lock("");
-poll();
+poll(refreshFleet);
+poll(refreshAnswers);

@@ -1,8 +1,25 @@
 // One answer's way across the workers: a row for each leg of each attempt.
 
-import { card, duration, element, visible } from "./dom.js";
+import { abridged, card, duration, element } from "./dom.js";
 
-const ANSWERED = ["stop", "length", "stop_string", "budget"];
+const ENDINGS = new Map([
+  ["stop", "the model ended its turn"],
+  ["length", "the token limit was reached"],
+  ["stop_string", "a stop string came"],
+  ["budget", "the thinking budget was spent"],
+  ["scored", "the prompt was scored"],
+  ["cancelled", "the request ended first"],
+]);
+const FAILURES = new Map([
+  ["rejected", "the engine found fault with the request"],
+  ["mismatch", "decode cannot use this hand-off"],
+  ["refused", "the worker was full or down"],
+  ["failed", "the engine reported an error"],
+  ["crashed", "the worker or its link died"],
+  ["lease", "the hand-off was not read in time"],
+  ["stall", "no token came in time"],
+  ["slow_reader", "the client stopped reading"],
+]);
 
 function legs(attempt) {
   const decodeStart = attempt.prefill ? attempt.handed_off : attempt.started;
@@ -14,7 +31,7 @@ function legs(attempt) {
     ];
     rows.push({ role: "prefill", address: attempt.prefill, phases, note: relayed(attempt.hand_off) });
   }
-  if (decodeStart !== null) {
+  if (decodeStart !== null || !attempt.prefill) {
     const waitEnd = attempt.first_token ?? attempt.ended;
     const phases = attempt.prefill
       ? [["hand-off", decodeStart, waitEnd]]
@@ -23,14 +40,19 @@ function legs(attempt) {
     rows.push({ role: attempt.prefill ? "decode" : "plain", address: attempt.decode, phases });
   }
   const resumed = attempt.position ? `from token ${attempt.position}, ` : "";
-  const ending = [resumed + attempt.outcome, attempt.message].filter(Boolean).join(": ");
-  return rows.with(-1, { ...rows.at(-1), note: ending, failed: !ANSWERED.includes(attempt.outcome) });
+  const meaning = ENDINGS.get(attempt.outcome) ?? FAILURES.get(attempt.outcome);
+  const ending = [resumed + attempt.outcome, meaning].filter(Boolean).join(": ");
+  const note = attempt.message ? `${ending} (${attempt.message})` : ending;
+  return rows.with(-1, { ...rows.at(-1), note, failed: !ENDINGS.has(attempt.outcome) });
 }
+
+// A file may hold any JSON here.
+const word = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
 const relayed = (handOff) =>
   handOff &&
-  `relayed thinking ${handOff.thinking}, require_reasoning ${handOff.require_reasoning}, ` +
-    `constraint ${handOff.constraint_mode}`;
+  `relayed thinking ${word(handOff.thinking)}, require_reasoning ${word(handOff.require_reasoning)}, ` +
+    `constraint ${word(handOff.constraint_mode)}`;
 
 function bar([phase, start, end], total) {
   const node = element(`span.bar.${phase}`);
@@ -49,14 +71,15 @@ export function timeline(attempts) {
     spent.set(phase, (spent.get(phase) ?? 0) + end - start);
   }
   const legend = [...spent].map(([phase, time]) => element(`span.swatch.${phase}`, `${phase} ${duration(time)}`));
-  const drawn = rows.map((row) =>
-    element(
+  const drawLeg = (index) => {
+    const { role, address, phases, note, failed } = rows[index];
+    return element(
       "div.leg",
-      element("span.role", row.role),
-      element("code", row.address),
-      element("div.track", row.phases.map((phase) => bar(phase, total))),
-      element(row.failed ? "small.bad" : "small.muted", visible(row.note ?? "")),
-    ),
-  );
-  return card(["Timeline", element("span.legend", legend)], drawn);
+      element("span.role", role),
+      element("code", address),
+      element("div.track", phases.map((phase) => bar(phase, total))),
+      element(failed ? "small.bad" : "small.muted", note),
+    );
+  };
+  return card(["Timeline", element("span.legend", legend)], abridged(rows.length, drawLeg, { step: 20, noun: "rows" }));
 }

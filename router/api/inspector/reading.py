@@ -1,0 +1,40 @@
+"""Jobs that read a capture for the page. A file may hold anything, so they run as costly work."""
+
+import hashlib
+import json
+from typing import Any
+
+from thinkrelay.diagnostics.annotation import annotate
+from thinkrelay.diagnostics.capture import Capture
+from thinkrelay.diagnostics.replay import replay
+from thinkrelay.router.api.bodies import expect_json
+from thinkrelay.router.api.inspector.recent import Summary, summarize
+from thinkrelay.router.errors import ApiError
+from thinkrelay.telemetry.logs import printable
+
+
+def file_summary(data: bytes) -> tuple[str, Summary]:
+    """The file's key, which is the same each time that it is opened, and its row."""
+    expect_json(data)
+    try:
+        capture = Capture.loads(data)
+        reasons = annotate(capture).to_json()["suspicious"]
+    except ValueError as error:  # Besides a `CaptureError`, this is a schema that cannot be written as JSON.
+        cause = printable(str(error)[:300])
+        raise ApiError(400, "invalid_request", f"This file cannot be opened: {cause}.") from None
+    return f"file-{hashlib.sha256(data).hexdigest()[:24]}", _finite(summarize(capture, list(reasons)))
+
+
+def annotated(data: bytes) -> bytes:
+    """Today's parse as JSON, with its differences from what the client was given."""
+    expect_json(data)
+    capture = Capture.loads(data)
+    changes = [[change.field, *change.excerpts()] for change in replay(capture).changes]
+    shown = annotate(capture).to_json() | {"changes": changes}
+    shown.pop("body", None)  # It may hold images, and the page shows the prompt instead.
+    return json.dumps(_finite(shown)).encode()
+
+
+def _finite(value: object) -> Any:
+    """Python's JSON has NaN and Infinity, and a browser's has not."""
+    return json.loads(json.dumps(value), parse_constant=lambda _: None)
