@@ -114,13 +114,13 @@ api-check: $(VENV)/.dev
 
 # About 28 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
 .PHONY: bench
-BENCHMARKS ?= cpu latency isolation apis growth tracing_cost sandbox parser_throughput parser_growth grpc_clients prefix_routing derivation soak
+BENCHMARKS ?= cpu latency isolation apis growth tracing_cost sandbox parser_throughput parser_growth grpc_clients trace_routing derivation soak
 
 build/smg/bin/smg:
 	$(PYTHON) -m venv build/smg
 	build/smg/bin/pip install --quiet smg==1.13.0
 
-bench: $(VENV)/.dev build/smg/bin/smg
+bench: $(VENV)/.dev $(if $(filter-out trace_routing,$(BENCHMARKS)),build/smg/bin/smg)
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; \
 		SMG=build/smg/bin/smg PYTHONPATH=tests:$$PYTHONPATH $(BIN)/python benchmarks/$$name.py || status=1; \

@@ -29,7 +29,15 @@ OWN_LIMITS = {
     "token-timeout": "token_timeout",
 }
 # For the rest, the flag is the default of every model.
-KEYS = (*OWN_KEYS, *OWN_LIMITS, "routing", "dns-interval", "required-first", "default-chat-template-kwargs")
+KEYS = (
+    *OWN_KEYS,
+    *OWN_LIMITS,
+    "routing",
+    "skip-prefill-below",
+    "dns-interval",
+    "required-first",
+    "default-chat-template-kwargs",
+)
 
 Options = Mapping[str, click.Parameter]
 

@@ -51,7 +51,16 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 )
 @option("--decode", type=Address(), multiple=True, help="A decode shim, likewise.")
 @option("--worker", type=Address(), multiple=True, help="A plain worker's shim, likewise.")
-@option("--routing", type=click.Choice(["prefix", "round-robin"]), default="prefix", help="For prefill.")
+@option(
+    "--routing", type=click.Choice(["cost", "prefix", "round-robin"]), default="cost", help="For prefill."
+)
+@option(
+    "--skip-prefill-below",
+    type=click.IntRange(0),
+    default=0,
+    metavar="TOKENS",
+    help="A prompt with fewer uncached tokens goes straight to a decode worker, if its engine allows.",
+)
 @option("--dns-interval", type=SECONDS, default=5, help="Seconds between look-ups of workers' names.")
 @prompt_options
 @option(

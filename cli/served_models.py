@@ -124,6 +124,7 @@ def load_served_model(one: ModelFlags) -> "ModelConfig":
         tokenizer=tokenizer,
         workers=[(target, role) for pool, role in roles for target in flags[pool]],
         routing=flags["routing"],
+        skip_prefill_below=flags["skip_prefill_below"],
         dns_interval=flags["dns_interval"],
         template_defaults=defaults,
         own_limits={field: flags[field] for field in OWN_LIMITS.values()},

@@ -125,7 +125,7 @@ class LegExpansion(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., added_tokens: _Optional[int] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance", "model_name", "engine_load", "ranks")
+    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance", "model_name", "engine_load", "ranks", "routers", "seat")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +138,8 @@ class Status(_message.Message):
     MODEL_NAME_FIELD_NUMBER: _ClassVar[int]
     ENGINE_LOAD_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
+    ROUTERS_FIELD_NUMBER: _ClassVar[int]
+    SEAT_FIELD_NUMBER: _ClassVar[int]
     version: int
     role: Role
     tokenizer: str
@@ -150,7 +152,9 @@ class Status(_message.Message):
     model_name: str
     engine_load: EngineLoad
     ranks: _containers.RepeatedCompositeFieldContainer[RankLoad]
-    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ..., model_name: _Optional[str] = ..., engine_load: _Optional[_Union[EngineLoad, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[RankLoad, _Mapping]]] = ...) -> None: ...
+    routers: int
+    seat: int
+    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ..., model_name: _Optional[str] = ..., engine_load: _Optional[_Union[EngineLoad, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[RankLoad, _Mapping]]] = ..., routers: _Optional[int] = ..., seat: _Optional[int] = ...) -> None: ...
 
 class EngineLoad(_message.Message):
     __slots__ = ("running_requests", "queued_requests", "kv_usage", "ranks", "cache_tokens")
@@ -167,14 +171,26 @@ class EngineLoad(_message.Message):
     def __init__(self, running_requests: _Optional[int] = ..., queued_requests: _Optional[int] = ..., kv_usage: _Optional[float] = ..., ranks: _Optional[int] = ..., cache_tokens: _Optional[int] = ...) -> None: ...
 
 class RankLoad(_message.Message):
-    __slots__ = ("requests", "queued_tokens", "held_tokens")
+    __slots__ = ("requests", "queued_tokens", "held_tokens", "progress")
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
     QUEUED_TOKENS_FIELD_NUMBER: _ClassVar[int]
     HELD_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
     requests: int
     queued_tokens: int
     held_tokens: int
-    def __init__(self, requests: _Optional[int] = ..., queued_tokens: _Optional[int] = ..., held_tokens: _Optional[int] = ...) -> None: ...
+    progress: Progress
+    def __init__(self, requests: _Optional[int] = ..., queued_tokens: _Optional[int] = ..., held_tokens: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("tokens", "seconds", "tokens_a_second")
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_A_SECOND_FIELD_NUMBER: _ClassVar[int]
+    tokens: int
+    seconds: float
+    tokens_a_second: float
+    def __init__(self, tokens: _Optional[int] = ..., seconds: _Optional[float] = ..., tokens_a_second: _Optional[float] = ...) -> None: ...
 
 class Capabilities(_message.Message):
     __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "enforces_budget", "advances_grammar", "renews_lease", "features", "adapters", "decodes_alone")

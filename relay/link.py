@@ -15,8 +15,14 @@ log = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = (0.05, 0.1, 0.25, 0.5)
 SILENT_SECONDS = 5  # A shim speaks every second.
+ROUTER_HEADER = "router-id"
 _FRAME_BYTES = 2**20  # A frame takes no further start past this size.
 _PATH = "/thinkrelay.relay.v1.RelayService/Link"
+
+
+def shortest_pause(routers: int) -> float:
+    """A change of load brings a shim's next heartbeat forward, but each costs a frame for every router."""
+    return 0.025 * routers
 
 
 def _ignore(_: object) -> None:
@@ -45,7 +51,10 @@ class LinkWatcher(Protocol):
 
 
 class Link:
-    def __init__(self, address: str, security: LinkSecurity, watcher: LinkWatcher) -> None:
+    def __init__(
+        self, address: str, security: LinkSecurity, watcher: LinkWatcher, router_id: str = ""
+    ) -> None:
+        self._router_id = router_id
         self._address, self._security, self._watcher = address, security, watcher
         self._legs: dict[int, Leg] = {}
         self._leg_ids = itertools.count(1)
@@ -115,7 +124,8 @@ class Link:
                 self._address, tls.client_context() if tls else None, tls.server_name if tls else None
             )
         try:
-            call = connection.call(_PATH, self._security.headers(), self._receive)
+            headers = [*self._security.headers(), (ROUTER_HEADER, self._router_id)]
+            call = connection.call(_PATH, headers, self._receive)
             self._stream = connection, call
             return await self._listen_for_silence(call)
         finally:

@@ -10,6 +10,8 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Iterator
 
+from thinkrelay.proto import relay_pb2 as wire
+
 BLOCK_TOKENS = 128
 ASSUMED_TOKENS = 1_000_000  # This is the size of a cache whose engine does not report it.
 # An estimate takes no more memory than this, which holds 80 prompts of 100,000 tokens or 1,000 short ones.
@@ -22,6 +24,14 @@ def blocks_of(ids: "array[int]", salt: int = 0) -> bytes:
     """Prompts with different salts share no block. A collision costs a cache miss, no more."""
     view, edges = memoryview(ids), range(BLOCK_TOKENS, len(ids) + 1, BLOCK_TOKENS)
     return array("I", [zlib.crc32(view[end - BLOCK_TOKENS : end], salt) for end in edges]).tobytes()
+
+
+def tokens_in(blocks: bytes) -> int:
+    return len(blocks) // _CHECKSUM_BYTES * BLOCK_TOKENS
+
+
+def capacity_of(load: wire.EngineLoad) -> int:
+    return load.cache_tokens if load.HasField("cache_tokens") else ASSUMED_TOKENS
 
 
 class PrefixCache:
@@ -71,15 +81,18 @@ class PrefixCache:
         self._count(blocks, -1)
 
     def _count(self, absent: bytes, sign: int) -> None:
-        self.tokens += sign * (len(absent) // _CHECKSUM_BYTES * BLOCK_TOKENS - self.cached_tokens(absent))
+        self.tokens += sign * (tokens_in(absent) - self.cached_tokens(absent))
         self._bytes += sign * (len(absent) + _ENTRY_BYTES)
 
 
 def _shared_blocks(one: bytes, other: bytes) -> int:
-    """Most prompts part early, so the search looks at a short stretch first and then at longer ones."""
-    end, size = 64, min(len(one), len(other))
-    while end < size and one[:end] == other[:end]:
-        end *= 4
-    end = min(end, size)
-    difference = int.from_bytes(one[:end]) ^ int.from_bytes(other[:end])
+    """Bisect from near the front, where most prompts part. The last stretch is compared as one number."""
+    start, end = 0, min(len(one), len(other))
+    while end - start > 64:
+        middle = min((start + end) // 2, 8 * start + 64)
+        if one[start:middle] == other[start:middle]:
+            start = middle
+        else:
+            end = middle
+    difference = int.from_bytes(one[start:end]) ^ int.from_bytes(other[start:end])
     return (end - (difference.bit_length() + 7) // 8) // _CHECKSUM_BYTES

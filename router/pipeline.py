@@ -9,6 +9,7 @@ record    turns the request's `Progress` into one record for metrics, spans, the
 The API runs the `Generation` that `prepare` returns, and the recorder takes over when the API is done.
 """
 
+import zlib
 from array import array
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from thinkrelay.router.admission import Admission
 from thinkrelay.router.errors import ContextOverflow, unhonoured
 from thinkrelay.router.fleet.features import IMAGES, needs_of
 from thinkrelay.router.fleet.fleet import Placement
+from thinkrelay.router.fleet.ranks import RoutedPrompt
 from thinkrelay.router.fleet.routing import Affinity
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.generation.plan import Plan, PromptImages
@@ -61,7 +63,11 @@ class Pipeline:
             raise unhonoured(problems)
         if served.adapter:
             needs |= {served.adapter}
-        placement = Placement(affinity, needs, request.sampling.priority, request.caller.tenant)
+        salt = zlib.crc32(f"{served.adapter}\0{request.sampling.cache_salt}".encode(errors="replace"))
+        prompts = [
+            RoutedPrompt(ids, salt) for ids in (affinity.prompt, *(one.prompt.ids for one in plans[1:]))
+        ]
+        placement = Placement(affinity, prompts, needs, request.sampling.priority, request.caller.tenant)
         return plans, placement, served.limits
 
     async def plans(self, request: Request, progress: Progress) -> tuple[list[Plan], Affinity]:

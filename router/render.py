@@ -121,18 +121,18 @@ def _as_routed(model: Model, request: Request, prompt: Prompt) -> Prompt:
 def _affinity(request: Request, prompt: Prompt) -> Affinity:
     """Name the conversation, so that each of its turns goes to the worker that has cached the last."""
     if request.caller.session:
-        return Affinity(stable_hash(request.caller.session), None)
+        return Affinity(stable_hash(request.caller.session), prompt.ids, opens=False)
     if isinstance(request.input, RawPrompt):
-        return Affinity(stable_hash(prompt.ids[:1024].tobytes()), prompt.ids)
+        return Affinity(stable_hash(prompt.ids[:1024].tobytes()), prompt.ids, opens=True)
     # What comes before the model's first turn is the same in every later one.
     opening: list[str] = []
     images = iter(request.images)
     for message in request.input.messages:
         if message.role == "assistant":
-            return Affinity(stable_hash("\0".join(opening)), None)
+            return Affinity(stable_hash("\0".join(opening)), prompt.ids, opens=False)
         opening.append(message.content[:2048] + message.content[-2048:])
         opening += (image.digest.hex() for image in islice(images, len(message.images)))
-    return Affinity(stable_hash("\0".join(opening)), prompt.ids)
+    return Affinity(stable_hash("\0".join(opening)), prompt.ids, opens=True)
 
 
 @contextlib.contextmanager

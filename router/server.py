@@ -28,8 +28,7 @@ from thinkrelay.router.api.services import Services
 from thinkrelay.router.costly.helpers import Helpers
 from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.fleet.discovery import discover
-from thinkrelay.router.fleet.fleet import Fleet
-from thinkrelay.router.fleet.routing import ROUTINGS
+from thinkrelay.router.fleet.fleet import ROUTINGS, Fleet
 from thinkrelay.router.grammar_check.compiler import load_compiler
 from thinkrelay.router.images.loader import ImageLoader, ImageOptions
 from thinkrelay.router.limits import Limits
@@ -55,7 +54,8 @@ class ModelConfig:
     model: Model
     tokenizer: str  # This is the tokenizer's fingerprint.
     workers: list[tuple[str, wire.Role]]
-    routing: str = "prefix"
+    routing: str = "cost"
+    skip_prefill_below: int = 0
     dns_interval: float = 5
     template_defaults: Mapping[str, Any] = field(default_factory=dict)
     own_limits: Mapping[str, Any] = field(default_factory=dict)  # These replace fields of the router's.
@@ -90,7 +90,7 @@ def helpers_for(models: Sequence[ModelConfig]) -> Helpers:
 
 
 def _served_model(one: ModelConfig, config: RouterConfig) -> ServedModel:
-    fleet = Fleet(one.tokenizer, config.link, ROUTINGS[one.routing](), one.names)
+    fleet = Fleet(one.tokenizer, config.link, ROUTINGS[one.routing](), one.names, one.skip_prefill_below)
     identity = fingerprint(one.tokenizer, one.model.format.name)
     limits = replace(config.limits, **one.own_limits)
     return ServedModel(one.names[0], one.names, one.model, identity, fleet, limits, one.template_defaults)

@@ -1,86 +1,130 @@
 """What each of an engine's ranks has to do and has cached. Only its shim sees the work of every router."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.prefix_cache import ASSUMED_TOKENS, PrefixCache
+from thinkrelay.relay.prefix_cache import PrefixCache, capacity_of, tokens_in
 
 Router = TypeVar("Router")
 
 _TOKEN_BYTES = 4
+_PACE_KEPT = 0.95  # With each prompt, the earlier ones keep this share of their weight in the pace.
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One leg. It has no rank where the engine chose among several."""
+
+    rank: "_Rank | None"
+    prompt: int
+    queued: int = 0  # So many of the prompt's tokens are still to be computed.
+    written: int = 0
+
+    def leave_queue(self, computed: bool) -> None:
+        if self.rank and self.queued:
+            self.rank.remove(self, computed)
+        self.queued = 0
+
+
+class _Rank:
+    """Engines compute prompts in order of arrival, so the time between two ends was spent on the second."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self.cache = number, PrefixCache()
+        self._queue: dict[Entry, None] = {}
+        self._began = self._tokens = self._seconds = 0.0
+
+    def add(self, entry: Entry) -> None:
+        if not self._queue:
+            self._began = time.monotonic()
+        self._queue[entry] = None
+
+    def remove(self, entry: Entry, computed: bool) -> None:
+        now = time.monotonic()
+        if computed:
+            self._tokens = self._tokens * _PACE_KEPT + entry.queued
+            self._seconds = self._seconds * _PACE_KEPT + now - self._began
+        if computed or entry is next(iter(self._queue)):
+            self._began = now
+        del self._queue[entry]
+
+    def progress(self) -> wire.Progress | None:
+        if not (self._queue and self._seconds):
+            return None
+        return wire.Progress(
+            tokens=next(iter(self._queue)).queued,
+            seconds=time.monotonic() - self._began,
+            tokens_a_second=self._tokens / self._seconds,
+        )
 
 
 @dataclass(slots=True)
-class Entry:
-    """One leg. Its rank is None where the engine chose among several."""
-
-    rank: int | None
-    prompt: int
-    queued: int  # So many of the prompt's tokens are still to be computed.
+class _Sum:
+    requests: int = 0
+    queued: int = 0
+    prompts: int = 0
     written: int = 0
 
 
 class Ledger:
     def __init__(self) -> None:
-        self._caches = [PrefixCache()]
+        self._ranks = [_Rank(0)]
 
     def fit(self, load: wire.EngineLoad) -> None:
-        if (ranks := load.ranks or 1) != len(self._caches):
-            self._caches = [PrefixCache() for _ in range(ranks)]
-        for cache in self._caches:
-            cache.capacity = load.cache_tokens if load.HasField("cache_tokens") else ASSUMED_TOKENS
+        if (count := load.ranks or 1) != len(self._ranks):
+            self._ranks = [_Rank(number) for number in range(count)]
+        for rank in self._ranks:
+            rank.cache.capacity = capacity_of(load)
 
     def forget_caches(self) -> None:
-        for cache in self._caches:
-            cache.clear()
+        for rank in self._ranks:
+            rank.cache.clear()
 
     def enter(self, start: wire.Start) -> Entry:
         """A rank that the engine no longer has is struck from `start`."""
-        if start.rank >= len(self._caches):
+        if start.rank >= len(self._ranks):
             start.ClearField("rank")
-        tokens = len(start.job.prompt) // _TOKEN_BYTES
-        if not start.HasField("rank") and len(self._caches) > 1:
-            return Entry(None, tokens, 0)
-        cached = self._caches[start.rank].add(start.blocks)
-        return Entry(start.rank, tokens, 0 if start.HasField("hand_off") else max(tokens - cached, 0))
+        # The blocks count an image at about its real length, and the job as one token.
+        tokens = max(len(start.job.prompt) // _TOKEN_BYTES, tokens_in(start.blocks))
+        if not start.HasField("rank") and len(self._ranks) > 1:
+            return Entry(None, tokens)
+        rank = self._ranks[start.rank]
+        entry, cached = Entry(rank, tokens), rank.cache.add(start.blocks)
+        if not start.HasField("hand_off"):
+            entry.queued = max(tokens - cached, 1)
+            rank.add(entry)
+        return entry
 
     def cached(self) -> Iterator[wire.CachedPrompt]:
-        for rank, cache in enumerate(self._caches):
-            yield from (wire.CachedPrompt(rank=rank, blocks=blocks) for blocks in cache)
+        for rank in self._ranks:
+            yield from (wire.CachedPrompt(rank=rank.number, blocks=blocks) for blocks in rank.cache)
 
-    def loads(self, legs: Mapping[Router, Iterable[Entry]]) -> dict[Router, list[wire.RankLoad]]:
+    def loads(self, legs: Mapping[Router, Collection[Entry]]) -> dict[Router, list[wire.RankLoad]]:
         """For each router, the load on each rank that it does not count itself."""
-        sums = {router: self._add_up(entries) for router, entries in legs.items()}
-        totals = [
-            [sum(column) for column in zip(*rank, strict=True)] for rank in zip(*sums.values(), strict=True)
-        ]
+        totals = self._add_up(entry for entries in legs.values() for entry in entries)
+        progress = {rank: rank.progress() for rank in self._ranks}
         return {
             router: [
                 wire.RankLoad(
-                    requests=total[0] - own[0],
-                    queued_tokens=total[1] - own[1],
-                    held_tokens=total[2] - own[2] + total[3],
+                    requests=totals[rank].requests - own.requests,
+                    queued_tokens=totals[rank].queued - own.queued,
+                    held_tokens=totals[rank].prompts - own.prompts + totals[rank].written,
+                    progress=progress[rank],
                 )
-                for total, own in zip(totals, ranks, strict=True)
+                for rank, own in self._add_up(entries).items()
             ]
-            for router, ranks in sums.items()
+            for router, entries in legs.items()
         }
 
-    def _add_up(self, entries: Iterable[Entry]) -> list[list[int]]:
-        """For each rank: its requests, and their queued, prompt and written tokens."""
-        sums = [[0, 0, 0, 0] for _ in self._caches]
+    def _add_up(self, entries: Iterable[Entry]) -> dict[_Rank, _Sum]:
+        sums = {rank: _Sum() for rank in self._ranks}
         for entry in entries:
-            if entry.rank is not None and entry.rank < len(sums):
-                row = sums[entry.rank]
-                row[0] += 1
-                row[1] += entry.queued
-                row[2] += entry.prompt
-                row[3] += entry.written
+            if entry.rank and (total := sums.get(entry.rank)):
+                total.requests += 1
+                total.queued += entry.queued
+                total.prompts += entry.prompt
+                total.written += entry.written
         return sums
-
-
-def shortest_pause(routers: int) -> float:
-    """A change of load brings the next heartbeat forward, but each costs a frame for every router."""
-    return 0.025 * routers

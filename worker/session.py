@@ -30,13 +30,14 @@ class Session:
     ) -> None:
         self._load_changed = load_changed
         self._serve, self._engine, self._health, self._tokenizer = serve, engine, health, tokenizer
+        self.router_id = ""  # A released router has none.
         self.outbox = Outbox()
         self.legs: dict[int, asyncio.Task[None]] = {}
         self.entries: dict[int, Entry] = {}  # Each of those legs has one.
         self.unread = UnreadHandOffs()
 
     def start(self, start: wire.Start, entry: Entry) -> None:
-        self.legs[start.leg], self.entries[start.leg] = asyncio.create_task(self._run(start)), entry
+        self.legs[start.leg], self.entries[start.leg] = asyncio.create_task(self._run(start, entry)), entry
         self._load_changed()
 
     def cancel(self, leg: int) -> None:
@@ -50,11 +51,12 @@ class Session:
             self.cancel(leg)
             self.outbox.end(wire.End(leg=leg, outcome=outcome, message=why))
 
-    async def _run(self, start: wire.Start) -> None:
+    async def _run(self, start: wire.Start, entry: Entry) -> None:
         end = wire.End(leg=start.leg)
         try:
-            ending = await self._serve(self._assign(start))
+            ending = await self._serve(self._assign(start, entry))
             end.outcome = wire.OUTCOME_LENGTH if ending.cut else wire.OUTCOME_STOP
+            entry.leave_queue(computed=True)
             end.cached_tokens = ending.cached_tokens
             end.prompt_logprobs.extend(ending.prompt_logprobs)
         except EngineError as error:
@@ -73,15 +75,16 @@ class Session:
             self.outbox.end(end)
 
     def _forget(self, leg: int) -> asyncio.Task[None] | None:
-        if self.entries.pop(leg, None):
+        if entry := self.entries.pop(leg, None):
+            entry.leave_queue(computed=False)
             self._load_changed()
         return self.legs.pop(leg, None)
 
-    def _assign(self, start: wire.Start) -> Assignment:
+    def _assign(self, start: wire.Start, entry: Entry) -> Assignment:
         capabilities = self._health.capabilities
         if self._health.problem or capabilities is None:
             raise EngineError(wire.OUTCOME_REFUSED, self._health.problem)
-        leg, outbox, entry = start.leg, self.outbox, self.entries[start.leg]
+        leg, outbox = start.leg, self.outbox
 
         def emit(ids: Sequence[int], logprobs: Sequence[wire.TokenLogprob]) -> None:
             if not ids:
@@ -90,7 +93,7 @@ class Session:
                 outbox.logprobs(leg, logprobs)
             outbox.tokens(leg, ids)
             if not entry.written:
-                entry.queued = 0
+                entry.leave_queue(computed=True)
                 self._load_changed()
                 outbox.flush()
             entry.written += len(ids)

@@ -1,6 +1,7 @@
 """A shim: it serves routers' links from one engine, reports its health, and drains."""
 
 import asyncio
+import bisect
 import contextlib
 import logging
 import secrets
@@ -17,10 +18,11 @@ from thinkrelay.engines.protocol import Engine, EngineError
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.proto import relay_pb2_grpc
 from thinkrelay.relay.handoff import VERSION, command_name
+from thinkrelay.relay.link import ROUTER_HEADER, shortest_pause
 from thinkrelay.relay.security import SERVER_OPTIONS, LinkSecurity
 from thinkrelay.telemetry.tracing import Tracer
 from thinkrelay.worker.health import EngineHealth
-from thinkrelay.worker.ledger import Ledger, shortest_pause
+from thinkrelay.worker.ledger import Ledger
 from thinkrelay.worker.role import Role, prefilled
 from thinkrelay.worker.session import Session
 from thinkrelay.worker.traced import serve_traced
@@ -88,11 +90,13 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         frames: AsyncIterator[wire.LinkRequest],
         context: grpc.aio.ServicerContext[wire.LinkRequest, wire.LinkResponse],
     ) -> None:
-        if not self._config.link.admits(dict(iter(context.invocation_metadata() or ()))):
+        headers = dict(iter(context.invocation_metadata() or ()))
+        if not self._config.link.admits(headers):
             await context.abort(
                 grpc.StatusCode.UNAUTHENTICATED, "the router's --link-secret is not this shim's"
             )
         session = Session(self._serve, self._engine, self._health, self._config.tokenizer, self._load_changed)
+        session.router_id = str(headers.get(ROUTER_HEADER, ""))
         self._sessions.add(session)
         self._announce(only=session)
         session.outbox.adopted(self._adopted)
@@ -110,9 +114,9 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
     def _receive(self, session: Session, frame: wire.LinkRequest) -> None:
         for start in frame.starts:
             session.start(start, entry := self._ledger.enter(start))
-            if start.blocks and entry.rank is not None:
+            if start.blocks and entry.rank:
                 for other in self._sessions - {session}:
-                    other.outbox.cached([wire.CachedPrompt(rank=entry.rank, blocks=start.blocks)])
+                    other.outbox.cached([wire.CachedPrompt(rank=entry.rank.number, blocks=start.blocks)])
             if start.HasField("adopt"):
                 self._adopted.append(start.adopt)
                 for other in self._sessions - {session}:
@@ -134,7 +138,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         except EngineError as error:
             log.info("an unused hand-off is left to its lease: %s", error)
 
-    def _status(self, session: Session, ranks: list[wire.RankLoad]) -> wire.Status:
+    def _status(self, session: Session, ranks: list[wire.RankLoad], routers: list[str]) -> wire.Status:
         return wire.Status(
             version=VERSION,
             role=self._config.role.kind,
@@ -147,6 +151,8 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             instance=self._instance,
             engine_load=None if self._health.problem else self._health.load,
             ranks=ranks,
+            routers=len(routers),
+            seat=bisect.bisect_left(routers, session.router_id),
             model_name=self._config.model_name,
         )
 
@@ -161,8 +167,9 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         if self._health.problem:  # What comes back may be a new engine.
             self._ledger.forget_caches()
         loads = self._ledger.loads({session: session.entries.values() for session in self._sessions})
+        routers = sorted({session.router_id for session in self._sessions} - {""})
         for session in [only] if only else self._sessions:
-            session.outbox.status(self._status(session, loads[session]))
+            session.outbox.status(self._status(session, loads[session], routers))
 
     def _load_changed(self) -> None:
         if len(self._sessions) > 1:  # A lone router counts the load itself.

@@ -2,18 +2,22 @@
 
 import asyncio
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import role_name
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.fleet.cost import CostRouting, PrefillSkipping, lightest
 from thinkrelay.router.fleet.features import Needs, field_names, in_words
 from thinkrelay.router.fleet.mismatches import Mismatches
 from thinkrelay.router.fleet.queue import WaitingLine
+from thinkrelay.router.fleet.ranks import RoutedPrompt
+from thinkrelay.router.fleet.reservations import Pair, Reservation, Route
 from thinkrelay.router.fleet.retry_budget import RetryBudget
-from thinkrelay.router.fleet.routing import Affinity, Routing
+from thinkrelay.router.fleet.routing import Affinity, PrefixRouting, RoundRobin, Routing
 from thinkrelay.router.fleet.weights import EngineModels
 from thinkrelay.router.fleet.worker import FleetHooks, Worker
 
@@ -22,17 +26,13 @@ RECONNECT_GRACE_SECONDS = 1.5
 _TIMER_SLACK_SECONDS = 0.005  # A timer may fire a little before its time.
 
 
-@dataclass(frozen=True, slots=True)
-class Pair:
-    """Workers reserved for one choice. A plain worker needs no prefill."""
-
-    prefill: Worker | None
-    decode: Worker
-    adopt: int | None = None
-
-    @property
-    def workers(self) -> tuple[Worker, ...]:
-        return (self.prefill, self.decode) if self.prefill else (self.decode,)
+ROUTINGS: dict[str, Callable[[], Routing]] = {
+    "cost": CostRouting,
+    "prefix": PrefixRouting,
+    "round-robin": RoundRobin,
+}
+# An engine computes such a prompt whole, or it is longer than the router can tell.
+_NEVER_SKIPS_PREFILL = frozenset({wire.FEATURE_PROMPT_LOGPROBS, wire.FEATURE_IMAGES})
 
 
 @dataclass(slots=True)
@@ -40,25 +40,32 @@ class Placement:
     """One request's dealings with the fleet, shared by its choices."""
 
     affinity: Affinity
+    prompts: Sequence[RoutedPrompt]  # Only a batch has several.
     needs: Needs = frozenset()
     priority: int = 0
     tenant: str = ""
     avoid: set[Worker] = field(default_factory=set)
     # Choices stay together: they share the prompt's cache, and a harmful request reaches one pair at a time.
-    last: Pair | None = None
+    last: tuple[Route, ...] = ()
 
 
 class Fleet:
     def __init__(
-        self, tokenizer: str, security: LinkSecurity, routing: Routing, names: Sequence[str] = ()
+        self,
+        tokenizer: str,
+        security: LinkSecurity,
+        routing: Routing,
+        names: Sequence[str] = (),
+        skip_prefill_below: int = 0,
     ) -> None:
         """`names` are the served model's, with its main name first."""
         self.workers: dict[str, Worker] = {}
         self.retry_budget = RetryBudget()
         self._security, self._routing = security, routing
-        self._hooks = FleetHooks(tokenizer, self._workers_changed, routing.adopted, names)
+        self._hooks = FleetHooks(tokenizer, self._workers_changed, self._load_changed, routing.adopted, names)
         self.engine_models = EngineModels(names[0] if names else "")
         self._adapters: frozenset[str] | None = None
+        self._skipping = PrefillSkipping(skip_prefill_below) if skip_prefill_below else None
         self._mismatches = Mismatches()
         self._queue = WaitingLine(self._has_room)
         self._turns = itertools.count()
@@ -103,15 +110,21 @@ class Fleet:
             self._adapters = frozenset().union(*(worker.capabilities.adapters for worker in self._known()))
         return self._adapters
 
-    async def reserve(self, placement: Placement, timeout: float, moving: bool) -> Pair:
-        """Each worker of the pair must be given to `release`. A request that has had its turn goes first."""
-        if not self._queue and (pair := self._pick(placement)):
+    async def reserve(
+        self, placement: Placement, timeout: float, moving: bool, prompt: int = 0, written: int = 0
+    ) -> Pair:
+        """Find workers for the placement's prompt of that number, followed by `written` tokens.
+
+        Each reservation of the pair must be given to `release`. A request that has had its turn goes first.
+        """
+        pick = partial(self._pick, placement, placement.prompts[prompt], written)
+        if not self._queue and (pair := pick()):
             return pair
         loop = asyncio.get_running_loop()
         deadline, needs = loop.time() + timeout, placement.needs
         goes_first = moving or bool(placement.avoid)
         with self._queue.join(needs, placement.tenant, placement.priority, goes_first) as waiter:
-            while not (self._queue.next_up() is waiter and (pair := self._pick(placement))):
+            while not (self._queue.next_up() is waiter and (pair := pick())):
                 left = deadline - loop.time()
                 grace_is_over = not moving and timeout - left >= RECONNECT_GRACE_SECONDS
                 if left <= 0 or (grace_is_over and not self._pools(needs)[1]):
@@ -126,9 +139,10 @@ class Fleet:
                     timer.cancel()
             return pair
 
-    def release(self, worker: Worker, refused: bool = False) -> None:
+    def release(self, reservation: Reservation, refused: bool = False) -> None:
         """A worker that is up and `refused` the job is full, whatever its load seems to be."""
-        worker.active -= 1
+        reservation.end()
+        worker = reservation.worker
         if refused and worker.usable:
             pause = worker.backoff.begin(worker.active)
             asyncio.get_running_loop().call_later(pause + _TIMER_SLACK_SECONDS, self._queue.wake)
@@ -180,6 +194,12 @@ class Fleet:
         self._mismatches.review(up, _possible_pairs(up))
         self._queue.wake()
 
+    def _load_changed(self) -> None:
+        if self._mismatches.any_barred:  # Bars run out, and heartbeats are when that is noticed.
+            self._workers_changed()
+        else:
+            self._queue.wake()
+
     def _pools(self, needs: Needs = frozenset()) -> tuple[list[Worker], list[Worker]]:
         return _pools(
             [worker for worker in self.workers.values() if worker.usable and not worker.mismatch], needs
@@ -190,40 +210,61 @@ class Fleet:
         prefills = [worker for worker in prefills if not worker.backing_off]
         return any(not w.full and (w.role == wire.ROLE_PLAIN or _partners(w, prefills)) for w in writers)
 
-    def _pick(self, placement: Placement) -> Pair | None:
-        pair, needs = placement.last, placement.needs
-        if (
-            not pair
-            or pair.decode.full
-            or pair.workers in self._mismatches
-            or not all(needs <= w.features for w in pair.workers)
-            or not all(w.usable and not w.backing_off and w not in placement.avoid for w in pair.workers)
-        ):
-            pair = self._choose(placement)
-        if pair:
-            placement.last = replace(pair, adopt=None) if pair.adopt else pair
-            for worker in pair.workers:
-                worker.active += 1
-        return pair
+    def _pick(self, placement: Placement, prompt: RoutedPrompt, written: int) -> Pair | None:
+        tokens, routes, adopts = len(prompt.ids) + written, placement.last, False
+        if not self._still_suits(placement, prompt, tokens):
+            routes, adopts = self._choose(placement, prompt, tokens)
+        if not routes:
+            return None
+        placement.last = routes
+        reservations = (Reservation(route, prompt, tokens, route is routes[0]) for route in routes)
+        return Pair(tuple(reservations), placement.affinity.conversation if adopts else None)
 
-    def _choose(self, placement: Placement) -> Pair | None:
+    def _still_suits(self, placement: Placement, prompt: RoutedPrompt, tokens: int) -> bool:
+        """Whether the workers of the request's last attempt can take this one too."""
+        workers = tuple(route.worker for route in placement.last)
+        if not workers or workers[-1].full or workers in self._mismatches:
+            return False
+        if self._skipping and workers[0].role == wire.ROLE_DECODE:
+            rank = placement.last[0].rank
+            if not (rank and self._skipping.suits(rank, prompt, tokens)):
+                return False
+        return all(
+            placement.needs <= w.features and w.usable and not w.backing_off and w not in placement.avoid
+            for w in workers
+        )
+
+    def _choose(
+        self, placement: Placement, prompt: RoutedPrompt, tokens: int
+    ) -> tuple[tuple[Route, ...], bool]:
+        """The routes of the legs, or none, and whether the first worker is to adopt the conversation."""
         prefills, writers = self._pools(placement.needs)
         writers = _preferred([worker for worker in writers if not worker.full], placement.avoid)
         if not writers:
-            return None
+            return (), False
         first = next(self._turns) % len(writers)  # Workers with equal loads take turns.
-        decode = min([*writers[first:], *writers[:first]], key=lambda worker: worker.load)
+        in_turn = [*writers[first:], *writers[:first]]
+        decode, rank = lightest(in_turn)
         if decode.role == wire.ROLE_PLAIN:
-            computers: Sequence[Worker] = [worker for worker in writers if worker.role == wire.ROLE_PLAIN]
-        else:
-            partners = _partners(decode, prefills)
-            partners = [worker for worker in partners if (worker, decode) not in self._mismatches] or partners
-            computers = _preferred([worker for worker in partners if not worker.backing_off], placement.avoid)
-            if not computers:
-                return None
-        chosen, adopts = self._routing.choose(computers, placement.affinity)
-        adopt = placement.affinity.conversation if adopts else None
-        return Pair(None, chosen, adopt) if decode.role == wire.ROLE_PLAIN else Pair(chosen, decode, adopt)
+            plain = [worker for worker in writers if worker.role == wire.ROLE_PLAIN]
+            route, adopts = self._routing.choose(plain, placement.affinity, prompt)
+            return (route,), adopts
+
+        may_skip = not placement.avoid and placement.needs.isdisjoint(_NEVER_SKIPS_PREFILL)
+        if (
+            self._skipping
+            and may_skip
+            and (alone := self._skipping.route(in_turn, rank.held_tokens, prompt, tokens))
+        ):
+            return (alone,), False
+
+        partners = _partners(decode, prefills)
+        partners = [worker for worker in partners if (worker, decode) not in self._mismatches] or partners
+        partners = _preferred([worker for worker in partners if not worker.backing_off], placement.avoid)
+        if not partners:
+            return (), False
+        route, adopts = self._routing.choose(partners, placement.affinity, prompt)
+        return (route, Route(decode, rank, tracks_cache=bool(self._skipping))), adopts
 
 
 def _possible_pairs(workers: list[Worker]) -> Iterator[tuple[Worker, ...]]:

@@ -29,6 +29,10 @@ class Mismatches:
     def __contains__(self, pair: Workers) -> bool:
         return pair in self._bars
 
+    @property
+    def any_barred(self) -> bool:
+        return bool(self._bars)
+
     def add(self, pair: Workers, why: str) -> None:
         self._bars[pair] = _Bar(why, time.monotonic())
 

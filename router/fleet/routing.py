@@ -1,8 +1,4 @@
-"""Which worker computes a prompt: the one that has its prefix cached, unless it is overloaded.
-
-Every conversation has a home that all routers compute alike. One that goes elsewhere, to a cached
-document or away from a crowd, is adopted there, and that worker's shim tells the other routers.
-"""
+"""Which worker computes a prompt: what all ways of routing share, and the two that count no tokens."""
 
 import hashlib
 import itertools
@@ -13,9 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from thinkrelay.relay.prefix_cache import BLOCK_TOKENS
+from thinkrelay.router.fleet.ranks import RoutedPrompt
+from thinkrelay.router.fleet.reservations import Route
 from thinkrelay.router.fleet.worker import Worker
 
-BLOCK_TOKENS = 128
 REMEMBERED = 50_000  # So many conversations are remembered, and as many blocks.
 # A prefix that this many conversations share, such as a system prompt, is worth caching everywhere.
 POPULAR = 16
@@ -25,7 +23,8 @@ OVERLOAD_FACTOR, OVERLOAD_MARGIN = 1.5, 3
 @dataclass(frozen=True, slots=True)
 class Affinity:
     conversation: int  # This is the same for each turn of a conversation.
-    opening: "array[int] | None"  # This is the prompt, if it is a conversation's first.
+    prompt: "array[int]"  # This is the request's first, as routing is to see it.
+    opens: bool  # It is the conversation's first turn, and no session key names it.
 
 
 def stable_hash(text: str | bytes) -> int:
@@ -34,18 +33,61 @@ def stable_hash(text: str | bytes) -> int:
 
 
 class Routing(Protocol):
-    def choose(self, workers: Sequence[Worker], affinity: Affinity) -> tuple[Worker, bool]:
-        """The worker, and whether it is to adopt the conversation."""
+    def choose(
+        self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
+    ) -> tuple[Route, bool]:
+        """Where the prompt goes, and whether that worker is to adopt the conversation."""
 
     def adopted(self, worker: Worker, conversations: Sequence[int]) -> None: ...
+
+
+class Homes:
+    """Every conversation has a home that all routers compute alike.
+
+    One that goes elsewhere is adopted there, and that worker's shim tells the other routers.
+    """
+
+    def __init__(self) -> None:
+        self._adoptions: OrderedDict[int, str] = OrderedDict()
+
+    def expected(self, workers: Sequence[Worker], conversation: int) -> Worker:
+        """Its adopter, or else its home by rendezvous hashing: a worker that leaves moves only its share."""
+        if len(workers) == 1:
+            return workers[0]
+        if adopter := self._adoptions.get(conversation):
+            for worker in workers:
+                if worker.address == adopter:
+                    return worker
+        return max(workers, key=lambda worker: stable_hash(f"{conversation}@{worker.address}"))
+
+    def is_adopted(self, conversation: int) -> bool:
+        return conversation in self._adoptions
+
+    def settle(self, conversation: int, chosen: Worker, expected: Worker) -> bool:
+        """Note where a conversation went, and return whether the other routers need to be told."""
+        adopter = self._adoptions.get(conversation)
+        # The second case is an adopter that has gone: when it returns, its cache will be the older one.
+        adopts = chosen is not expected or adopter not in (None, chosen.address)
+        if adopts or adopter:
+            self.adopted(chosen, [conversation])
+        return adopts
+
+    def adopted(self, worker: Worker, conversations: Sequence[int]) -> None:
+        for conversation in conversations:
+            self._adoptions[conversation] = worker.address
+            self._adoptions.move_to_end(conversation)
+        while len(self._adoptions) > REMEMBERED:
+            self._adoptions.popitem(last=False)
 
 
 class RoundRobin:
     def __init__(self) -> None:
         self._turns = itertools.count()
 
-    def choose(self, workers: Sequence[Worker], affinity: Affinity) -> tuple[Worker, bool]:
-        return workers[next(self._turns) % len(workers)], False
+    def choose(
+        self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
+    ) -> tuple[Route, bool]:
+        return Route(workers[next(self._turns) % len(workers)]), False
 
     def adopted(self, worker: Worker, conversations: Sequence[int]) -> None:
         pass
@@ -58,36 +100,32 @@ class _Block:
 
 
 class PrefixRouting:
+    """The conversation's worker, or one that has its opening cached, unless that has too many requests."""
+
     def __init__(self) -> None:
-        self._adoptions: OrderedDict[int, str] = OrderedDict()
+        self._homes = Homes()
         self._blocks: OrderedDict[int, _Block] = OrderedDict()
 
-    def choose(self, workers: Sequence[Worker], affinity: Affinity) -> tuple[Worker, bool]:
+    def choose(
+        self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
+    ) -> tuple[Route, bool]:
         if len(workers) == 1:
-            return workers[0], False
-        by_address = {worker.address: worker for worker in workers}
-        adopter = self._adoptions.get(affinity.conversation)
-        expected = by_address.get(adopter or "") or _home(workers, affinity.conversation)
-        blocks = _block_hashes(affinity.opening) if affinity.opening and not adopter else []
+            return Route(workers[0]), False
+        conversation = affinity.conversation
+        expected = self._homes.expected(workers, conversation)
+        is_new = affinity.opens and not self._homes.is_adopted(conversation)
+        blocks = _block_hashes(affinity.prompt) if is_new else []
 
-        chosen = by_address.get(self._holder(blocks), expected)
+        chosen = {worker.address: worker for worker in workers}.get(self._holder(blocks), expected)
         idlest = min(workers, key=lambda worker: worker.load)
         if chosen.load > idlest.load * OVERLOAD_FACTOR + OVERLOAD_MARGIN:
             chosen = idlest
 
         self._remember(blocks, chosen)
-        # The second case is an adopter that has gone: when it returns, its cache will be the older one.
-        adopts = chosen is not expected or adopter not in (None, chosen.address)
-        if adopts or adopter:
-            self.adopted(chosen, [affinity.conversation])
-        return chosen, adopts
+        return Route(chosen), self._homes.settle(conversation, chosen, expected)
 
     def adopted(self, worker: Worker, conversations: Sequence[int]) -> None:
-        for conversation in conversations:
-            self._adoptions[conversation] = worker.address
-            self._adoptions.move_to_end(conversation)
-        while len(self._adoptions) > REMEMBERED:
-            self._adoptions.popitem(last=False)
+        self._homes.adopted(worker, conversations)
 
     def _holder(self, blocks: list[int]) -> str:
         """The worker with the longest cached prefix, if that is at least half of the prompt."""
@@ -105,14 +143,6 @@ class PrefixRouting:
                 self._blocks[key] = _Block(worker.address)
         while len(self._blocks) > REMEMBERED:
             self._blocks.popitem(last=False)
-
-
-ROUTINGS: dict[str, type[PrefixRouting | RoundRobin]] = {"prefix": PrefixRouting, "round-robin": RoundRobin}
-
-
-def _home(workers: Sequence[Worker], conversation: int) -> Worker:
-    """Rendezvous hashing: a worker that joins or leaves moves only its own share."""
-    return max(workers, key=lambda worker: stable_hash(f"{conversation}@{worker.address}"))
 
 
 def _block_hashes(ids: "array[int]") -> list[int]:

@@ -1,9 +1,10 @@
 """One worker as a router sees it: its link, its health, its load and its record."""
 
 import logging
+import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from thinkrelay.proto import relay_pb2 as wire
@@ -12,6 +13,7 @@ from thinkrelay.relay.link import Link
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.fleet.backoff import Backoff
 from thinkrelay.router.fleet.features import Needs, field_names
+from thinkrelay.router.fleet.ranks import Rank, UsualRequest, updated
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +29,11 @@ Retirer = Literal["operator", "dns", "removal"]
 class FleetHooks:
     tokenizer: str
     changed: Callable[[], None]
+    load_changed: Callable[[], None]  # Most heartbeats change nothing else.
     adopted: Callable[["Worker", Sequence[int]], None]
     model_names: Sequence[str] = ()  # A shim that names its model must use one of these.
+    usual: UsualRequest = field(default_factory=UsualRequest)
+    router_id: str = field(default_factory=lambda: secrets.token_hex(8))
 
 
 @dataclass(eq=False, slots=True)
@@ -47,6 +52,10 @@ class Worker:
         self.misfit = False  # It answers, but does not belong in this fleet.
         self.mismatch = ""  # This says why no partner's hand-offs fit it, while others' do.
         self.active = 0  # The fleet counts this router's reservations here.
+        self.ranks = [Rank(0, hooks.usual)]
+        self.reports_tokens = False  # A released shim does not.
+        self.routers = self.seat = 0  # Its shim has so many routers, and this is our place among them.
+        self.engine_load: wire.EngineLoad | None = None
         self.backoff = Backoff()
         self.outages = 0
         self.outage = Outage()  # This is the latest.
@@ -57,7 +66,7 @@ class Worker:
         self._failures = 0
         self._flaps = 0
         self._last_outage = self._rest_until = 0.0
-        self.link = Link(address, security, self)
+        self.link = Link(address, security, self, hooks.router_id)
 
     @property
     def retired(self) -> bool:
@@ -118,23 +127,40 @@ class Worker:
             self._note_outage(rest_at_once=True)
 
     def reported(self, status: wire.Status) -> None:
-        misfit = self._misfit(status)
-        self.misfit, self._draining = bool(misfit), status.draining
+        self._take_load(status)
+        instance = None if status.problem else status.instance
+        is_as_before = instance == self._instance and status.capabilities == self.capabilities
         self.capabilities = wire.Capabilities()
         self.capabilities.CopyFrom(status.capabilities)  # A reference would keep the whole frame alive.
+        if is_as_before and not (self.problem or self.mismatch or self._draining or status.draining):
+            return self._hooks.load_changed()
+        misfit = self._misfit(status)
+        self.misfit, self._draining = bool(misfit), status.draining
         self.features = frozenset([*status.capabilities.features, *status.capabilities.adapters])
-        self._foreign_load = max(status.load - status.own_load, 0)
-        instance = None if status.problem else status.instance
-        if self.problem and instance is not None and instance == self._instance:
+        if instance != self._instance:  # The engine may be a new one.
+            for rank in self.ranks:
+                rank.cache.clear()
+        elif self.problem and instance is not None:
             self.outage.survived = True
         self._instance = instance
-        self._set_problem(misfit or status.problem)
+        return self._set_problem(misfit or status.problem)
+
+    def _take_load(self, status: wire.Status) -> None:
+        self._foreign_load = max(status.load - status.own_load, 0)
+        self.ranks, self.reports_tokens = updated(self.ranks, status), bool(status.ranks)
+        self.routers, self.seat = status.routers, status.seat
+        self.engine_load = None
+        if status.HasField("engine_load"):
+            self.engine_load = wire.EngineLoad()
+            self.engine_load.CopyFrom(status.engine_load)
 
     def adopted(self, conversations: Sequence[int]) -> None:
         self._hooks.adopted(self, conversations)
 
     def cached(self, prompts: Sequence[wire.CachedPrompt]) -> None:
-        pass
+        for prompt in prompts:
+            if prompt.rank < len(self.ranks):
+                self.ranks[prompt.rank].cache.add(prompt.blocks)
 
     def lost(self, why: str) -> None:
         if self.misfit:  # What it said of itself never held for this fleet.
@@ -187,6 +213,9 @@ class Worker:
             "source": self.source,
             "active": self.active,
             "load": self.load,
+            "ranks": len(self.ranks),
+            "queued_tokens": round(sum(rank.queued_tokens for rank in self.ranks)),
+            "held_tokens": round(sum(rank.held_tokens for rank in self.ranks)),
             "outages": self.outages,
             "engine": self.capabilities.engine,
             "model": self.capabilities.model,

@@ -10,7 +10,7 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import outcome_name
 from thinkrelay.relay.link import Leg
 from thinkrelay.router.errors import ContextOverflow
-from thinkrelay.router.fleet.fleet import Pair
+from thinkrelay.router.fleet.reservations import Pair
 from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.failure_policy import ANSWERED, Outcome
 from thinkrelay.router.generation.intake import Intake
@@ -83,7 +83,7 @@ class Attempt:
         try:
             self._watch_progress(self._intake.received, 0.0)
             start = wire.Start(job=self._job, origin=origin, traceparent=traceparent, adopt=pair.adopt)
-            pair.workers[0].link.start(start, self._prefill if pair.prefill else self._decode)
+            pair.reservations[0].start(start, self._prefill if pair.prefill else self._decode)
             del start
             record.outcome = await self._settled
             pair.decode.link.cancel(self._decode)
@@ -112,7 +112,7 @@ class Attempt:
             self._lease_ends = time.monotonic() + usable
             self._lease = self._loop.call_later(usable, self._expire)
         start = wire.Start(job=self._job, hand_off=hand_off, traceparent=record.decode_trace.traceparent)
-        record.pair.decode.link.start(start, self._decode)
+        record.pair.reservations[-1].start(start, self._decode)
 
     def _expire(self) -> None:
         message = "the hand-off's lease ran out before decode began"
@@ -124,6 +124,7 @@ class Attempt:
         if self._lease:
             self._lease.cancel()
         self._record.first_token = time.time()
+        self._record.pair.reservations[0].prompt_computed()
         self._report_taken()
         self._decode.on_tokens = self._intake.take  # Later frames skip this method.
         self._intake.begin()
@@ -191,7 +192,7 @@ class Attempt:
             self._prefill_over.set()
             self._record.prefill_ended = time.time()
             prefill.link.cancel(self._prefill)
-            self._fleet.release(prefill, refused)
+            self._fleet.release(self._record.pair.reservations[0], refused)
 
     def _free(self) -> None:
         record = self._record
@@ -202,7 +203,7 @@ class Attempt:
         self._free_prefill()
         record.pair.decode.link.cancel(self._decode)
         refused = record.outcome is Outcome.REFUSED and record.culprit is record.pair.decode
-        self._fleet.release(record.pair.decode, refused)
+        self._fleet.release(record.pair.reservations[-1], refused)
         if record.hand_off is not None and not record.first_token:
             for worker in record.pair.workers:
                 worker.link.release(record.hand_off)

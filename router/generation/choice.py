@@ -68,12 +68,13 @@ class Choice:
         transcript, queued = self.transcript, time.time()
         jumps_queue = any(record.first_token for record in self.attempts)  # Its answer has begun.
         timeout = self._failures.queue_seconds_left(self.attempts)
-        pair = await self._fleet.reserve(self._placement, timeout, jumps_queue)
+        prompt, written = self.index // self._plan.request.n, len(transcript.log.ids)
+        pair = await self._fleet.reserve(self._placement, timeout, jumps_queue, prompt, written)
         try:
             job, thinking, budget = next_job(self._plan, transcript, pair, self.index, len(self.attempts))
         except BaseException:
-            for worker in pair.workers:
-                self._fleet.release(worker)
+            for reservation in pair.reservations:
+                self._fleet.release(reservation)
             raise
         record = AttemptRecord(pair, len(transcript.log.ids), queued, time.time())
         self.attempts.append(record)

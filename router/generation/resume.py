@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from thinkrelay.parsers import Constraint, Thinking, build_constraint
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import THINKING
-from thinkrelay.router.fleet.fleet import Pair
+from thinkrelay.router.fleet.reservations import Pair
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.thinking_budget import ThinkingBudget
 from thinkrelay.router.generation.transcript import Transcript

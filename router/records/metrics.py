@@ -215,6 +215,28 @@ class _Workers(Collector):
         for labels in itertools.product(_ROLES, _STATES):
             workers.add_metric(labels, census[labels])
         yield workers
+        yield from _engine_figures(present)
+
+
+def _engine_figures(workers: list[Worker]) -> Iterator[Metric]:
+    """A pool whose engines report nothing has no series, since a zero would make an autoscaler shrink it."""
+
+    def gauge(name: str, summary: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"thinkrelay_engine_{name}", summary, labels=["role"])
+
+    queued = gauge("queued_requests", "Requests that wait in a pool's engines, from all routers.")
+    running = gauge("running_requests", "Requests that run in a pool's engines, from all routers.")
+    kv_usage = gauge("kv_usage_ratio", "The mean share of KV memory that requests hold in a pool's engines.")
+    pools = collections.defaultdict(list)
+    for worker in workers:
+        if worker.engine_load is not None and not worker.problem:
+            pools[role_name(worker.role)].append(worker.engine_load)
+    for role, loads in pools.items():
+        queued.add_metric([role], sum(load.queued_requests for load in loads))
+        running.add_metric([role], sum(load.running_requests for load in loads))
+        if shares := [load.kv_usage for load in loads if load.HasField("kv_usage")]:
+            kv_usage.add_metric([role], sum(shares) / len(shares))
+    yield from (queued, running, kv_usage)
 
 
 def _between(start: float, end: float) -> float:

@@ -20,8 +20,8 @@ async def prefiller(d, messages, **settings):
 
 
 async def test_conversations_spread_and_each_keeps_its_worker_across_routers():
-    async with deploy(prefill=4) as d:
-        routers, used = [d.url, await d.add_router()], set()
+    async with deploy(prefill=4, routing="prefix") as d:
+        routers, used = [d.url, await d.add_router(routing="prefix")], set()
         for number in range(POPULAR + 12):
             messages, workers = [DOCUMENT, user(f"Question {number}")], set()
             for turn in range(3):

@@ -1,0 +1,132 @@
+"""Placing by tokens: a prompt goes where it will be done soonest, and its answer where least is held."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.link import shortest_pause
+from thinkrelay.router.fleet.ranks import REQUEST_TOKENS, Rank, RecentMean, RoutedPrompt
+from thinkrelay.router.fleet.reservations import Route
+from thinkrelay.router.fleet.routing import Affinity, Homes
+from thinkrelay.router.fleet.worker import Worker
+
+# Computing a token again also delays all who come later, so it counts for more than waiting behind one.
+UNCACHED_WEIGHT = 3
+HELD_WEIGHT = 0.25  # A plain worker also writes the answer, which its other answers slow down.
+
+# A decode worker takes a prompt itself only if it is not much busier than the idlest, nor behind on prompts.
+BUSIER_FACTOR, BUSIER_TOKENS = 1.5, 32_768
+MOST_QUEUED_PROMPTS = 4
+
+
+class CostRouting:
+    def __init__(self) -> None:
+        self._homes, self._unseen = Homes(), UnseenLoad()
+
+    def choose(
+        self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
+    ) -> tuple[Route, bool]:
+        # A released shim does not pass on what other routers have sent it, so homes have to stand in.
+        by_homes = len(workers) > 1 and not all(worker.reports_tokens for worker in workers)
+        expected = self._homes.expected(workers, affinity.conversation) if by_homes else None
+        presumed = expected if expected and not expected.reports_tokens and not affinity.opens else None
+        cheapest = _cheapest(workers, prompt, presumed, self._unseen.guess(workers))
+        worker = self._homes.expected(list(cheapest), affinity.conversation)
+        rank = cheapest[worker][affinity.conversation % len(cheapest[worker])]
+        self._unseen.placed(len(prompt.ids))
+        adopts = expected is not None and self._homes.settle(affinity.conversation, worker, expected)
+        return Route(worker, rank, tracks_cache=True), adopts
+
+    def adopted(self, worker: Worker, conversations: Sequence[int]) -> None:
+        self._homes.adopted(worker, conversations)
+
+
+class UnseenLoad:
+    """In a burst, routers would all pick the same idle ranks before a heartbeat tells them of each other.
+
+    So the ranks are dealt out among the routers. Each takes it that the others have just sent their own
+    ranks as much as it usually has placed itself in so short a time, up to one request. Without bursts,
+    that is nothing.
+    """
+
+    def __init__(self) -> None:
+        self._usual, self._placed, self._since = RecentMean(), 0, 0.0
+
+    def guess(self, workers: Sequence[Worker]) -> dict[Rank, float]:
+        """Call this once for each prompt, before `placed`."""
+        best_informed = max(workers, key=lambda worker: worker.routers)
+        routers, seat, now = best_informed.routers, best_informed.seat, time.monotonic()
+        if routers < 2:
+            return {}
+        ranks = [
+            rank for worker in sorted(workers, key=lambda worker: worker.address) for rank in worker.ranks
+        ]
+        if now - self._since > shortest_pause(routers):
+            self._placed, self._since = 0, now
+        self._usual.add(min(self._placed, sum(rank.queued for rank in ranks)))
+        tokens, hands = min(self._usual.value, ranks[0].usual.queued.value), min(routers, len(ranks))
+        return {rank: tokens for place, rank in enumerate(ranks) if place % hands != seat % hands}
+
+    def placed(self, tokens: int) -> None:
+        self._placed += tokens
+
+
+def _cheapest(
+    workers: Sequence[Worker], prompt: RoutedPrompt, presumed: Worker | None, unseen: Mapping[Rank, float]
+) -> dict[Worker, list[Rank]]:
+    """The ranks that tie for the least cost. `presumed` is taken to have half of the prompt at least."""
+    tokens, blocks = len(prompt.ids), prompt.blocks
+    cheapest: dict[Worker, list[Rank]] = {}
+    least = float("inf")
+    for worker in workers:
+        for rank in _with_room(worker):
+            waiting = rank.queued_tokens + unseen.get(rank, 0)
+            if worker.role == wire.ROLE_PLAIN:
+                waiting += HELD_WEIGHT * rank.held_tokens
+            if waiting > least:
+                continue
+            cached = max(rank.cache.cached_tokens(blocks), tokens // 2 if worker is presumed else 0)
+            cost = round(waiting) + UNCACHED_WEIGHT * (tokens - cached)
+            if cost < least:
+                least, cheapest = cost, {}
+            if cost == least:
+                cheapest.setdefault(worker, []).append(rank)
+    return cheapest
+
+
+def lightest(writers: Sequence[Worker]) -> tuple[Worker, Rank]:
+    """The first of the ranks that hold the fewest tokens."""
+    ranks = ((worker, rank) for worker in writers for rank in _with_room(worker))
+    return min(ranks, key=lambda one: one[1].held_tokens)
+
+
+def _with_room(worker: Worker) -> list[Rank]:
+    """A rank full of short requests may hold fewer tokens than one that could take more."""
+    ranks, most = worker.ranks, worker.capabilities.max_running
+    if len(ranks) == 1 or not most:
+        return ranks
+    return [rank for rank in ranks if rank.all_requests < most / len(ranks)] or ranks
+
+
+class PrefillSkipping:
+    """Finds a decode worker that lacks so little of a prompt that a hand-off is not worth its cost."""
+
+    def __init__(self, below_tokens: int) -> None:
+        self._below = below_tokens
+
+    def route(
+        self, writers: Sequence[Worker], least_held: float, prompt: RoutedPrompt, tokens: int
+    ) -> Route | None:
+        able = [
+            (worker, rank)
+            for worker in writers
+            if worker.role == wire.ROLE_DECODE and worker.capabilities.decodes_alone
+            for rank in _with_room(worker)
+            if rank.held_tokens <= BUSIER_FACTOR * least_held + BUSIER_TOKENS
+            and rank.queued_tokens <= MOST_QUEUED_PROMPTS * (self._below + REQUEST_TOKENS)
+            and self.suits(rank, prompt, tokens)
+        ]
+        return Route(*min(able, key=lambda one: one[1].held_tokens), tracks_cache=True) if able else None
+
+    def suits(self, rank: Rank, prompt: RoutedPrompt, tokens: int) -> bool:
+        return tokens - rank.cache.cached_tokens(prompt.blocks) < self._below

@@ -1,0 +1,74 @@
+"""One choice's claim on its workers, which counts as their load until it is released."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.link import Leg
+from thinkrelay.router.fleet.ranks import REQUEST_TOKENS, Rank, RoutedPrompt
+from thinkrelay.router.fleet.worker import Worker
+
+
+class Route(NamedTuple):
+    worker: Worker
+    rank: Rank | None = None  # Without one, the engine chooses.
+    tracks_cache: bool = False  # The rank's cache is estimated, so the prompt is to be entered there.
+
+
+class Reservation:
+    """One leg's. `tokens` counts the prompt and what a resumed choice has written."""
+
+    __slots__ = ("_blocks", "_held", "_queued", "_rank", "route", "worker")
+
+    def __init__(self, route: Route, prompt: RoutedPrompt, tokens: int, computes: bool) -> None:
+        self.route, self.worker = route, route.worker
+        ranks = self.worker.ranks
+        self._rank = rank = route.rank or min(ranks, key=lambda rank: rank.held)
+        self._blocks = prompt.blocks if route.tracks_cache else b""
+        uncached = tokens - rank.cache.add(self._blocks)
+        self._queued, self._held = uncached + REQUEST_TOKENS if computes else 0, tokens
+        if computes:
+            rank.usual.queued.add(self._queued)
+            rank.usual.held.add(tokens)
+        self.worker.active += 1
+        rank.requests += 1
+        rank.queued += self._queued
+        rank.held += tokens
+
+    def start(self, start: wire.Start, leg: Leg) -> None:
+        """Begin the leg. Its shim is told which rank is to run it, and what that will then have cached."""
+        if self.route.rank and len(self.worker.ranks) > 1:
+            start.rank = self._rank.number
+        start.blocks = self._blocks
+        self.worker.link.start(start, leg)
+
+    def prompt_computed(self) -> None:
+        if self._queued:
+            self._rank.computed(self._queued)
+            self._queued = 0
+
+    def end(self) -> None:
+        self.prompt_computed()
+        self.worker.active -= 1
+        self._rank.requests -= 1
+        self._rank.held -= self._held
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """The workers of one attempt. The first computes the prompt and the last writes, and they may be one."""
+
+    reservations: tuple[Reservation, ...]
+    adopt: int | None = None
+
+    @property
+    def prefill(self) -> Worker | None:
+        return self.reservations[0].worker if len(self.reservations) > 1 else None
+
+    @property
+    def decode(self) -> Worker:
+        return self.reservations[-1].worker
+
+    @property
+    def workers(self) -> tuple[Worker, ...]:
+        return tuple(reservation.worker for reservation in self.reservations)
