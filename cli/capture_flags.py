@@ -43,6 +43,11 @@ capture_options = options(
         help="Then the oldest are deleted.",
     ),
     option(
+        "--capture-requests",
+        is_flag=True,
+        help="Captures and the inspector also keep each whole request and prompt, for replay --send.",
+    ),
+    option(
         "--inspector/--no-inspector",
         default=None,
         show_default=False,
@@ -56,6 +61,8 @@ def check(flags: dict[str, Any]) -> None:
         raise click.UsageError("--inspector shows users' text, so it needs --admin-key")
     if flags["capture_keep"] and not flags["capture"]:
         raise click.UsageError("--capture-keep needs --capture DIR")
+    if flags["capture_requests"] and not (flags["capture"] or flags["inspector"]):
+        raise click.UsageError("--capture-requests needs --capture DIR or --inspector")
     if flags["capture"]:
         from thinkrelay.diagnostics.capture_folder import CaptureFolder
 

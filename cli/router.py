@@ -147,6 +147,7 @@ def router(**flags: Any) -> None:
         admin_key=flags["admin_key"],
         captures=captures if flags["capture"] else None,
         inspector=bool(flags["inspector"]),
+        keeps_requests=flags["capture_requests"],
         link=link,
         response_store=response_store,
         limits=Limits(**{field.name: flags[field.name] for field in dataclasses.fields(Limits)}),
