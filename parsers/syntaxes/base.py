@@ -80,6 +80,10 @@ class NativeGrammarState(ABC):
         """What every call holds besides the table's markers."""
         return []
 
+    def proof_of_call(self) -> None:
+        """No syntax asks for a proof of its own: see `garbled_calls`. Older programs may still call this."""
+        return
+
     @classmethod
     def is_listed(cls, calls: Calls) -> bool:
         """Whether calls have no opener, and so count only at a section's start or after another call."""

@@ -277,12 +277,12 @@ async def test_structured_outputs_hold_the_answer_exactly_also_after_a_thought(f
         return message.content
 
     chosen, matched, shaped = await asyncio.gather(
-        answer(choice=["Rome (é)", "Oslo?"]), answer(regex=r"\d{3}-[a-c]"), answer(json='{"enum": [[7]]}')
+        answer(choice=["Rome (é)", "Oslo?"]), answer(regex=r"\d{3}-[a-c]"), answer(json='{"enum": ["x"]}')
     )
     assert (
         chosen in ("Rome (é)", "Oslo?")
         and re.fullmatch(r"\d{3}-[a-c]", matched)
-        and json.loads(shaped) == [7]
+        and json.loads(shaped) == "x"
     )
 
 

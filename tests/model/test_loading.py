@@ -10,7 +10,7 @@ from support.conversations import ASK, TIDE, call, chat, result, text_of
 from support.models import CONTEXT, TEMPLATES, build_model
 from thinkrelay.model import Conversation, Message, Model, ModelError, PromptError, PromptTooLong
 from thinkrelay.model.template.probes import tool_json
-from thinkrelay.parsers import PLAIN, OutputSpec, Tool
+from thinkrelay.parsers import PLAIN, OutputSpec, Tool, build_constraint
 
 
 def test_limits_and_defaults_come_from_the_folder(tmp_path):
@@ -103,9 +103,12 @@ def test_required_properties_come_first_in_prompt_and_grammar(folder_of):
     model = Model.load(folder_of("qwen3"), name="m", required_first=True)
     prompt = model.render(Conversation([ASK], OutputSpec((Tool("f", schema),), tool_choice="required")))
 
-    for text in (model.decode(prompt.ids), prompt.constraint.whole):
-        for prefix in ("top", "deep", "defined"):
-            assert text.index(f"{prefix}_required") < text.index(f"{prefix}_optional")
+    text = model.decode(prompt.ids)
+    for prefix in ("top", "deep", "defined"):
+        assert text.index(f"{prefix}_required") < text.index(f"{prefix}_optional")
+    as_sent = OutputSpec((Tool("f", schema),), tool_choice="required")
+    assert prompt.constraint == build_constraint(model.format, prompt.prefill, prompt.spec)
+    assert prompt.constraint != build_constraint(model.format, prompt.prefill, as_sent)
     assert json.dumps(prompt.spec.tools[0].parameters["examples"]) == json.dumps(original["examples"])
     assert prompt.spec.tools[0].parameters == original
     assert json.dumps(schema) == json.dumps(original)
