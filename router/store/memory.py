@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from thinkrelay.router.store.interface import RECORD_BYTES, Missing, Part, Record, StoreConfig, TooLarge, Turn
 
 _SWEEP_SECONDS = 1
+_READ_AT_ONCE = 1000  # After so many records, the event loop has a turn.
 
 
 class MemoryStore:
@@ -32,7 +33,11 @@ class MemoryStore:
         return id in self._records[owner]
 
     async def parts(self, owner: str, wanted: Sequence[tuple[str, Part]], most_bytes: int) -> list[bytes]:
-        found: list[bytes] = [getattr(self._use(owner, id), part) for id, part in wanted]
+        found: list[bytes] = []
+        for id, part in wanted:
+            found.append(getattr(self._use(owner, id), part))
+            if not len(found) % _READ_AT_ONCE:
+                await asyncio.sleep(0)
         if sum(map(len, found)) > most_bytes:
             raise TooLarge
         return found
@@ -46,6 +51,8 @@ class MemoryStore:
                 raise TooLarge
             turns.append(Turn(id, record.input, record.output))
             id = record.previous
+            if not len(turns) % _READ_AT_ONCE:
+                await asyncio.sleep(0)
         return turns[::-1]
 
     async def delete(self, owner: str, id: str) -> None:

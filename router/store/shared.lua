@@ -8,7 +8,7 @@
 -- A reply is 'ok' and the values, or the name of a problem and the id that has it.
 
 local VERSION, HELD, TOTAL = '1', 'thinkrelay:held', '*'
-local SWEPT_AT_ONCE = 32
+local SWEPT_AT_ONCE, PIECE_BYTES = 32, 256 * 1024
 
 local operation, owner, age, most_bytes = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local clock = redis.call('TIME')
@@ -67,6 +67,14 @@ local function use(id)
   redis.call('ZADD', expiries(owner), 'XX', expiry, id)
 end
 
+-- A large value goes as a list of pieces, since the router's client copies each value on its event loop.
+local function in_pieces(value)
+  if #value <= PIECE_BYTES then return value end
+  local pieces = {}
+  for first = 1, #value, PIECE_BYTES do table.insert(pieces, string.sub(value, first, first + PIECE_BYTES - 1)) end
+  return pieces
+end
+
 local operations = {}
 
 function operations.put()
@@ -92,7 +100,7 @@ function operations.parts()
     if problem then return problem end
     most_bytes = most_bytes - redis.call('HSTRLEN', record(owner, id), part)
     if most_bytes < 0 then return {'large', id} end
-    table.insert(reply, redis.call('HGET', record(owner, id), part))
+    table.insert(reply, in_pieces(redis.call('HGET', record(owner, id), part)))
   end
   return reply
 end
@@ -106,8 +114,8 @@ function operations.chain()
     most_bytes = most_bytes - #input - #output - record_bytes
     if most_bytes < 0 then return {'large', id} end
     table.insert(reply, id)
-    table.insert(reply, input)
-    table.insert(reply, output)
+    table.insert(reply, in_pieces(input))
+    table.insert(reply, in_pieces(output))
     id = previous
   end
   return reply

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from importlib import resources
+from typing import Any
 from urllib.parse import urlsplit
 
 from redis.asyncio import ConnectionPool, Redis
@@ -110,7 +111,7 @@ class SharedStore:
         self, operation: str, owner: str, most_bytes: int, *arguments: str | bytes | int
     ) -> list[bytes]:
         age = math.ceil(self._config.most_age * 1000)
-        reply: list[bytes] = await self._script(args=(operation, owner, age, most_bytes, *arguments))
+        reply: list[Any] = await self._script(args=(operation, owner, age, most_bytes, *arguments))
         if operation == "put" and not self._stalled:
             self._note_working()
         match reply[0]:
@@ -121,7 +122,10 @@ class SharedStore:
             case b"version":
                 message = f"The response {reply[1].decode()} was stored by a newer router than this one."
                 raise unavailable("store_unavailable", message)
-        return reply[1:]
+        # Python lets go of the interpreter while it joins large pieces.
+        return [
+            one if isinstance(one, bytes) else await asyncio.to_thread(b"".join, one) for one in reply[1:]
+        ]
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:

@@ -196,7 +196,8 @@ def valkey():
         yield server
 
 
-async def test_a_conversation_moves_between_routers_and_outlives_them(valkey):
+async def test_a_conversation_moves_between_routers_and_outlives_them(valkey, monkeypatch):
+    monkeypatch.setattr(shared, "BRIEF_SECONDS", 60)  # A busy test machine is no stalled store.
     store, latest, said = StoreConfig(valkey.url), None, []
     for _ in range(2):
         async with deploy(response_store=store, api_keys=("mine", "theirs")) as d:

@@ -84,6 +84,14 @@ async def test_a_chain_in_use_outlives_newer_records_that_are_not(place):
             await store.parts("a", [("root", "input"), ("tip", "input")], 900)
 
 
+async def test_a_large_record_comes_back_whole(place):
+    record = Record("", *(random.Random(size).randbytes(size) for size in (2**20 + 1, 2**18, 2**19)))
+    async with opened(place) as store:
+        assert await store.put("a", "1", record, patient=True)
+        assert await store.chain("a", "1", PLENTY) == [("1", record.input, record.output)]
+        assert await store.parts("a", [("1", "rest")], PLENTY) == [record.rest]
+
+
 async def test_an_expired_link_is_named_and_its_room_is_given_back(place, monkeypatch):
     monkeypatch.setattr(memory, "_SWEEP_SECONDS", 0.01)
     async with opened(place, most_age=0.05) as store:
