@@ -75,6 +75,7 @@ class RouterConfig:
     admin_key: str | None = field(default=None, repr=False)
     captures: CaptureConfig | None = None
     inspector: bool = False
+    keeps_requests: bool = False  # Captures and the inspector hold each whole request.
     strict_fields: bool = False
     labels_models: bool = False  # Metrics name the model even if there is only one.
     link: LinkSecurity = field(default_factory=LinkSecurity)
@@ -107,7 +108,10 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     keeps_output = bool(config.captures or config.inspector)
     images, renderer = ImageLoader(config.images, limits, work), PromptRenderer(limits, work)
     pipeline = Pipeline(models, images, renderer, admission, keeps_output, config.separate_caches)
-    labelled, recorder = config.labels_models or len(models) > 1, Recorder(config.tracer)
+    labelled, recorder = (
+        config.labels_models or len(models) > 1,
+        Recorder(config.tracer, config.keeps_requests),
+    )
     metrics = Metrics(models, labelled, lambda: admission.open_requests, admission.model_requests.held)
     by_tenant = TenantMetrics(metrics.registry, admission, [tenant.name for tenant in tenants])
     spans = partial(export_spans, config.tracer)
