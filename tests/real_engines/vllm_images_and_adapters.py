@@ -13,7 +13,7 @@ from support.vision import QUESTION, chat_parts, filled, quick_smolvlm
 pytestmark = pytest.mark.timeout(1200)
 
 IMAGE_TOKENS = 67
-_FLAGS = "--limit-mm-per-prompt.image 2 --skip-mm-profiling"
+_FLAGS = "--reasoning-parser= --limit-mm-per-prompt.image 2 --skip-mm-profiling"
 ENGINES = [Vllm("http", f"{_FLAGS} --enable-lora"), Vllm("grpc", f"{_FLAGS} --mm-processor inprocess")]
 # It fills a block on each side of the image, so that the prefix cache could mix two images up.
 FILLER = [{"type": "text", "text": "Look closely at the picture. " * 25}]
