@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thinkrelay.cli import models
+from thinkrelay.cli.capture_files import capture_files, request_id_option
 from thinkrelay.cli.options import option, prompt_options, revision_option
+from thinkrelay.telemetry.logs import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -28,7 +30,8 @@ colour_option = click.option(
 
 
 @click.command()
-@click.argument("source", metavar="[CAPTURE|OUTPUT|FILE]", required=False)
+@click.argument("source", metavar="[CAPTURE|DIR|OUTPUT|FILE]", required=False)
+@request_id_option
 @option("--model", metavar="NAME|FOLDER", help="The model that wrote a pasted output. No weights are needed.")
 @revision_option
 @click.option("--tools", metavar="FILE|JSON", help="The tools, or a request that has them.  [default: any]")
@@ -38,15 +41,30 @@ colour_option = click.option(
 @prompt_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 @colour_option
-def explain(source: str | None, as_json: bool, color: bool | None, **flags: Any) -> None:
+def explain(
+    source: str | None, request_id: str | None, as_json: bool, color: bool | None, **flags: Any
+) -> None:
     """Show what each part of a model's output became, and why.
 
     Give it a capture, or --model and an output: as the argument, in a file or on standard input.
 
     \b
       thinkrelay explain captures/20260101T120000.000Z-3f2a-0.json
+      thinkrelay explain captures --request-id agent-7
       thinkrelay explain --model HuggingFaceTB/SmolLM3-3B '<think>Hm.</think>Hello'
     """
+    if request_id is None:
+        _explain(source, as_json, color, flags)
+        return
+    if not (source and os.path.exists(source)):
+        raise click.UsageError("--request-id needs a folder of captures to look in")
+    for index, file in enumerate(capture_files([Path(source)], request_id)):
+        if not as_json:
+            click.echo("\n" * (index > 0) + printable(str(file)))
+        _explain(str(file), as_json, color, flags)
+
+
+def _explain(source: str | None, as_json: bool, color: bool | None, flags: dict[str, Any]) -> None:
     from thinkrelay.diagnostics.annotation import annotate
     from thinkrelay.diagnostics.capture import VERSION_KEY
     from thinkrelay.diagnostics.explain import Screen
@@ -92,7 +110,7 @@ def _read(file: str) -> str:
             return io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), "utf-8-sig").read()
         return Path(file).read_text("utf-8-sig")
     except IsADirectoryError:
-        raise click.UsageError(f"{name} is a folder: name one file; `thinkrelay replay` lists them") from None
+        raise click.UsageError(f"{name} is a folder: name one file, or give --request-id") from None
     except OSError as error:
         raise click.UsageError(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -101,7 +119,6 @@ def _read(file: str) -> str:
 
 def _load(text: str, source: str | None) -> "Capture":
     from thinkrelay.diagnostics.capture import Capture, CaptureError
-    from thinkrelay.telemetry.logs import printable
 
     context = click.get_current_context()
     for flag in context.command.params:
@@ -123,7 +140,8 @@ def _from_pasted(text: str, flags: dict[str, Any]) -> "Capture":
     if re.search("[\ud800-\udfff]", text):  # how Python hands over an argument's stray bytes
         raise click.UsageError("the output is not UTF-8")
 
-    from thinkrelay.diagnostics.explain_pasted import capture_pasted, read_tools
+    from thinkrelay.diagnostics.explain_pasted import capture_pasted
+    from thinkrelay.diagnostics.offered_tools import read_tools
     from thinkrelay.model import PromptError
 
     tools = None

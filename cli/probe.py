@@ -4,16 +4,18 @@ import asyncio
 import dataclasses
 import json
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from thinkrelay.cli.options import FILE, SECONDS
+from thinkrelay.cli.options import FILE, SECONDS, options
 from thinkrelay.telemetry.logs import printable
 
 if TYPE_CHECKING:
     from thinkrelay.diagnostics.probe import Report
+    from thinkrelay.diagnostics.probe_scenarios import OwnRequest
 
 _THINKING: dict[str, list[bool | None]] = {
     "both": [True, False],
@@ -39,12 +41,50 @@ def _json_object(context: click.Context, flag: click.Parameter, text: str) -> di
     return value
 
 
+def _own_request(context: click.Context, flag: click.Parameter, file: Any) -> "OwnRequest | None":
+    from thinkrelay.diagnostics.probe_scenarios import OwnRequest
+
+    try:
+        return OwnRequest.read(file.read()) if file else None
+    except UnicodeDecodeError:
+        raise click.BadParameter("it is not UTF-8") from None
+    except ValueError as error:
+        raise click.BadParameter(printable(str(error))) from None
+
+
+def access_options(key_variable: str | None = None) -> Callable[[Any], Any]:
+    return options(
+        click.option(
+            "--api-key", metavar="KEY", envvar=key_variable, show_envvar=True, help="Sent as a bearer token."
+        ),
+        click.option(
+            "--tls-ca", type=FILE, help="The authority that signed the server's certificate, if private."
+        ),
+    )
+
+
+def check_access(api_key: str | None, tls_ca: Path | None) -> ssl.SSLContext:
+    if not (api_key or "").isprintable():
+        raise click.UsageError("--api-key holds a line break or another control character")
+    try:
+        return ssl.create_default_context(cafile=tls_ca)
+    except ssl.SSLError:
+        raise click.UsageError("--tls-ca must be a PEM file of certificates") from None
+
+
 # Its variables have a prefix of their own, so that a router's key never goes to someone else's server.
 @click.command(context_settings={"auto_envvar_prefix": "THINKRELAY_PROBE", "show_default": True})
 @click.argument("url")
 @click.option("--model", metavar="ID", help="[default: the one that the server lists]")
-@click.option("--api-key", metavar="KEY", show_envvar=True, help="Sent as a bearer token.")
-@click.option("--tls-ca", type=FILE, help="The authority that signed the server's certificate, if private.")
+@click.option(
+    "--request",
+    "own",
+    type=click.File(encoding="utf-8-sig"),
+    metavar="FILE",
+    callback=_own_request,
+    help="Send this Chat Completions request, or a capture's, in place of the probe's own.",
+)
+@access_options()
 @click.option("--thinking", type=click.Choice(list(_THINKING)), default="both", help="The modes to try.")
 @click.option(
     "--switch",
@@ -59,22 +99,26 @@ def _json_object(context: click.Context, flag: click.Parameter, text: str) -> di
 @click.option("--timeout", type=SECONDS, default=300, help="Seconds for each request.")
 @click.option("--concurrency", type=click.IntRange(1), default=4, help="Requests at a time.")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdicts for programs.")
-def probe(thinking: str, tls_ca: Path | None, as_json: bool, **settings: Any) -> None:
+def probe(
+    own: "OwnRequest | None", thinking: str, tls_ca: Path | None, as_json: bool, **settings: Any
+) -> None:
     """Check tool calls and reasoning on any OpenAI-compatible server. No tool is run.
 
     Exits 1 if a check fails, and 2 if the probe could not begin.
     """
     from thinkrelay.diagnostics import probe as probing
     from thinkrelay.diagnostics.probe_scenarios import scenarios
+    from thinkrelay.diagnostics.server_access import CannotAsk
 
-    if not (settings["api_key"] or "").isprintable():
-        raise click.UsageError("--api-key holds a line break or another control character")
+    if own:  # Only the flags that were given change the user's request.
+        source, unset = click.get_current_context().get_parameter_source, click.core.ParameterSource.DEFAULT
+        thinking = "default" if source("thinking") is unset else thinking
+        settings["max_tokens"] = None if source("max_tokens") is unset else settings["max_tokens"]
+        settings["model"] = settings["model"] or own.body.get("model")
+    target = probing.Target(tls=check_access(settings["api_key"], tls_ca), **settings)
     try:
-        target = probing.Target(tls=ssl.create_default_context(cafile=tls_ca), **settings)
-        report = asyncio.run(probing.probe(target, scenarios(_THINKING[thinking])))
-    except ssl.SSLError:
-        raise click.UsageError("--tls-ca must be a PEM file of certificates") from None
-    except probing.ProbeError as error:
+        report = asyncio.run(probing.probe(target, scenarios(_THINKING[thinking], own)))
+    except CannotAsk as error:
         raise _CannotProbe(printable(str(error))) from None
     click.echo(json.dumps(_as_json(report), indent=2) if as_json else _as_table(report))
     raise click.exceptions.Exit(0 if report.passed else 1)
@@ -83,7 +127,7 @@ def probe(thinking: str, tls_ca: Path | None, as_json: bool, **settings: Any) ->
 def _as_json(report: "Report") -> dict[str, object]:
     requests = [
         {
-            **dataclasses.asdict(outcome.scenario),
+            **{name: getattr(outcome.scenario, name) for name in ("tool_choice", "thinking", "stream")},
             "verdict": outcome.verdict,
             "findings": [dataclasses.asdict(finding) for finding in outcome.findings],
             "seconds": round(outcome.seconds, 3),

@@ -3,20 +3,34 @@
 import dataclasses
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from thinkrelay.cli.capture_files import capture_files, request_id_option
 from thinkrelay.cli.explain import colour_option, console
+from thinkrelay.cli.options import SECONDS
+from thinkrelay.cli.probe import access_options, check_access
 
-_COLOURS = {"same": "green", "changed": "bold red", "unreadable": "bold yellow"}
+if TYPE_CHECKING:
+    from thinkrelay.cli.replay_send import Sender
+    from thinkrelay.diagnostics.capture import Capture
+    from thinkrelay.parsers import Format
+
+Report = dict[str, Any]
+_COLOURS = {"same": "green", "changed": "bold red", "unreadable": "bold yellow", "failed": "bold yellow"}
 
 
 @click.command()
 @click.argument(
     "paths", metavar="DIR|CAPTURE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
+)
+@request_id_option
+@click.option(
+    "--format", "format_name", metavar="NAME|FILE", help="Parse with this table in place of its own."
 )
 @click.option("--strict", is_flag=True, help="Count other decisions as a change, even with the same answer.")
 @click.option(
@@ -25,52 +39,71 @@ _COLOURS = {"same": "green", "changed": "bold red", "unreadable": "bold yellow"}
     metavar="DIR",
     help="Write each capture here as a regression case that expects today's result.",
 )
+@click.option("--send", "url", metavar="URL", help="Send each kept request to this server, and compare.")
+@click.option("--model", metavar="ID", help="With --send, ask for this model.  [default: the request's]")
+@access_options("THINKRELAY_REPLAY_API_KEY")
+@click.option("--timeout", type=SECONDS, default=300, show_default=True, help="Seconds for each request.")
 @click.option("--json", "as_json", is_flag=True, help="Print one line of JSON for each capture.")
 @colour_option
 def replay(
-    paths: Sequence[Path], strict: bool, write_cases: Path | None, as_json: bool, color: bool | None
+    paths: Sequence[Path], request_id: str | None, as_json: bool, color: bool | None, **flags: Any
 ) -> None:
-    """Run captures through today's parser, and show what changed.
+    """Run captures through today's parser, or send their requests again, and show what changed.
 
-    It needs no model. Exits 1 if an answer changed, and 2 if a file could not be read.
+    Without --send it needs no model. Exits 1 if an answer changed, and 2 if a file could not be read or sent.
     """
     from rich.text import Text
 
     from thinkrelay.diagnostics.explain import Screen
     from thinkrelay.telemetry.logs import printable
 
-    out = console(color)
+    out, run = console(color), _way_to_run(**flags)
     counts: Counter[str] = Counter()
-    for file in _files(paths):
-        report = _report(file, strict, write_cases)
+    for file in capture_files(paths, request_id):
+        report = _report(file, run)
         counts[verdict := report["verdict"]] += 1
         if as_json:
             click.echo(json.dumps(report, default=dataclasses.asdict))
             continue
         remark = report["problem"] or ", ".join(report["suspicious"])
         line = (verdict.rjust(10), _COLOURS[verdict]), f"   {printable(str(file))}"
-        out.print(Text.assemble(*line, (printable(remark and f"  {remark}"), "yellow")), soft_wrap=True)
+        sent_as = f"  sent as {report['request_id']}" if report.get("request_id") else ""
+        remarks = (printable(sent_as), "dim"), (printable(remark and f"  {remark}"), "yellow")
+        out.print(Text.assemble(*line, *remarks), soft_wrap=True)
         Screen(out).changes(report["changes"])
     if not as_json:
         summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _COLOURS if counts[verdict])
-        written = f"; cases are in {printable(str(write_cases))}" if write_cases else ""
+        written = f"; cases are in {printable(str(flags['write_cases']))}" if flags["write_cases"] else ""
         out.print(Text(f"\n{summary}{written}", "bold"), soft_wrap=True)
-    raise click.exceptions.Exit(2 if counts["unreadable"] else 1 if counts["changed"] else 0)
+    raise click.exceptions.Exit(
+        2 if counts["unreadable"] or counts["failed"] else 1 if counts["changed"] else 0
+    )
 
 
-def _files(paths: Sequence[Path]) -> list[Path]:
-    found = (sorted(path.rglob("[!.]*.json")) if path.is_dir() else [path] for path in paths)
-    if not (files := [file for listed in found for file in listed]):
-        raise click.UsageError(f"there are no captures (*.json) in {', '.join(map(str, paths))}")
-    return files
+def _way_to_run(
+    format_name: str | None, strict: bool, write_cases: Path | None, **sending: Any
+) -> Callable[[Path, "Capture"], Report]:
+    from thinkrelay.parsers import FormatError, load_format
+
+    if sending["url"] is None:
+        if sending["model"]:
+            raise click.UsageError("--model goes with --send: parsing a capture needs no model")
+        try:
+            return partial(_parse, load_format(format_name) if format_name else None, strict, write_cases)
+        except FormatError as error:
+            raise click.UsageError(f"--format: {error}") from None
+    if format_name or strict or write_cases:
+        raise click.UsageError("with --send the server parses, so drop --format, --strict and --write-cases")
+    from thinkrelay.cli.replay_send import Sender
+
+    check_access(sending["api_key"], sending["tls_ca"])
+    return partial(_send, Sender(**sending))
 
 
-def _report(file: Path, strict: bool, cases: Path | None) -> dict[str, Any]:
-    from thinkrelay.diagnostics import replay
+def _report(file: Path, run: Callable[[Path, "Capture"], Report]) -> Report:
     from thinkrelay.diagnostics.capture import Capture, CaptureError
-    from thinkrelay.diagnostics.capture_folder import write_private
 
-    report: dict[str, Any] = {
+    report: Report = {
         "file": str(file),
         "verdict": "unreadable",
         "problem": None,
@@ -78,9 +111,19 @@ def _report(file: Path, strict: bool, cases: Path | None) -> dict[str, Any]:
         "changes": [],
     }
     try:
-        result = replay.replay(Capture.loads(file.read_bytes()))
+        capture = Capture.loads(file.read_bytes())
     except (OSError, CaptureError) as error:
         return report | {"problem": getattr(error, "strerror", None) or str(error)}
+    return report | run(file, capture)
+
+
+def _parse(
+    format: "Format | None", strict: bool, cases: Path | None, file: Path, capture: "Capture"
+) -> Report:
+    from thinkrelay.diagnostics import replay
+    from thinkrelay.diagnostics.capture_folder import write_private
+
+    result = replay.replay(capture.in_format(format) if format else capture)
     if cases:
         try:
             write_private(cases / f"{file.stem}.json", result.regression_case().dumps())
@@ -88,4 +131,21 @@ def _report(file: Path, strict: bool, cases: Path | None) -> dict[str, Any]:
             raise click.UsageError(f"cannot write cases in {cases}: {error.strerror}") from None
     changes = [*result.changes, *filter(None, [result.decision_change])]
     verdict = "changed" if (changes if strict else result.changes) else "same"
-    return report | {"verdict": verdict, "suspicious": result.today.suspicious, "changes": changes}
+    return {"verdict": verdict, "suspicious": result.today.suspicious, "changes": changes}
+
+
+def _send(sender: "Sender", _: Path, capture: "Capture") -> Report:
+    from thinkrelay.diagnostics.send_again import differences
+    from thinkrelay.diagnostics.server_access import CannotAsk
+
+    try:
+        changes = differences(capture, resent := sender.send(capture))
+    except CannotAsk as error:
+        return {"verdict": "failed", "problem": str(error)}
+    return {
+        "verdict": "changed" if changes else "same",
+        "problem": resent.problem or None,
+        "suspicious": capture.suspicions([], resent.answer) if resent.answer else [],
+        "changes": changes,
+        "request_id": resent.request_id or None,
+    }

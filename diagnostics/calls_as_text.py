@@ -15,7 +15,7 @@ from thinkrelay.parsers import Tool
 _BEFORE, _AFTER = 160, 400  # So many characters around a name are read.
 
 _WORD = re.compile(r"[\w-]+")
-_BESIDE_MARKUP = re.compile(r"""(?<![\w-])[\w-]++(?=\s{0,64}+(?:["'<>\[({:`]|json|commentary))""")
+_BESIDE_MARKUP = re.compile(r"""(?<![\w-])[\w-]++(?=\s{0,64}+(?:["'<>\[({:`]|json|code|commentary))""")
 _NAMESPACE = re.compile(r"\b(?:functions|tools|default_api)\.\Z")
 _SENTENCE_GOES_ON = re.compile(r"""[\w,] ["'*]{0,2}\Z""")
 _TWO_WORDS = re.compile(r"\w,? \w++(?!=)")
@@ -25,7 +25,7 @@ _KEY = rf"(?:{_QUOTE})?([\w-]++)(?:{_QUOTE})?\s*+:\s*+"
 _OBJECT = rf"\{{\s*+(?:{_KEY}|\}})"
 # This is punctuation, a tag, a marker with an id, a fence, an attribute, or what is glued to a tag.
 _MARKUP = re.compile(
-    r"""(?:[\s"'>`]|:\d*|<[^<>\n]{1,80}>|\[[A-Z_]+\]\w*|json|commentary|\w+="[^"\n]*"|[^\s<>{]{1,32}(?=<))*+"""
+    r"""(?:[\s"'>`]|:\d*|<[^<>\n]{1,80}>|\[[A-Z_]+\]\w*|json|code|commentary|\w+="[^"\n]*"|[^\s<>{]{1,32}(?=<))*+"""
 )
 _TAG_OF_KEY = re.compile(r"<[^<>/]*key[^<>]*>[\w-]*|<[^<>]*>")
 _ARGUMENTS = re.compile(_OBJECT)
@@ -91,7 +91,8 @@ def _is_quoted(line: str, rest: str) -> bool:
 
 def _follows_marker(before: str) -> bool:
     ends = [marker.end() for marker in CALL_MARKER.finditer(before)]
-    return bool(ends) and len(between := before[ends[-1] :]) < 40 and not _TWO_WORDS.search(between)
+    between = before[ends[-1] :] if ends else ""
+    return bool(ends) and len(between) < 40 and between.count("\n") < 2 and not _TWO_WORDS.search(between)
 
 
 def _has_tag_of(keys: Collection[str], markup: str) -> bool:

@@ -25,6 +25,7 @@ from thinkrelay.parsers import (
     ReasoningPrefill,
     Vocabulary,
     load_format,
+    reasoning_prefill,
 )
 
 VERSION = 1
@@ -140,6 +141,13 @@ class Capture(BaseModel):
             raise FormatError("a format that is not built in needs its format_table")
         return load_format(self.format)
 
+    def in_format(self, format: Format) -> "Capture":
+        """The same tokens for another table, which reads the prompt anew if it marks thoughts otherwise."""
+        own, prefill = self.load_format(), self.prefill
+        if (own.thought_opener, own.thought_closer) != (format.thought_opener, format.thought_closer):
+            prefill = reasoning_prefill(format, self.prompt_tail, thinks=True)
+        return self.model_copy(update={**_format_fields(format), "prefill": prefill})
+
     def dumps(self) -> bytes:
         """JSON with one key a line, so that it can be read, searched and compared."""
         fields = {VERSION_KEY: VERSION} | self.model_dump()
@@ -182,12 +190,16 @@ def parser_inputs(format: Format, vocabulary: Vocabulary, ids: Sequence[int]) ->
     markers = "\0".join(format.markers)
     added = {id: vocabulary.token_bytes(id).decode(errors="replace") for id in sorted(vocabulary.added_ids)}
     return {
-        "format": format.name,
-        "format_table": None if format in (*FORMATS.values(), PLAIN) else format.to_dict(),
+        **_format_fields(format),
         "tokens": [(id, pieces[id]) for id in ids],
         "added_tokens": {id: text for id, text in added.items() if id in pieces or text in markers},
         "end_ids": sorted(vocabulary.end_ids),
     }
+
+
+def _format_fields(format: Format) -> dict[str, Any]:
+    built_in = format in (*FORMATS.values(), PLAIN)
+    return {"format": format.name, "format_table": None if built_in else format.to_dict()}
 
 
 def _piece(data: bytes) -> Piece:

@@ -1,12 +1,9 @@
 """Makes a capture of an output that no router saw."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-
-from pydantic import TypeAdapter, ValidationError
 
 from thinkrelay.diagnostics.capture import Capture, parser_inputs
 from thinkrelay.diagnostics.replay import replay
@@ -47,30 +44,3 @@ def capture_pasted(
         names = [*called, named] if named else called or [stand_in]
         spec = replace(spec, tools=tuple(map(Tool, dict.fromkeys(names))))
     return under(spec)
-
-
-def read_tools(text: str) -> list[Tool]:
-    """A list of tools, one tool, or a request with `tools`, in OpenAI's, Anthropic's or MCP's shape."""
-    try:
-        listed = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is not JSON ({error})") from None
-    if isinstance(listed, dict):
-        listed = listed.get("tools", [listed])
-    if not isinstance(listed, list):
-        raise ValueError("it must be a list of tools, or a request that has one")
-    return [_tool(index, entry) for index, entry in enumerate(listed)]
-
-
-def _tool(index: int, entry: object) -> Tool:
-    function = entry.get("function", entry) if isinstance(entry, dict) else None
-    if not isinstance(function, dict):
-        raise ValueError(f"tools[{index}] must be an object")
-    schema = function.get("parameters") or function.get("input_schema") or function.get("inputSchema")
-    try:
-        return TypeAdapter(Tool).validate_python(
-            function | {"parameters": schema, "strict": function.get("strict") or False}
-        )
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise ValueError(f"tools[{index}].{first['loc'][0]}: {first['msg']}") from None

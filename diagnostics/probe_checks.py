@@ -1,16 +1,17 @@
 """What the probe holds a reply to. A check yields a sentence for each thing that it finds."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
-
+from thinkrelay.diagnostics.allowance import Allowance, TooCostly
+from thinkrelay.diagnostics.calls_as_text import call_as_text
 from thinkrelay.diagnostics.markers import ANY_MARKER
 from thinkrelay.diagnostics.probe_reply import Reply
-from thinkrelay.diagnostics.probe_scenarios import NAMED_TOOL, SCHEMAS, Scenario
+from thinkrelay.diagnostics.probe_scenarios import Scenario
+from thinkrelay.diagnostics.schema_check import schema_breach
 from thinkrelay.parsers import FORMATS
 
 
@@ -46,8 +47,8 @@ def _tool_choice(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
     asked, names = scenario.tool_choice, [call.name for call in reply.calls.values()]
     if asked == "none" and names:
         yield Finding("tool_choice", f"{names[0]!r} was called, though no call was allowed")
-    elif asked == "named" and (others := [name for name in names if name != NAMED_TOOL]):
-        yield Finding("tool_choice", f"{others[0]!r} was called in place of {NAMED_TOOL!r}")
+    elif asked == "named" and (others := [name for name in names if name != scenario.named_tool]):
+        yield Finding("tool_choice", f"{others[0]!r} was called in place of {scenario.named_tool!r}")
     elif asked != "none" and not names and not reply.cut:
         if asked == "auto":
             yield Finding("tool_choice", "the model chose not to call, so no call was checked", "warn")
@@ -62,21 +63,28 @@ def _calls(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
     if sorted(reply.calls) != list(range(len(ids))):
         yield Finding("calls", "the calls' indexes do not count from 0")
     for call in reply.calls.values():
-        if call.name not in SCHEMAS:
+        if all(call.name != tool.name for tool in scenario.tools):
             yield Finding("calls", f"{call.name!r} is not an offered tool")
 
 
 def _arguments(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
+    schemas = {tool.name: tool.parameters for tool in scenario.tools}
     for call in () if reply.cut else reply.calls.values():
         try:
-            error = best_match(
-                Draft202012Validator(SCHEMAS.get(call.name, {})).iter_errors(json.loads(call.arguments))
-            )
+            if place := schema_breach(json.loads(call.arguments), schemas.get(call.name) or {}, Allowance(1)):
+                yield Finding("arguments", f"those of {call.name!r} break its schema: {place}")
         except (ValueError, RecursionError):
             yield Finding("arguments", f"those of {call.name!r} are not JSON: {call.arguments!r}")
-            continue
-        if error:
-            yield Finding("arguments", f"{call.name} {error.json_path}: {error.message}")
+        except TooCostly:
+            yield Finding("arguments", f"those of {call.name!r} take too long to check", "warn")
+
+
+def _call_as_text(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
+    if scenario.tool_choice == "none" or ANY_MARKER.search(reply.content):  # `_markers` tells of markup.
+        return
+    with contextlib.suppress(TooCostly):
+        if call_as_text(reply.content, scenario.tools, Allowance(1)) is not None:
+            yield Finding("call_as_text", "the content holds what looks like a call")
 
 
 def _markers(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
@@ -115,7 +123,7 @@ def _answer(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
 
 _CHECKS: list[Callable[[Scenario, Reply], Iterator[Finding]]] = [
     *(_stream_ending, _finish_reason, _tool_choice, _calls),
-    *(_arguments, _markers, _thinking, _answer),
+    *(_arguments, _call_as_text, _markers, _thinking, _answer),
 ]
 
 

@@ -51,7 +51,7 @@ def replay(capture: Capture) -> Replay:
             call.id = returned.id
     suspicious = capture.suspicions(decisions, answer)
     today = capture.model_copy(update={"returned": answer, "decisions": decisions, "suspicious": suspicious})
-    changes = list(_changes(capture.returned, answer))
+    changes = list(answer_changes(capture.returned, answer))
     return Replay(today, changes, next(_decision_changes(capture.decisions, decisions), None))
 
 
@@ -69,7 +69,7 @@ def parse_again(capture: Capture) -> tuple[Collected, list[Decision]]:
     return answer, state.decisions
 
 
-def _changes(then: Collected, now: Collected) -> Iterator[Change]:
+def answer_changes(then: Collected, now: Collected) -> Iterator[Change]:
     yield from _differing(then, now, "reasoning", "content")
     for index, (old, new) in enumerate(zip_longest(then.calls, now.calls)):
         if old and new:

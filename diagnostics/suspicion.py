@@ -16,7 +16,8 @@ REASONS: dict[str, str] = {rule: why for rule, why in RULES.items() if rule in S
     "thought_cut": "The token limit cut the thought, so no answer came.",
     "forced_call_cut": "The token limit came before the forced call.",
 }
-_CHARACTER_SECONDS = 4e-8  # A search of the content cannot be interrupted, so its cost is declared first.
+# A search of the content cannot be interrupted, so its cost is declared first.
+_CHARACTER_SECONDS, _TAG_SECONDS = 4e-8, 5e-7
 
 
 def suspicions(
@@ -46,7 +47,7 @@ def _missing(decisions: Sequence[Decision], answer: Collected, spec: OutputSpec)
     if answer.finish_reason == "length" and spec.tool_choice == "required":
         yield "forced_call_cut"
     elif answer.finish_reason == "length" and empty:
-        thought = any(decision.after == "reasoning" for decision in decisions)
+        thought = answer.reasoning or any(decision.after == "reasoning" for decision in decisions)
         yield "thought_cut" if thought else "empty_answer"
     elif answer.finish_reason == "stop" and empty and not spec.demands_text:
         explained = any(decision.rule == "thought_never_closed" for decision in decisions)
@@ -57,7 +58,7 @@ def _misplaced(content: str, spec: OutputSpec, format: Format, allowance: Allowa
     if not content or spec.response_schema is not None or spec.demands_text:  # It was asked for as it is.
         return
     try:
-        allowance.require(len(content) * _CHARACTER_SECONDS)
+        allowance.require(len(content) * _CHARACTER_SECONDS + content.count("<") * _TAG_SECONDS)
         if call_as_text(content, spec.tools, allowance) is not None:
             yield "call_as_text"
         elif leftover_marker(content, format):

@@ -6,6 +6,7 @@ that may quote a request. A quote, like an exception's message, is written only 
 
 import json
 import logging
+import re
 import sys
 import traceback
 from contextvars import ContextVar
@@ -17,6 +18,13 @@ from thinkrelay.telemetry.log_writer import LogWriter
 _request: ContextVar[tuple[str, TraceContext, str]] = ContextVar("request", default=("", NO_TRACE, ""))
 _STANDARD_ERROR = 2
 _WITHHELD = "(withheld: see --log-message-text)"
+_LONGEST_ID = 128
+_UNSAFE_IN_ID = re.compile(r"[^A-Za-z0-9._:/+=@-]")
+
+
+def safe_id(given: str) -> str:
+    """A caller's request id, cut and spelled so that it is plain text wherever it is shown."""
+    return given and _UNSAFE_IN_ID.sub("_", given[:_LONGEST_ID])
 
 
 def bind(request_id: str, trace: TraceContext, caller_id: str = "") -> None:

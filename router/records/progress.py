@@ -1,7 +1,6 @@
 """How far an open request has come. When the request ends, this becomes its record."""
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator
 
@@ -15,14 +14,12 @@ from thinkrelay.router.generation.recording_parser import RecordingParser
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RenderRecord, RequestRecord
 from thinkrelay.router.request import Caller, RawPrompt, Request
 from thinkrelay.telemetry.context import TraceContext
-
-_LONGEST_CALLER_ID = 128
-_UNSAFE = re.compile(r"[^A-Za-z0-9._:/+=@-]")
+from thinkrelay.telemetry.logs import safe_id
 
 
 class Progress:
     def __init__(self, caller: Caller, caller_id: str = "") -> None:
-        self.caller_id = caller_id and _UNSAFE.sub("_", caller_id[:_LONGEST_CALLER_ID])
+        self.caller_id = safe_id(caller_id)
         self.keeps_body, self.body = False, b""
         self.caller, self.parent = caller, TraceContext.parse(caller.traceparent)
         self.generation: Generation | None = None
