@@ -20,7 +20,7 @@ from thinkrelay.router.errors import ContextOverflow, unhonoured
 from thinkrelay.router.fleet.features import IMAGES, needs_of
 from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.fleet.ranks import RoutedPrompt
-from thinkrelay.router.fleet.routing import Affinity
+from thinkrelay.router.fleet.routing import Affinity, stable_hash
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.generation.plan import Plan, PromptImages
 from thinkrelay.router.images.loader import ImageLoader, why_unseen
@@ -63,6 +63,8 @@ class Pipeline:
             raise unhonoured(problems)
         if served.adapter:
             needs |= {served.adapter}
+            # An adapter has its own caches and workers, so its conversations must not move the base model's.
+            affinity = replace(affinity, conversation=affinity.conversation ^ stable_hash(served.adapter))
         salt = zlib.crc32(f"{served.adapter}\0{request.sampling.cache_salt}".encode(errors="replace"))
         prompts = [
             RoutedPrompt(ids, salt) for ids in (affinity.prompt, *(one.prompt.ids for one in plans[1:]))

@@ -50,7 +50,7 @@ class PromptRenderer:
             shaped = spec.response_schema is not None or spec.demands_text
             part = "response_format" if shaped and spec.tool_choice != "required" else "tools"
             with _as_api_error():
-                await self._checker.check(constraint, part, request.caller.tenant)
+                await self._checker.check(constraint, part, request.caller.party)
         return rendered
 
     async def token_ids(self, served: ServedModel, request: Request, most_tokens: int | None) -> "array[int]":

@@ -58,6 +58,11 @@ class Caller:
     ignored_fields: Sequence[str] = ()  # The body's unknown fields and hosted tools, named safely.
     trace: TraceContext = NO_TRACE  # The recorder begins the request's own span here.
 
+    @property
+    def party(self) -> str:
+        """Those who take turns at costly work: each tenant, with each model."""
+        return f"{self.tenant}:{self.model}"
+
 
 @dataclass(frozen=True, slots=True)
 class ImageFacts:

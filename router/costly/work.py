@@ -45,16 +45,15 @@ class CostlyWork:
 
     async def run(self, caller: Caller, job: Callable[[], Result]) -> Result:
         """Raises the job's `ApiError`, a 413 if it is too costly even for a helper, or a 503."""
-        party = f"{caller.tenant}:{caller.model}"  # A crowded model's jobs take turns with the others'.
         with contextlib.suppress(AllowanceSpent):
             if self._spent_this_turn < _TURN_SECONDS and self._inline.free:
                 return self._run_inline(job)
-            async with self._inline.take(party, self._limits.queue_timeout):
+            async with self._inline.take(caller.party, self._limits.queue_timeout):
                 while self._spent_this_turn >= _TURN_SECONDS:
                     await asyncio.sleep(0)
                 return self._run_inline(job)
         try:
-            return await self.run_in_helper(party, job, caller.size, JOB_SECONDS)
+            return await self.run_in_helper(caller.party, job, caller.size, JOB_SECONDS)
         except OutOfBounds as error:
             memory = f"{self._limits.helper_bytes} bytes of memory (the router's --max-helper-bytes)"
             need = f"{JOB_SECONDS} s" if error.timed_out else memory

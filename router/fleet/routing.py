@@ -114,7 +114,7 @@ class PrefixRouting:
         conversation = affinity.conversation
         expected = self._homes.expected(workers, conversation)
         is_new = affinity.opens and not self._homes.is_adopted(conversation)
-        blocks = _block_hashes(affinity.prompt) if is_new else []
+        blocks = _block_hashes(affinity.prompt, prompt.salt) if is_new else []
 
         chosen = {worker.address: worker for worker in workers}.get(self._holder(blocks), expected)
         idlest = min(workers, key=lambda worker: worker.load)
@@ -145,9 +145,9 @@ class PrefixRouting:
             self._blocks.popitem(last=False)
 
 
-def _block_hashes(ids: "array[int]") -> list[int]:
+def _block_hashes(ids: "array[int]", salt: int) -> list[int]:
     """A hash of each prefix that ends on a block's edge. A collision costs a cache miss, no more."""
-    view, hashes, running = memoryview(ids), [], 0
+    view, hashes, running = memoryview(ids), [], salt
     for end in range(BLOCK_TOKENS, len(ids) + 1, BLOCK_TOKENS):
         running = zlib.crc32(view[end - BLOCK_TOKENS : end], running)
         hashes.append(end << 32 | running)

@@ -54,9 +54,9 @@ class ImageLoader:
             hold(caller.size)
 
         job = partial(check_files, await self._fetcher.fetched(parts, count), limits)
-        party, memory = f"{caller.tenant}:{caller.model}", DECODING_BYTES_A_PIXEL * limits.image_pixels
+        memory = DECODING_BYTES_A_PIXEL * limits.image_pixels
         try:
-            files = await self._work.run_in_helper(party, job, caller.size, JOB_SECONDS, memory)
+            files = await self._work.run_in_helper(caller.party, job, caller.size, JOB_SECONDS, memory)
         except OutOfBounds as error:
             need = f"more than {JOB_SECONDS} s" if error.timed_out else "too much memory"
             raise ApiError(413, "request_too_large", f"Checking these images takes {need}.") from None

@@ -71,6 +71,20 @@ async def test_an_adapter_with_no_pair_is_an_outage_and_never_the_base_model(d, 
     assert "has the adapter 'only-on-decode'" in reply.error["message"]
 
 
+@pytest.mark.parametrize("routing", ["cost", "prefix"])
+async def test_routing_does_not_take_one_adapters_cache_for_anothers(routing):
+    names, messages = [f"adapter-{n}" for n in range(16)], [{"role": "user", "content": "word " * 600}]
+    async with deploy(prefill=0, decode=0, plain=4, engine={"adapters": names}, routing=routing) as d:
+
+        async def worker_of(name):
+            script = d.write(QWEN_TURN, step_tokens=99)
+            await d.chat(model=name, messages=messages)
+            return next(shim.address for shim in d.shims if script.decodes[0] in shim.engine.served)
+
+        first = [await worker_of(name) for name in names]
+        assert len(set(first)) > 1 and [await worker_of(name) for name in names] == first
+
+
 async def test_adapters_come_and_go_and_never_take_another_name():
     async with two_models() as (d, oss):
 
