@@ -3,6 +3,11 @@
 {{- $role := eq .role "worker" | ternary "plain" .role }}
 {{- $routers := printf "namespace=%q, pod=~\"%s-router-[^-]+-[^-]+\"" $.Release.Namespace $.Release.Name }}
 {{- $pool := printf "{%s, model=%q, role=%q}" $routers .servedName $role }}
+{{- $queued := printf "max(thinkrelay_engine_queued_requests%s)" $pool }}
+{{- if ne .role "prefill" }}
+{{- /* While these workers are full, requests wait in the routers. */}}
+{{- $queued = printf "%s + sum(thinkrelay_queue_length{%s, model=%q})" $queued $routers .servedName }}
+{{- end }}
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -14,13 +19,13 @@ spec:
   scaleTargetRef: {name: {{ .name }}}
   minReplicaCount: {{ .replicas }}
   maxReplicaCount: {{ .autoscaling.maxReplicas }}
-  # Every router reports the whole pool, so the queries take one router's figure and not the sum.
+  # Every router reports the whole pool, so an engine figure is the `max` and not the `sum`.
   triggers:
     - type: prometheus
       metricType: AverageValue
       metadata:
         serverAddress: {{ quote $.Values.scraping.prometheusUrl }}
-        query: {{ printf "max(thinkrelay_engine_queued_requests%s)" $pool | quote }}
+        query: {{ quote $queued }}
         threshold: {{ quote .autoscaling.queuedRequests }}
         ignoreNullValues: "false" # Without figures, the pool keeps its size.
     - type: prometheus
