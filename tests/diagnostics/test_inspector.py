@@ -22,7 +22,8 @@ ADMIN, CLIENT = {"Authorization": f"Bearer {ADMIN_KEY}"}, {"Authorization": "Bea
 
 @pytest.fixture
 async def live():
-    async with deploy("qwen3.5", inspector=True, admin_key=ADMIN_KEY, api_keys=("client",)) as live:
+    keys = {"admin_key": ADMIN_KEY, "api_keys": ("client",)}
+    async with deploy("qwen3.5", inspector=True, keeps_requests=True, **keys) as live:
         yield live
 
 
@@ -64,6 +65,20 @@ async def test_the_list_is_bounded_and_ordinary_traffic_leaves_suspicious_answer
         "2",
         ["closer_recovered"],
     ]
+
+
+async def test_a_large_request_costs_a_capture_its_body_and_no_more(live, monkeypatch):
+    monkeypatch.setattr(recent, "MOST_BYTES", 80_000)
+    live.write(MALFORMED)
+    for padding in ("", "x" * 100_000):
+        await live.chat(headers=CLIENT, user=padding)
+    kept = []
+    for answer in await listed(live, lambda answers: len(answers) == 2):
+        url = f"{live.url}/inspector/api/answers/{answer['key']}/capture"
+        async with live.http.get(url, headers=ADMIN) as response:
+            capture = await response.json()
+        kept.append((bool(capture["body"]), "Hello" in capture["prompt"]))
+    assert kept == [(False, True), (True, True)]
 
 
 async def upload(live, data):

@@ -54,7 +54,9 @@ async def live(context):
         oss.add_shim("plain")
         oss.write(FROM_OSS)
         models = [live.model_config("qwen", "alias"), oss.model_config("oss")]
-        await live.add_router(models=models, inspector=True, admin_key=ADMIN_KEY, api_keys=("client",))
+        await live.add_router(
+            models=models, inspector=True, keeps_requests=True, admin_key=ADMIN_KEY, api_keys=("client",)
+        )
         await until(lambda: all(served.fleet.ready for served in live.router.models))
         live.oss = oss
         yield live
@@ -169,7 +171,7 @@ async def test_a_lost_call_is_found_by_either_id_and_shows_its_remedy_and_its_pr
     assert "call_as_text" in await texts(page, ".banner") and "tool_choice" in await texts(page, ".remedy")
     await page.click("summary")
     await expect(page.locator(".prompt")).to_be_visible()
-    assert prompt.replace(HOSTILE, SPELLED_OUT).endswith(await texts(page, ".prompt"))
+    assert await texts(page, ".prompt") == prompt.replace(HOSTILE, SPELLED_OUT) != prompt
 
 
 async def test_filters_and_the_answer_stand_in_an_address_that_survives_a_reload(live, page):
@@ -249,6 +251,7 @@ async def test_every_text_of_a_file_stays_text_and_a_long_one_is_drawn_in_steps(
     attempt["hand_off"] = {"thinking": {"toString": HOSTILE}}
     request = {"choice": 0, "time": "2026-01-05T09:15:02Z", "streamed": True, "prompt_tokens": 1}
     request |= dict.fromkeys(["id", "caller_id", "api", "error"], HOSTILE)
+    request["images"] = [{"sha256": "ab12", "bytes": 2048, "media_type": HOSTILE, "width": 64, "height": 48}]
     request["attempts"] = [attempt, attempt | {"hand_off": None}] * 100
     capture = pasted("qwen3.5", f"{'one two ' * 3500}</think>{HOSTILE} The end.")
     edits = {"request": request, "model": HOSTILE, "prompt_tail": HOSTILE, "returned": {"content": HOSTILE}}
@@ -263,6 +266,7 @@ async def test_every_text_of_a_file_stays_text_and_a_long_one_is_drawn_in_steps(
     assert "The end." in await texts(page, ".changes") and "Prompt · only its end" in await texts(
         page, "summary"
     )
+    assert await texts(page, "details dd") == f"{SPELLED_OUT}, 64 × 48, 2,048 bytes, SHA-256 ab12"
     assert await page.locator(".leg").count() == 40
     assert await page.locator(".token").count() <= 4000
     assert (await texts(page, ".output:not(.prompt)")).count("The end.") == 1
