@@ -12,7 +12,7 @@ from rig.gateway import OURS, PEERS, deploy
 from rig.rounds import ROUNDS, in_turns
 from rig.work import WORKS
 
-MOST = {"reasoning": 0.8, "call": 0.8, "long-call": 1.1, "new-prompt": 1.1, "agent-turn": 1.1}
+MOST = 0.85
 LEAST_READS_A_TOKEN = 0.7  # of 40 ms streams: fewer means that tokens are held back
 
 
@@ -35,7 +35,7 @@ def misses(work, costs):
     held = work in ("reasoning", "call") and ours.reads_a_token < LEAST_READS_A_TOKEN
     ratios = f"{ours.router / best:.2f} of SMG's CPU, {ours.with_shims / best:.2f} with shims"
     print(f"{work:11}{ratios}{'; HOLDS TOKENS BACK' * held}")
-    return held or ours.router / best > MOST[work]
+    return held or ours.router / best > MOST
 
 
 async def main():

@@ -20,20 +20,20 @@ async def streams(gateway, count, seed):
     return await gateway.cost(Work(asks(count, (count, seed)), count, 0.05, thought=prose(120, seed)))
 
 
-async def prompt(gateway, words, seed):
-    cost = await gateway.cost(Work(asks(20, (words, seed), words), 1))
+async def prompt(gateway, tokens, seed):
+    cost = await gateway.cost(Work(asks(20, (tokens, seed), tokens), 1))
     return replace(cost, router=cost.router / gateway.stage.prompt_tokens)
 
 
-async def argument(gateway, words, seed):
-    return await gateway.cost(Work(asks(8, (words, seed)), 8, 0.002, argument=prose(words, seed)))
+async def argument(gateway, tokens, seed):
+    return await gateway.cost(Work(asks(8, (tokens, seed)), 8, 0.002, argument=prose(tokens, seed)))
 
 
 async def main():
     async with deploy(OURS) as one:
         await compare("a token, 32 and 320 streams", streams, (one, 32), (one, 320))
-        await compare("a prompt's token, 9,000 and 90,000 words", prompt, (one, 9000), (one, 90_000))
-        await compare("an argument's token, 700 and 7,000 words", argument, (one, 700), (one, 7000))
+        await compare("a prompt's token, 9,000 and 90,000 tokens", prompt, (one, 9000), (one, 90_000))
+        await compare("an argument's token, 700 and 7,000 tokens", argument, (one, 700), (one, 7000))
         async with deploy(OURS, pairs=10) as ten:
             await compare("a token, 1 and 10 pairs with 32 streams each", streams, (one, 32), (ten, 320))
             await compare("a token, 1 and 10 pairs sharing 128 streams", streams, (one, 128), (ten, 128))

@@ -13,9 +13,9 @@ import psutil
 from rig import clients
 from rig.engine import Script
 from rig.gateway import OURS, deploy
-from rig.work import Work, asks, prose
+from rig.work import Work, asks, plain_prose
 
-STEP, WORDS = 0.04, 1000
+STEP, TOKENS = 0.04, 1000
 MOST_GAP_MS, MOST_MEBIBYTES = 50, 1024
 
 
@@ -48,8 +48,7 @@ def gaps_over_the_step(streams):
 
 
 async def main():
-    # On one line: a newline may begin the thought's closer, so a parser rightly holds it for a step.
-    work = Work(asks(128, "isolation"), 128, STEP, thought=prose(WORDS, "isolation").replace("\n", " "))
+    work = Work(asks(128, "isolation"), 128, STEP, thought=plain_prose(TOKENS, "isolation"))
     async with deploy(OURS) as gateway:
         stage, sizes, stop = gateway.stage, [], threading.Event()
         ids = stage.encode(work.turn)

@@ -9,18 +9,18 @@ import statistics
 
 from rig import clients
 from rig.gateway import OURS, PEERS, deploy
-from rig.work import Work, asks, prose
+from rig.work import Work, asks, plain_prose
 
-FIRST_TOKEN_PROMPTS = {1700: 200, 29_000: 100}  # words, and how many requests
-HUGE_WORDS, HUGE_EVERY_SECONDS = 91_000, 0.5
+FIRST_TOKEN_PROMPTS = {2000: 200, 32_000: 100}  # tokens, and how many requests
+HUGE_TOKENS, HUGE_EVERY_SECONDS = 100_000, 0.5
 
 
 def p99(values):
     return statistics.quantiles(values, n=100, method="inclusive")[-1]
 
 
-async def first_token(gateway, words, count):
-    work = Work(asks(count, "first token", words), 1)
+async def first_token(gateway, tokens, count):
+    work = Work(asks(count, "first token", tokens), 1)
     waits = []
     for stream in await gateway.run(work):
         clients.check(clients.CHAT, stream, work)
@@ -33,9 +33,8 @@ async def first_token(gateway, words, count):
 
 
 async def gaps(gateway, disturbed):
-    # On one line: a newline may begin the thought's closer, so a parser rightly holds it for a step.
-    work = Work(asks(128, disturbed), 128, 0.04, thought=prose(200, disturbed).replace("\n", " "))
-    huge = Work(asks(30 * disturbed, "huge", HUGE_WORDS), 1)
+    work = Work(asks(128, disturbed), 128, 0.04, thought=plain_prose(200, disturbed))
+    huge = Work(asks(30 * disturbed, "huge", HUGE_TOKENS), 1)
     bodies = [clients.CHAT.body(request) for request in huge.requests]
     gateway.stage.script_for_long_prompts = gateway.script(huge)
     running, answers = asyncio.create_task(gateway.run(work)), []
@@ -64,8 +63,8 @@ async def gaps(gateway, disturbed):
 async def main():
     for name in (OURS, *PEERS):
         async with deploy(name) as gateway:
-            for words, count in FIRST_TOKEN_PROMPTS.items():
-                print(f"{name:13}{await first_token(gateway, words, count)}", flush=True)
+            for tokens, count in FIRST_TOKEN_PROMPTS.items():
+                print(f"{name:13}{await first_token(gateway, tokens, count)}", flush=True)
             for disturbed in (False, True):
                 print(f"{name:13}{await gaps(gateway, disturbed)}", flush=True)
 

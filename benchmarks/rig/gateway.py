@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import os
+import tempfile
 import time
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 import aiohttp
 import grpc
@@ -13,10 +16,17 @@ import psutil
 from rig import clients
 from rig.engine import MODEL, Engine, Script, Stage
 from rig.work import WORKS, Work, asks
-from support.deployment import model_folder
+from support.models import build_model
 from support.processes import COMMAND, Processes, free_port
 
 OURS, PEERS = "thinkrelay", ("smg", "smg-symphony")
+VOCABULARY = "HuggingFaceTB/SmolLM3-3B"  # Its 128,000 tokens and its splitter are those of served models.
+_FOLDER = tempfile.TemporaryDirectory()
+
+
+@cache
+def model_folder():
+    return build_model("qwen3.5", Path(_FOLDER.name, "qwen3.5"), base=VOCABULARY)
 
 
 @dataclass
@@ -121,7 +131,7 @@ async def _until_answering(gateway):
 @contextlib.asynccontextmanager
 async def deploy(name, pairs=1, variables=None):
     """Warmed up, with `pairs` prefill and as many decode engines."""
-    stage, environment = Stage(model_folder("qwen3.5")), os.environ | (variables or {})
+    stage, environment = Stage(model_folder()), os.environ | (variables or {})
     engines = [await Engine(stage, role).start() for role in ("prefill", "decode") for _ in range(pairs)]
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         gateway = Gateway(stage, http)

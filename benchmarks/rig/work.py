@@ -1,16 +1,27 @@
-"""Requests and the turns that answer them. A seed makes text that no cache has seen."""
+"""Requests and the turns that answer them. Each seed picks another stretch of text."""
 
 import json
 import random
 from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 
-WORDS = """the a of to in is that value index return error file line check result state token parser
-stream worker request if else for while None True self name count buffer 0 1 42 ( ) [ ] = + : ,""".split()  # noqa: SIM905
+_LIBRARY = Path(json.__file__).parent.parent
+SOURCE = "".join(path.read_text(encoding="utf-8") for path in sorted(_LIBRARY.glob("*.py")))
+CHARACTERS_A_TOKEN = 4.5
+CONVERSATIONS = 4
 
 
-def prose(words, seed):
-    dice = random.Random(str(seed))
-    return "\n".join(" ".join(dice.choices(WORDS, k=10)) for _ in range(words // 10))
+def prose(tokens, seed):
+    """About that many tokens of real code and English, from Python's own library."""
+    size = int(tokens * CHARACTERS_A_TOKEN)
+    start = random.Random(str(seed)).randrange(len(SOURCE) - size)
+    return f"# {SOURCE[start : start + size].strip()}"
+
+
+def plain_prose(tokens, seed):
+    """Without what may begin the thought's closer, which a parser rightly holds for a step."""
+    return " ".join(prose(tokens, seed).replace("<", " ").split())
 
 
 def _tool(number):
@@ -43,12 +54,12 @@ class Work:
         return f"{self.thought}\n</think>\n\n<tool_call>\n{call}\n</tool_call><|im_end|>"
 
 
-def ask(seed, words=20, tools=1, **fields):
-    return {"messages": [{"role": "user", "content": prose(words, seed)}], "tools": TOOLS[:tools], **fields}
+def ask(seed, tokens=20, tools=1, **fields):
+    return {"messages": [{"role": "user", "content": prose(tokens, seed)}], "tools": TOOLS[:tools], **fields}
 
 
-def asks(count, seed, words=20, tools=1, **fields):
-    return [ask((seed, number), words, tools, **fields) for number in range(count)]
+def asks(count, seed, tokens=20, tools=1, **fields):
+    return [ask((seed, number), tokens, tools, **fields) for number in range(count)]
 
 
 def agent_turns(seed):
@@ -65,10 +76,16 @@ def agent_turns(seed):
             yield {"messages": list(messages), "tools": TOOLS}
 
 
+def agents(seed):
+    """Several conversations, whose turns arrive together."""
+    turns = zip(*(agent_turns((seed, number)) for number in range(CONVERSATIONS)), strict=True)
+    return Work(list(chain.from_iterable(turns)), CONVERSATIONS)
+
+
 WORKS = {
     "reasoning": lambda seed: Work(asks(128, seed), 128, 0.04, thought=prose(250, seed)),
     "call": lambda seed: Work(asks(128, seed), 128, 0.04, argument=prose(250, seed)),
     "long-call": lambda seed: Work(asks(8, seed), 8, 0.002, argument=prose(7000, seed)),
     "new-prompt": lambda seed: Work(asks(96, seed, 1700, 2), 8),
-    "agent-turn": lambda seed: Work(list(agent_turns(seed)), 1),
+    "agent-turn": agents,
 }

@@ -103,17 +103,17 @@ DERIVED = Family("deepseekv4_1_flash", "deepseek_v4", DEEPSEEK[0], "", f"{THINK}
 
 
 @cache
-def base_tokenizer_file() -> str:
-    return hf_hub_download(BASE, "tokenizer.json")
+def base_tokenizer_file(base: str = BASE) -> str:
+    return hf_hub_download(base, "tokenizer.json")
 
 
-def build_model(family: str | Family, folder: Path, *, template: str | None = None) -> Path:
+def build_model(family: str | Family, folder: Path, *, template: str | None = None, base: str = BASE) -> Path:
     """Write a model into `folder` and return it. `template` is Jinja source to use for the family's own."""
     if isinstance(family, str):
         family = PLAIN if family == "plain" else FAMILIES[family]
     ends = family.ends.split()
     special = [*filter(None, [family.bos]), *ends, *family.special.split()]
-    tokenizer = Tokenizer.from_file(base_tokenizer_file())
+    tokenizer = Tokenizer.from_file(base_tokenizer_file(base))
     tokenizer.add_special_tokens([AddedToken(text, normalized=False) for text in special])
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in family.added.split()])
     end_ids = [tokenizer.token_to_id(text) for text in ends]
