@@ -60,9 +60,10 @@ Emit = Callable[[Sequence[int], Sequence[wire.TokenLogprob]], None]
 class EngineError(Exception):
     """A failure in the link's terms, whatever the engine called it."""
 
-    def __init__(self, outcome: wire.Outcome, message: str) -> None:
+    def __init__(self, outcome: wire.Outcome, message: str, prompt_length: int = 0) -> None:
+        """`prompt_length` is the engine's count, if it rejected the prompt as too long."""
         super().__init__(message)
-        self.outcome = outcome
+        self.outcome, self.prompt_length = outcome, prompt_length
 
 
 class Engine(Protocol):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from thinkrelay.engines.protocol import Ending, Engine, EngineError
 from thinkrelay.proto import relay_pb2 as wire
@@ -61,6 +62,8 @@ class Session:
             end.prompt_logprobs.extend(ending.prompt_logprobs)
         except EngineError as error:
             end.outcome, end.message = error.outcome, str(error)
+            if error.prompt_length:  # The router then tells the client that the context is full.
+                self._measured(start, error.prompt_length)
             if error.outcome == wire.OUTCOME_CRASHED:
                 self._health.crashed(end.message)
             elif start.job.adapter and await self._health.lacks(start.job.adapter):
@@ -79,6 +82,10 @@ class Session:
             entry.leave_queue(computed=False)
             self._load_changed()
         return self.legs.pop(leg, None)
+
+    def _measured(self, start: wire.Start, length: int) -> None:
+        if start.job.images:
+            self.outbox.expansion(start.leg, max(length - len(start.job.prompt) // _TOKEN_BYTES, 0))
 
     def _assign(self, start: wire.Start, entry: Entry) -> Assignment:
         capabilities = self._health.capabilities
@@ -102,8 +109,5 @@ class Session:
             self.unread.add(leg, record)
             outbox.hand_off(leg, record)
 
-        def measured(length: int) -> None:
-            if start.job.images:
-                outbox.expansion(leg, max(length - len(start.job.prompt) // _TOKEN_BYTES, 0))
-
+        measured = partial(self._measured, start)
         return Assignment(start, self._engine, capabilities, self._tokenizer, emit, hand_off, measured)

@@ -80,10 +80,8 @@ class Vision:
                     raise _rejected(f"the model cannot take image {number}: {error}") from error
             length += pictures[key].inputs["input_ids"].shape[1] - 1
             if 0 < self._context_length <= length:
-                raise _rejected(
-                    f"with {number} of its images, the prompt has {length} tokens "
-                    f"and fills the context of {self._context_length}"
-                )
+                reason = f"with {number} of its images, the prompt has {length} tokens and fills the context"
+                raise EngineError(wire.OUTCOME_REJECTED, reason, length)
         return [(key, pictures[key]) for key in keys]
 
     @torch.inference_mode()
@@ -114,11 +112,9 @@ class Vision:
             expanded[name] = torch.cat([*parts, around[:, start:]], dim=1)
         ids, device = expanded.pop("input_ids"), self._network.device
         positions = torch.arange(ids.shape[1])[None]
-        if _GRID in pictures[0].inputs and (
-            place := getattr(self._network.base_model, "get_rope_index", None)
-        ):
+        if _GRID in pictures[0].inputs and hasattr(self._network.base_model, "get_rope_index"):
             grids = torch.cat([picture.inputs[_GRID] for picture in pictures])
-            positions, _ = place(ids, **expanded, image_grid_thw=grids)
+            positions, _ = self._network.base_model.get_rope_index(ids, **expanded, image_grid_thw=grids)
         return Scene(
             ids=ids[0].tolist(),
             positions=positions,

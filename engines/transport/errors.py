@@ -12,6 +12,7 @@ _QUOTED_REQUEST = re.compile(r"""['"]input['"]: .*|\[\d+(?:, ?\d+){2}.*""")
 _ADDRESS = re.compile(
     r"\w+://[^\s'\"]+|\b\d+(?:\.\d+){3}(?::\d+)?|\[[\da-f:]+\]:\d+|\b[a-z][\w.-]*:\d{2,5}\b", re.IGNORECASE
 )
+_TOO_LONG = re.compile(r"(?:decoder prompt \(length |Input length \()(\d+)")  # in vLLM's and SGLang's words
 _CORE_DIED = "EngineCore encountered an issue"  # vLLM's front end outlives its core for a moment
 _GRAMMAR_FAILED = "Grammar accept_token failed"  # a 500 to SGLang, but every worker would fail alike
 
@@ -35,7 +36,8 @@ def reported(engine: str, outcome: wire.Outcome, words: object) -> EngineError:
         outcome, text = wire.OUTCOME_REJECTED, _ADDRESS.sub("(address)", text)
     elif _CORE_DIED in text:
         outcome = wire.OUTCOME_CRASHED
-    return EngineError(outcome, f"{engine}: {text[:_LONGEST]}")
+    too_long = _TOO_LONG.search(text)
+    return EngineError(outcome, f"{engine}: {text[:_LONGEST]}", int(too_long[1]) if too_long else 0)
 
 
 def outcome_of_status(status: int | None) -> wire.Outcome:

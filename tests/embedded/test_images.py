@@ -131,3 +131,4 @@ async def test_images_use_up_the_context(seeing):
         with pytest.raises(EngineError, match=reason) as failure:
             await tiny.generate(seeing.plain, bad)
         assert failure.value.outcome == wire.OUTCOME_REJECTED
+        assert failure.value.prompt_length == (1024 if "context" in reason else 0)

@@ -117,18 +117,24 @@ async def linked(bench):
     return link, status
 
 
-async def outcome(link, heard=lambda _: None, **fields):
+async def outcome(link, heard=lambda _: None, length=2, **fields):
     ended, sampling = asyncio.Future(), wire.Sampling(max_tokens=1, top_p=1, repetition_penalty=1)
-    start = wire.Start(job=wire.Job(id="job", prompt=bytes(8), sampling=sampling, **fields), origin={})
+    start = wire.Start(
+        job=wire.Job(id="job", prompt=bytes(4 * length), sampling=sampling, **fields), origin={}
+    )
     link.start(start, Leg(ended.set_result, ended.set_exception, on_tokens=heard, on_expansion=heard))
     return (await ended).outcome
 
 
-async def test_a_router_hears_what_the_images_added_before_the_first_token():
-    async with Bench("vllm-grpc", sees=True) as bench:
+@pytest.mark.parametrize("kind", ["vllm-http", "vllm-grpc", "sglang-http"])
+async def test_a_router_hears_what_the_images_added_before_the_first_token_or_the_rejection(kind):
+    async with Bench(kind, sees=True) as bench:
         (link, _), heard = await linked(bench), []
         assert await outcome(link, heard.append, images=[RED, BLUE]) == wire.OUTCOME_LENGTH
         assert heard == [2 * IMAGE_TOKENS, bench.stage.ids[:1]]
+        nearly_full = CONTEXT - 10
+        assert await outcome(link, heard.append, nearly_full, images=[RED]) == wire.OUTCOME_REJECTED
+        assert heard[2:] == [IMAGE_TOKENS]
         assert await outcome(link, images=[RED], prompt_logprobs=0) == wire.OUTCOME_REJECTED
 
 

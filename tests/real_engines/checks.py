@@ -157,6 +157,14 @@ async def test_a_forced_call_is_whole_though_decode_is_killed_inside_it(fleet):
     assert (killed["outcome"], had_grammar) == ("crashed", [True, False])
 
 
+async def test_a_text_model_offers_no_images(fleet):
+    adapter = fleet.adapter("decode")
+    try:
+        assert wire.FEATURE_IMAGES not in (await adapter.describe()).features
+    finally:
+        await adapter.close()
+
+
 async def test_two_sampled_choices_differ(fleet):
     reply = await fleet.chat("Invent a name.", n=2, temperature=2, max_tokens=8, ignore_eos=True)
     assert reply.choices[0] != reply.choices[1] and reply.usage["completion_tokens"] == 16

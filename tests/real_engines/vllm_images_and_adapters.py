@@ -54,9 +54,9 @@ async def test_the_cache_serves_an_image_again_and_never_in_the_place_of_another
     assert cached == [0, 1, 2]
 
 
-async def test_a_prompt_that_its_images_make_too_long_is_the_requests_fault(fleet):
+async def test_a_prompt_that_its_images_make_too_long_exceeds_the_context(fleet):
     reply = await fleet.chat(chat_parts(filled("red"), "word " * 980))
-    assert reply.status == 400 and "1024" in reply.error["message"]
+    assert (reply.status, reply.error["code"]) == (400, "context_length_exceeded")
 
 
 async def test_an_adapter_changes_its_own_answers_from_loading_to_unloading(fleet, tmp_path):
@@ -95,8 +95,9 @@ async def test_an_answer_about_an_image_goes_on_though_decode_is_killed(fleet):
     url = await fleet.add_router(
         "--admin-key", "k", prefill=fleet.shims["prefill"], decode=fleet.shims["doomed"]
     )
-    question = chat_parts(filled("blue"), "Describe this image in detail.")
-    asked = {"max_tokens": 40, "min_tokens": 40}
+    # The answer comes to the colour only after several words.
+    question = chat_parts(filled("blue"), "Describe the color of this image in a full sentence.")
+    asked = {"max_tokens": 24}
     async with fleet.post(question, url, **asked, stream=True, explain=True) as response:
         read = b""
         while not any(one.content for one in Reply(200, response.headers, read).choices.values()):
@@ -112,5 +113,6 @@ async def test_an_answer_about_an_image_goes_on_though_decode_is_killed(fleet):
     killed, *_ = reply.explain["choices"][0]["attempts"]
     assert killed["outcome"] == "crashed"
     undisturbed = await fleet.chat(question, **asked)
-    assert reply.summary == undisturbed.summary and "blue" in reply.summary[1].lower()
+    assert reply.summary == undisturbed.summary
+    assert "blue" in reply.summary[1] and b"blue" not in read
     assert reply.usage["prompt_tokens"] == undisturbed.usage["prompt_tokens"]

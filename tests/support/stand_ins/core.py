@@ -138,6 +138,7 @@ class StandIn:
     old_xgrammar = False
     sees = False  # the model does
     adapters = ()
+    too_long = "the prompt is empty or too long"
     refusal = None  # raised at the next request
 
     def __init__(self, stage, role, **options):
@@ -169,7 +170,7 @@ class StandIn:
             raise refusal
         size = self.stage.tokenizer.get_vocab_size()
         require(all(file.startswith(b"\x89PNG") for file in seen.images), "Failed to load image")
-        require(0 < seen.length < CONTEXT, "the prompt is empty or too long")
+        require(0 < seen.length < CONTEXT, self.too_long.format(seen.length))
         require(all(token < size for token in (*seen.prompt, *seen.logit_bias)), "token is out of vocabulary")
         require(seen.sampling["temperature"] >= 0, "temperature must be non-negative")
         require(0 < seen.sampling["top_p"] <= 1, "top_p must be in (0, 1]")

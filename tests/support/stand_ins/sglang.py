@@ -33,6 +33,7 @@ class Scheduler:
     """Neither leg moves until the other is in the room, and decode streams prefill's token too."""
 
     splits_attention = False
+    too_long = "Input length ({} tokens) exceeds the maximum allowed length"
     grammar_backend = "xgrammar"
     transfer_backend = "mooncake"
 

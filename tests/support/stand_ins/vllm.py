@@ -30,6 +30,7 @@ class Core:
     """Without a connector, KV parameters are ignored. Decode samples the first token again."""
 
     connector = True
+    too_long = "The decoder prompt (length {}) is longer than the maximum model length"
     lease_extension = 20  # 0.32 names none
     # Where the reasoning parser sees a thought end, which need not be where the format does.
     parser_ends = "</think>"
