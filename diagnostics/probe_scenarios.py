@@ -72,16 +72,8 @@ class OwnRequest:
             body = capture.body
         if not (isinstance(body, dict) and isinstance(body.get("messages"), list)):
             raise ValueError("it must be the body of a Chat Completions request, with `messages`")
-        tools, named = tuple(tools_from(body.get("tools") or [])), None
-        match body.get("tool_choice") or ("auto" if tools else "none"):
-            case {"function": {"name": str(named)}}:
-                mode = "named"
-            case ("none" | "auto" | "required") as mode:
-                pass
-            case {"allowed_tools": {"mode": ("auto" | "required") as mode}}:
-                pass
-            case _:
-                raise ValueError("tool_choice must be none, auto, required, a function or allowed_tools")
+        tools = tuple(tools_from(body.get("tools") or []))
+        mode, named = _tool_choice(body.get("tool_choice") or ("auto" if tools else "none"))
         return cls({name: value for name, value in body.items() if name != "n"}, tools, mode, named)
 
 
@@ -125,3 +117,15 @@ class Scenario:
 def scenarios(thinking: Sequence[bool | None], own: OwnRequest | None = None) -> list[Scenario]:
     choices = [own.tool_choice] if own else list(_QUESTIONS)
     return [Scenario(*one, own) for one in itertools.product(choices, thinking, (False, True))]
+
+
+def _tool_choice(given: Any) -> tuple[str, str | None]:
+    """The mode, and the tool that it names."""
+    if given in ("none", "auto", "required"):
+        return given, None
+    try:
+        if "allowed_tools" in given:
+            return "required" if given["allowed_tools"]["mode"] == "required" else "auto", None
+        return "named", given["function"]["name"]
+    except (LookupError, TypeError):
+        raise ValueError("tool_choice must be none, auto, required, a function or allowed_tools") from None

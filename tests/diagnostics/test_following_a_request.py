@@ -12,6 +12,7 @@ from support.captures import TIDE_SCHEMA, TIDE_TOOLS, pasted, run, saved
 from support.deployment import HELLO, MODEL, deploy, until
 from support.processes import free_port
 from support.rpc import ask, read_all
+from support.seeing import CHAT, SEEING, body, picture
 from support.syntaxes import hermes
 from support.turns import END
 from thinkrelay.proto import api_pb2_grpc
@@ -42,8 +43,8 @@ async def live(tmp_path_factory):
 async def send(live, api, caller_id, **fields):
     headers = {"x-request-id": caller_id, "authorization": f"Bearer {KEY}"}
     if api != "grpc":
-        body = {"model": MODEL, **BODIES.get(api, {}), **fields}
-        async with live.http.post(f"{live.url}/v1/{api}?key=key-5", json=body, headers=headers) as response:
+        asked = {"model": MODEL, **BODIES.get(api, {}), **fields}
+        async with live.http.post(f"{live.url}/v1/{api}?key=key-5", json=asked, headers=headers) as response:
             await response.read()
             return response.headers["X-Request-Id"]
     async with grpc.aio.insecure_channel(live.grpc_address) as channel:
@@ -122,6 +123,19 @@ async def test_a_raw_prompt_loses_no_call_and_a_request_is_kept_only_on_demand(t
     assert json.loads(run("explain", file, "--json").stdout)["suspicious"] == {}
     status, report = await resend(file, "--send", live.url)
     assert status == 2 and "--capture-requests" in report["problem"]
+
+
+async def test_a_kept_request_brings_its_image_again(tmp_path):
+    async def measure(engine, position):
+        engine.served[-1].measured(len(engine.served[-1].prompt) + 300)
+
+    async with deploy(SEEING, captures=CaptureConfig(tmp_path), keeps_requests=True) as live:
+        script = live.write(f"Hm.\n</think>\n\n{END}", before_prefill=measure)
+        await live.chat(**body(CHAT, [picture("red")]))
+        await until(lambda: list(tmp_path.glob("*.json")))
+        status, report = await resend(tmp_path, "--send", live.url)
+    assert (status, report["suspicious"]) == (0, ["empty_answer"])
+    assert [image.data for task in script.decodes for image in task.images] == [picture("red")] * 2
 
 
 async def test_a_server_that_is_not_there_is_named(live):

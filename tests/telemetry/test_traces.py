@@ -53,10 +53,10 @@ async def arrived(d, name, count=1):
 async def test_a_failover_stays_in_one_trace(traced):
     d = await traced(decode=2)
     script = d.write(turn(), before_step=fail_at(20, wire.OUTCOME_FAILED))
-    await d.chat(tools=TOOLS, stream=True, headers=SAMPLED)
+    await d.chat(tools=TOOLS, stream=True, headers=SAMPLED | {"X-Request-Id": "agent 7"})
     await arrived(d, "thinkrelay.parse")
     (root,), decodes = await arrived(d, f"chat {MODEL}"), await arrived(d, "thinkrelay.decode")
-    assert not root.failed
+    assert not root.failed and root.attributes["thinkrelay.caller_id"] == "agent_7"
     assert {(span.trace, span.parent) for span in d.collector.spans()} == {(TRACE, CALLER), (TRACE, root.id)}
     assert [(span.failed, span.attributes["thinkrelay.position"]) for span in decodes] == [
         (True, 0),
