@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -51,13 +51,15 @@ class Metrics(Collector):
         models: ServedModels,
         labelled: bool,
         open_requests: Callable[[], int],
-        open_by_model: Mapping[str, int],
+        open_by_model: collections.Counter[str],
     ) -> None:
         self._labelled = labelled
         self._sets: dict[str, _RequestMetrics] = {}
         if labelled:
             for served in models:
-                self._sets[served.name] = _ModelMetrics(served, partial(open_by_model.get, served.name, 0))
+                self._sets[served.name] = _ModelMetrics(
+                    served, partial(open_by_model.__getitem__, served.name)
+                )
             # This set is for requests that name no served model, or have not been read that far.
             self._sets[""] = _RequestMetrics(lambda: open_requests() - sum(open_by_model.values()))
         else:
