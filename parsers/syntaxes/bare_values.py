@@ -76,13 +76,17 @@ class Value:
             string_fast_path(self._reader) if self._mode == "string" else self._reader.arguments_fast_path()
         )
 
-    def close(self) -> None:
-        reader, text = self._reader, "".join(self._held)
+    def end(self, closed: bool) -> None:
+        """Unless it was `closed`, the output ended inside it, and what is held goes out as it is."""
         if self._container:
-            self._container.finish(cut=False)
-        if self._mode == "json":
-            return
-        kind = "string"
+            self._container.finish(cut=not closed)
+        elif closed and self._mode != "json":
+            self._close()
+        elif self._mode == "undecided":
+            self._reader.arguments("".join(self._held))
+
+    def _close(self) -> None:
+        reader, text, kind = self._reader, "".join(self._held), "string"
         if self._mode == "string":
             reader.arguments('"')
         elif self._marked_json and self._start.startswith('"') and is_json(text):
@@ -100,12 +104,6 @@ class Value:
             reader.out.decide("value_decoded", detail=f"{self._key}: {kind}")
         elif kind == "string" and self._types and decoded(self._start)[0] != "string":
             reader.out.decide("value_kept_as_string", detail=self._key)
-
-    def cut(self) -> None:
-        if self._mode == "undecided":
-            self._reader.arguments("".join(self._held))
-        elif self._container:
-            self._container.finish(cut=True)
 
     def _from_python(self, text: str, whole: bool) -> str:
         """The JSON of a container, or of its start. It is empty if the text is no such thing."""

@@ -8,7 +8,7 @@ from thinkrelay.parsers.format import Calls, Elements, Format, require
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import HOLE, Hit, Pattern, exact, literals, shape
-from thinkrelay.parsers.reader import FastPath, Program
+from thinkrelay.parsers.reader import FastPath, Program, Sink
 from thinkrelay.parsers.spec import Schema, Tool
 
 
@@ -128,16 +128,31 @@ class ElementsState(NativeGrammarState):
 
     def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
         super().__init__(format, calls, reader)
-        assert format.arguments
-        self._elements: Elements = format.arguments
+        self._elements = elements_of(format)
         self._no_closer_before = 0  # A search that failed is remembered, so that work stays linear.
 
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:
         super().check(format, calls)
-        assert format.arguments
-        require(all("{key}" in head for head in format.arguments.open), "arguments.open", "must hold {key}")
+        openers = elements_of(format).open
+        require(all("{key}" in head for head in openers), "arguments.open", "must hold {key}")
         require(bool(calls.close), "calls.close", "is required")
+
+    def _give_back_strays(self, strays: list[str], abandoned: bool) -> None:
+        """Text between the elements is content. A held call that was abandoned has given back all of it."""
+        if not (abandoned and self.calls.held) and (stray := "".join(strays)).strip():
+            self.reader.out.decide("text_in_call")
+            self.reader.text(stray)
+
+    def _pass_over(self, hit: Hit, sink: Sink) -> None:
+        """The rest of the hit is read again, since it may hold the value's closer."""
+        sink(hit.text[0])
+        self.reader.unread(hit.text[1:])
+
+
+def elements_of(format: Format) -> Elements:
+    assert format.arguments
+    return format.arguments
 
 
 def outer_markup(calls: Calls) -> list[Pattern]:

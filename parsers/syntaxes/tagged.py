@@ -27,6 +27,7 @@ from thinkrelay.parsers.syntaxes.base import (
     ElementsState,
     WrittenCall,
     as_json,
+    elements_of,
     ends_in_opener,
     outer_markup,
 )
@@ -63,8 +64,7 @@ class TaggedState(ElementsState):
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:
         super().check(format, calls)
-        elements = format.arguments
-        assert elements
+        elements = elements_of(format)
         require("{key}" not in elements.close, "arguments.close", "holds {key} only in the xml body")
         typed = "{type}" in elements.open[0]
         require(typed == ("string" in elements.types), "arguments.types", "with `string` goes with {type}")
@@ -72,18 +72,17 @@ class TaggedState(ElementsState):
 
     @classmethod
     def spelled(cls, format: Format, name: str) -> str:
-        assert format.arguments
-        return _escaped(name, format.arguments)
+        return _escaped(name, elements_of(format))
 
     @classmethod
     def write(cls, format: Format, calls: Calls, call: WrittenCall, index: int) -> str:
-        assert format.arguments
-        return "".join(_written(calls, format.arguments, key, value) for key, value in call.arguments.items())
+        return "".join(
+            _written(calls, elements_of(format), key, value) for key, value in call.arguments.items()
+        )
 
     @classmethod
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
-        elements = format.arguments
-        assert elements
+        elements = elements_of(format)
         root = schema or {}
         objects = [branch for branch in branches(root, root) if branch.get("type", "object") == "object"]
         options = [_elements(calls, elements, branch, root) for branch in satisfiable(objects)]
@@ -94,8 +93,7 @@ class TaggedState(ElementsState):
 
     @classmethod
     def argument_starts(cls, format: Format, calls: Calls) -> list[Pattern]:
-        elements = format.arguments
-        assert elements
+        elements = elements_of(format)
         exact_ones = [
             shape(markup) for markup in (*elements.open, *calls.close, elements.json_open) if markup
         ]
@@ -146,17 +144,13 @@ class TaggedState(ElementsState):
             )
         if not whole:
             reader.abandon_call()
-            if self.calls.held:
-                return
         else:
             if hit.name != "close":
                 self.recovered(self.calls.close[0])
                 reader.unread(hit.text)
             reader.arguments(closing)
             reader.end_call(complete=hit.name in ("close", "section_close") or not reader.in_thought)
-        if (stray := "".join(strays)).strip():
-            reader.out.decide("text_in_call")
-            reader.text(stray)
+        self._give_back_strays(strays, abandoned=not whole)
 
     def _argument(self, opener: Hit) -> Program[bool]:
         """False if the output ends inside the value."""
@@ -175,10 +169,7 @@ class TaggedState(ElementsState):
             closed = yield from self._free_value(value)
         else:
             closed = yield from self._bound_value(value)
-        if closed:
-            value.close()
-        else:
-            value.cut()
+        value.end(closed)
         return closed
 
     def _value(self, key: str, marked: str | None, in_cdata: bool) -> Value:
@@ -233,8 +224,7 @@ class TaggedState(ElementsState):
                 return True
             if hit.name == "argument" and not self._may_follow(self._key_in(hit)):
                 reader.out.decide("markup_in_value", detail=hit.text.strip())
-                value.write(hit.text[0])  # The rest is read again, since it may hold the value's closer.
-                reader.unread(hit.text[1:])
+                self._pass_over(hit, value.write)
                 continue
             read = hit.text
             if hit.name in ("outer_closer", "next_call") and reader.position > self._no_closer_before:
@@ -288,8 +278,7 @@ class GlmState(TaggedState):
 
     @classmethod
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
-        assert format.arguments
-        followers = (patterns.literals(format.arguments.open[0])[0], calls.close[0].strip())
+        followers = (patterns.literals(elements_of(format).open[0])[0], calls.close[0].strip())
         return [(*shape(head), PEEK, *follower) for head in calls.open for follower in followers]
 
     @classmethod

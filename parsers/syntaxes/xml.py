@@ -20,7 +20,7 @@ from thinkrelay.parsers.patterns import (
     literals,
     shape,
 )
-from thinkrelay.parsers.reader import Program, Sink, Until
+from thinkrelay.parsers.reader import Program, Until
 from thinkrelay.parsers.schema import Parameters, ordered
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
@@ -29,6 +29,7 @@ from thinkrelay.parsers.syntaxes.base import (
     ElementsState,
     WrittenCall,
     as_json,
+    elements_of,
     ends_in_opener,
     outer_markup,
 )
@@ -110,8 +111,7 @@ class NestedXmlState(ElementsState):
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:
         super().check(format, calls)
-        elements = format.arguments
-        assert elements
+        elements = elements_of(format)
         require("{key}" in elements.close, "arguments.close", "must hold {key}")
         for key in ("padding", "types", "entities", "json_open"):
             require(not getattr(elements, key), f"arguments.{key}", "goes with a tagged body")
@@ -119,13 +119,11 @@ class NestedXmlState(ElementsState):
 
     @classmethod
     def write(cls, format: Format, calls: Calls, call: WrittenCall, index: int) -> str:
-        assert format.arguments
-        return _written(call.arguments, format.arguments, calls.key_order)
+        return _written(call.arguments, elements_of(format), calls.key_order)
 
     @classmethod
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
-        elements, root = format.arguments, as_object(schema)
-        assert elements
+        elements, root = elements_of(format), as_object(schema)
         entry = elements.open[0] + "{value}" + elements.close
         members = Container("", entry, "", "", bare_keys=True)
         items = Container("", entry.replace("{key}", elements.item), "", "")
@@ -134,8 +132,7 @@ class NestedXmlState(ElementsState):
 
     @classmethod
     def argument_starts(cls, format: Format, calls: Calls) -> list[Pattern]:
-        assert format.arguments
-        return [(PEEK, *shape(markup)) for markup in (*format.arguments.open, calls.close[0])]
+        return [(PEEK, *shape(markup)) for markup in (*elements_of(format).open, calls.close[0])]
 
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader
@@ -166,8 +163,6 @@ class NestedXmlState(ElementsState):
             unfinished = in_value or reader.cut or not reader.unconstrained
         if unfinished:
             reader.abandon_call()
-            if self.calls.held:
-                return
         else:
             if hit.name != "close" or len(self._open) > 1:
                 self.recovered(self._elements.close if hit.name == "close" else self.calls.close[0])
@@ -175,9 +170,7 @@ class NestedXmlState(ElementsState):
                 reader.unread(hit.text)
             reader.arguments("".join(container.closing for container in reversed(self._open)))
             reader.end_call(complete=hit.name == "close" or not reader.in_thought)
-        if (stray := "".join(strays)).strip():
-            reader.out.decide("text_in_call")
-            reader.text(stray)
+        self._give_back_strays(strays, abandoned=unfinished)
 
     def _classified(self, hit: Hit, open_key: str) -> Hit:
         """Markup around calls is an element's tag only if the schema or the nesting says so."""
@@ -247,10 +240,8 @@ class NestedXmlState(ElementsState):
                 return True
         value = Value(reader, key, admitted)
         value.write("".join(blank))
-        if closed := (yield from self._text(value, key, declared)):
-            value.close()
-        else:
-            value.cut()
+        closed = yield from self._text(value, key, declared)
+        value.end(closed)
         return closed
 
     def _text(self, value: Value, key: str, declared: bool) -> Program[bool]:
@@ -287,8 +278,3 @@ class NestedXmlState(ElementsState):
         self.recovered(filled(self._elements.close, key=key))
         reader.unread("".join(held))
         return True
-
-    def _pass_over(self, hit: Hit, sink: Sink) -> None:
-        """The rest of the hit is read again, since it may hold the value's closer."""
-        sink(hit.text[0])
-        self.reader.unread(hit.text[1:])
