@@ -26,4 +26,3 @@ class Notation:
     true: tuple[str, ...] = ("true",)
     false: tuple[str, ...] = ("false",)
     null: tuple[str, ...] = ("null",)
-    spaced: bool = True  # Whitespace may stand around punctuation.

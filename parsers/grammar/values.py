@@ -31,7 +31,7 @@ class _Walk:
     def __init__(self, notation: Notation, rules: Rules, root: Schema, key_order: str) -> None:
         self._notation, self._rules, self._root, self._key_order = notation, rules, root, key_order
         self._strings = Strings(notation, rules)
-        self._space = _whitespace(notation, rules) if notation.spaced else ""
+        self._space = _whitespace(notation, rules)
 
     def value(self, schema: Any, members: Container | None = None) -> str:
         def body() -> str:

@@ -151,6 +151,6 @@ def test_python_literals_and_nested_elements_are_notations_too():
 
     members = Container("", "<{key}>{value}</{key}>", "", "", bare_keys=True)
     items = Container("", "<item>{value}</item>", "", "")
-    admits = judge(Notation(members, items, quotes=("",), escapes=False, closer="</", spaced=False), schema)
+    admits = judge(Notation(members, items, quotes=("",), escapes=False, closer="</"), schema)
     assert admits("<a>1 < 2</a><flags><item><on>true</on></item></flags>")
     assert not admits("<a>x</a><flags><item><on>yes</on></item></flags>")
