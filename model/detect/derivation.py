@@ -101,11 +101,8 @@ def message_run(renderings: Renderings) -> Json | None:
     one_each = len(messages([FIRST, SECOND])) > 1
 
     def write(calls: Sequence[WrittenCall]) -> str:
-        return (
-            "".join(messages(calls)[:1]).partition(edge)[2]
-            if not one_each
-            else _bodies(messages(calls), edge)
-        )
+        written = messages(calls) if one_each else messages(calls)[:1]
+        return "".join(message.partition(edge)[2] for message in written)
 
     if not (table := derive_calls(write, lexer)):
         return None
@@ -115,7 +112,3 @@ def message_run(renderings: Renderings) -> Json | None:
     if "{name}" in run["call"] and calls["body"] == "json" and not calls["open"]:
         table["calls"] = {key: calls[key] for key in ("body", "key_order")} | {"parallel": one_each}
     return table | {"messages": run}
-
-
-def _bodies(messages: list[str], edge: str) -> str:
-    return "".join(message.partition(edge)[2] for message in messages)

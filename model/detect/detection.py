@@ -49,7 +49,7 @@ class Detector:
         """`name` is what the user calls the model."""
         self._names = [checkpoint.model_type, Path(name).name, name]
         self._renderings = renderings = Renderings(checkpoint, fitted)
-        self._shipped: list[Json] = []
+        self._shipped: Json | None = None
         self._thought, self._thought_evidence = find_thought(renderings)
         # A response_template names a thought for models that never think, too.
         self.sees_thought = self._thought is not None
@@ -92,18 +92,15 @@ class Detector:
             text = "".join(renderings.turn("", [FIRST]))
             alike = [one for one in built_in if _may_have_written(one, text)]
             yield from self._built_in(alike, "reads back the chat template's tool calls")
-        for table in self._shipped:
-            yield from self._derived(table, "the checkpoint's response_template gives it")
+        yield from self._derived(self._shipped, "the checkpoint's response_template gives it")
         pairs = "it is derived from what the chat template writes"
         if run := message_run(renderings):
             yield from _as_format(run, pairs)
         if traits.calls:
             yield from self._derived(flat_calls(renderings, self._thought, self._wrapper), pairs)
         elif traits.tools:
-            instructions, told = (
-                renderings.prompt(),
-                "the calls that the chat template tells the model to write",
-            )
+            instructions = renderings.prompt()
+            told = "the calls that the chat template tells the model to write"
             yield from self._built_in(spelled_out(built_in, instructions), f"has {told}")
             if write := as_in_example(instructions, renderings.lexer):
                 yield from self._derived(derive_calls(write, renderings.lexer), f"it has {told}")
@@ -155,16 +152,9 @@ class Detector:
 
     def _framing(self) -> Json:
         thought = self._thought or in_added_tokens(self._renderings)
-        wrapper = (
-            self._wrapper
-            if "close" in self._wrapper
-            else wrapper_in_added_tokens(self._renderings) | self._wrapper
-        )
-        return {
-            key: table
-            for key, table in (("thought", thought and asdict(thought)), ("wrapper", wrapper))
-            if table
-        }
+        implied = {} if "close" in self._wrapper else wrapper_in_added_tokens(self._renderings)
+        tables = {"thought": thought and asdict(thought), "wrapper": implied | self._wrapper}
+        return {key: table for key, table in tables.items() if table}
 
     def _read_response_template(self, shipped: ResponseTemplate) -> None:
         thought: Thought | None = shipped.thought()
@@ -174,7 +164,7 @@ class Detector:
         table = derive_calls(write, self._renderings.lexer) if write else {}
         wrapper = shipped.wrapper()
         if table is not None and (table or wrapper):
-            self._shipped.append(table | ({"wrapper": wrapper} if wrapper else {}))
+            self._shipped = table | ({"wrapper": wrapper} if wrapper else {})
 
 
 def _may_have_written(format: Format, text: str) -> bool:

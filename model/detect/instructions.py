@@ -28,8 +28,9 @@ def spelled_out(formats: Iterable[Format], instructions: str) -> list[Format]:
     spelled = {
         format: markup
         for format in formats
-        if (markup := _call_markup(format))
-        and all(piece in instructions for piece in (*markup, *_fixed_words(format)))
+        if (calls := format.calls)
+        and (markup := _call_markup(format))
+        and all(piece in instructions for piece in (*markup, *SYNTAXES[calls.body].fixed_words(calls)))
     }
     most = max(map(len, spelled.values()), default=0)
     return [format for format, markup in spelled.items() if len(markup) == most]
@@ -93,7 +94,3 @@ def _call_markup(format: Format) -> set[str]:
     texts = [calls.section_open, calls.open[0], *calls.close[:1], calls.section_close, calls.quote]
     texts += [elements.open[0], elements.close] if elements else []
     return {word for text in texts for piece in literals(text) for word in piece.split()}
-
-
-def _fixed_words(format: Format) -> Iterable[str]:
-    return SYNTAXES[format.calls.body].fixed_words(format.calls) if format.calls else ()

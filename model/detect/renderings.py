@@ -1,6 +1,5 @@
 """What a template writes for an assistant's turn, which stands in for the model's own output."""
 
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from thinkrelay.model.template.chat_template import Json
 from thinkrelay.model.template.fitting import FittedTemplate
 from thinkrelay.model.template.probes import ASK, QUESTION, REMARK, RESULT, TOOLS, call_json, say
 from thinkrelay.model.tokenize.control_tokens import any_of
+from thinkrelay.parsers.syntaxes.base import as_json
 from thinkrelay.parsers.writer import WrittenCall
 
 
@@ -54,7 +54,7 @@ class Renderings:
             self.traits.reasoning_keys if thought else (), thought
         )
         if calls:
-            shape: Any = dict if self.traits.object_arguments else _as_text
+            shape: Any = dict if self.traits.object_arguments else as_json
             message["tool_calls"] = [call_json(id, name, shape(arguments)) for id, name, arguments in calls]
         # Some templates write an empty message for empty content, and others cannot do without it.
         variants = [[{key: value for key, value in message.items() if value}], [message]]
@@ -68,7 +68,3 @@ class Renderings:
 
     def _given(self, variables: Json | None) -> Json:
         return self.switch.on if variables is None else variables
-
-
-def _as_text(arguments: Json) -> str:
-    return json.dumps(arguments, ensure_ascii=False)
