@@ -42,7 +42,7 @@ class _Effort:
         """Each of a schema's types is a copy of it."""
         walked = (node.get(key) for key in _WALKED)
         entries = len(node) + sum(len(part) for part in walked if isinstance(part, list | dict | str))
-        self.spend(_NODE_ENTRIES + entries * max(len(_list(node.get("type"))), 1))
+        self.spend(_NODE_ENTRIES + entries * max(len(as_list(node.get("type"))), 1))
 
 
 def branches(schema: Any, root: Schema, effort: _Effort | None = None) -> list[Schema]:
@@ -57,12 +57,12 @@ def branches(schema: Any, root: Schema, effort: _Effort | None = None) -> list[S
         if not isinstance(node, dict):
             return [] if node is False else [{}]
         own = {key: value for key, value in node.items() if key not in _COMBINERS}
-        factors = [expand(part, seen) for part in _list(node.get("allOf"))]
+        factors = [expand(part, seen) for part in as_list(node.get("allOf"))]
         if isinstance(ref := node.get("$ref"), str):
             factors.append([] if ref in seen else expand(resolve(ref, root), (*seen, ref)))
         conditional = [node.get("then"), node.get("else")] if "if" in node else None
         for options in filter(None, (node.get("anyOf"), node.get("oneOf"), conditional)):
-            factors.append([branch for option in _list(options) for branch in expand(option, seen)])
+            factors.append([branch for option in as_list(options) for branch in expand(option, seen)])
         found = list(_by_type(own))
         for factor in factors:
             merged = []
@@ -97,7 +97,7 @@ def properties_of(branch: Schema) -> Schema:
 
 
 def required_of(branch: Schema) -> list[str]:
-    return [key for key in _list(branch.get("required")) if isinstance(key, str)]
+    return [key for key in as_list(branch.get("required")) if isinstance(key, str)]
 
 
 def items_of(branch: Schema) -> tuple[list[Any], Any]:
@@ -105,7 +105,7 @@ def items_of(branch: Schema) -> tuple[list[Any], Any]:
     further = branch.get("items")
     if isinstance(further, list):  # JSON Schema wrote a tuple this way before 2020.
         return further, branch.get("additionalItems")
-    return _list(branch.get("prefixItems")), further
+    return as_list(branch.get("prefixItems")), further
 
 
 class Parameters:
@@ -174,7 +174,7 @@ def _matches_safely(pattern: str, key: str) -> bool:
         return False
 
 
-def _list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 

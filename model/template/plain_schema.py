@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from thinkrelay.model.template.chat_template import Json
-from thinkrelay.parsers.schema import SchemaError, properties_of, required_of, resolve, type_of
+from thinkrelay.parsers.schema import SchemaError, as_list, properties_of, required_of, resolve, type_of
 
 DEFINITIONS = ("$defs", "definitions")
 MOST_GROWTH = 8  # What is inlined may be this many times the size of the schema.
@@ -36,9 +36,9 @@ class _Inliner:
         parts = [self._own(schema, inside)]
         if isinstance(reference := schema.get("$ref"), str):
             parts.append(self._target(reference, inside))
-        parts += [self.plain(part, inside) for part in _listed(schema.get("allOf"))]
+        parts += [self.plain(part, inside) for part in as_list(schema.get("allOf"))]
         for keyword in ("anyOf", "oneOf"):
-            if branches := _listed(schema.get(keyword)):
+            if branches := as_list(schema.get(keyword)):
                 parts.append(_either([self.plain(branch, inside) for branch in branches]))
         return _typed(_all_of(parts))
 
@@ -53,7 +53,7 @@ class _Inliner:
         if isinstance(own.get("items"), list):  # JSON Schema wrote a tuple this way before 2020.
             own["prefixItems"] = own.pop("items")
         if "prefixItems" in own:
-            own["prefixItems"] = [self.plain(one, inside) for one in _listed(own["prefixItems"])]
+            own["prefixItems"] = [self.plain(one, inside) for one in as_list(own["prefixItems"])]
         for keyword in ("items", "additionalProperties"):
             if isinstance(own.get(keyword), dict):
                 own[keyword] = self.plain(own[keyword], inside)
@@ -100,14 +100,14 @@ def _either(branches: list[Json]) -> Json:
     if len(others) == 1:
         return others[0] | nullable
     if all("enum" in branch and branch.keys() <= {"type", "enum", "title"} for branch in others):
-        return {"enum": [value for branch in others for value in _listed(branch["enum"])]} | nullable
+        return {"enum": [value for branch in others for value in as_list(branch["enum"])]} | nullable
     kinds = [branch.get("type") for branch in others]
     typed = {"type": kinds} if all(isinstance(kind, str) for kind in kinds) else {}
     return typed | {"anyOf": others} | nullable
 
 
 def _typed(schema: Json) -> Json:
-    stated = schema.pop("type", None) or [type_of(value) for value in _listed(schema.get("enum"))]
+    stated = schema.pop("type", None) or [type_of(value) for value in as_list(schema.get("enum"))]
     kinds = list(dict.fromkeys(map(str, stated if isinstance(stated, list) else [stated])))
     if not kinds and schema.keys() & {"properties", "items", "prefixItems"}:
         kinds = ["object" if "properties" in schema else "array"]
@@ -119,7 +119,3 @@ def _typed(schema: Json) -> Json:
     if "enum" in schema and not isinstance(schema.get("default", ""), str):
         schema["default"] = json.dumps(schema["default"])  # Templates take a listed value for text.
     return ({"type": kinds if len(kinds) > 1 else kinds[0]} if kinds else {}) | schema
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
