@@ -67,10 +67,11 @@ def demo(model: str | None, question: str, thinking_budget: int | None, **engine
     from thinkrelay.cli.demo_screen import Screen
     from thinkrelay.cli.serve_fleet import free_ports, local_fleet
 
+    name = model or SMALL_MODEL
     if thinking_budget is None:
         thinking_budget = _BUDGET if model else _SMALL_BUDGET
     request = {
-        "model": model or SMALL_MODEL,
+        "model": name,
         "messages": [*(SYSTEM_TURN if model else EARLIER_TURN), {"role": "user", "content": question}],
         "tools": [{"type": "function", "function": TOOL}],
         "tool_choice": "required",
@@ -82,14 +83,10 @@ def demo(model: str | None, question: str, thinking_budget: int | None, **engine
         "stream_options": {"include_usage": True},
         "explain": True,
     }
-    screen = Screen(question, thinking_budget, model or SMALL_MODEL, example=[] if model else EARLIER_TURN)
+    screen = Screen(question, thinking_budget, name, example=[] if model else EARLIER_TURN)
     [port] = free_ports(1)
-    with (
-        local_fleet(
-            model or SMALL_MODEL, "127.0.0.1", port, template_flags(model), (), False, **engine
-        ) as fleet,
-        Live(screen, refresh_per_second=10),
-    ):
+    deployment = local_fleet(name, "127.0.0.1", port, template_flags(model), (), False, **engine)
+    with deployment as fleet, Live(screen, refresh_per_second=10):
         try:
             for chunk in _ask(fleet, request):
                 screen.take(chunk)

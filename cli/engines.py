@@ -1,6 +1,6 @@
 """From the `--engine` flags to an adapter."""
 
-import importlib
+import pkgutil
 import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -91,9 +91,8 @@ def make_engine(flags: dict[str, Any], role: "Role", folder: Path) -> "Engine":
     from thinkrelay.engines.remote import Target
 
     name, url = flags["engine"], flags["engine_url"]
-    module, _, adapter = _ADAPTERS[name][_scheme(url)].partition(":")
     try:
-        adapter_class = getattr(importlib.import_module(f"thinkrelay.engines.{module}"), adapter)
+        adapter_class = pkgutil.resolve_name(f"thinkrelay.engines.{_ADAPTERS[name][_scheme(url)]}")
     except ModuleNotFoundError as error:
         raise click.ClickException(f"{error}: install thinkrelay with its `{name}` extra") from None
     engine: Engine = adapter_class(Target(url, role, folder, _advertised_host(flags), flags["kv_lease"]))

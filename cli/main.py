@@ -1,7 +1,7 @@
 """The command's entry point. A subcommand's module is imported only when it is needed."""
 
-import importlib
 import os
+import pkgutil
 
 import click
 
@@ -31,8 +31,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in COMMANDS:
             return None
-        module, _, attribute = COMMANDS[name].partition(":")
-        command: click.Command = getattr(importlib.import_module(f"thinkrelay.cli.{module}"), attribute)
+        command: click.Command = pkgutil.resolve_name(f"thinkrelay.cli.{COMMANDS[name]}")
         return command
 
 

@@ -49,18 +49,17 @@ class Connection:
     def chat(self, messages: Messages, options: Options, whole: bool) -> Any:
         request = chat_request(messages, options)
         request.whole = whole
-        return self._chat.Chat(request, **self._settings(options.get("timeout"), options.get("metadata")))
+        return self._chat.Chat(request, **self._settings(options))
 
     def prepare(self, messages: Messages, options: Options) -> Any:
         request = api.PrepareRequest(request=chat_request(messages, options))
-        return self._parser.Prepare(
-            request, **self._settings(options.get("timeout"), options.get("metadata"))
-        )
+        return self._parser.Prepare(request, **self._settings(options))
 
     def parse(self, requests: object, timeout: float | None, metadata: Mapping[str, str] | None) -> Any:
-        return self._parser.Parse(requests, **self._settings(timeout, metadata))
+        return self._parser.Parse(requests, **self._settings({"timeout": timeout, "metadata": metadata}))
 
-    def _settings(self, timeout: float | None, metadata: Mapping[str, str] | None) -> dict[str, Any]:
+    def _settings(self, options: Options) -> dict[str, Any]:
+        timeout, metadata = options.get("timeout"), options.get("metadata")
         headers = self._key | {name.lower(): value for name, value in (metadata or {}).items()}
         return {"timeout": self._timeout if timeout is None else timeout, "metadata": tuple(headers.items())}
 
