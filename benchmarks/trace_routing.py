@@ -9,7 +9,7 @@ import os
 import statistics
 import sys
 
-from rig.simulation import SetUp, simulate
+from rig.simulation import SetUp, heaviest_placing, simulate
 from rig.traffic import invented_trace, read_trace
 
 MOST = 0.65
@@ -47,6 +47,10 @@ async def main():
         _, ratios = await measure(requests, name, "cost", set_up, baseline)
         if path and name in GATED and max(ratios) > MOST:
             missed.append(name)
+    seconds, size = await heaviest_placing()
+    print(
+        f"100,000 tokens among 64 full caches: {seconds * 1e3:.1f} ms to place, {size / 2**20:.0f} MiB in all"
+    )
     if missed:
         sys.exit(f"FAILED: cost took more than {MOST} of prefix's time with {' and with '.join(missed)}")
 

@@ -9,6 +9,7 @@ import heapq
 import itertools
 import random
 import time
+import tracemalloc
 from array import array
 from dataclasses import dataclass
 from unittest import mock
@@ -17,6 +18,7 @@ from rig.traffic import BLOCK_TOKENS
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import VERSION
 from thinkrelay.relay.link import shortest_pause
+from thinkrelay.relay.prefix_cache import blocks_of
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.fleet.fleet import ROUTINGS, Fleet, Placement
 from thinkrelay.router.fleet.ranks import RoutedPrompt
@@ -199,3 +201,24 @@ async def _replay(requests, routing, set_up, clock):
         waits.append(wait)
         cached_tokens += cached
     return Result(waits, cached_tokens / sum(request.tokens for request in requests), placing / len(requests))
+
+
+async def heaviest_placing(workers=64, tokens=100_000):
+    """Seconds to place a long prompt, and the bytes of all estimates, when each is full of its like."""
+    fleet, dice = Fleet("", LinkSecurity(), ROUTINGS["cost"]()), random.Random(0)
+    document = array("I", dice.randbytes(4 * (tokens - 1000)))
+    start = blocks_of(document)
+    with mock.patch("thinkrelay.router.fleet.worker.Link", NoLink):
+        views = [fleet.add(f"worker-{number}", wire.ROLE_PLAIN, "flag") for number in range(workers)]
+    tracemalloc.start()
+    for view in views:
+        view.reported(status_of(wire.ROLE_PLAIN, ranks=[{}]))
+        view.cached([wire.CachedPrompt(blocks=start + dice.randbytes(32)) for _ in range(100)])
+    size, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    prompts = [document + array("I", dice.randbytes(4000)) for _ in range(100)]
+    before = time.process_time()
+    for number, ids in enumerate(prompts):
+        pair = await fleet.reserve(Placement(Affinity(number, ids, True), [RoutedPrompt(ids)]), 0, False)
+        fleet.release(pair.reservations[0])
+    return (time.process_time() - before) / len(prompts), size
