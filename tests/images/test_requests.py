@@ -97,6 +97,13 @@ async def test_a_resumed_stream_takes_its_images_along_and_counts_them_once(d):
     assert reply.usage["prompt_tokens_details"]["cached_tokens"] == ADDED
 
 
+async def test_a_stored_response_keeps_its_image_for_the_next_turn(d):
+    script = write(d)
+    _, first = await post(d, RESPONSES, **body(RESPONSES, [RED]))
+    await post(d, RESPONSES, previous_response_id=first["id"], **body(RESPONSES, [BLUE]))
+    assert files(script.decodes[1]) == [RED, BLUE]
+
+
 async def test_counting_routes_agree_with_usage(d):
     script = write(d)
     start = (await message_events(d, **body(MESSAGES, [RED, "?"])))[0]
@@ -178,7 +185,7 @@ async def test_images_go_only_to_workers_that_take_them_and_each_is_its_own_conv
         d.add_shim("decode")
         await d.add_router()
         write(d)
-        pictures = [picture((shade, 0, 0), size=(1024, 1024)) for shade in range(16)]
+        pictures = [picture((shade, 0, 0), size=(512, 512)) for shade in range(16)]
         for file in pictures * 2:
             assert (await d.chat(**body(CHAT, [file, "What is this?"]))).status == 200
         assert not any(shim.engine.served for shim in blind)
