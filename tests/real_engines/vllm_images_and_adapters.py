@@ -98,7 +98,8 @@ async def test_an_answer_about_an_image_goes_on_though_decode_is_killed(fleet):
     # The answer comes to the colour only after several words.
     question = chat_parts(filled("blue"), "Describe the color of this image in a full sentence.")
     asked = {"max_tokens": 24}
-    async with fleet.post(question, url, **asked, stream=True, explain=True) as response:
+    streamed = {"stream": True, "stream_options": {"include_usage": True}, "explain": True}
+    async with fleet.post(question, url, **asked, **streamed) as response:
         read = b""
         while not any(one.content for one in Reply(200, response.headers, read).choices.values()):
             assert not response.content.at_eof(), read
