@@ -13,6 +13,7 @@ from thinkrelay.engines.remote import Target, headers_of
 from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
 from thinkrelay.engines.transport.errors import cannot_carry, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
+from thinkrelay.engines.transport.prompt_ids import with_prompt
 from thinkrelay.proto import relay_pb2 as wire
 
 _OTHER_PROTOCOL = (
@@ -59,7 +60,6 @@ class SglangScheduler(Sglang):
             raise cannot_carry("seed", "SGLang's gRPC scheduler protocol")
         return pb.GenerateRequest(
             request_id=task.id,
-            tokenized={"input_ids": task.prompt},
             sampling_params=sampling_parameters(task),
             disaggregated_params=room,
             **request_fields(task),
@@ -67,7 +67,7 @@ class SglangScheduler(Sglang):
 
     async def _run(self, task: Task, request: Any, emit: Emit) -> Ending:
         complete = await self._grpc.generate(
-            request,
+            with_prompt(request, "tokenized", "input_ids", task.prompt),
             headers_of(task),
             smg.reader(task, emit),
             lambda: self._grpc.ask(self._stub.Abort, pb.AbortRequest(request_id=task.id)),

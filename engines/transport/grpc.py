@@ -68,7 +68,7 @@ class GrpcTransport:
             raise reported(self._engine, outcome, error.details()) from None
 
     async def generate(
-        self, request: Any, headers: Mapping[str, str], take: Callable[[Any], T | None], abort: Abort
+        self, request: bytes, headers: Mapping[str, str], take: Callable[[Any], T | None], abort: Abort
     ) -> T:
         """Give `take` each message, and return the last result that it has."""
         result, begun, parse = None, False, self._parse
@@ -79,7 +79,7 @@ class GrpcTransport:
             result = take(parse(message)) or result
 
         connection = await self._connection_with_room()
-        call = connection.call(self._path, list(headers.items()), receive, request.SerializeToString())
+        call = connection.call(self._path, list(headers.items()), receive, request)
         try:
             status = await call.ended
         except BaseException:

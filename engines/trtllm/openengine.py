@@ -21,6 +21,7 @@ from thinkrelay.engines.remote import (
 )
 from thinkrelay.engines.transport.errors import cannot_carry, mismatch, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
+from thinkrelay.engines.transport.prompt_ids import with_prompt
 from thinkrelay.engines.trtllm.reader import NAME, Reader
 from thinkrelay.proto import openengine_pb2 as pb
 from thinkrelay.proto import openengine_pb2_grpc as rpc
@@ -139,7 +140,6 @@ class TrtllmOpenEngine:
         request = pb.GenerateRequest(
             request_id=task.id,
             model=self._model,
-            token_ids={"ids": task.prompt},
             sampling=pb.SamplingParams(
                 **common_sampling(sampling),
                 top_k=sampling.top_k,
@@ -176,7 +176,7 @@ class TrtllmOpenEngine:
         self, task: Task, request: pb.GenerateRequest, take: Callable[[Any], Ending | None]
     ) -> Ending:
         return await self._grpc.generate(
-            request,
+            with_prompt(request, "token_ids", "ids", task.prompt),
             headers_of(task, "openengine-target-dp-rank"),
             measuring(task, take, lambda response: response.usage.prompt_tokens),
             lambda: self._grpc.ask(self._control.Abort, pb.AbortRequest(request_id=task.id)),

@@ -22,6 +22,7 @@ from thinkrelay.engines.remote import (
 )
 from thinkrelay.engines.transport.errors import mismatch, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
+from thinkrelay.engines.transport.prompt_ids import with_prompt
 from thinkrelay.engines.vllm.engine import (
     HOLD_BLOCKS,
     KV_PROTOCOL,
@@ -127,7 +128,6 @@ class VllmGrpc(Vllm):
         sampling, scored = task.sampling, task.prompt_logprobs
         request = pb.GenerateRequest(
             request_id=task.id,
-            tokenized={"input_ids": task.prompt},
             sampling_params=pb.SamplingParams(
                 **sampling_parameters(sampling),
                 # The field has 32 bits. A folded seed repeats as well as a whole one.
@@ -144,7 +144,7 @@ class VllmGrpc(Vllm):
         for image in task.images:
             request.media_refs.items.add(modality=common_pb2.IMAGE, url=data_url(image))
         return await self._grpc.generate(
-            request,
+            with_prompt(request, "tokenized", "input_ids", task.prompt),
             headers_of(task),
             measuring(
                 task,

@@ -33,6 +33,6 @@ async def test_a_call_that_a_stopping_engine_never_began_is_no_crash(last_words,
     url = f"grpc://127.0.0.1:{server.sockets[0].getsockname()[1]}"
     transport = GrpcTransport("engine", url, pb.DESCRIPTOR.services_by_name["VllmEngine"], "")
     with pytest.raises(EngineError) as raised:
-        await transport.generate(pb.GenerateRequest(request_id="the request"), {}, pytest.fail, pytest.fail)
+        await transport.generate(b"the request", {}, pytest.fail, pytest.fail)
     await transport.close()
     assert raised.value.outcome == outcome
