@@ -69,7 +69,8 @@ def faithful_copy(tokenizer: Tokenizer) -> TiktokenCopy | None:
 def _splitting(tokenizer: Tokenizer) -> tuple[list[Any], str] | None:
     """The last pattern that cuts the text before it becomes bytes, and the steps before that."""
     given: Any = tokenizer.pre_tokenizer
-    splits: list[Any] = list(given) if isinstance(given, pre_tokenizers.Sequence) else [given]
+    several = isinstance(given, pre_tokenizers.Sequence)
+    splits = list(given) if several else [given]
     last = splits.pop() if splits else None
     if not isinstance(last, pre_tokenizers.ByteLevel) or last.add_prefix_space:
         return None
