@@ -124,7 +124,7 @@ def router(**flags: Any) -> None:
     process.set_up_logging(flags)
     served = [load_served_model(one) for one in wanted]
 
-    from thinkrelay.router.api.endpoint import ApiOptions
+    from thinkrelay.router.api.services import ApiOptions
     from thinkrelay.router.images.loader import ImageOptions
     from thinkrelay.router.records.captures import CaptureConfig
     from thinkrelay.router.server import RouterConfig, helpers_for, running_router

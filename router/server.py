@@ -20,11 +20,10 @@ from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.admission import Admission
 from thinkrelay.router.api.app import build_app
 from thinkrelay.router.api.connections import Connections, share_of_files
-from thinkrelay.router.api.endpoint import ApiOptions
 from thinkrelay.router.api.inspector.routes import inspecting
 from thinkrelay.router.api.keys import AdminKey, Keys
 from thinkrelay.router.api.rpc.server import RpcServer
-from thinkrelay.router.api.services import Services
+from thinkrelay.router.api.services import ApiOptions, Services
 from thinkrelay.router.costly.helpers import Helpers
 from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.fleet.discovery import discover
@@ -119,7 +118,9 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
         recorder.subscribe(observer)
     recorder.subscribe(IgnoredFieldLog().observe)
     keeper = Keeper(config.response_store, tenants, metrics.registry) if config.response_store else None
-    services = Services(pipeline, models, limits, admission, recorder, config.strict_fields, work, keeper)
+    services = Services(
+        pipeline, models, limits, admission, recorder, config.strict_fields, work, keeper, config.api
+    )
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(helpers.close)
         if helpers.started:
@@ -159,9 +160,9 @@ async def _serve_http(
     stack: contextlib.AsyncExitStack, services: Services, metrics: Metrics, keys: Keys, config: RouterConfig
 ) -> asyncio.Server:
     admin_key = AdminKey(config.admin_key)
-    app = build_app(services, metrics.registry, config.api, keys, admin_key)
+    app = build_app(services, metrics.registry, keys, admin_key)
     if config.inspector:
-        await stack.enter_async_context(inspecting(app, services, config.api, admin_key))
+        await stack.enter_async_context(inspecting(app, services, admin_key))
     timeout = config.limits.reader_timeout
     connections = Connections(share_of_files(0.65), timeout)
     app.middlewares.insert(0, connections.middleware())

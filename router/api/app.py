@@ -7,7 +7,7 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 
 from thinkrelay.router.api import admin, completions, ignored_fields, models, tokens
 from thinkrelay.router.api.chat import endpoints as chat
-from thinkrelay.router.api.endpoint import ApiOptions, Endpoint, Exchange, openai_error
+from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.keys import AdminKey, Keys
 from thinkrelay.router.api.messages import endpoints as messages
 from thinkrelay.router.api.messages.response import anthropic_error
@@ -26,7 +26,7 @@ PUBLIC = [
 
 
 def build_app(
-    services: Services, metrics: CollectorRegistry, options: ApiOptions, keys: Keys, admin_key: AdminKey
+    services: Services, metrics: CollectorRegistry, keys: Keys, admin_key: AdminKey
 ) -> web.Application:
     async def live(_: web.Request) -> web.Response:
         return web.json_response({"status": "alive"})
@@ -49,13 +49,13 @@ def build_app(
 
     def add(endpoints: list[Endpoint], allowed: Keys) -> list[web.AbstractRoute]:
         return [
-            app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(services, options, allowed))
+            app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(services, allowed))
             for endpoint in endpoints
         ]
 
     public = add(PUBLIC, keys)
-    if options.cors_origins:
-        _allow_origins(app, public, options.cors_origins)
+    if origins := services.options.cors_origins:
+        _allow_origins(app, public, origins)
     add(admin.ENDPOINTS, admin_key)
     add(_UNKNOWN, Keys(()))
     return app

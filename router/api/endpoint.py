@@ -5,29 +5,23 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from thinkrelay.router.admission import Admission
 from thinkrelay.router.api import ignored_fields
 from thinkrelay.router.api.bodies import Body, Decoded, decode, parse_body
 from thinkrelay.router.api.fields import SamplingParameters, Unheeded, fields_renamed
 from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.long_json import pieces
 from thinkrelay.router.api.services import Services
-from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ApiError, internal, unhonoured
 from thinkrelay.router.fleet.features import Needs, needs_of
-from thinkrelay.router.limits import Limits
-from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
-from thinkrelay.router.served_model import ServedModels
-from thinkrelay.router.store.keeper import Keeper
 
 log = logging.getLogger(__name__)
 
@@ -38,34 +32,20 @@ _CHUNK_BYTES = 256 * 1024
 _SLICE_SECONDS = 0.002
 
 
-@dataclass(frozen=True)
-class ApiOptions:
-    reasoning_field: str = "reasoning_content"
-    cors_origins: tuple[str, ...] = ()
-
-
-@dataclass(slots=True)
 class Exchange:
     """One HTTP request, as an API's handler sees it."""
 
-    http: web.Request
-    caller: Caller
-    progress: Progress
-    pipeline: Pipeline
-    models: ServedModels
-    admission: Admission
-    limits: Limits
-    options: ApiOptions
-    work: CostlyWork
-    strict_fields: bool
-    keeper: Keeper | None
-    keys: Keys
-    field_names: dict[str, str] = field(default_factory=dict)  # Errors use the body's own words.
+    def __init__(self, http: web.Request, services: Services, keys: Keys, progress: Progress) -> None:
+        self.http, self.caller, self.progress = http, progress.caller, progress
+        self.pipeline, self.models, self.limits = services.pipeline, services.models, services.limits
+        self.admission, self.work, self.keeper = services.admission, services.work, services.keeper
+        self.options, self._strict_fields, self._keys = services.options, services.strict_fields, keys
+        self.field_names: dict[str, str] = {}  # Errors use the body's own words.
 
     @property
     def owner(self) -> str:
         """Whose stored responses the request may see."""
-        return self.keys.owner(self.http.headers)
+        return self._keys.owner(self.http.headers)
 
     def hold(self, size: int) -> None:
         """Count bytes that have come from the store as if the body had brought them."""
@@ -77,7 +57,7 @@ class Exchange:
     ) -> Decoded:
         """Decoding the body is a job, so `translate` is a module's function or a `partial` of one."""
         data = await self.receive() if data is None else data
-        job = partial(_translate, data, shape, self.strict_fields, translate)
+        job = partial(_translate, data, shape, self._strict_fields, translate)
         decoded, names = await decode(self.work, self.caller, job)
         if isinstance(decoded, _Refused):
             if decoded.model is not None:  # The pipeline would name these only in a second refusal.
@@ -174,29 +154,15 @@ class Endpoint:
     error_shape: ErrorShape
     counted: bool = True  # Operators' routes are not, so that they get through to a full router.
 
-    def handler(self, services: Services, options: ApiOptions, keys: Keys) -> Handler:
-        pipeline, models, admission = services.pipeline, services.models, services.admission
-        limits, work, strict_fields = services.limits, services.work, services.strict_fields
+    def handler(self, services: Services, keys: Keys) -> Handler:
+        admission = services.admission
 
         async def handle(http: web.Request) -> web.StreamResponse:
             headers = http.headers
             session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
             caller = Caller(self.api, traceparent=headers.get("traceparent", ""), session=session)
             progress = Progress(caller, headers.get("x-request-id", ""))
-            exchange = Exchange(
-                http,
-                caller,
-                progress,
-                pipeline,
-                models,
-                admission,
-                limits,
-                options,
-                work,
-                strict_fields,
-                services.keeper,
-                keys,
-            )
+            exchange = Exchange(http, services, keys, progress)
             try:
                 with (
                     services.recorder.watch(progress, traced=self.counted),

@@ -12,6 +12,12 @@ from thinkrelay.router.store.keeper import Keeper
 
 
 @dataclass(frozen=True)
+class ApiOptions:
+    reasoning_field: str = "reasoning_content"
+    cors_origins: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Services:
     pipeline: Pipeline
     models: ServedModels
@@ -21,6 +27,7 @@ class Services:
     strict_fields: bool  # An unknown field is refused, and not ignored.
     work: CostlyWork
     keeper: Keeper | None  # With none, no response is stored.
+    options: ApiOptions
 
     @property
     def ready(self) -> bool:

@@ -12,9 +12,9 @@ from support.turns import END, TOOLS
 from thinkrelay.router import limits
 from thinkrelay.router.api.chat.request import ChatBody
 from thinkrelay.router.api.completions import CompletionBody
-from thinkrelay.router.api.endpoint import ApiOptions
 from thinkrelay.router.api.messages.request import MessagesBody
 from thinkrelay.router.api.responses.request import ResponsesBody
+from thinkrelay.router.api.services import ApiOptions
 from thinkrelay.router.api.tokens import DetokenizeBody, TokenizeBody
 
 CHAT, RESPONSES, MESSAGES = CONVERSATIONS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")

@@ -9,7 +9,7 @@ import pytest
 from support.deployment import HELLO, MODEL, deploy, until
 from support.turns import END, NOTE, THOUGHT, TOOLS, call, expected, turn
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.api.endpoint import ApiOptions
+from thinkrelay.router.api.services import ApiOptions
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
 

@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from thinkrelay.router.api.chat import endpoints as chat
-from thinkrelay.router.api.endpoint import ApiOptions, Endpoint, Exchange, openai_error
+from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.inspector.effects import thinking_effects
 from thinkrelay.router.api.inspector.reading import annotated, file_summary
 from thinkrelay.router.api.inspector.recent import MOST_BYTES, Recent
@@ -40,12 +40,12 @@ _TOO_COSTLY = "This capture takes too much time or memory to read here. Use `thi
 
 
 def inspecting(
-    app: web.Application, services: Services, options: ApiOptions, admin_key: AdminKey
+    app: web.Application, services: Services, admin_key: AdminKey
 ) -> AbstractAsyncContextManager[None]:
     """Adds the routes to `app`. Answers are kept while the block lasts."""
     recent = Recent()
     for endpoint in _endpoints(recent, services):
-        app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(services, options, admin_key))
+        app.router.add_route(endpoint.method, endpoint.path, endpoint.handler(services, admin_key))
     app.router.add_get("/inspector", _add_slash)
     for file in (resources.files(__package__) / "static").iterdir():
         if kind := _TYPES.get(file.name.rpartition(".")[2]):
