@@ -23,7 +23,7 @@ from thinkrelay.router.api.chunks import (
     with_choice_field,
 )
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
-from thinkrelay.router.api.fields import Items, ResponseFormat, is_strict, response_schema
+from thinkrelay.router.api.fields import Items, ResponseFormat, response_schema
 from thinkrelay.router.api.known_fields import ENGINE_FIELDS, Unsupported
 from thinkrelay.router.api.long_json import Sliced
 from thinkrelay.router.errors import invalid
@@ -57,9 +57,8 @@ class CompletionBody(ChunkParameters):
     def request(self, caller: Caller, most_choices: int) -> Request:
         if (choices := len(self.prompts()) * (self.n or 1)) > most_choices and len(self.prompts()) > 1:
             raise invalid("prompt", f"the batch asks for {choices} choices, and the limit is {most_choices}")
-        shape = self.response_format
-        output = OutputSpec(response_schema=response_schema(shape), strict_response=is_strict(shape))
-        output = self._with_extensions(output)
+        schema, strict = response_schema(self.response_format)
+        output = self._with_extensions(OutputSpec(response_schema=schema, strict_response=strict))
         first, *more = (RawPrompt(prompt, output) for prompt in self.prompts())
         return Request(
             caller=caller,

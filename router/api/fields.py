@@ -117,18 +117,17 @@ class ResponseFormat(TypedDict):
     json_schema: NotRequired[_JsonSchema | None]
 
 
-def is_strict(shape: ResponseFormat | None) -> bool:
-    described = shape.get("json_schema") if shape and shape["type"] == "json_schema" else None
-    return bool(described and described.get("strict"))
+def answer_schema(kind: str, described: _JsonSchema | None, field: str) -> tuple[Schema | None, bool]:
+    """The schema that a format of this kind asks for, and whether it is strict."""
+    if kind == "json_schema":
+        described = described or {}
+        return required(described.get("schema"), field), bool(described.get("strict"))
+    return {"type": "object"} if kind == "json_object" else None, False
 
 
-def response_schema(shape: ResponseFormat | None) -> Schema | None:
-    if shape is None or shape["type"] == "text":
-        return None
-    if shape["type"] == "json_object":
-        return {"type": "object"}
-    described = shape.get("json_schema")
-    return required(described.get("schema") if described else None, "response_format.json_schema.schema")
+def response_schema(shape: ResponseFormat | None) -> tuple[Schema | None, bool]:
+    shape = shape or {"type": "text"}
+    return answer_schema(shape["type"], shape.get("json_schema"), "response_format.json_schema.schema")
 
 
 class SamplingParameters(Parameters):

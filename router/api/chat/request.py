@@ -13,7 +13,7 @@ from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
 from thinkrelay.router.api.chunks import ChunkParameters
 from thinkrelay.router.api.conversation_fields import ConversationParameters
-from thinkrelay.router.api.fields import Items, ResponseFormat, is_strict, required, response_schema
+from thinkrelay.router.api.fields import Items, ResponseFormat, required, response_schema
 from thinkrelay.router.api.history import ImageUrl, Piece, message_of, url_of
 from thinkrelay.router.api.known_fields import ENGINE_FIELDS, OPENAI_BOOKKEEPING, Unsupported, is_hosted, only
 from thinkrelay.router.errors import invalid
@@ -138,13 +138,14 @@ class ChatBody(ChunkParameters, ConversationParameters):
             mode, tools = allowed["mode"], allowed_tools(tools, names)
         else:
             raise invalid(f"tool_choice.{choice['type']}", "Field required")
+        schema, strict = response_schema(self.response_format)
         return OutputSpec(
             tools=tools,
             tool_choice=mode,
             named_tool=named,
             parallel_calls=self.parallel_tool_calls is not False,
-            response_schema=response_schema(self.response_format),
-            strict_response=is_strict(self.response_format),
+            response_schema=schema,
+            strict_response=strict,
         )
 
 

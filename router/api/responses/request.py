@@ -11,7 +11,7 @@ from thinkrelay.parsers import OutputSpec
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
 from thinkrelay.router.api.conversation_fields import OneAnswerParameters
-from thinkrelay.router.api.fields import Items, Unheeded, required, without_nulls
+from thinkrelay.router.api.fields import Items, Unheeded, answer_schema, required, without_nulls
 from thinkrelay.router.api.known_fields import ENGINE_FIELDS, OPENAI_BOOKKEEPING, Unsupported, is_hosted
 from thinkrelay.router.api.responses.items import STATELESS, Item, read_input
 from thinkrelay.router.api.responses.tools import Toolbox, ToolParam
@@ -134,26 +134,16 @@ class ResponsesBody(OneAnswerParameters):
             named, *others = toolbox.functions_named(name, choice.get("namespace"))
             if others:
                 raise invalid("tool_choice", f"{name[:256]!r} could be {named!r} or {others[0]!r}")
+        shape = (self.text or {}).get("format") or {"type": "text"}
+        schema, strict = answer_schema(shape["type"], shape, "text.format.schema")
         return OutputSpec(
             tools=tools,
             tool_choice=mode,
             named_tool=named,
             parallel_calls=self.parallel_tool_calls is not False,
-            response_schema=self._response_schema(),
-            strict_response=self._is_strict(),
+            response_schema=schema,
+            strict_response=strict,
         )
-
-    def _is_strict(self) -> bool:
-        shape = self.text.get("format") if self.text else None
-        return bool(shape and shape["type"] == "json_schema" and shape.get("strict"))
-
-    def _response_schema(self) -> Schema | None:
-        shape = self.text.get("format") if self.text else None
-        if shape is None or shape["type"] == "text":
-            return None
-        if shape["type"] == "json_object":
-            return {"type": "object"}
-        return required(shape.get("schema"), "text.format.schema")
 
 
 class StatelessBody(ResponsesBody):
