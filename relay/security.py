@@ -30,6 +30,13 @@ def is_secret(offered: bytes, secret: str) -> bool:
     return hmac.compare_digest(offered.strip(), secret.encode().strip())
 
 
+def listen(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None) -> int:
+    try:
+        return server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
+    except RuntimeError:
+        raise OSError(f"cannot listen on {address}") from None
+
+
 @dataclass(frozen=True)
 class MutualTls:
     """PEM files. Each end shows its certificate and checks the other's against the authority."""
@@ -62,14 +69,6 @@ class LinkSecurity:
 
     def headers(self) -> list[tuple[str, str]]:
         return [(_SECRET_HEADER, base64.b64encode(self.secret.encode()).decode())] if self.secret else []
-
-    def listen(self, server: grpc.aio.Server, address: str) -> int:
-        try:
-            if self.tls:
-                return server.add_secure_port(address, self.tls.server_credentials())
-            return server.add_insecure_port(address)
-        except RuntimeError:
-            raise OSError(f"cannot listen on {address}") from None
 
     def admits(self, metadata: dict[str, str | bytes]) -> bool:
         offered = metadata.get(_SECRET_HEADER, b"")

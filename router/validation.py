@@ -41,7 +41,7 @@ def check_scoring(request: Request, prompt_tokens: int) -> None:
     if request.sampling.scores_prompt:
         count = prompt_tokens * request.n * (1 + (request.sampling.top_logprobs or 0))
         most = limits.STREAMED_PROMPT_LOGPROBS if request.stream else limits.PROMPT_LOGPROBS
-        _at_most("echo", count, most, "logprobs to give for the prompts")
+        at_most("echo", count, most, "logprobs to give for the prompts")
 
 
 def allowed_tools(tools: tuple[Tool, ...], names: Collection[str]) -> tuple[Tool, ...]:
@@ -50,15 +50,15 @@ def allowed_tools(tools: tuple[Tool, ...], names: Collection[str]) -> tuple[Tool
     return tuple(tool for tool in tools if tool.name in names)
 
 
+def at_most(field: str, count: int, most: int, things: str = "items") -> None:
+    if count > most:
+        raise invalid(field, f"has {count} {things}, and the limit is {most}")
+
+
 def _within(field: str, value: float | None, least: float, most: float) -> None:
     if value is not None and not least <= value <= most:
         bounds = f"at least {least}" if value < least and most > 2**30 else f"from {least} to {most}"
         raise invalid(field, f"must be {bounds}, not {value}")
-
-
-def _at_most(field: str, count: int, most: int, things: str) -> None:
-    if count > most:
-        raise invalid(field, f"has {count} {things}, and the limit is {most}")
 
 
 def _check_sampling(sampling: Sampling, vocabulary_size: int) -> None:
@@ -66,11 +66,11 @@ def _check_sampling(sampling: Sampling, vocabulary_size: int) -> None:
         _within(field, getattr(sampling, field), least, most)
     if sampling.max_tokens is not None and sampling.min_tokens > sampling.max_tokens:
         raise invalid("min_tokens", f"cannot be more than the token limit of {sampling.max_tokens}")
-    _at_most("stop_token_ids", len(sampling.stop_token_ids), limits.STOP_TOKEN_IDS, "ids")
+    at_most("stop_token_ids", len(sampling.stop_token_ids), limits.STOP_TOKEN_IDS, "ids")
     for token in sampling.stop_token_ids:
         if not 0 <= token < vocabulary_size:
             raise invalid("stop_token_ids", f"{token} is not a token id of this model")
-    _at_most("logit_bias", len(sampling.logit_bias), limits.LOGIT_BIASES, "entries")
+    at_most("logit_bias", len(sampling.logit_bias), limits.LOGIT_BIASES, "entries")
     for token, bias in sampling.logit_bias.items():
         if not 0 <= token < vocabulary_size:
             raise invalid("logit_bias", f"{token} is not a token id of this model")
@@ -88,7 +88,7 @@ def _check_raw_prompt(raw: RawPrompt, vocabulary_size: int) -> None:
 def _check_conversation(conversation: Conversation) -> None:
     if not conversation.messages:
         raise invalid("messages", "at least one message is needed")
-    _at_most("messages", len(conversation.messages), limits.MESSAGES, "messages")
+    at_most("messages", len(conversation.messages), limits.MESSAGES, "messages")
     _check_size("chat_template_kwargs", conversation.template_kwargs)
     _check_answer(conversation.output)
     _check_tools(conversation.output)
@@ -98,16 +98,16 @@ def _check_answer(output: OutputSpec) -> None:
     _check_size("response_format", output.response_schema)
     if output.demands_text:
         size = len(to_json(output.response_regex or output.response_choices))
-        _at_most("response_format", size, limits.SCHEMA_BYTES, "bytes")
-    _at_most("stop", len(output.stop), limits.STOP_STRINGS, "strings")
+        at_most("response_format", size, limits.SCHEMA_BYTES, "bytes")
+    at_most("stop", len(output.stop), limits.STOP_STRINGS, "strings")
     for text in output.stop:
         if not text:
             raise invalid("stop", "a stop string cannot be empty")
-        _at_most("stop", len(text), limits.STOP_LENGTH, "characters in one string")
+        at_most("stop", len(text), limits.STOP_LENGTH, "characters in one string")
 
 
 def _check_tools(output: OutputSpec) -> None:
-    _at_most("tools", len(output.tools), limits.TOOLS, "tools")
+    at_most("tools", len(output.tools), limits.TOOLS, "tools")
     names: set[str] = set()
     for index, tool in enumerate(output.tools):
         if not (0 < len(tool.name) <= 256 and tool.name.isprintable()):
@@ -126,9 +126,9 @@ def _check_size(field: str, value: dict[str, Any] | None) -> None:
     if not value:
         return
     text = to_json(value)
-    _at_most(field, len(text), limits.SCHEMA_BYTES, "bytes")
+    at_most(field, len(text), limits.SCHEMA_BYTES, "bytes")
     if text.count(b"{") + text.count(b"[") > limits.SCHEMA_DEPTH:  # With fewer, it cannot be too deep.
-        _at_most(field, _depth(value), limits.SCHEMA_DEPTH, "levels of nesting")
+        at_most(field, _depth(value), limits.SCHEMA_DEPTH, "levels of nesting")
 
 
 def _depth(value: object) -> int:

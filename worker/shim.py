@@ -19,7 +19,7 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.proto import relay_pb2_grpc
 from thinkrelay.relay.handoff import VERSION, command_name
 from thinkrelay.relay.link import ROUTER_HEADER, shortest_pause
-from thinkrelay.relay.security import SERVER_OPTIONS, LinkSecurity
+from thinkrelay.relay.security import SERVER_OPTIONS, LinkSecurity, listen
 from thinkrelay.telemetry.tracing import Tracer
 from thinkrelay.worker.health import EngineHealth
 from thinkrelay.worker.ledger import Ledger
@@ -70,7 +70,8 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         health_pb2_grpc.add_HealthServicer_to_server(self._probes, self._server)
 
     async def run(self, stop: asyncio.Event) -> None:
-        self._config.link.listen(self._server, self._config.address)
+        tls = self._config.link.tls
+        listen(self._server, self._config.address, tls.server_credentials() if tls else None)
         log.info("%s shim listening on %s", command_name(self._config.role.kind), self._config.address)
         await self._server.start()
         duties = [asyncio.create_task(duty) for duty in (self._health.watch(), self._beat())]

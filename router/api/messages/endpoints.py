@@ -23,7 +23,7 @@ async def _read(exchange: Exchange) -> tuple[Request, bool]:
 async def _create(exchange: Exchange) -> web.StreamResponse:
     request, omits_thinking = await _read(exchange)
     generation = await exchange.pipeline.prepare(request, exchange.progress)
-    renderer = MessageStream(generation, generation.plan.served.name, omits_thinking)
+    renderer = MessageStream(generation, omits_thinking)
     if request.stream:
         return await sse.stream(exchange, generation, renderer)
     return exchange.reply(renderer.whole(await generation.collect()))

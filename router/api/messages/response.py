@@ -35,9 +35,9 @@ _ERROR_TYPES = {
 class MessageStream(BlockStream):
     """Keeps no text, but for a thought that is to be omitted: that one travels in its signature."""
 
-    def __init__(self, generation: Generation, model: str, omits_thinking: bool) -> None:
+    def __init__(self, generation: Generation, omits_thinking: bool) -> None:
         super().__init__()
-        self._generation, self._model, self._omits_thinking = generation, model, omits_thinking
+        self._generation, self._omits_thinking = generation, omits_thinking
         self._omitted: bytearray | None = None
 
     def whole(self, answer: Collector) -> Json:
@@ -94,7 +94,7 @@ class MessageStream(BlockStream):
             "id": f"msg_{self._generation.request.caller.id}",
             "type": "message",
             "role": "assistant",
-            "model": self._model,
+            "model": self._generation.plan.served.name,
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.message import Message as ProtoMessage
@@ -18,7 +18,7 @@ from thinkrelay.router.api.bodies import expect_json
 from thinkrelay.router.api.history import Piece, message_of
 from thinkrelay.router.errors import invalid, unhonoured
 from thinkrelay.router.request import Caller, Request, Sampling
-from thinkrelay.router.validation import allowed_tools
+from thinkrelay.router.validation import allowed_tools, at_most
 
 FIELDS = {
     "response_format": "response_schema_json",
@@ -41,8 +41,9 @@ _EFFORT = re.compile("[a-z_]{0,32}")
 
 
 def to_request(asked: api.ChatRequest, caller: Caller, strict_fields: bool) -> Request:
+    """Lists are counted before they are translated, which takes longer than refusing them."""
     _check_unknown_fields(asked, caller, strict_fields)
-    _at_most("messages", asked.messages, limits.MESSAGES)
+    at_most("messages", len(asked.messages), limits.MESSAGES)
     if not _EFFORT.fullmatch(asked.reasoning_effort):
         raise invalid("reasoning_effort", "must be one lower-case word, such as 'low' or 'high'")
     caller.session = caller.session or asked.session
@@ -72,8 +73,8 @@ def includes_reasoning(asked: api.ChatRequest | api.ParserState) -> bool:
 
 
 def to_output(asked: api.ChatRequest | api.ParserState) -> OutputSpec:
-    _at_most("tools", asked.tools, limits.TOOLS)
-    _at_most("stop", asked.stop, limits.STOP_STRINGS)
+    at_most("tools", len(asked.tools), limits.TOOLS)
+    at_most("stop", len(asked.stop), limits.STOP_STRINGS)
     tools = tuple(_tool(index, tool) for index, tool in enumerate(asked.tools))
     choice = asked.tool_choice
     mode = TOOL_MODES.get(choice.mode or (api.TOOL_MODE_REQUIRED if choice.name else api.TOOL_MODE_AUTO))
@@ -118,23 +119,17 @@ def _unknown_fields(message: ProtoMessage, within: str = "") -> Iterator[str]:
                 yield from _unknown_fields(inner, f"{within}{field.name}.")
 
 
-def _at_most(field: str, items: Sequence[object], most: int) -> None:
-    """Checked before the items are translated, which takes longer than refusing them."""
-    if len(items) > most:
-        raise invalid(field, f"has {len(items)} items, and the limit is {most}")
-
-
 def _message(index: int, message: api.Message) -> Message:
     role = _ROLES.get(message.role)
     if role is None:
         raise invalid(f"messages[{index}].role", "must be set to a Role, such as ROLE_USER")
     calls: tuple[PastCall, ...] = ()
     if made := message.tool_calls:
-        _at_most(f"messages[{index}].tool_calls", made, limits.MESSAGES)
+        at_most(f"messages[{index}].tool_calls", len(made), limits.MESSAGES)
         calls = tuple(PastCall(call.id, call.name, call.arguments_json or "{}") for call in made)
     read = Message(role, message.content, message.reasoning, calls, message.tool_call_id, message.name)
     if parts := message.parts:
-        _at_most(field := f"messages[{index}].parts", parts, limits.MESSAGES)
+        at_most(field := f"messages[{index}].parts", len(parts), limits.MESSAGES)
         pieces = [_piece(part, f"{field}[{position}]") for position, part in enumerate(parts)]
         whole = message_of(role, [read.content, *pieces])
         read.content, read.images = whole.content, whole.images
@@ -155,7 +150,7 @@ def _tool(index: int, tool: api.Tool) -> Tool:
 
 
 def _sampling(sampling: api.Sampling) -> Sampling:
-    _at_most("sampling.logit_bias", range(len(sampling.logit_bias)), limits.LOGIT_BIASES)
+    at_most("sampling.logit_bias", len(sampling.logit_bias), limits.LOGIT_BIASES)
     given = {field.name: value for field, value in sampling.ListFields()}
     given["logit_bias"] = dict(sampling.logit_bias)
     return Sampling(**given)

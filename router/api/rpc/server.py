@@ -8,6 +8,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from thinkrelay.relay.security import listen
 from thinkrelay.router.api.connections import share_of_files
 from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.rpc.chat import CHAT
@@ -70,14 +71,8 @@ class RpcServer:
         self._draining: asyncio.Task[None] | None = None
 
     async def start(self, address: str, tls: tuple[Path, Path] | None) -> None:
-        try:
-            if tls:
-                certificate, key = (path.read_bytes() for path in tls)
-                self._server.add_secure_port(address, grpc.ssl_server_credentials([(key, certificate)]))
-            else:
-                self._server.add_insecure_port(address)
-        except RuntimeError:
-            raise OSError(f"cannot listen on {address}") from None
+        certificate, key = (path.read_bytes() for path in tls) if tls else (b"", b"")
+        listen(self._server, address, grpc.ssl_server_credentials([(key, certificate)]) if tls else None)
         await self._server.start()
 
     def stop_accepting(self) -> None:
