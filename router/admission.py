@@ -136,12 +136,9 @@ class Admission:
                 )
                 largest.fail(ApiError(413, "answer_too_large", message))
 
-    def begin_drain(self) -> None:
-        self.draining = True
-
     async def drain(self, timeout: float) -> None:
         """Let open requests finish, and end those that outlast `timeout` with an error."""
-        deadline = time.monotonic() + timeout
+        self.draining, deadline = True, time.monotonic() + timeout
         while self._open and time.monotonic() < deadline + 1:
             if time.monotonic() >= deadline:
                 for progress in self._open:

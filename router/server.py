@@ -149,7 +149,6 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
         yield services
 
         log.info("draining %d requests", admission.open_requests)
-        admission.begin_drain()
         if rpc:
             rpc.stop_accepting()
         listener.close()

@@ -7,7 +7,7 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.link import shortest_pause
 from thinkrelay.router.fleet.ranks import REQUEST_TOKENS, Rank, RecentMean, RoutedPrompt
 from thinkrelay.router.fleet.reservations import Route
-from thinkrelay.router.fleet.routing import Affinity, Homes
+from thinkrelay.router.fleet.routing import Affinity, Routing
 from thinkrelay.router.fleet.worker import Worker
 
 # Computing a token again also delays all who come later, so it counts for more than waiting behind one.
@@ -19,26 +19,24 @@ BUSIER_FACTOR, BUSIER_TOKENS = 1.5, 32_768
 MOST_QUEUED_PROMPTS = 4
 
 
-class CostRouting:
+class CostRouting(Routing):
     def __init__(self) -> None:
-        self._homes, self._unseen = Homes(), UnseenLoad()
+        super().__init__()
+        self._unseen = UnseenLoad()
 
     def choose(
         self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
     ) -> tuple[Route, bool]:
         # A released shim does not pass on what other routers have sent it, so homes have to stand in.
         by_homes = len(workers) > 1 and not all(worker.reports_tokens for worker in workers)
-        expected = self._homes.expected(workers, affinity.conversation) if by_homes else None
+        expected = self.homes.expected(workers, affinity.conversation) if by_homes else None
         presumed = expected if expected and not expected.reports_tokens and not affinity.opens else None
         cheapest = _cheapest(workers, prompt, presumed, self._unseen.guess(workers))
-        worker = self._homes.expected(list(cheapest), affinity.conversation)
+        worker = self.homes.expected(list(cheapest), affinity.conversation)
         rank = cheapest[worker][affinity.conversation % len(cheapest[worker])]
         self._unseen.placed(len(prompt.ids))
-        adopts = expected is not None and self._homes.settle(affinity.conversation, worker, expected)
+        adopts = expected is not None and self.homes.settle(affinity.conversation, worker, expected)
         return Route(worker, rank, tracks_cache=True), adopts
-
-    def adopted(self, worker: Worker, conversations: Sequence[int]) -> None:
-        self._homes.adopted(worker, conversations)
 
 
 class UnseenLoad:

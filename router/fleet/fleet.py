@@ -62,7 +62,8 @@ class Fleet:
         self.workers: dict[str, Worker] = {}
         self.retry_budget = RetryBudget()
         self._security, self._routing = security, routing
-        self._hooks = FleetHooks(tokenizer, self._workers_changed, self._load_changed, routing.adopted, names)
+        adopted = routing.homes.adopted
+        self._hooks = FleetHooks(tokenizer, self._workers_changed, self._load_changed, adopted, names)
         self.engine_models = EngineModels(names[0] if names else "")
         self._adapters: frozenset[str] | None = None
         self._skipping = PrefillSkipping(skip_prefill_below) if skip_prefill_below else None

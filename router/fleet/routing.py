@@ -3,11 +3,11 @@
 import hashlib
 import itertools
 import zlib
+from abc import ABC, abstractmethod
 from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from thinkrelay.relay.prefix_cache import BLOCK_TOKENS
 from thinkrelay.router.fleet.ranks import RoutedPrompt
@@ -30,15 +30,6 @@ class Affinity:
 def stable_hash(text: str | bytes) -> int:
     data = text.encode(errors="replace") if isinstance(text, str) else text
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
-
-
-class Routing(Protocol):
-    def choose(
-        self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
-    ) -> tuple[Route, bool]:
-        """Where the prompt goes, and whether that worker is to adopt the conversation."""
-
-    def adopted(self, worker: Worker, conversations: Sequence[int]) -> None: ...
 
 
 class Homes:
@@ -80,17 +71,26 @@ class Homes:
             self._adoptions.popitem(last=False)
 
 
-class RoundRobin:
+class Routing(ABC):
     def __init__(self) -> None:
+        self.homes = Homes()
+
+    @abstractmethod
+    def choose(
+        self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
+    ) -> tuple[Route, bool]:
+        """Where the prompt goes, and whether that worker is to adopt the conversation."""
+
+
+class RoundRobin(Routing):
+    def __init__(self) -> None:
+        super().__init__()
         self._turns = itertools.count()
 
     def choose(
         self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
     ) -> tuple[Route, bool]:
         return Route(workers[next(self._turns) % len(workers)]), False
-
-    def adopted(self, worker: Worker, conversations: Sequence[int]) -> None:
-        pass
 
 
 @dataclass(slots=True)
@@ -99,11 +99,11 @@ class _Block:
     followers: int = 0
 
 
-class PrefixRouting:
+class PrefixRouting(Routing):
     """The conversation's worker, or one that has its opening cached, unless that has too many requests."""
 
     def __init__(self) -> None:
-        self._homes = Homes()
+        super().__init__()
         self._blocks: OrderedDict[int, _Block] = OrderedDict()
 
     def choose(
@@ -112,8 +112,8 @@ class PrefixRouting:
         if len(workers) == 1:
             return Route(workers[0]), False
         conversation = affinity.conversation
-        expected = self._homes.expected(workers, conversation)
-        is_new = affinity.opens and not self._homes.is_adopted(conversation)
+        expected = self.homes.expected(workers, conversation)
+        is_new = affinity.opens and not self.homes.is_adopted(conversation)
         blocks = _block_hashes(affinity.prompt, prompt.salt) if is_new else []
 
         chosen = {worker.address: worker for worker in workers}.get(self._holder(blocks), expected)
@@ -122,10 +122,7 @@ class PrefixRouting:
             chosen = idlest
 
         self._remember(blocks, chosen)
-        return Route(chosen), self._homes.settle(conversation, chosen, expected)
-
-    def adopted(self, worker: Worker, conversations: Sequence[int]) -> None:
-        self._homes.adopted(worker, conversations)
+        return Route(chosen), self.homes.settle(conversation, chosen, expected)
 
     def _holder(self, blocks: list[int]) -> str:
         """The worker with the longest cached prefix, if that is at least half of the prompt."""
