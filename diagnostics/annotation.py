@@ -10,7 +10,7 @@ from thinkrelay.diagnostics.annotation_parts import Part, Parts
 from thinkrelay.diagnostics.capture import Capture, piece_bytes
 from thinkrelay.diagnostics.remedies import remedy
 from thinkrelay.diagnostics.suspicion import REASONS
-from thinkrelay.parsers import RULES, SUSPICIOUS, Collected, Event, collect
+from thinkrelay.parsers import RULES, SUSPICIOUS, Collected, Decision, Event, collect
 
 VERSION = 1
 
@@ -21,13 +21,8 @@ class Token:
     spans: list[tuple[Part, str]]  # A character of several tokens shows only in its last one.
 
 
-@dataclass(frozen=True, slots=True)
-class PlacedDecision:
-    rule: str
-    position: int
-    before: str
-    after: str
-    detail: str
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PlacedDecision(Decision):
     why: str
     suspicious: bool
     tokens_read: int  # It stands after this many tokens.

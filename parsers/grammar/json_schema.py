@@ -2,17 +2,11 @@
 
 from typing import Any
 
-from thinkrelay.parsers.grammar.notation import Notation
+from thinkrelay.parsers.grammar.notation import JSON, Notation
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.grammar.values import value_grammar
 from thinkrelay.parsers.schema import Parameters, SchemaError, properties_of, required_of
 from thinkrelay.parsers.spec import Schema
-
-
-def as_object(schema: Schema | None) -> Schema:
-    """The schema of a call's arguments. They are an object, and an empty list of them means none."""
-    closed = {"additionalProperties": False} if schema and schema.get("properties") == {} else {}
-    return {"type": "object"} | closed | (schema or {})
 
 
 def outline(schema: Schema) -> Schema:
@@ -27,14 +21,17 @@ def outline(schema: Schema) -> Schema:
     return {"properties": properties, "required": required_of(schema), "additionalProperties": other}
 
 
-def json_arguments(schema: Schema | None, key_order: str) -> Tag:
-    return value_grammar(Notation(), as_object(schema), as_object(schema), key_order)
+def arguments_grammar(schema: Schema | None, key_order: str, notation: Notation = JSON) -> Tag:
+    """A call's arguments are an object, and an empty list of them means none."""
+    closed = {"additionalProperties": False} if schema and schema.get("properties") == {} else {}
+    root = {"type": "object"} | closed | (schema or {})
+    return value_grammar(notation, root, root, key_order)
 
 
 def json_answer(schema: Schema) -> Tag:
     """A whole answer with `properties` is meant to be an object, even if its schema does not say so."""
     implied = {"type": "object"} if "properties" in schema else {}
-    return value_grammar(Notation(), implied | schema, schema)
+    return value_grammar(JSON, implied | schema, schema)
 
 
 def satisfiable(options: list[Any]) -> list[Any]:

@@ -26,3 +26,6 @@ class Notation:
     true: tuple[str, ...] = ("true",)
     false: tuple[str, ...] = ("false",)
     null: tuple[str, ...] = ("null",)
+
+
+JSON = Notation()

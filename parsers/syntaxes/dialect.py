@@ -4,10 +4,9 @@ from functools import cache
 from typing import Any
 
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.grammar.json_schema import as_object
+from thinkrelay.parsers.grammar.json_schema import arguments_grammar
 from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.tags import Tag
-from thinkrelay.parsers.grammar.values import value_grammar
 from thinkrelay.parsers.patterns import END, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
 from thinkrelay.parsers.reader import Program, Until
 from thinkrelay.parsers.schema import ordered
@@ -54,7 +53,7 @@ class DialectState(NativeGrammarState):
 
     @classmethod
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
-        return value_grammar(dialect(calls.quote), as_object(schema), as_object(schema), calls.key_order)
+        return arguments_grammar(schema, calls.key_order, dialect(calls.quote))
 
     @classmethod
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:

@@ -1,7 +1,7 @@
 """Calls whose opener names the tool, and whose body is the arguments as JSON."""
 
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.grammar.json_schema import json_arguments
+from thinkrelay.parsers.grammar.json_schema import arguments_grammar
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, Hit
 from thinkrelay.parsers.reader import Program, Until, tee
@@ -22,7 +22,7 @@ class JsonArgumentsState(NativeGrammarState):
 
     @classmethod
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
-        return json_arguments(schema, calls.key_order)
+        return arguments_grammar(schema, calls.key_order)
 
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from thinkrelay.parsers.format import Calls, Format, require
-from thinkrelay.parsers.grammar.json_schema import json_arguments
+from thinkrelay.parsers.grammar.json_schema import arguments_grammar
 from thinkrelay.parsers.grammar.tags import INDEX, Tag, call_id, optional, sequence, spacing
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, shape
 from thinkrelay.parsers.reader import FastPathSource, Program, Sink, Until, no_fast_path
@@ -99,7 +99,7 @@ class JsonObjectState(NativeGrammarState):
             "{id}": call_id(calls, name),
             "{index}": INDEX,
         }
-        holes |= {"{arguments}": json_arguments(schema, calls.key_order), " ": optional(" ")}
+        holes |= {"{arguments}": arguments_grammar(schema, calls.key_order), " ": optional(" ")}
         parts = filter(None, re.split(rf"{_PLACEHOLDER.pattern}|(\s+)", _layout(calls)))
         return sequence(*(holes.get(part) or (spacing(part) if part.isspace() else part) for part in parts))
 

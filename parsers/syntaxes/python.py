@@ -5,10 +5,9 @@ import re
 from typing import Any
 
 from thinkrelay.parsers.format import Calls, Format, require
-from thinkrelay.parsers.grammar.json_schema import as_object
+from thinkrelay.parsers.grammar.json_schema import arguments_grammar
 from thinkrelay.parsers.grammar.notation import Container
 from thinkrelay.parsers.grammar.tags import Tag, sequence
-from thinkrelay.parsers.grammar.values import value_grammar
 from thinkrelay.parsers.patterns import CALLEE, END, HOLE, KEYWORD, PEEK, SPACE, Hit, Pattern, shape
 from thinkrelay.parsers.reader import Program
 from thinkrelay.parsers.schema import SchemaError
@@ -46,8 +45,7 @@ class PythonState(NativeGrammarState):
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
         if not re.fullmatch(CALLEE + "{1,200}", name):
             raise SchemaError("this model's call syntax cannot spell its name")
-        root = as_object(schema)
-        return sequence(calls.name_prefix + name, value_grammar(_KEYWORDS, root, root, calls.key_order))
+        return sequence(calls.name_prefix + name, arguments_grammar(schema, calls.key_order, _KEYWORDS))
 
     @classmethod
     def beginnings(cls, calls: Calls, name: str) -> list[str]:

@@ -12,7 +12,7 @@ from thinkrelay.parsers.format import Calls, Elements, Format, require
 from thinkrelay.parsers.grammar import tags
 from thinkrelay.parsers.grammar.automata import Text
 from thinkrelay.parsers.grammar.ebnf import CONTROLS, any_but
-from thinkrelay.parsers.grammar.json_schema import json_arguments, satisfiable
+from thinkrelay.parsers.grammar.json_schema import arguments_grammar, satisfiable
 from thinkrelay.parsers.grammar.notation import Notation
 from thinkrelay.parsers.grammar.strings import demands, raw_text
 from thinkrelay.parsers.grammar.tags import Tag, either, layout, optional, regex, sequence
@@ -87,7 +87,7 @@ class TaggedState(ElementsState):
         objects = [branch for branch in branches(root, root) if branch.get("type", "object") == "object"]
         options = [_elements(calls, elements, branch, root) for branch in satisfiable(objects)]
         if elements.json_open:
-            whole = json_arguments(schema, calls.key_order)
+            whole = arguments_grammar(schema, calls.key_order)
             options.append(sequence(elements.json_open, whole, elements.json_close))
         return either(options)
 

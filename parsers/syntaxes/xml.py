@@ -5,10 +5,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from thinkrelay.parsers.format import Calls, Elements, Format, require
-from thinkrelay.parsers.grammar.json_schema import as_object
+from thinkrelay.parsers.grammar.json_schema import arguments_grammar
 from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.tags import Tag
-from thinkrelay.parsers.grammar.values import value_grammar
 from thinkrelay.parsers.patterns import (
     END,
     FIRST_NONBLANK,
@@ -123,12 +122,12 @@ class NestedXmlState(ElementsState):
 
     @classmethod
     def grammar(cls, format: Format, calls: Calls, name: str, schema: Schema | None) -> Tag:
-        elements, root = elements_of(format), as_object(schema)
+        elements = elements_of(format)
         entry = elements.open[0] + "{value}" + elements.close
         members = Container("", entry, "", "", bare_keys=True)
         items = Container("", entry.replace("{key}", elements.item), "", "")
         notation = Notation(members, items, quotes=("",), escapes=False, closer=literals(elements.close)[0])
-        return value_grammar(notation, root, root, calls.key_order)
+        return arguments_grammar(schema, calls.key_order, notation)
 
     @classmethod
     def argument_starts(cls, format: Format, calls: Calls) -> list[Pattern]:
