@@ -109,9 +109,8 @@ class CallGrammar:
         schema = tool.parameters or _NO_PARAMETERS
         if tool.strict:
             return grammar(schema)
-        if (
-            self._forced
-        ):  # An ordinary tool is held to as much of its schema as a grammar can be written from.
+        # An ordinary tool is held to as much of its schema as a grammar can be written from.
+        if self._forced:
             with suppress(*_FAULTS, RecursionError):
                 return grammar(schema)
             with suppress(*_FAULTS, RecursionError):

@@ -53,10 +53,8 @@ def united(ranges: Iterable[tuple[int, int]]) -> Ranges:
 
 
 def complement(ranges: Ranges) -> Ranges:
-    firsts, lasts = (
-        [0, *(last + 1 for _, last in ranges)],
-        [*(first - 1 for first, _ in ranges), sys.maxunicode],
-    )
+    firsts = [0, *(last + 1 for _, last in ranges)]
+    lasts = [*(first - 1 for first, _ in ranges), sys.maxunicode]
     return tuple((first, last) for first, last in zip(firsts, lasts, strict=True) if first <= last)
 
 

@@ -142,12 +142,8 @@ class FlatTurn(Framing):
     """An optional thought, then the answer."""
 
     def _read(self) -> Program[None]:
-        out, finder, thought, wrapper = (
-            self._out,
-            self.call_finder,
-            self._format.thought,
-            self._format.wrapper,
-        )
+        out, finder = self._out, self.call_finder
+        thought, wrapper = self._format.thought, self._format.wrapper
         finder.open()
         self._last_calls: ThoughtCallFinder | None = None  # A closed thought ended on these.
         self._blank_answer: list[str] = []

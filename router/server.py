@@ -107,10 +107,8 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     keeps_output = bool(config.captures or config.inspector)
     images, renderer = ImageLoader(config.images, limits, work), PromptRenderer(limits, work)
     pipeline = Pipeline(models, images, renderer, admission, keeps_output, config.separate_caches)
-    labelled, recorder = (
-        config.labels_models or len(models) > 1,
-        Recorder(config.tracer, config.keeps_requests),
-    )
+    labelled = config.labels_models or len(models) > 1
+    recorder = Recorder(config.tracer, config.keeps_requests)
     metrics = Metrics(models, labelled, lambda: admission.open_requests, admission.model_requests.held)
     by_tenant = TenantMetrics(metrics.registry, admission, [tenant.name for tenant in tenants])
     spans = partial(export_spans, config.tracer)

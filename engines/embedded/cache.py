@@ -28,9 +28,8 @@ class Memory:
 
     length: int
     tensors: dict[str, torch.Tensor]
-    shift: int = (
-        0  # The next token's position less `length`: some models give an image fewer than its tokens.
-    )
+    # The next token's position less `length`: some models give an image fewer than its tokens.
+    shift: int = 0
 
     @classmethod
     def from_bytes(cls, length: int, data: bytes, shift: int = 0) -> "Memory":

@@ -79,9 +79,8 @@ class SglangHttp(Sglang):
         if task.sampling.HasField("seed"):
             parameters["sampling_seed"] = task.sampling.seed
         body: dict[str, Any] = {"rid": task.id, "input_ids": list(task.prompt), "sampling_params": parameters}
-        if (
-            self._priority_sign
-        ):  # Zero is sent too, since a request without a priority would come last of all.
+        # Zero is sent too, since a request without a priority would come last of all.
+        if self._priority_sign:
             body["priority"] = self._priority_sign * task.priority
         if task.rank is not None:
             body["routed_dp_rank"] = task.rank

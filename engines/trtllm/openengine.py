@@ -51,10 +51,8 @@ class TrtllmOpenEngine:
             raise mismatch("a hand-off needs a cache_transceiver_config in the --config of trtllm-serve")
         if pb.GUIDED_DECODING_MODE_STRUCTURAL_TAG not in model.generation.guided_decoding.modes:
             raise mismatch("forced calls need `guided_decoding_backend: xgrammar` in trtllm-serve's --config")
-        self._model, self._frees_sessions = (
-            model.served_model_name,
-            server.kv_connector.supports_abort_cleanup,
-        )
+        self._model = model.served_model_name
+        self._frees_sessions = server.kv_connector.supports_abort_cleanup
         async with probing(NAME):
             await self._check_vocabulary()
             await check_xgrammar(probe([0], one_token()), lambda task: self.generate(task, None, discard))

@@ -106,10 +106,8 @@ class Template:
             return ""
 
     def _run(self, variables: Json) -> str:
-        output, deadline = (
-            self._compiled.root_render_func(self._compiled.new_context(variables)),
-            time.thread_time() + CPU_SECONDS,
-        )
+        output = self._compiled.root_render_func(self._compiled.new_context(variables))
+        deadline = time.thread_time() + CPU_SECONDS
         pieces: list[str] = []
         while more := list(islice(output, 512)):
             pieces += more

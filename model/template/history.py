@@ -85,10 +85,8 @@ class History:
                     entry |= dict.fromkeys(self._traits.reasoning_keys, text(message.reasoning, FIELD))
                 shown = []
                 for call in message.calls:
-                    made[call.id] = id, name = (
-                        self._call_id(call.id, call.name, calls),
-                        text(call.name, FIELD),
-                    )
+                    id, name = self._call_id(call.id, call.name, calls), text(call.name, FIELD)
+                    made[call.id] = id, name
                     shown.append(WrittenCall(id, name, self._arguments(call.arguments)))
                     calls += 1
                 if shown:

@@ -90,9 +90,8 @@ class Choice:
         # Only a worker that is still up costs a retry: a dead one's streams must all move at once.
         if failed.culprit.usable and failed.outcome not in BLAMELESS:
             self._fleet.retry_budget.spend()
-        if (
-            not self.transcript.delivery.token_count
-        ):  # The client has seen nothing, so the choice starts over.
+        # If the client has seen nothing, the choice starts over.
+        if not self.transcript.delivery.token_count:
             self.transcript.rewind(0)
         log = self.transcript.log
         log.truncate(len(log.ids))  # Logprobs arrive first, and the last ones may have no tokens.

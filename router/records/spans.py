@@ -145,9 +145,8 @@ def _parse(root: TraceContext, plan: Plan, choice: ChoiceRecord, tracer: Tracer)
         attributes["thinkrelay.decisions_left_out"] = len(choice.decisions) - len(kept)
     if tracer.with_text:
         attributes["thinkrelay.output"] = plan.model.decode(choice.ids[-_MOST_OUTPUT_TOKENS:])
-    step = (end - start) / max(
-        choice.parsed_tokens - 1, 1
-    )  # Tokens carry no times, so these are spread evenly.
+    # Tokens carry no times, so these are spread evenly.
+    step = (end - start) / max(choice.parsed_tokens - 1, 1)
     events = [_decision(d, min(start + step * d.position, end), tracer.with_text) for d in kept]
     return Span("thinkrelay.parse", root.child(), root, start, end, attributes, events)
 

@@ -21,9 +21,8 @@ from thinkrelay.router.store.interface import RECORD_BYTES, Missing, Part, Recor
 log = logging.getLogger(__name__)
 
 PATIENT_SECONDS = 3.0  # A request that needs the store waits so long for it.
-BRIEF_SECONDS = (
-    0.5  # Any other waits so long for its write, and after that none waits until the store is back.
-)
+# Any other waits so long for its write, and after that none waits until the store is back.
+BRIEF_SECONDS = 0.5
 _BYTE_SECONDS = 5e-8
 _PROBE_SECONDS = 0.2
 _CONNECTIONS = 16  # Each of the two kinds of request has so many.

@@ -40,11 +40,9 @@ def page(turns: list[Turn], paging: Paging) -> bytes:
     for name, id in (("after", paging.after), ("before", paging.before)):
         if id and id not in items:
             raise invalid(name, f"the response has no input item {id[:128]!r}")
-    ids = ids[
-        ids.index(paging.after) + 1 if paging.after else 0 : ids.index(paging.before)
-        if paging.before
-        else None
-    ]
+    start = ids.index(paging.after) + 1 if paging.after else 0
+    end = ids.index(paging.before) if paging.before else None
+    ids = ids[start:end]
     shown = ids[-paging.limit :] if paging.before and not paging.after else ids[: paging.limit]
     return orjson.dumps(
         {
