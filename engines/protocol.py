@@ -66,6 +66,10 @@ class EngineError(Exception):
         self.outcome, self.prompt_length = outcome, prompt_length
 
 
+def rejected(reason: str) -> EngineError:
+    return EngineError(wire.OUTCOME_REJECTED, reason)
+
+
 class Engine(Protocol):
     """An adapter. Cancelling `prefill` or `generate` aborts the request on the engine."""
 

@@ -13,7 +13,7 @@ import torch
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from thinkrelay.engines.embedded.processor import Processor
-from thinkrelay.engines.protocol import EngineError, Task
+from thinkrelay.engines.protocol import EngineError, Task, rejected
 from thinkrelay.proto import relay_pb2 as wire
 
 REMEMBERED_BYTES = 256 << 20
@@ -69,7 +69,7 @@ class Vision:
     def _process(self, task: Task) -> list[tuple[tuple[str, bytes], _Picture]]:
         """Whatever makes the task a bad one shows here, before the costly encoding."""
         if (count := task.prompt.count(self._processor.placeholder)) != len(task.images):
-            raise _rejected(f"the prompt has {count} placeholders for {len(task.images)} images")
+            raise rejected(f"the prompt has {count} placeholders for {len(task.images)} images")
         keys = [(task.cache_salt, hashlib.sha256(image.data).digest()) for image in task.images]
         pictures, length = dict(self._remembered), len(task.prompt)
         for number, (key, image) in enumerate(zip(keys, task.images, strict=True), 1):
@@ -77,7 +77,7 @@ class Vision:
                 try:
                     pictures[key] = _Picture(self._processor(image.data))
                 except Exception as error:  # Pillow and transformers raise all kinds
-                    raise _rejected(f"the model cannot take image {number}: {error}") from error
+                    raise rejected(f"the model cannot take image {number}: {error}") from error
             length += pictures[key].inputs["input_ids"].shape[1] - 1
             if 0 < self._context_length <= length:
                 reason = f"with {number} of its images, the prompt has {length} tokens and fills the context"
@@ -131,7 +131,3 @@ def _joined(pictures: list[_Picture]) -> Any:
         for parts in zip(*(picture.features for picture in pictures), strict=True)
     ]
     return _Features(pooler_output=layers[0], deepstack_features=layers[1:] or None)
-
-
-def _rejected(reason: str) -> EngineError:
-    return EngineError(wire.OUTCOME_REJECTED, reason)

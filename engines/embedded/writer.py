@@ -12,7 +12,7 @@ from thinkrelay.engines.embedded.model import Model
 from thinkrelay.engines.embedded.sampling import Sampler, logprob_of
 from thinkrelay.engines.embedded.thought import Thought
 from thinkrelay.engines.embedded.transfer import FirstStep
-from thinkrelay.engines.protocol import Ending, EngineError, Task
+from thinkrelay.engines.protocol import Ending, EngineError, Task, rejected
 from thinkrelay.proto import relay_pb2 as wire
 
 
@@ -48,7 +48,7 @@ class Writer:
         if task.grammar:
             self._grammar = grammars.compile(task.grammar, sampling.stop_token_ids)
             if not all(map(self._grammar.accept, task.prompt[len(task.prompt) - task.grammar_consumed :])):
-                raise _rejected("the answer so far does not follow the grammar")
+                raise rejected("the answer so far does not follow the grammar")
         if first is not None:
             self._take_over(first, task.thinking)
 
@@ -102,7 +102,7 @@ class Writer:
                 return forced
             token = self._sampler.draw(scores)
             if token is None:
-                raise _rejected("the grammar allows no token of this vocabulary")
+                raise rejected("the grammar allows no token of this vocabulary")
             if waiting and token in self._end_ids and thought.closable and not self._may_end_in_thought:
                 thought.exhaust()  # the model has no more to think, but it still owes the answer
             elif not (waiting and thought.overshoots(token)):  # the excess would escape the grammar
@@ -125,17 +125,15 @@ class Writer:
 def _check(task: Task, model: Model) -> None:
     sampling = task.sampling
     if not task.prompt:
-        raise _rejected("the prompt is empty")
+        raise rejected("the prompt is empty")
     if 0 < model.context_length <= len(task.prompt):
-        raise _rejected(f"a prompt of {len(task.prompt)} tokens fills the context of {model.context_length}")
+        raise rejected(f"a prompt of {len(task.prompt)} tokens fills the context of {model.context_length}")
     if sampling.max_tokens < 1:
-        raise _rejected("max_tokens must be at least 1")
+        raise rejected("max_tokens must be at least 1")
     if task.prompt_logprobs is not None and len(task.prompt) > model.longest_scored_prompt:
-        raise _rejected(
-            f"this model gives logprobs for prompts of up to {model.longest_scored_prompt} tokens"
-        )
+        raise rejected(f"this model gives logprobs for prompts of up to {model.longest_scored_prompt} tokens")
     if task.grammar_consumed > len(task.prompt):
-        raise _rejected("the grammar is to consume more tokens than the prompt has")
+        raise rejected("the grammar is to consume more tokens than the prompt has")
     for name, ids in {
         "the prompt": task.prompt,
         "logit_bias": sampling.logit_bias,
@@ -143,10 +141,4 @@ def _check(task: Task, model: Model) -> None:
         "a thought marker": [*task.thought_opener, *task.thought_closer],
     }.items():
         if (token := max(ids, default=0)) >= model.vocabulary_size:
-            raise _rejected(
-                f"{name} has token {token}, but the vocabulary has {model.vocabulary_size} tokens"
-            )
-
-
-def _rejected(reason: str) -> EngineError:
-    return EngineError(wire.OUTCOME_REJECTED, reason)
+            raise rejected(f"{name} has token {token}, but the vocabulary has {model.vocabulary_size} tokens")
