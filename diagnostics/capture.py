@@ -159,10 +159,7 @@ class Capture(BaseModel):
 
     @classmethod
     def loads(cls, data: bytes | str) -> "Capture":
-        try:
-            fields = json.loads(data)
-        except (ValueError, RecursionError) as error:
-            raise CaptureError(f"it is not JSON ({error})") from None
+        fields = read_json(data)
         if not isinstance(fields, dict) or VERSION_KEY not in fields:
             raise CaptureError(f'it is not a capture: it has no "{VERSION_KEY}" key')
         if fields[VERSION_KEY] != VERSION:
@@ -177,6 +174,13 @@ class Capture(BaseModel):
         except FormatError as error:
             raise CaptureError(f"format: {error}") from None
         return capture
+
+
+def read_json(data: bytes | str) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise CaptureError(f"it is not JSON ({error})") from None
 
 
 def piece_bytes(piece: Piece) -> bytes:

@@ -1,18 +1,14 @@
 """Reads the tools that a user gives a command."""
 
-import json
-
 from pydantic import TypeAdapter, ValidationError
 
+from thinkrelay.diagnostics.capture import read_json
 from thinkrelay.parsers import Tool
 
 
 def read_tools(text: str) -> list[Tool]:
     """A list of tools, one tool, or a request with `tools`, in OpenAI's, Anthropic's or MCP's shape."""
-    try:
-        listed = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is not JSON ({error})") from None
+    listed = read_json(text)
     return tools_from(listed.get("tools", [listed]) if isinstance(listed, dict) else listed)
 
 

@@ -1,12 +1,11 @@
 """The requests that the probe sends."""
 
 import itertools
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from thinkrelay.diagnostics.capture import VERSION_KEY, Capture
+from thinkrelay.diagnostics.capture import VERSION_KEY, Capture, read_json
 from thinkrelay.diagnostics.offered_tools import tools_from
 from thinkrelay.parsers import Schema, Tool
 
@@ -59,10 +58,7 @@ class OwnRequest:
     @classmethod
     def read(cls, text: str) -> "OwnRequest":
         """From a request's body or a capture that holds one. A `ValueError` says why not."""
-        try:
-            body = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"it is not JSON ({error})") from None
+        body = read_json(text)
         if isinstance(body, dict) and VERSION_KEY in body:
             capture = Capture.loads(text)
             if not (capture.body and capture.request):
