@@ -7,9 +7,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from thinkrelay.router.admission import Admission
+from thinkrelay.router.records.metrics import TOKEN_KINDS
 from thinkrelay.router.records.record import RequestRecord
-
-_TOKEN_KINDS = ("prompt", "cached", "completion", "reasoning")
 
 
 class TenantMetrics(Collector):
@@ -27,7 +26,7 @@ class TenantMetrics(Collector):
         for name in names:  # These series start at zero, or `increase` would miss the first event of each.
             for ending in ("ok", "too_many_requests"):
                 self._requests.labels(name, ending)
-            for kind in _TOKEN_KINDS:
+            for kind in TOKEN_KINDS:
                 self._tokens.labels(name, kind)
         registry.register(self)
 
@@ -36,7 +35,7 @@ class TenantMetrics(Collector):
             return
         self._requests.labels(tenant, record.ending).inc()
         if record.answer:
-            for kind in _TOKEN_KINDS:
+            for kind in TOKEN_KINDS:
                 self._tokens.labels(tenant, kind).inc(getattr(record.answer.usage, f"{kind}_tokens"))
 
     def collect(self) -> Iterator[Metric]:

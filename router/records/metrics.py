@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from thinkrelay.diagnostics.suspicion import REASONS
 from thinkrelay.parsers import RULES
 from thinkrelay.relay.handoff import role_name
+from thinkrelay.router.admission import Admission
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.attempt import AttemptRecord
@@ -34,7 +35,7 @@ _DURATIONS = tuple(0.01 * 2**power for power in range(18))
 _ROLES = ("prefill", "decode", "plain")
 _STATES = ("ready", "resting", "draining", "down", "refused")
 _CAUSES = (Outcome.CRASHED, Outcome.FAILED, Outcome.REFUSED, Outcome.MISMATCH, Outcome.LEASE, Outcome.STALL)
-_TOKEN_KINDS = ("prompt", "cached", "completion", "reasoning")
+TOKEN_KINDS = ("prompt", "cached", "completion", "reasoning")
 _ENDINGS = (
     *("ok", "cancelled", "invalid_request", "invalid_api_key", "context_length_exceeded"),
     *("too_many_requests", "slow_reader", "overloaded", "no_worker", "shutting_down", "worker_failed"),
@@ -46,14 +47,8 @@ _ENDINGS = (
 class Metrics(Collector):
     """Each model has its own set. With `labelled` they carry its name, and else there must be only one."""
 
-    def __init__(
-        self,
-        models: ServedModels,
-        labelled: bool,
-        open_requests: Callable[[], int],
-        open_by_model: collections.Counter[str],
-    ) -> None:
-        self._labelled = labelled
+    def __init__(self, models: ServedModels, labelled: bool, admission: Admission) -> None:
+        self._labelled, open_by_model = labelled, admission.model_requests.held
         self._sets: dict[str, _RequestMetrics] = {}
         if labelled:
             for served in models:
@@ -61,10 +56,10 @@ class Metrics(Collector):
                     served, partial(open_by_model.__getitem__, served.name)
                 )
             # This set is for requests that name no served model, or have not been read that far.
-            self._sets[""] = _RequestMetrics(lambda: open_requests() - sum(open_by_model.values()))
+            self._sets[""] = _RequestMetrics(lambda: admission.open_requests - sum(open_by_model.values()))
         else:
             [served] = models
-            self._sets[""] = _ModelMetrics(served, open_requests)
+            self._sets[""] = _ModelMetrics(served, lambda: admission.open_requests)
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
@@ -127,7 +122,7 @@ class _ModelMetrics(_RequestMetrics):
         )
 
         counter, histogram = self._counter, self._histogram
-        self._tokens = counter("tokens", "Tokens, as usage reports them.", kind=_TOKEN_KINDS)
+        self._tokens = counter("tokens", "Tokens, as usage reports them.", kind=TOKEN_KINDS)
         self._choices = counter("choices", "Choices that were parsed to their end.", format=[format])
         self._decisions = counter("parser_decisions", "What the parser chose.", format=[format], rule=RULES)
         self._suspicious = counter(
@@ -161,9 +156,8 @@ class _ModelMetrics(_RequestMetrics):
 
     def _count_answer(self, answer: AnswerRecord, api: str) -> None:
         usage, format = answer.usage, answer.plan.format.name
-        counts = (usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens, usage.reasoning_tokens)
-        for kind, count in zip(_TOKEN_KINDS, counts, strict=True):
-            self._tokens.labels(kind).inc(count)
+        for kind in TOKEN_KINDS:
+            self._tokens.labels(kind).inc(getattr(usage, f"{kind}_tokens"))
         decisions = (d.rule for choice in answer.choices for d in choice.decisions)
         for rule, count in collections.Counter(decisions).items():
             self._decisions.labels(format, rule).inc(count)
