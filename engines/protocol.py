@@ -1,7 +1,7 @@
 """What a shim asks of an engine."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 from thinkrelay.proto import relay_pb2 as wire
@@ -33,7 +33,7 @@ class Task:
     adapter: str = ""  # a LoRA adapter that the engine lists
     images: Sequence[wire.Image] = ()  # The prompt holds one unexpanded placeholder for each.
     # With images, call this on the event loop with the prompt's real length, as soon as the engine tells it.
-    measured: Callable[[int], None] = lambda length: None
+    measured: Callable[[int], None] = field(default=lambda length: None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
