@@ -109,7 +109,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     pipeline = Pipeline(models, images, renderer, admission, keeps_output, config.separate_caches)
     labelled = config.labels_models or len(models) > 1
     recorder = Recorder(config.tracer, config.keeps_requests)
-    metrics = Metrics(models, labelled, admission)
+    metrics = Metrics(models, labelled, lambda: admission.open_requests, admission.model_requests.held)
     by_tenant = TenantMetrics(metrics.registry, admission, [tenant.name for tenant in tenants])
     spans = partial(export_spans, config.tracer)
     for observer in (metrics.observe, by_tenant.observe, spans, log_ending):

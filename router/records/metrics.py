@@ -13,7 +13,6 @@ from prometheus_client.registry import Collector
 from thinkrelay.diagnostics.suspicion import REASONS
 from thinkrelay.parsers import RULES
 from thinkrelay.relay.handoff import role_name
-from thinkrelay.router.admission import Admission
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.attempt import AttemptRecord
@@ -47,8 +46,14 @@ _ENDINGS = (
 class Metrics(Collector):
     """Each model has its own set. With `labelled` they carry its name, and else there must be only one."""
 
-    def __init__(self, models: ServedModels, labelled: bool, admission: Admission) -> None:
-        self._labelled, open_by_model = labelled, admission.model_requests.held
+    def __init__(
+        self,
+        models: ServedModels,
+        labelled: bool,
+        open_requests: Callable[[], int],
+        open_by_model: collections.Counter[str],
+    ) -> None:
+        self._labelled = labelled
         self._sets: dict[str, _RequestMetrics] = {}
         if labelled:
             for served in models:
@@ -56,10 +61,10 @@ class Metrics(Collector):
                     served, partial(open_by_model.__getitem__, served.name)
                 )
             # This set is for requests that name no served model, or have not been read that far.
-            self._sets[""] = _RequestMetrics(lambda: admission.open_requests - sum(open_by_model.values()))
+            self._sets[""] = _RequestMetrics(lambda: open_requests() - sum(open_by_model.values()))
         else:
             [served] = models
-            self._sets[""] = _ModelMetrics(served, lambda: admission.open_requests)
+            self._sets[""] = _ModelMetrics(served, open_requests)
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
