@@ -47,7 +47,7 @@ class Model:
         self.context_length: int = getattr(config, "max_position_embeddings", 0)
         self.dtype = str(self._network.dtype).removeprefix("torch.")
         self.architecture = f"{config.model_type} {config.num_hidden_layers}x{config.hidden_size}"
-        self.vision = processor and Vision(processor, self._network, self.context_length)
+        self.vision = Vision(processor, self._network, self.context_length) if processor else None
 
         layers = self.new_cache().layers
         unmovable = ValueError(f"it cannot move the kind of cache that {config.model_type} models keep")

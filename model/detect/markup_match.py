@@ -7,11 +7,9 @@ would forbid the model's own markup, and `thinkrelay check` has xgrammar judge t
 import json
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from thinkrelay.model.detect.call_probes import SECOND
-
-Tag = dict[str, Any]
+from thinkrelay.parsers.grammar.tags import Tag
 
 
 def markup_fault(grammar: str, text: str) -> str:

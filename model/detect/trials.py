@@ -1,7 +1,7 @@
 """Hard turns, as the template writes them, which a table must read back and its grammar must admit."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tokenizers import Tokenizer
@@ -163,7 +163,7 @@ def refusal(format: Format, turn: Turn, judge: GrammarJudge) -> str:
     return judge(constraint.whole, text) or (judge(constraint.after_thought, rest) if deferred else "")
 
 
-def _with_ids(format: Format, calls: "list[WrittenCall] | tuple[WrittenCall, ...]") -> list[WrittenCall]:
+def _with_ids(format: Format, calls: Iterable[WrittenCall]) -> list[WrittenCall]:
     return [
         call if format.accepts_call_id(call.id, call.name) else call._replace(id=format.call_id(call.name, n))
         for n, call in enumerate(calls)

@@ -98,14 +98,12 @@ def learn_traits(template: Template, thinking_on: Json, tools: list[Json] | None
     def loop(calls: int = 1, **fields: str) -> list[Json]:
         return tool_loop(as_text=not objects, calls=calls, **fields)
 
-    def with_thought(keys: tuple[str, ...], content: str = "") -> list[Json]:
-        return loop(1, content=content, **dict.fromkeys(keys, THOUGHT))
-
     def with_result_name(name: str) -> str:
         *turns, result = loop()
         return render([*turns, result | {"name": name}])
 
     keys = reasoning_keys(template, thinking_on)
+    with_thought = loop(1, content=REMARK, **dict.fromkeys(keys, THOUGHT))
     shown_call = [first] if objects or text else []
     system, answer = say("system", REMARK), say("assistant", ANSWER)
     developer, stranger = (render([say(role, REMARK), ASK]) for role in ("developer", "stranger"))
@@ -138,7 +136,7 @@ def learn_traits(template: Template, thinking_on: Json, tools: list[Json] | None
         parallel_calls=keeps(loop(2), first, second),
         reasoning_keys=keys,
         content_with_calls=keeps(loop(content=REMARK), REMARK, *shown_call),
-        content_with_reasoning_and_calls=keeps(with_thought(keys, REMARK), REMARK, *shown_call),
+        content_with_reasoning_and_calls=keeps(with_thought, REMARK, *shown_call),
         content_with_past_calls=keeps([*loop(content=REMARK), answer, ASK], REMARK),
         content_with_later_calls=REMARK in with_second_call(CALL_IDS[1], REMARK),
         call_lead=_call_lead(render([ASK, answer]), render([ASK, call])),
