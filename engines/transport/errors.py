@@ -7,8 +7,9 @@ from thinkrelay.engines.protocol import EngineError
 from thinkrelay.proto import relay_pb2 as wire
 
 _LONGEST = 300
-# Validation errors quote the request: its token ids are the prompt, and its KV parameters name workers.
-_QUOTED_REQUEST = re.compile(r"""['"]input['"]: .*|\[\d+(?:, ?\d+){2}.*""")
+# Validation errors quote the request: its token ids and images are the prompt, and its KV parameters name
+# workers.
+_QUOTED_REQUEST = re.compile(r"""['"]input['"]: .*|\[\d+(?:, ?\d+){2}.*|(?<=;base64,)[\w+/=]+""")
 _ADDRESS = re.compile(
     r"\w+://[^\s'\"]+|\b\d+(?:\.\d+){3}(?::\d+)?|\[[\da-f:]+\]:\d+|\b[a-z][\w.-]*:\d{2,5}\b", re.IGNORECASE
 )

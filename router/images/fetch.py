@@ -2,8 +2,10 @@
 
 import asyncio
 import ssl
+import string
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
@@ -31,6 +33,16 @@ def listed_host(text: str) -> tuple[str, int]:
     if not (url.raw_host and url.port) or any(character in text for character in "/?#@* "):
         raise ValueError(f"{text!r} is not HOST or HOST:PORT")
     return url.raw_host, url.port
+
+
+def _as_written(text: str) -> URL:
+    """yarl would respell the escapes in the path and the query, and a signed URL's signature covers them."""
+    written = URL(text, encoded=True)
+    path, query = (
+        quote(part, string.punctuation, errors="surrogateescape")
+        for part in (written.raw_path, written.raw_query_string)
+    )
+    return URL(f"{URL(text).with_path('')}{path}{query and '?'}{query}", encoded=True)
 
 
 class Fetcher:
@@ -73,7 +85,7 @@ class Fetcher:
                 field, f"{subject} is not a `data:` URL, and has over {IMAGE_URL_LENGTH} characters"
             )
         try:
-            url = URL(text) if redirected_from is None else redirected_from.join(URL(text))
+            url = _as_written(text) if redirected_from is None else redirected_from.join(_as_written(text))
             host = url.raw_host, url.port
         except ValueError:
             raise invalid(field, f"{subject} is not valid") from None

@@ -16,9 +16,11 @@ from support.deployment import deploy
 from support.processes import free_port
 from support.seeing import APIS, CHAT, SEEING, body, claiming, data_url, picture
 from support.turns import END
+from thinkrelay.engines.transport.errors import reported
 from thinkrelay.model import ImagePart
+from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.images.fetch import listed_host
+from thinkrelay.router.images.fetch import Fetcher, listed_host
 from thinkrelay.router.images.files import check_files
 from thinkrelay.router.images.loader import ImageOptions
 from thinkrelay.router.limits import Limits
@@ -154,6 +156,31 @@ async def test_a_listed_host_is_fetched_from_through_redirects(strict, web_serve
     assert [image.data for image in await received(strict, url, url, api=api)] == [RED, RED]
     assert [request.path for request in web_server.requests] == ["/to", "/red"]
     assert not web_server.requests[1].cookies
+
+
+async def test_a_signed_url_is_asked_for_as_it_was_written(strict, web_server):
+    web_server.requests.clear()
+    signed, listed = "/r%65d?sig=a%2Fb%7e%3D&until=12%3A00", f"https://127.0.0.1:{web_server.port}"
+    for url in (signed, f"/to?url={quote_from_bytes(signed.encode())}", "/red?a b=é#part"):
+        assert len(await received(strict, listed + url)) == 1
+    first, _, redirected, unescaped = (request.raw_path for request in web_server.requests)
+    assert (first, redirected, unescaped) == (signed, signed, "/red?a%20b=%C3%A9")
+
+
+@pytest.mark.parametrize(
+    ("host", "url", "asked"),
+    [
+        ("[::1]:8443", "https://[::1]:8443/a%7e", "https://[::1]:8443/a%7e"),
+        ("bücher.example", " HTTPS://Bücher.example:443?a=%2F", "https://xn--bcher-kva.example/?a=%2F"),
+    ],
+)
+def test_a_host_is_matched_however_it_is_spelled(host, url, asked):
+    assert str(Fetcher([host], LIMITS)._allowed(url, "part")) == asked
+
+
+def test_an_engines_error_carries_no_image_into_a_capture_or_a_log():
+    error = reported("Engine", wire.OUTCOME_FAILED, f"Cannot load '{data_url(RED)}': out of memory")
+    assert str(error) == "Engine: Cannot load 'data:image/png;base64,...': out of memory"
 
 
 async def test_by_default_nothing_is_fetched(d, web_server):
