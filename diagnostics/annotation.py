@@ -1,6 +1,7 @@
 """What each part of an output became, with every decision at its place."""
 
 import codecs
+import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import groupby
@@ -38,16 +39,23 @@ class Annotation:
     remedies: dict[str, str]  # Each reason maps to whose fault it was and what to do.
 
     def to_json(self) -> dict[str, Any]:
-        shown = {"model", "format", "request", "prompt_tail", "prefill", "spec", "returned", "body", "prompt"}
+        # pydantic's JSON mode fails on a lone surrogate in a key and on deep nesting, as in a schema.
+        given = {"model", "format", "prompt_tail", "prefill", "spec", "returned", "body", "prompt"}
         return {
             "version": VERSION,
-            **self.capture.model_dump(mode="json", include=shown),
+            **self.capture.model_dump(mode="json", include={"request"}),
+            **finite(self.capture.model_dump(include=given)),
             "answer": asdict(self.answer),
             "suspicious": self.suspicious,
             "remedies": self.remedies,
             "decisions": [asdict(decision) for decision in self.decisions],
             "tokens": [{"id": token.id, "spans": token.spans} for token in self.tokens],
         }
+
+
+def finite(value: object) -> Any:
+    """Python's JSON has NaN and Infinity, and a browser's or jq's has not."""
+    return json.loads(json.dumps(value), parse_constant=lambda _: None)
 
 
 def annotate(capture: Capture) -> Annotation:

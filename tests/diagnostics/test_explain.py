@@ -92,3 +92,13 @@ def test_escapes_and_markup_stay_text(tmp_path, colour):
 def test_a_mistake_is_named(explain, arguments, words):
     result = explain(*arguments)
     assert result.exit_code == 2 and words in result.stderr
+
+
+@pytest.mark.parametrize("odd", [{"\ud800": 1}, json.loads("[" * 300 + "]" * 300), float("nan")])
+def test_any_schema_that_a_capture_holds_is_explained_as_strict_json(tmp_path, odd):
+    tools = [{"name": "get_tide", "parameters": TIDE_SCHEMA | {"default": odd}}]
+    file = saved(pasted("qwen3.5", MALFORMED), tmp_path / "capture.json", spec={"tools": tools})
+    shown = json.loads(run("explain", file, "--json").stdout, parse_constant=pytest.fail)
+    assert shown["spec"]["tools"][0]["parameters"]["default"] == (None if isinstance(odd, float) else odd)
+    assert run("explain", file).exit_code == 0
+    assert run("replay", file, "--write-cases", tmp_path / "cases").exit_code == 0

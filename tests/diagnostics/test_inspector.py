@@ -107,7 +107,6 @@ async def test_a_file_that_is_no_capture_is_refused_with_the_cause_and_is_not_ke
         (edited(format="own.toml"), 400, "format_table"),
         (edited(format="x" * 9000), 400, "format"),
         (edited(format="\ud800"), 400, "format"),
-        (edited(spec={"tools": [{"name": "a", "parameters": {"not": {"\ud800": 1}}}]}), 400, "surrogate"),
         (b" " * (recent.MOST_BYTES + 1), 413, "larger than"),
     ]:
         answered, body = await upload(live, data)
@@ -125,6 +124,7 @@ async def test_odd_values_in_a_file_spoil_neither_the_list_nor_its_own_view(live
         edited(request=origin(attempts=[attempt | {"ended": float("nan"), "first_token": float("inf")}])),
         edited(returned={"content": "\ud800", "finish_reason": "stop"}, prompt_tail="\udc00"),
         edited(tokens=[[2**70, "\ud800"]], chunk_ends=[]),
+        edited(spec={"tools": [{"name": "a", "parameters": {"not": {"\ud800": 1}}}]}),
     ]
     for data in [*files, files[0]]:
         status, body = await upload(live, data)

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-from typing import Any
 
-from thinkrelay.diagnostics.annotation import annotate
+from thinkrelay.diagnostics.annotation import annotate, finite
 from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.router.api.bodies import expect_json
@@ -19,10 +18,10 @@ def file_summary(data: bytes) -> tuple[str, Summary]:
     try:
         capture = Capture.loads(data)
         reasons = annotate(capture).to_json()["suspicious"]
-    except ValueError as error:  # Besides a `CaptureError`, this is a schema that cannot be written as JSON.
+    except ValueError as error:  # Besides a `CaptureError`, this is a value that cannot be written as JSON.
         cause = printable(str(error)[:300])
         raise ApiError(400, "invalid_request", f"This file cannot be opened: {cause}.") from None
-    return f"file-{hashlib.sha256(data).hexdigest()[:24]}", _finite(summarize(capture, list(reasons)))
+    return f"file-{hashlib.sha256(data).hexdigest()[:24]}", finite(summarize(capture, list(reasons)))
 
 
 def annotated(data: bytes) -> bytes:
@@ -32,9 +31,4 @@ def annotated(data: bytes) -> bytes:
     changes = [[change.field, *change.excerpts()] for change in replay(capture).changes]
     shown = annotate(capture).to_json() | {"changes": changes}
     shown.pop("body", None)  # It may hold images, and the page shows the prompt instead.
-    return json.dumps(_finite(shown)).encode()
-
-
-def _finite(value: object) -> Any:
-    """Python's JSON has NaN and Infinity, and a browser's has not."""
-    return json.loads(json.dumps(value), parse_constant=lambda _: None)
+    return json.dumps(finite(shown)).encode()
