@@ -46,9 +46,9 @@ def leftover_marker(content: str, format: Format) -> str | None:
     while found := search(content, at):
         start, end = found.span()
         fenced ^= content.count("```", at, start) % 2 == 1
-        spoken_of = _WORDS_BEFORE.search(content, max(start - 2, 0), start) or _WORDS_AFTER.match(
-            content, end
-        )
+        # After a marker that ends in a word, such as `«run`, the next word is a name and no sentence.
+        words_after = not found[0][-1].isalnum() and _WORDS_AFTER.match(content, end)
+        spoken_of = words_after or _WORDS_BEFORE.search(content, max(start - 2, 0), start)
         if not (fenced or spoken_of):
             return found[0]
         if (at := content.find("\n", end)) < 0:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from thinkrelay.diagnostics.allowance import Allowance, TooCostly
 from thinkrelay.diagnostics.calls_as_text import call_as_text
 from thinkrelay.diagnostics.capture import Capture
-from thinkrelay.diagnostics.markers import leftover_marker
+from thinkrelay.diagnostics.markers import CALL_MARKER, leftover_marker
 from thinkrelay.parsers import (
     FORMATS,
     SUSPICIOUS,
@@ -59,6 +59,11 @@ def _for_call_as_text(capture: Capture, content: str) -> str:
     best = min(_readings(content, capture.spec), default=None, key=lambda reading: reading[0])
     if best and best[1].calls != capture.load_format().calls:
         name = best[1].name
+        if not CALL_MARKER.search(content):  # Any model may slip into plain JSON or Python.
+            return (
+                f"The model left out the markup of format {capture.format}, so this reads as format {name}: "
+                f"{_FORCE}, and try --format {name} only if it never writes that markup."
+            )
         return (
             f"This reads as format {name}, not {capture.format}: serve the model with --format {name} "
             f"if it always writes so, or else {_FORCE}."

@@ -149,6 +149,18 @@ def test_the_remedy_names_a_format_that_reads_the_call(syntax):
     assert (call.name, json.loads(call.arguments)) == CALLS[0]
 
 
+@pytest.mark.parametrize("written", [LOST[0], LOST[1], '[get_tide(port="Brest")]'])
+def test_a_call_with_no_markup_is_no_sign_of_a_wrong_format(written):
+    (remedy,) = annotate(pasted("qwen3.5", f"Hm.\n</think>\n\n{written}")).remedies.values()
+    assert "force the call" in remedy.partition("--format")[0]
+
+
+@pytest.mark.parametrize("syntax", [BY_NAME[name] for name in UNLIKE_MARKUP], ids=name_of)
+def test_a_models_own_markup_is_noticed_however_it_is_spelled(syntax):
+    answer = Collected(content=syntax.calls(CALLS[:1]), finish_reason="stop")
+    assert suspicions([], answer, SPEC, Allowance(1), syntax.format)
+
+
 @pytest.mark.parametrize(
     ("output", "settings", "reason", "words"),
     [
