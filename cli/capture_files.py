@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,10 +10,12 @@ import click
 
 from thinkrelay.telemetry.logs import printable, safe_id
 
+_ANSWERS_PREFIX = re.compile(r"\A(?:chatcmpl-|cmpl-|resp_|msg_)")  # An answer's `id` is ours behind one.
+
 request_id_option = click.option(
     "--request-id",
     metavar="ID",
-    help="Of a folder's captures, those of this request: its caller's id or ours.",
+    help="Of a folder's captures, those of this request: its caller's id, ours, or its answer's.",
 )
 
 
@@ -30,8 +33,9 @@ def capture_files(paths: Sequence[Path], request_id: str | None) -> list[Path]:
 
 
 def _is_of(file: Path, request_id: str) -> bool:
+    ours = _ANSWERS_PREFIX.sub("", request_id)
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        if request_id.encode() in (data := file.read_bytes()):
+        if ours.encode() in (data := file.read_bytes()):
             request = json.loads(data)["request"]
-            return request_id in (request["id"], request.get("caller_id"))
+            return bool(request["id"] == ours or request.get("caller_id") == request_id)
     return False

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-# Clients put keys in bodies too: a gateway's `api_key`, or the headers and token of a hosted MCP tool.
+# Clients put keys in bodies too: a gateway's `api_key`, or the URL, headers and token of a hosted MCP tool.
 _SECRET = re.compile(
-    r"(?:api|access|secret|admin)[-_]?key|authorization|secret|password|credential|headers|cache_salt"
+    r"(?:api|access|secret|admin)[-_]?key|authorization|secret|password|credential|headers|server_url|cache_salt"
     r"|(?:^|access|auth|bearer|api|refresh|session)[-_]?token$",
     re.IGNORECASE,
 )

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import aiohttp
+from pydantic_core import from_json
 from yarl import URL
 
 from thinkrelay.diagnostics.capture import Capture
@@ -16,6 +17,11 @@ from thinkrelay.parsers import Call, Collected
 
 _LONGEST_PROBLEM = 240
 _STOP_REASONS: dict[str, Any] = {"max_tokens": "length", "tool_use": "tool_calls"}
+# Messages gives only a cut call's finished members, and Responses gives a custom tool's text so far.
+_OF_A_CUT_CALL: dict[str, Literal["off", "on", "trailing-strings"]] = {
+    "messages": "on",
+    "responses": "trailing-strings",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +33,13 @@ class Resent:
 
 
 def kept_body(capture: Capture, model: str | None) -> dict[str, Any]:
-    """It asks for a whole answer, which is parsed as a stream is, and for no echo of the prompt."""
+    """It asks for a whole answer, which is parsed as a stream is, with its thought and with no echo."""
     if capture.body is None or capture.request is None:
         raise CannotAsk("it holds no request: start the router with --capture-requests")
     body = {name: value for name, value in capture.body.items() if name not in ("stream_options", "echo")}
     body |= {"whole": True} if capture.request.api == "grpc" else {"stream": False}
+    if isinstance(thinking := body.get("thinking"), dict):
+        body["thinking"] = {name: value for name, value in thinking.items() if name != "display"}
     return body | {"model": model} if model else body
 
 
@@ -54,7 +62,7 @@ async def send(http: aiohttp.ClientSession, base: URL, capture: Capture, model: 
         reply = json.loads(text)
         if response.status != 200:
             return Resent(request_id, None, str(reply["error"].get("code")), problem)
-        return Resent(request_id, _tidied(read(reply, capture.request.choice)))
+        return Resent(request_id, read(reply, capture.request.choice))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise CannotAsk(problem) from None
 
@@ -66,21 +74,21 @@ def differences(capture: Capture, resent: Resent) -> list[Change]:
         if resent.error_code != error:
             raise CannotAsk(resent.problem)
         return []
-    changes = list(answer_changes(_tidied(capture.returned), _tidied(resent.answer)))
+    api = capture.request.api if capture.request else ""
+    changes = list(answer_changes(_tidied(capture.returned, api), _tidied(resent.answer, api)))
     return [Change("error", error, None), *changes] if error else changes
 
 
-def _tidied(answer: Collected) -> Collected:
-    calls = [
-        replace(call, id="", arguments=_laid_out(call.arguments), complete=True) for call in answer.calls
-    ]
+def _tidied(answer: Collected, api: str) -> Collected:
+    calls = [Call("", call.name, _laid_out(call.arguments, api)) for call in answer.calls]
     return Collected(answer.reasoning.strip(), answer.content.strip(), calls, answer.finish_reason)
 
 
-def _laid_out(arguments: str) -> str:
+def _laid_out(arguments: str, api: str) -> str:
     try:
-        return json.dumps(json.loads(arguments), ensure_ascii=False)
-    except (ValueError, RecursionError):
+        value = from_json(arguments, allow_partial=_OF_A_CUT_CALL.get(api, "off"))
+        return json.dumps(value, ensure_ascii=False)
+    except (ValueError, TypeError):
         return arguments.strip()
 
 
@@ -106,9 +114,16 @@ def _messages(reply: Any, _: int) -> Collected:
     return Collected(
         "".join(block["thinking"] for block in _of_type(blocks, "thinking")),
         "".join(block["text"] for block in _of_type(blocks, "text")),
-        [Call("", block["name"], json.dumps(block["input"])) for block in _of_type(blocks, "tool_use")],
+        list(map(_messages_call, _of_type(blocks, "tool_use"))),
         _STOP_REASONS.get(reply["stop_reason"], "stop"),
     )
+
+
+def _messages_call(block: Any) -> Call:
+    """Arguments that are no JSON object come wrapped in one."""
+    given = block["input"]
+    is_wrapped = list(given) == ["raw_arguments"] and isinstance(given["raw_arguments"], str)
+    return Call("", block["name"], given["raw_arguments"] if is_wrapped else json.dumps(given))
 
 
 def _responses(reply: Any, _: int) -> Collected:

@@ -23,6 +23,7 @@ KEY, THOUGHT = "the-routers-key", "<think>\nHm.\n</think>\n\n"
 AS_TEXT = f'{THOUGHT}```json\n{{"name": "get_tide", "arguments": {{"port": "Brest"}}}}\n```{END}'
 AS_CALL = THOUGHT + hermes("get_tide", {"port": "Brest"}, 0) + END
 MCP = {"type": "mcp", "server_label": "m", "authorization": "key-1", "headers": {"X-Key": "key-2"}}
+MCP["server_url"] = "https://example.com/key-6/mcp"
 BODIES = {
     "chat/completions": {"messages": HELLO, "tools": TIDE_TOOLS, "stream": True, "api_key": "key-3"}
     | {"stream_options": {"include_usage": True}, "cache_salt": "key-4"},
@@ -92,6 +93,54 @@ async def test_a_lost_call_is_kept_found_and_sent_again(live, api):
     }
     status, report = await resend(*again)
     assert (status, report["verdict"]) == (2, "failed") and "key" in report["problem"]
+
+
+CUT = THOUGHT + '<tool_call>\n{"name": "get_tide", "arguments": {"days": 2, "port": "Bre' + END
+CUSTOM = {"tools": [{"type": "custom", "name": "patch"}]}
+
+
+@pytest.mark.parametrize(
+    ("api", "output", "fields"),
+    [
+        *((api, output, {}) for api in BODIES for output in (CUT, AS_CALL.replace('"Brest"', "Brest"))),
+        ("messages", AS_TEXT, {"thinking": {"type": "adaptive", "display": "omitted"}}),
+        ("responses", THOUGHT + '<tool_call>\n{"name": "patch", "arguments": {"input": "a b' + END, CUSTOM),
+    ],
+)
+async def test_how_an_api_shows_an_odd_answer_is_no_difference(live, api, output, fields):
+    live.write(output)
+    file = await capture_of(live, await send(live, api, "odd", **fields))
+    again = (file, "--send", live.url, "--api-key", KEY)
+    status, report = await resend(*again)
+    assert (status, report["changes"]) == (0, [])
+    live.write(output.replace("2", "3").replace("Brest", "Oslo").replace("a b", "a c"))
+    assert (await resend(*again))[0] == 1
+
+
+async def test_each_choice_of_a_batch_of_completions_is_sent_again(tmp_path):
+    async with deploy(captures=CaptureConfig(tmp_path, share=1), keeps_requests=True) as live:
+        live.write(f"At noon.{END}")
+        await send(live, "completions", "c", prompt=["High tide", "Low tide"], echo=True, stream=True)
+        await until(lambda: len(list(tmp_path.glob("*.json"))) == 2)
+        files = sorted(tmp_path.glob("*.json"))
+        assert [(await resend(file, "--send", live.url))[0] for file in files] == [0, 0]
+        live.write(f"At one.{END}")
+        _, report = await resend(files[1], "--send", live.url)
+    assert report["changes"] == [{"field": "content", "then": "At noon.", "now": "At one."}]
+
+
+async def test_a_request_that_named_stored_items_is_kept_whole_and_found_by_its_responses_id(live):
+    live.write(f"{THOUGHT}Which port?{END}")
+    first = await send(live, "responses", "first")
+    live.write(AS_TEXT)
+    named = [{"type": "item_reference", "id": f"msg_{first}_1"}, {"role": "user", "content": "Brest"}]
+    second = await send(live, "responses", "second", previous_response_id=f"resp_{first}", input=named)
+    prompt = live.script.prefills[-1].prompt
+    await capture_of(live, second)
+    async with deploy() as other:
+        script = other.write(AS_TEXT)
+        status, _ = await resend(live.folder, "--request-id", f"resp_{second}", "--send", other.url)
+    assert status == 0 and script.prefills[0].prompt == prompt
 
 
 @pytest.mark.parametrize(

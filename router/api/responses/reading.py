@@ -1,8 +1,11 @@
 """Reads a Responses body, together with whatever it names in the store."""
 
+import json
 from functools import partial
 from typing import NamedTuple
 
+from thinkrelay.model import allowance
+from thinkrelay.router.api.bodies import parse_body
 from thinkrelay.router.api.endpoint import Exchange
 from thinkrelay.router.api.responses.recall import Recalled, Wanted, packed, recall, wanted_by
 from thinkrelay.router.api.responses.request import ResponsesBody, StatelessBody
@@ -32,7 +35,19 @@ async def read(exchange: Exchange, may_store: bool) -> Asked:
     spare_bytes = exchange.limits.body_bytes - len(data)
     recalled = await recall(exchange.keeper.store, exchange.owner, asked, spare_bytes)
     exchange.hold(recalled.size)
+    if exchange.progress.keeps_body:
+        whole = await exchange.work.run(exchange.caller, partial(_self_contained, data, recalled))
+        exchange.progress.note_body(whole)
     return await exchange.read(ResponsesBody, partial(translate, recalled), data)
+
+
+def _self_contained(data: bytes, recalled: Recalled) -> bytes:
+    """The body with the stored items in it, so that any server can be sent a capture's request."""
+    own = recalled.resolved(parse_body(data, ResponsesBody).items())
+    items = recalled.earlier_items(len(own)) + own
+    allowance.expect((len(data) + recalled.size) * 2e-8)
+    body = json.loads(data) | {"input": items, "previous_response_id": None}
+    return json.dumps(body, ensure_ascii=False).encode()
 
 
 def _translate_or_want(translate: "partial[Asked]", body: ResponsesBody, caller: Caller) -> Asked | Wanted:
