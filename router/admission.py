@@ -53,6 +53,34 @@ class Pool:
         self.total += amount
 
 
+class ModelPool(Pool):
+    """The holders are the models. Tenants share each model's part as they share the router."""
+
+    def __init__(self, things: str, most: int, most_by_model: Mapping[str, int | None], tenants: int) -> None:
+        super().__init__(things, most, most_by_model, "model", MODEL_SHARE)
+        self._is_shared = tenants > 1
+        self._parts: Counter[tuple[str, str]] = Counter()
+
+    def check_for(self, tenant: str, model: str, own: int, more: int) -> None:
+        self.check(model, own, more)
+        before = self._parts[model, tenant]
+        if self._is_shared and before > own and before + more > SHARE * (self._room(model) - more):
+            problem = (
+                f"This key has {before} {self._things} for this model, whose rest is kept for other keys."
+            )
+            raise ApiError(429, "too_many_requests", problem, retry_after=1)
+
+    def add_for(self, tenant: str, model: str, amount: int) -> None:
+        self.add(model, amount)
+        self._parts[model, tenant] += amount
+
+    def _room(self, model: str) -> float:
+        """How much more `check` would let the model take."""
+        held, free = self.held[model], self._most - self.total
+        room = (self._share * free - held) / (self._share + 1) if len(self._most_by_holder) > 1 else free
+        return min(room, (self._most_by_holder[model] or self._most) - held)
+
+
 class Admission:
     def __init__(self, limits: Limits, tenants: Sequence[Tenant], models: Mapping[str, Limits]) -> None:
         self.requests = Pool(
@@ -62,9 +90,9 @@ class Admission:
             "bytes of open requests", limits.open_bytes, {t.name: t.open_bytes for t in tenants}
         )
         most_by_model = {name: own.open_requests for name, own in models.items()}
-        self.model_requests = Pool("open requests", limits.open_requests, most_by_model, "model", MODEL_SHARE)
-        self._model_bytes = Pool(
-            "bytes of open requests", limits.open_bytes, dict.fromkeys(models), "model", MODEL_SHARE
+        self.model_requests = ModelPool("open requests", limits.open_requests, most_by_model, len(tenants))
+        self._model_bytes = ModelPool(
+            "bytes of open requests", limits.open_bytes, dict.fromkeys(models), len(tenants)
         )
         self._model_of: dict[Progress, str] = {}
         self._open: dict[Progress, int] = {}  # Each holds so many bytes.
@@ -87,18 +115,19 @@ class Admission:
             self.requests.add(tenant, -1)
             self.bytes.add(tenant, -(size := self._open.pop(progress)))
             if model := self._model_of.pop(progress, None):
-                self.model_requests.add(model, -1)
-                self._model_bytes.add(model, -size)
+                self.model_requests.add_for(tenant, model, -1)
+                self._model_bytes.add_for(tenant, model, -size)
 
     def assign(self, progress: Progress, model: str) -> None:
         """Count an admitted request against its model too. Raises a 429 if that model has had its share."""
         if (size := self._open.get(progress)) is None or progress in self._model_of:
             return
-        self.model_requests.check(model, 0, 1)
-        self._model_bytes.check(model, 0, size)
+        tenant = progress.caller.tenant
+        self.model_requests.check_for(tenant, model, 0, 1)
+        self._model_bytes.check_for(tenant, model, 0, size)
         self._model_of[progress] = model
-        self.model_requests.add(model, 1)
-        self._model_bytes.add(model, size)
+        self.model_requests.add_for(tenant, model, 1)
+        self._model_bytes.add_for(tenant, model, size)
 
     def hold(self, progress: Progress, size: int) -> None:
         """Say how many bytes an admitted request holds now. Raises a 429 if they are more, and do not fit."""
@@ -109,28 +138,31 @@ class Admission:
         if size > own:  # It must leave as much as it takes, so large bodies never shut out small ones.
             self.bytes.check(tenant, own, size - own, leaving=size)
             if model:
-                self._model_bytes.check(model, own, size - own)
+                self._model_bytes.check_for(tenant, model, own, size - own)
         self.bytes.add(tenant, size - own)
         if model:
-            self._model_bytes.add(model, size - own)
+            self._model_bytes.add_for(tenant, model, size - own)
         self._open[progress] = size
 
     async def limit_answers(self, most_bytes: int) -> None:
         """An answer's size is not known at admission. When all together are too large, some end.
 
-        The first to go is the largest answer of the model that holds the most.
+        The model that holds the most pays first, with the largest answer of its tenant that holds the most.
         """
         while True:
             await asyncio.sleep(ANSWER_CHECK_SECONDS)
-            sizes: defaultdict[str, dict[Generation, int]] = defaultdict(dict)
+            sizes: defaultdict[tuple[str, str], Counter[Generation]] = defaultdict(Counter)
+            held: defaultdict[str, Counter[str]] = defaultdict(Counter)
             for progress in self._open:
                 if (generation := progress.generation) and generation.running:
-                    sizes[progress.caller.model][generation] = _answer_bytes(generation)
-            held = Counter({model: sum(own.values()) for model, own in sizes.items()})
-            while held.total() > most_bytes:
-                [(model, _)] = held.most_common(1)
-                largest = max(sizes[model], key=sizes[model].__getitem__)
-                held[model] -= sizes[model].pop(largest)
+                    model, tenant = progress.caller.model, progress.caller.tenant
+                    sizes[model, tenant][generation] = size = _answer_bytes(generation)
+                    held[model][tenant] += size
+            while sum(map(Counter.total, held.values())) > most_bytes:
+                model = max(held, key=lambda model: held[model].total())
+                [(tenant, _)] = held[model].most_common(1)
+                [(largest, _)] = sizes[model, tenant].most_common(1)
+                held[model][tenant] -= sizes[model, tenant].pop(largest)
                 message = (
                     "The router has no memory for this answer: ask for fewer choices, tokens or logprobs."
                 )

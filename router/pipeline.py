@@ -56,6 +56,8 @@ class Pipeline:
             request.sampling.cache_salt = f"{request.caller.tenant}:{request.sampling.cache_salt}"
         needs = needs_of(request.sampling)
         if needs and (problems := self._resolve(request).fleet.lacking(needs)):
+            if self._separate_caches and "cache_salt" in problems:  # The client may have sent none.
+                problems["cache_salt"] += ", and the router's --separate-caches gives every request one"
             raise unhonoured(problems)
         plans, affinity = await self.plans(request, progress)
         served = plans[0].served
@@ -98,6 +100,7 @@ class Pipeline:
     ) -> "array[int]":
         """Resolve and render for the routes that only count tokens, whose prompt need not fit the context."""
         served = self._resolve(request)
+        self._admission.assign(progress, served.main_name)
         await self._images.load(request, served, partial(self._admission.hold, progress))
         return await self._renderer.token_ids(served, request, most_tokens)
 

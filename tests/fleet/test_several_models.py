@@ -152,22 +152,45 @@ async def test_a_model_that_is_down_shows_everywhere_and_leaves_the_router_ready
         assert (await ask(d, "/readyz"))[0] == 503
 
 
-@pytest.mark.parametrize(("own", "admitted"), [({}, 8), ({"open_requests": 3}, 3)])
-async def test_a_crowded_model_leaves_room_for_another_even_under_the_same_key(own, admitted):
+@pytest.mark.parametrize(("own", "admitted"), [({}, 6), ({"open_requests": 3}, 2)])
+async def test_a_key_that_crowds_a_model_leaves_room_for_other_models_and_for_other_keys(own, admitted):
     tenants, key = (Tenant("a", ("key-a",)), Tenant("b", ("key-b",))), {"x-api-key": "key-a"}
     async with two_models(own, limits=Limits(open_requests=12), tenants=tenants) as (d, _):
         go_on = asyncio.Event()
         d.write(QWEN_TURN, before_step=lambda *_: go_on.wait())
         crowd = [asyncio.create_task(d.chat(model="small", headers=key)) for _ in range(20)]
-        await until(lambda: sum(task.done() for task in crowd) == 20 - admitted)
+        await until(lambda: sum(task.done() for task in crowd) + len(d.script.decodes) == 20)
         assert (await d.chat(model="oss", headers=key)).summary == OSS_SAYS
+        d.write(QWEN_TURN)
+        assert (await d.chat(model="small", headers={"x-api-key": "key-b"})).summary == QWEN_SAYS
         go_on.set()
         statuses = [reply.status for reply in await asyncio.gather(*crowd)]
         assert sorted(statuses) == [200] * admitted + [429] * (20 - admitted)
         assert d.router.admission.model_requests.total == 0
 
 
-async def test_the_model_that_holds_the_most_answers_pays_for_them(monkeypatch):
+async def test_requests_that_only_count_tokens_crowd_only_their_own_model(monkeypatch):
+    async with two_models(limits=Limits(open_requests=12)) as (d, _):
+        go_on, run, rendering = asyncio.Event(), d.router.work.run, []
+
+        async def slow_for_qwen(caller, job):
+            if caller.model == "qwen":
+                rendering.append(caller)
+                await go_on.wait()
+            return await run(caller, job)
+
+        monkeypatch.setattr(d.router.work, "run", slow_for_qwen)
+        crowd = [
+            asyncio.create_task(ask(d, "/tokenize", {"model": "qwen", "prompt": "Hi"})) for _ in range(20)
+        ]
+        await until(lambda: sum(task.done() for task in crowd) + len(rendering) == 20)
+        assert (await d.chat(model="oss")).summary == OSS_SAYS
+        go_on.set()
+        assert sorted(code for code, _ in await asyncio.gather(*crowd)) == [200] * 8 + [429] * 12
+
+
+@pytest.mark.parametrize(("model", "key"), [("oss", "key-a"), ("qwen", "key-b")])
+async def test_the_model_and_the_key_that_hold_the_most_answers_pay_for_them(monkeypatch, model, key):
     monkeypatch.setattr("thinkrelay.router.admission.ANSWER_CHECK_SECONDS", 0.01)
     go_on = asyncio.Event()
 
@@ -175,12 +198,12 @@ async def test_the_model_that_holds_the_most_answers_pays_for_them(monkeypatch):
         if position == 100:
             await go_on.wait()
 
-    async with two_models(limits=Limits(answer_bytes=55_000)) as (d, oss):
+    async with two_models(limits=Limits(answer_bytes=55_000), api_keys=("key-a", "key-b")) as (d, oss):
         for side in (d, oss):
             side.write("word " * 200, step_tokens=50, before_step=wait_at_100)
-        largest = asyncio.create_task(d.chat(model="oss", n=2))
-        await until(oss.busy)
-        crowd = [asyncio.create_task(d.chat(model="qwen")) for _ in range(4)]
+        largest = asyncio.create_task(d.chat(model=model, n=2, headers={"x-api-key": key}))
+        await until(lambda: d.busy() or oss.busy())
+        crowd = [asyncio.create_task(d.chat(model="qwen", headers={"x-api-key": "key-a"})) for _ in range(4)]
         await until(lambda: any(task.done() for task in [largest, *crowd]))
         go_on.set()
         assert (await largest).status == 200

@@ -116,6 +116,12 @@ async def test_separate_caches_give_each_tenant_salts_that_no_other_can_spell():
     assert old and old == new and len({old, *others}) == 3
 
 
+async def test_a_refusal_that_separate_caches_cause_names_the_flag():
+    async with deploy(tenants=TENANTS, separate_caches=True, engine={"features": []}) as d:
+        reply = await d.chat(headers=key("large-key"))
+    assert reply.status == 400 and "--separate-caches" in reply.error["message"]
+
+
 FILE = 'version = 1\n[[tenants]]\nname = "small"\nkeys = ["small-old", "small-new\\n"]\n'
 
 
