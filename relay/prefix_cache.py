@@ -71,6 +71,12 @@ class PrefixCache:
             self._remove(next(iter(self._by_age)))
         return cached
 
+    def take_back(self, blocks: bytes, cached: int) -> None:
+        """Undo the `add` that returned `cached`, for a prompt that was never computed."""
+        if blocks in self._by_age:
+            self._remove(blocks)
+            self.add(blocks[: cached // BLOCK_TOKENS * _CHECKSUM_BYTES])
+
     def clear(self) -> None:
         self._sorted.clear()
         self._by_age.clear()

@@ -22,6 +22,8 @@ class Entry:
     prompt: int
     queued: int = 0  # So many of the prompt's tokens are still to be computed.
     written: int = 0
+    blocks: bytes = b""
+    cached: int = 0  # The rank had so many of the prompt's tokens before.
 
     def leave_queue(self, computed: bool) -> None:
         if self.rank and self.queued:
@@ -47,6 +49,8 @@ class _Rank:
         if computed:
             self._tokens = self._tokens * _PACE_KEPT + entry.queued
             self._seconds = self._seconds * _PACE_KEPT + now - self._began
+        else:
+            self.cache.take_back(entry.blocks, entry.cached)
         if computed or entry is next(iter(self._queue)):
             self._began = now
         del self._queue[entry]
@@ -92,9 +96,9 @@ class Ledger:
         if not start.HasField("rank") and len(self._ranks) > 1:
             return Entry(None, tokens)
         rank = self._ranks[start.rank]
-        entry, cached = Entry(rank, tokens), rank.cache.add(start.blocks)
+        entry = Entry(rank, tokens, blocks=start.blocks, cached=rank.cache.add(start.blocks))
         if not start.HasField("hand_off"):
-            entry.queued = max(tokens - cached, 1)
+            entry.queued = max(tokens - entry.cached, 1)
             rank.add(entry)
         return entry
 

@@ -38,7 +38,7 @@ async def _follow_name(fleet: Fleet, host: str, port: int, role: wire.Role, inte
                 worker.reinstate("dns")
             elif listed or worker.problem:  # A failed look-up is no reason to drop a worker that answers.
                 worker.retire("dns")
-                if not worker.active:
+                if not worker.needed_by:
                     await fleet.remove(worker)
         await asyncio.sleep(interval)
 

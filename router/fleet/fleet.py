@@ -207,9 +207,7 @@ class Fleet:
         )
 
     def _has_room(self, needs: Needs) -> bool:
-        prefills, writers = self._pools(needs)
-        prefills = [worker for worker in prefills if not worker.backing_off]
-        return any(not w.full and (w.role == wire.ROLE_PLAIN or _partners(w, prefills)) for w in writers)
+        return any(_with_room(*self._pools(needs)))
 
     def _pick(self, placement: Placement, prompt: RoutedPrompt, written: int) -> Pair | None:
         tokens, routes, adopts = len(prompt.ids) + written, placement.last, False
@@ -240,7 +238,7 @@ class Fleet:
     ) -> tuple[tuple[Route, ...], bool]:
         """The routes of the legs, or none, and whether the first worker is to adopt the conversation."""
         prefills, writers = self._pools(placement.needs)
-        writers = _preferred([worker for worker in writers if not worker.full], placement.avoid)
+        writers = _preferred(list(_with_room(prefills, writers)), placement.avoid)
         if not writers:
             return (), False
         first = next(self._turns) % len(writers)  # Workers with equal loads take turns.
@@ -293,6 +291,16 @@ def _pools(workers: list[Worker], needs: Needs) -> tuple[list[Worker], list[Work
         or (worker.role == wire.ROLE_DECODE and worker.capabilities.kv_protocol in protocols)
     ]
     return prefills, writers
+
+
+def _with_room(prefills: list[Worker], writers: list[Worker]) -> Iterator[Worker]:
+    """A decode worker has no room unless one of its partners has too."""
+    protocols = {worker.capabilities.kv_protocol for worker in prefills if not worker.backing_off}
+    for worker in writers:
+        if not worker.full and (
+            worker.role == wire.ROLE_PLAIN or worker.capabilities.kv_protocol in protocols
+        ):
+            yield worker
 
 
 def _preferred(workers: list[Worker], avoid: Collection[Worker]) -> list[Worker]:

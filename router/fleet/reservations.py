@@ -18,15 +18,15 @@ class Route(NamedTuple):
 class Reservation:
     """One leg's. `tokens` counts the prompt and what a resumed choice has written."""
 
-    __slots__ = ("_blocks", "_held", "_queued", "_rank", "route", "worker")
+    __slots__ = ("_blocks", "_cached", "_held", "_queued", "_rank", "route", "worker")
 
     def __init__(self, route: Route, prompt: RoutedPrompt, tokens: int, computes: bool) -> None:
         self.route, self.worker = route, route.worker
         ranks = self.worker.ranks
         self._rank = rank = route.rank or min(ranks, key=lambda rank: rank.held)
         self._blocks = prompt.blocks if route.tracks_cache else b""
-        uncached = tokens - rank.cache.add(self._blocks)
-        self._queued, self._held = uncached + REQUEST_TOKENS if computes else 0, tokens
+        self._cached = rank.cache.add(self._blocks)
+        self._queued, self._held = tokens - self._cached + REQUEST_TOKENS if computes else 0, tokens
         if computes:
             rank.usual.queued.add(self._queued)
             rank.usual.held.add(tokens)
@@ -46,6 +46,10 @@ class Reservation:
         if self._queued:
             self._rank.computed(self._queued)
             self._queued = 0
+
+    def prompt_given_up(self) -> None:
+        """Otherwise the same prompt, sent again, would seem to cost this worker nothing."""
+        self._rank.cache.take_back(self._blocks, self._cached)
 
     def end(self) -> None:
         self.prompt_computed()

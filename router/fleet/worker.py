@@ -52,6 +52,7 @@ class Worker:
         self.misfit = False  # It answers, but does not belong in this fleet.
         self.mismatch = ""  # This says why no partner's hand-offs fit it, while others' do.
         self.active = 0  # The fleet counts this router's reservations here.
+        self.unread: set[object] = set()  # These attempts' decode workers have yet to read its hand-offs.
         self.ranks = [Rank(0, hooks.usual)]
         self.reports_tokens = False  # A released shim does not.
         self.routers = self.seat = 0  # Its shim has so many routers, and this is our place among them.
@@ -80,6 +81,11 @@ class Worker:
     @property
     def resting(self) -> bool:
         return self._rest_until > 0 and time.monotonic() < self._rest_until
+
+    @property
+    def needed_by(self) -> int:
+        """So many of this router's attempts would fail if the worker were stopped now."""
+        return self.active + len(self.unread)
 
     @property
     def load(self) -> int:
@@ -130,13 +136,15 @@ class Worker:
         self._take_load(status)
         instance = None if status.problem else status.instance
         is_as_before = instance == self._instance and status.capabilities == self.capabilities
-        self.capabilities = wire.Capabilities()
-        self.capabilities.CopyFrom(status.capabilities)  # A reference would keep the whole frame alive.
+        # A restarted shim has none while its engine loads, so it stays a known worker that is down.
+        if status.HasField("capabilities"):
+            self.capabilities = wire.Capabilities()
+            self.capabilities.CopyFrom(status.capabilities)  # A reference would keep the whole frame alive.
         if is_as_before and not (self.problem or self.mismatch or self._draining or status.draining):
             return self._hooks.load_changed()
         misfit = self._misfit(status)
         self.misfit, self._draining = bool(misfit), status.draining
-        self.features = frozenset([*status.capabilities.features, *status.capabilities.adapters])
+        self.features = frozenset([*self.capabilities.features, *self.capabilities.adapters])
         if instance != self._instance:  # The engine may be a new one.
             for rank in self.ranks:
                 rank.cache.clear()
@@ -211,7 +219,7 @@ class Worker:
             "state": self.state,
             "problem": self.problem or self.mismatch,
             "source": self.source,
-            "active": self.active,
+            "active": self.needed_by,
             "load": self.load,
             "ranks": len(self.ranks),
             "queued_tokens": round(sum(rank.queued_tokens for rank in self.ranks)),

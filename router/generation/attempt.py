@@ -56,6 +56,7 @@ class Attempt:
         self._intake, self._settled = intake, intake.outcome
         self._loop = asyncio.get_running_loop()
         self._prefill_over = asyncio.Event()
+        self._prefill_succeeded = False
         self._prefill = Leg(self._prefill_ended, self._fault, on_hand_off=self._handed_off)
         self._decode = Leg(self._decode_ended, self._fault, self._first_tokens, intake.take_logprobs)
         if job.images:
@@ -125,6 +126,7 @@ class Attempt:
             self._lease.cancel()
         self._record.first_token = time.time()
         self._record.pair.reservations[0].prompt_computed()
+        self._record.pair.workers[0].unread.discard(self)
         self._report_taken()
         self._decode.on_tokens = self._intake.take  # Later frames skip this method.
         self._intake.begin()
@@ -140,9 +142,12 @@ class Attempt:
         self._free_prefill(refused=end.outcome == wire.OUTCOME_REFUSED)
         self._report_taken()
         if end.outcome in (wire.OUTCOME_STOP, wire.OUTCOME_LENGTH):
+            self._prefill_succeeded = True
             self._prompt_computed(end)
             if record.hand_off is None:
                 self._settle(Outcome.FAILED, "prefill ended without a hand-off", record.pair.prefill)
+            elif not record.first_token:
+                record.pair.workers[0].unread.add(self)
         elif not record.first_token:  # After that, decode has the blocks and needs prefill no more.
             self._settle(Outcome(outcome_name(end.outcome)), end.message, record.pair.prefill)
 
@@ -204,6 +209,10 @@ class Attempt:
         record.pair.decode.link.cancel(self._decode)
         refused = record.outcome is Outcome.REFUSED and record.culprit is record.pair.decode
         self._fleet.release(record.pair.reservations[-1], refused)
+        record.pair.workers[0].unread.discard(self)
+        if not record.first_token:
+            for reservation in record.pair.reservations[1 if self._prefill_succeeded else 0 :]:
+                reservation.prompt_given_up()
         if record.hand_off is not None and not record.first_token:
             for worker in record.pair.workers:
                 worker.link.release(record.hand_off)

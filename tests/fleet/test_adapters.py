@@ -1,10 +1,13 @@
 """LoRA adapters are served by name, on the workers that list them."""
 
+import asyncio
+
 import pytest
 
 from support.deployment import HELLO, MODEL, deploy, until
 from support.scripted import fail_at
 from support.two_models import OSS_SAYS, QWEN_SAYS, QWEN_TURN, ask, two_models
+from thinkrelay.relay.handoff import STARTING
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +72,21 @@ async def test_an_adapter_with_no_pair_is_an_outage_and_never_the_base_model(d, 
     script, reply = d.write(QWEN_TURN), await d.chat(model="only-on-decode")
     assert (reply.status, reply.error["code"], script.decodes) == (503, "no_worker", [])
     assert "has the adapter 'only-on-decode'" in reply.error["message"]
+
+
+async def test_an_adapter_is_an_outage_and_no_unknown_model_while_its_restarted_engine_loads(monkeypatch):
+    monkeypatch.setattr("thinkrelay.router.fleet.fleet.RECONNECT_GRACE_SECONDS", 0.01)
+    async with deploy(prefill=0, decode=0) as d:
+        d.add_shim("plain", engine={"features": []})
+        shim = d.add_shim("plain", engine={"adapters": ["sql"]})
+        await d.add_router()
+        await shim.kill()
+        monkeypatch.setattr(shim.engine, "describe", asyncio.Event().wait)
+        shim.start()
+        await until(lambda: d.fleet.workers[shim.address].problem == STARTING)
+        assert [(await d.chat(**body)).status for body in ({"model": "sql"}, {"cache_salt": "a"})] == [
+            503
+        ] * 2
 
 
 @pytest.mark.parametrize("routing", ["cost", "prefix"])

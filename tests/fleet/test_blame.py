@@ -122,6 +122,20 @@ async def test_a_job_that_ends_makes_room_on_a_full_engine_at_once(clock):
         assert len(script.prefills) == len(answers) + 1
 
 
+@pytest.mark.parametrize("others", [["plain"], ["prefill", "decode"]])
+async def test_a_full_prefill_engine_holds_up_no_workers_that_can_do_without_it(clock, others):
+    async with deploy(prefill=0, decode=0) as d:
+        full = d.add_shim("prefill", engine={"kv_protocol": "its own"})
+        d.add_shim("decode", engine={"kv_protocol": "its own"})
+        for role in others:
+            d.add_shim(role)
+        await d.add_router(limits=Limits(queue_timeout=0))
+        d.fleet.workers[full.address].backoff.begin(0)
+        d.fleet.workers[d.shims[-1].address].ranks[0].requests += 1  # The full one's partner is the idlest.
+        d.write(HI)
+        assert (await d.chat()).status == 200
+
+
 async def test_an_engine_that_stays_full_is_a_503_after_the_queues_time(clock):
     async with deploy(limits=Limits(queue_timeout=0.05)) as d:
         script = d.write(HI, before_step=fail_at(0, wire.OUTCOME_REFUSED, times=10**6))

@@ -86,6 +86,26 @@ async def test_short_prompts_avoid_one_long_one_though_they_outnumber_it(routers
         assert len(long.engine.running) == 1
 
 
+@pytest.mark.parametrize("role", ["prefill", "plain"])
+async def test_a_prompt_that_was_given_up_before_it_was_computed_does_not_count_as_cached(role):
+    async with deploy(**{"prefill": 0, "decode": int(role == "prefill"), role: 1}) as d:
+        own = view(d, shim := d.pool(role)[0])
+        d.write(f"Hi{END}")
+        await d.chat(messages=asking("Long", 100))
+        cached, queued = own.ranks[0].cache.tokens, []
+        for _ in range(2):  # The client loses patience, and tries again.
+            script = d.write(f"Hi{END}", before_prefill=never, before_step=never)
+            async with open_requests(d) as send:
+                await send(script.prefills if role == "prefill" else script.decodes, asking("Long", 400))
+                queued.append(own.ranks[0].queued)
+            await until(lambda: not (own.active or shim.engine.running))
+        assert queued[0] == queued[1] > 1000 and own.ranks[0].cache.tokens == cached > 0
+
+        await d.add_router()  # It knows only what the shim tells it.
+        await until(lambda: view(d, shim).ranks[0].cache.tokens)
+        assert view(d, shim).ranks[0].cache.tokens == cached
+
+
 async def test_decode_goes_by_the_tokens_held_the_written_ones_included():
     async with deploy(decode=2) as d, open_requests(d) as send:
         script = d.write("word " * 2000, step_tokens=1500, pause=60)

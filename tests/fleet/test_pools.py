@@ -79,6 +79,36 @@ async def test_a_dns_name_is_all_the_workers_that_it_resolves_to(monkeypatch):
         await until(lambda: not workers)
 
 
+async def test_a_prefill_worker_is_not_idle_until_its_hand_offs_are_read(monkeypatch):
+    hosts, look_ups = ["127.0.0.1"], []
+
+    async def resolve(host, port):
+        look_ups.append(host)
+        return {f"{address}:{port}" for address in hosts}
+
+    monkeypatch.setattr("thinkrelay.router.fleet.discovery._resolve", resolve)
+    async with deploy(prefill=0, decode=0) as d:
+        prefill, decode = d.add_shim("prefill"), d.add_shim("decode")
+        port = prefill.address.partition(":")[2]
+        d.add_shim("prefill", host="127.0.0.2", port=port)
+        await d.add_router(
+            workers=[(f"prefill.test:{port}", wire.ROLE_PREFILL), (decode.address, wire.ROLE_DECODE)],
+            dns_interval=0.01,
+        )
+        may_read, may_end, worker = asyncio.Event(), asyncio.Event(), d.fleet.workers[prefill.address]
+        d.write(turn(), before_step=lambda _, position: (may_end if position else may_read).wait())
+        answer = asyncio.create_task(d.chat(tools=TOOLS))
+        await until(lambda: d.busy() and not worker.active)
+        hosts[:], look_ups[:] = ["127.0.0.2"], []
+        await until(lambda: len(look_ups) > 2)
+        # With its last router gone, a draining shim would exit, and its engine would be stopped.
+        assert prefill.address in d.fleet.workers and worker.describe()["active"] == 1
+        may_read.set()
+        await until(lambda: prefill.address not in d.fleet.workers)
+        may_end.set()
+        assert (await answer).summary == expected()
+
+
 @pytest.mark.parametrize(
     ("decode", "words"),
     [({"tokenizer": "other"}, "--model"), ({"engine": {"kv_protocol": "other"}}, "decode uses other")],
