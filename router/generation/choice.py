@@ -100,7 +100,7 @@ class Choice:
     async def _finish(self, outcome: Outcome) -> None:
         failed_at_limit = outcome not in ANSWERED and not self.transcript.ended
         self.transcript.finish(cut=outcome is Outcome.LENGTH or failed_at_limit)
-        if self.transcript.left_grammar:
+        if self.transcript.left_grammar:  # A worker failed, and the next could not take up its grammar.
             await require_grammar_kept(self._plan, self.transcript)
         if self.transcript.finish_reason == "unmet":
             message = "The model ended its turn before the forced call or response format that was asked for."

@@ -26,7 +26,7 @@ def _in_answer(grammar: str, consumed: int = 0) -> ResumePoint:
 def resume_point(plan: Plan, transcript: Transcript, advances_grammar: bool) -> ResumePoint:
     """Find where these engines can go on, and rewind the transcript to there if need be.
 
-    A rewind does nothing, and returns False, if the client has been sent what it would take back.
+    `transcript.rewind` does nothing, and returns False, if the client has been sent what it would take back.
     `advances_grammar` says that they can start a grammar in its middle, as only the embedded engine can.
     """
     start, spec, constraint = plan.prompt.prefill, plan.prompt.spec, plan.prompt.constraint
@@ -45,6 +45,7 @@ def resume_point(plan: Plan, transcript: Transcript, advances_grammar: bool) -> 
         # This grammar has no separate part for the answer, and starting over would undo the router's closer.
         answer = _grammar_from(plan, Thinking.OPEN).after_thought
         return _in_answer(answer or _grammar_from(plan, Thinking.CLOSED).whole)
+    # The grammar has governed the tokens from this position on, such as those of a forced call.
     bound_from = (state.thought_end or 0) if after_thought else 0
     consumed = len(transcript.log.ids) - bound_from
     if not consumed or (advances_grammar and not transcript.left_grammar):
