@@ -5,6 +5,7 @@ import itertools
 import json
 
 import pytest
+from tokenizers.processors import TemplateProcessing
 
 from support.deployment import HELLO, deploy, until
 from support.scripted import fail_at
@@ -151,3 +152,20 @@ async def test_a_job_goes_only_to_workers_that_know_its_fields_and_blocks_no_oth
         assert (reply.status, reply.error["code"]) == (503, "no_worker") and "priority" in reply.error[
             "message"
         ]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "by_default"),
+    [("/v1/completions", {"prompt": WORDS}, True), ("/v1/chat/completions", {"messages": HELLO}, False)],
+)
+async def test_add_special_tokens_decides_whether_the_tokenizers_start_token_comes_first(
+    d, monkeypatch, path, body, by_default
+):
+    [start] = d.encode("<|endoftext|>")
+    adds_start = TemplateProcessing(single="<|endoftext|> $A", special_tokens=[("<|endoftext|>", start)])
+    monkeypatch.setattr(d.model.tokenizer, "post_processor", adds_start)
+    script = d.write(f"{WORDS}{END}")
+    for asked in (True, False, None):
+        await pieces(d, path, add_special_tokens=asked, **body)
+    added, bare, default = (list(task.prompt) for task in script.prefills)
+    assert added == [start, *bare] and default == (added if by_default else bare)
