@@ -7,6 +7,7 @@ from typing import Protocol
 from aiohttp import HttpVersion11, web
 
 from thinkrelay.router.api.endpoint import Exchange
+from thinkrelay.router.api.write_batch import batch_of
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import AnswerEvent
 from thinkrelay.router.generation.generation import Generation
@@ -36,11 +37,12 @@ class _SocketSink:
         # Events wait here for the headers. The stream's start is rendered then, to tell of cached tokens.
         self._early: list[tuple[int, Sequence[AnswerEvent]]] | None = []
         self.begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.batch = batch_of(asyncio.get_running_loop())
         self.silent = True
 
     @property
     def congested(self) -> bool:
-        return self._transport.get_write_buffer_size() > 0 and self._protocol.writing_paused
+        return self._protocol.writing_paused and self._transport.get_write_buffer_size() > 0
 
     async def drained(self) -> None:
         await self._writer.drain()
@@ -59,9 +61,9 @@ class _SocketSink:
         return False
 
     def send(self, data: bytes) -> None:
-        if data and not self._transport.is_closing():
+        if data:
             self.silent = False
-            self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+            self.batch.add(self._transport, b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
 
     def open(self) -> None:
         early, self._early = self._early, None
@@ -90,6 +92,7 @@ async def stream(
     finally:
         if run.cancel():
             await asyncio.wait([run])
+    sink.batch.flush()  # The last events take another way to the socket, and must not overtake these.
     try:
         run.result()
         last = renderer.end()

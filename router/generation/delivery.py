@@ -2,10 +2,19 @@
 
 from array import array
 from collections.abc import Sequence
-from typing import Any
 
-from thinkrelay.parsers import Collected, Content, Finish, OutputSpec, Reasoning, collect
-from thinkrelay.router.event_stream import AnswerEvent, Logprob, Sink, Tokens
+from thinkrelay.parsers import (
+    Arguments,
+    CallEnd,
+    CallStart,
+    Collected,
+    Content,
+    Finish,
+    OutputSpec,
+    Reasoning,
+    collect,
+)
+from thinkrelay.router.event_stream import AnswerEvent, Sink, Tokens
 
 
 class Delivery:
@@ -18,9 +27,11 @@ class Delivery:
         self.token_count = 0  # The sink has the events of this many tokens.
         self._holds_finish = spec.strict  # The client must not see a normal finish before the check.
         free_text = spec.response_schema is None and not spec.demands_text
-        self._unchecked = {Reasoning, Logprob, Tokens, *([Content] if free_text else [])}
-        self._kept: list[Any] = []
-        self._content: list[str] = []  # Most of these strings are the vocabulary's own.
+        self._checked_from = None if free_text else 0  # The content is checked from this piece on.
+        # Texts are kept without their events, since most of these strings are the vocabulary's own.
+        self._content: list[str] = []
+        self._arguments: list[list[str]] = []
+        self._outline: list[CallStart | CallEnd | Finish] = []
 
     def write(self, events: Sequence[AnswerEvent], tokens: int) -> None:
         if self.hides_reasoning:
@@ -31,10 +42,17 @@ class Delivery:
             events = [Tokens(self._reported[self.token_count : tokens].tolist()), *events]
         self.token_count = tokens
         for event in events:
-            if type(event) is Content:
+            if type(event) is Reasoning:
+                continue
+            if type(event) is Arguments:
+                self._arguments[-1].append(event.text)
+            elif type(event) is Content:
                 self._content.append(event.text)
-            if type(event) not in self._unchecked:
-                self._kept.append(event)
+            elif type(event) is CallStart:
+                self._arguments.append([])
+                self._outline.append(event)
+            elif type(event) is CallEnd or type(event) is Finish:
+                self._outline.append(event)
         if self._holds_finish and type(events[-1]) is Finish:
             events = events[:-1]
         if events:
@@ -42,25 +60,32 @@ class Delivery:
 
     def answer(self) -> Collected:
         """The calls and the finish so far, and the content if it is to be checked."""
-        return collect(self._kept)
+        answer = collect(self._outline)
+        if self._checked_from is not None:
+            answer.content = "".join(self._content[self._checked_from :])
+        for call, pieces in zip(answer.calls, self._arguments, strict=True):
+            call.arguments = "".join(pieces)
+        return answer
 
     def content(self) -> str:
         return "".join(self._content)
 
     def hold_for_check(self) -> None:
-        """Keep the content too from here on, and hold the `Finish` back."""
+        """Check the content too from here on, and hold the `Finish` back."""
         self._holds_finish = True
-        self._unchecked.discard(Content)
+        if self._checked_from is None:
+            self._checked_from = len(self._content)
 
     def release_finish(self) -> None:
         """Send the `Finish`, if it was held back for a check."""
         if self._holds_finish:
-            self.sink.write(self._choice, self._kept[-1:])
+            self.sink.write(self._choice, self._outline[-1:])
 
     def retract(self) -> bool:
         """Take all events back, which is possible only while the client has none of them."""
         if retracted := self.sink.retract(self._choice):
-            self.token_count, self._kept, self._content = 0, [], []
+            self.token_count, self._content, self._arguments, self._outline = 0, [], [], []
+            self._checked_from = None if self._checked_from is None else 0
         return retracted
 
     def rewind(self, tokens: int) -> None:
