@@ -27,7 +27,9 @@ class TiktokenCopy:
         self._splitter = pre_tokenizers.Sequence(splits) if splits else None
         # tiktoken would drop the text between two matches, which `tokenizers` keeps as one piece.
         whole = rf"{pattern}|(?:(?!{pattern})[\s\S])+"
-        self._encoding = tiktoken.Encoding("copy", pat_str=whole, mergeable_ranks=ids, special_tokens={})
+        # With no special token, its search for one would stop at every character. This one is never allowed.
+        unused = {"<|unused|>": tokenizer.get_vocab_size()}
+        self._encoding = tiktoken.Encoding("copy", pat_str=whole, mergeable_ranks=ids, special_tokens=unused)
 
     def encode(self, text: str) -> bytes | None:
         """Return packed ids, or None for a text that overflows the pattern, such as a million spaces."""
