@@ -199,8 +199,8 @@ async def test_the_model_and_the_key_that_hold_the_most_answers_pay_for_them(mon
             await go_on.wait()
 
     async with two_models(limits=Limits(answer_bytes=55_000), api_keys=("key-a", "key-b")) as (d, oss):
-        for side in (d, oss):
-            side.write("word " * 200, step_tokens=50, before_step=wait_at_100)
+        for side in (d, oss):  # Even when whole, the largest answer holds less than half of the limit.
+            side.write("word " * 120, step_tokens=50, before_step=wait_at_100)
         largest = asyncio.create_task(d.chat(model=model, n=2, headers={"x-api-key": key}))
         await until(lambda: d.busy() or oss.busy())
         crowd = [asyncio.create_task(d.chat(model="qwen", headers={"x-api-key": "key-a"})) for _ in range(4)]
