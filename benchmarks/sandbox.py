@@ -11,7 +11,8 @@ from support.models import TEMPLATES
 from thinkrelay.model.template.sandbox import Sandbox
 
 ROUNDS = 100
-JINJAS_OWN = {name: getattr(ImmutableSandboxedEnvironment, name) for name in ("getattr", "call")}
+OVERRIDES = ("code_generator_class", "getattr", "call")
+JINJAS_OWN = {name: getattr(ImmutableSandboxedEnvironment, name) for name in OVERRIDES}
 
 
 def compiled(*without):
@@ -39,7 +40,7 @@ def main():
     assert len(texts) == 1
     medians = {name: statistics.median(times) for name, times in seconds.items()}
     for name, median in medians.items():
-        print(f"{name:16}{median * 1e3:6.2f} ms, {median / medians['ours']:.2f} of ours")
+        print(f"{name:30}{median * 1e3:6.2f} ms, {median / medians['ours']:.2f} of ours")
 
 
 if __name__ == "__main__":

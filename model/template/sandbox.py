@@ -13,14 +13,16 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace, missing
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
+from thinkrelay.model.template.direct_code import DICT_ATTRIBUTES, DirectCode
 
-DICT_ATTRIBUTES = frozenset(dir(dict))
 FORMATTERS = ("format", "format_map")  # The sandbox wraps these.
 JSON_CACHE_BYTES = 4 * 2**20
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
     """Its overrides and its cache render a long history three times as fast (`benchmarks/sandbox.py`)."""
+
+    code_generator_class = DirectCode
 
     def __init__(self) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
