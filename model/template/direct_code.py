@@ -1,6 +1,6 @@
-"""Compiles the look-ups that a long history repeats most into plain Python.
+"""Compiles the steps that a long history repeats most into plain Python.
 
-Each gives what the sandbox itself would, and any other look-up is left to the sandbox.
+Each gives what the sandbox itself would, and any other step is left to the sandbox.
 """
 
 from jinja2 import nodes
@@ -8,10 +8,15 @@ from jinja2.compiler import CodeGenerator, Frame
 
 DICT_ATTRIBUTES = frozenset(dir(dict))
 LOOP_ATTRIBUTES = ("index", "index0", "first", "last", "previtem", "nextitem")
+TESTS = {
+    "string": ("isinstance(", ", str)"),
+    "defined": ("(not isinstance(", ", Undefined))"),
+    "undefined": ("isinstance(", ", Undefined)"),
+}
 
 
 class DirectCode(CodeGenerator):
-    """Writes `message.role`, `message["role"]` and `loop.last` in place, with no call of the sandbox."""
+    """Writes `message.role`, `loop.last`, `x is string` and `x | trim` in place, with no call of Python."""
 
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
         owner, name = self.temporary_identifier(), node.attr
@@ -30,8 +35,28 @@ class DirectCode(CodeGenerator):
         else:
             super().visit_Getitem(node, frame)
 
+    def visit_Test(self, node: nodes.Test, frame: Frame) -> None:
+        if node.name not in TESTS or _has_arguments(node):
+            return super().visit_Test(node, frame)
+        before, after = TESTS[node.name]
+        self.write(before)
+        self.visit(node.node, frame)
+        return self.write(after)
+
+    def visit_Filter(self, node: nodes.Filter, frame: Frame) -> None:
+        if node.name != "trim" or node.node is None or _has_arguments(node):
+            return super().visit_Filter(node, frame)
+        text = self.temporary_identifier()
+        self.write(f"({text}.strip() if type({text} := ")
+        self.visit(node.node, frame)
+        return self.write(f") is str else {self.filters['trim']}({text}))")
+
     def _read_key(self, of: nodes.Node, key: str, otherwise: str, frame: Frame) -> None:
         owner = self.temporary_identifier()
         self.write(f"({owner}[{key!r}] if type({owner} := ")
         self.visit(of, frame)
         self.write(f") is dict and {key!r} in {owner} else environment.{otherwise}({owner}, {key!r}))")
+
+
+def _has_arguments(node: nodes.Filter | nodes.Test) -> bool:
+    return bool(node.args or node.kwargs or node.dyn_args or node.dyn_kwargs)

@@ -43,6 +43,12 @@ EACH_MESSAGE = [
     "{{ dict(x, a=1).a }}{{ dict.fromkeys('ab') }}",
     "{% set ns = namespace({'a': 1}, self=2) %}{% set ns.a = ns.a + 1 %}{{ ns.a }}{{ ns.self }}{{ ns.b }}",
     "{{ x.role.format() }}{{ '{0.__class__.__name__}'.format(x) }}",
+    "{{ x.role is string }}{{ x.items is string }}{{ x.a is undefined }}{{ x.a is not defined or 1 }}",
+    "{{ x.role is string(1) }}",
+    "{{ (x.role ~ ' ') | trim }}|{{ x.a | trim }}|{{ x.role | trim('tu') }}",
+    "{{ loop.index | trim }}{% filter trim %} {{ x.role }} {% endfilter %}",
+    "{% autoescape true %}{{ (x.role ~ '< ') | safe | trim }}{{ (x.role ~ '<') | trim }}{% endautoescape %}",
+    "{% set ns = namespace(a=x.role) %}{{ ns }}{{ ns['a'] }}{{ ns | attr('a') }}{{ ns.mro is defined }}",
     "{{ [1].index(1) }}{{ [1].append(2) }}",
 ]
 
@@ -66,6 +72,8 @@ def test_a_template_runs_as_in_transformers(body):
     [
         "{{ dict.clear(messages[0]) }}",
         "{{ namespace(__html__=1) }}",
+        "{{ namespace(a=1).__dict__.a }}",
+        "{{ namespace(a=1)['__class__'].__name__ }}",
         "{% set ns = namespace() %}{% set ns.__html__ = 1 %}",
     ],
 )
