@@ -156,6 +156,12 @@ class CallFinder(Reader):
             self._raw.append(text)
         super().feed(text)
 
+    def dispose(self) -> None:
+        super().dispose()
+        self._leads = None
+        if self.native:
+            del self.native.reader
+
     def _read(self) -> Program[None]:
         body, out = self._body, self.out
         if body and not body.calls.open:

@@ -192,6 +192,7 @@ class ChoiceState:
             )
         if reason == "tool_calls" and out.has_unfinished_call:
             reason = "length"  # In every API, this is the one ending that tells clients not to run a call.
+        self._framing.dispose()
         return [*out.take(), Finish(reason, out.stop_string)]
 
     def _demand_met(self) -> bool:

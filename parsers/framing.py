@@ -37,6 +37,7 @@ class Framing(Reader):
         super().__init__()
         self._format, self._prefill, self._spec, self._out = format, prefill, spec, out
         self.call_finder = CallFinder(format, spec, out)
+        self._finders = [self.call_finder]
         self.thinking = Thinking(prefill.tail) if format.thought_closer else Thinking.CLOSED
         self.thought_end: int | None = None
         self.engine_defers = False
@@ -65,6 +66,11 @@ class Framing(Reader):
         if cut and self._framing_tokens and any(map(self._framing_tokens.fullmatch, held_tokens)):
             self.held = ""  # A header that the token limit cuts is framing.
         super().finish(cut)
+
+    def dispose(self) -> None:
+        super().dispose()
+        for finder in self._finders:
+            finder.dispose()
 
     def reasoning_tokens(self, tokens: int) -> int:
         return self._thought_tokens + (0 if self._thought_start is None else tokens - self._thought_start)
@@ -213,14 +219,10 @@ class FlatTurn(Framing):
         answer_opener = wrapper.open if wrapper and wrapper.end and finder.unconstrained else ""
         call_openers = finder.native.calls.openers if finder.native and thought.ended_by_calls else ()
         closer = _thought_closer(thought, answer_opener, call_openers)
-        quoted = (
-            ThoughtCallFinder(self._format, self._spec, out) if finder.native and not call_openers else None
-        )
-        step = (
-            Until(closer, quoted.feed, quoted.fast_path)
-            if quoted
-            else Until(closer, out.reasoning, out.reasoning_fast_path)
-        )
+        quoted, step = None, Until(closer, out.reasoning, out.reasoning_fast_path)
+        if finder.native and not call_openers:
+            self._finders.append(quoted := ThoughtCallFinder(self._format, self._spec, out))
+            step = Until(closer, quoted.feed, quoted.fast_path)
         hit = yield step
         if hit is END and not self.cut:
             if quoted and quoted.ends_on_calls():

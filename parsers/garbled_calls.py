@@ -130,10 +130,9 @@ class LeadReader:
         assert format.calls
         self.debris, self._reader, self._calls = debris, reader, format.calls
         syntax, elements = SYNTAXES[format.calls.body], format.arguments
+        prefixes = dict.fromkeys((format.calls.name_prefix, ""))
         self._names = {
-            prefix + syntax.spelled(format, tool): tool
-            for tool in filter(None, tools)
-            for prefix in (format.calls.name_prefix, "")
+            prefix + syntax.spelled(format, tool): tool for tool in filter(None, tools) for prefix in prefixes
         }
         self._in_order = sorted(self._names)
         self._arguments_are_markup = elements is not None and len(literals(elements.open[0])[0]) > 1

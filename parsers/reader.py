@@ -59,6 +59,7 @@ class Reader:
         self.held = ""
         self.ended = self.cut = self.exhausted = False
         self.step = _DONE
+        self._program: Program[None] | None = None
         self._unread = ""
 
     def start(self, program: Program[None]) -> None:
@@ -100,6 +101,7 @@ class Reader:
                 at = size
                 continue
             try:
+                assert self._program
                 self.step = self._program.send(hit)
             except StopIteration:
                 self.step = _DONE
@@ -115,6 +117,10 @@ class Reader:
             self.position += len(self.held)
             self.held = ""
         self.feed("")
+
+    def dispose(self) -> None:
+        """Drop all that refers back to this reader, so that no garbage collection is needed to free it."""
+        self._program, self.step = None, _DONE
 
     def unread(self, text: str) -> None:
         """Give back the text read last, for the next step to see."""

@@ -35,7 +35,9 @@ class OutputSpec:
         """The tools that `tool_choice` allows."""
         if self.tool_choice == "none":
             return ()
-        return tuple(tool for tool in self.tools if self.named_tool in (None, tool.name))
+        if self.named_tool is None:
+            return tuple(self.tools)
+        return tuple(tool for tool in self.tools if tool.name == self.named_tool)
 
     @property
     def demands_text(self) -> bool:

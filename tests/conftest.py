@@ -1,5 +1,6 @@
 """The fast tier, `pytest --fast`. It refuses torch and new processes, and skips the tests that need them."""
 
+import gc
 import os
 import sys
 
@@ -10,12 +11,16 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # As in cli/main.py: routers in th
 # Under tests/. Each needs a process or torch throughout, or takes too long.
 SLOW = (
     "compatibility",
+    "diagnostics/test_following_a_request.py",
     "embedded",
     "fleet/test_blame.py",
     "fleet/test_clean_ends.py",
     "fleet/test_constrained.py",
     "fleet/test_failover.py",
     "fleet/test_pools.py",
+    "images/test_requests.py",
+    "model/test_encoder.py",
+    "model/test_history.py",
     "model/test_same_as_transformers.py",
     "model/test_users_text.py",
     "parsers/test_properties.py",
@@ -58,6 +63,14 @@ class FastTier:
     def pytest_runtest_setup(self, item):
         if item.get_closest_marker("slow"):
             pytest.skip("it is slow: run make test")
+
+
+@pytest.fixture
+def no_collections():
+    """Only reference counts free anything."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 def pytest_addoption(parser):

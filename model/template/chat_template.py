@@ -106,7 +106,8 @@ class Template:
             return ""
 
     def _run(self, variables: Json) -> str:
-        output = self._compiled.root_render_func(self._compiled.new_context(variables))
+        context = self._compiled.new_context(variables)
+        output = self._compiled.root_render_func(context)
         deadline = time.thread_time() + CPU_SECONDS
         pieces: list[str] = []
         while more := list(islice(output, 512)):
@@ -116,4 +117,6 @@ class Template:
                     f"the model's chat template needs more than {CPU_SECONDS:g} s for this many messages"
                 )
                 raise PromptError(complaint, "messages")
+        # A macro and its context refer to each other, and would keep the history until a collection.
+        context.parent, context.vars = {}, {}
         return "".join(pieces)

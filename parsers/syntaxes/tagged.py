@@ -361,7 +361,7 @@ def _written(calls: Calls, elements: Elements, key: str, value: Any) -> str:
 
 
 def _escaped(name: str, elements: Elements) -> str:
-    return "".join(elements.entities.get(character, character) for character in name)
+    return "".join(map(elements.entities.get, name, name)) if elements.entities else name
 
 
 def _type_attribute(elements: Elements, kind: str) -> str:

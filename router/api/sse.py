@@ -42,7 +42,7 @@ class _SocketSink:
 
     @property
     def congested(self) -> bool:
-        return self._protocol.writing_paused and self._transport.get_write_buffer_size() > 0
+        return self._transport.get_write_buffer_size() > 0 and self._protocol.writing_paused
 
     async def drained(self) -> None:
         await self._writer.drain()

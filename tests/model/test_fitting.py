@@ -1,5 +1,8 @@
 """Templates that want their input, their switch or their efforts in a way of their own."""
 
+import weakref
+from collections import OrderedDict
+
 import pytest
 
 from support.models import TEMPLATES
@@ -126,3 +129,11 @@ def test_a_command_in_a_message_outranks_the_switch_where_the_template_says_so()
     for text, thinks in (("Go on. /think", True), ("Go on.", False)):
         _, tail = render_with_tail(fit.template, [say("user", text)], None, fit.switch.off)
         assert fit.switch.is_on(fit.switch.off, tail, effort_none_is_off=False) == thinks
+
+
+def test_a_template_with_a_macro_lets_go_of_the_history(no_collections):
+    template, message = real("qwen3_5_think").template, OrderedDict(ASK)
+    assert ASK["content"] in template.render([message], None, {})
+    held = weakref.ref(message)
+    del message
+    assert held() is None

@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections import Counter
+import weakref
+from collections import Counter, OrderedDict
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -173,3 +175,16 @@ def test_arbitrary_tokens_never_raise(syntax):
         assert_well_formed(play(state, [*ids, 2**32 - 1], random.choice([1, 5]), random.random() < 0.5))
         assert {decision.rule for decision in state.decisions} <= RULES.keys()
         assert 0 <= state.reasoning_tokens <= state.tokens
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES, ids=name_of)
+def test_an_ended_parser_is_freed_without_a_collection(syntax, no_collections):
+    random = Random(0)
+    for _ in range(ROUNDS):
+        text, spec = damaged_turn(random, syntax)
+        parameters = OrderedDict(type="object")  # A plain dict cannot be referred to weakly.
+        spec = replace(spec, tools=(*spec.tools, Tool("unused", parameters)))
+        read(syntax, text, spec, cut=random.random() < 0.3)
+        held = weakref.ref(parameters)
+        del spec, parameters
+        assert held() is None, text
