@@ -225,8 +225,9 @@ async def test_fields_hold_the_end_back_and_stop_at_a_token(fleet):
 
 async def test_fields_hold_an_answer_to_a_choice_or_a_regex_after_a_thought(fleet):
     thinking = {"thinking_token_budget": 8, "logit_bias": {END: -100, CLOSER: -100}, "max_tokens": 30}
+    thinking["enable_thinking"] = True  # Otherwise the prompt opens no thought, and this model writes none.
     reply = await fleet.chat("Capital of Italy?", **thinking, structured_outputs={"choice": ["Rome", "Oslo"]})
-    assert reply.summary[0] and reply.choices[0].content in ("Rome", "Oslo")
+    assert reply.summary[0] and reply.choices[0].content in ("Rome", "Oslo"), reply.text
     reply = await fleet.chat("A number?", enable_thinking=False, structured_outputs={"regex": r"\d{3}"})
     assert re.fullmatch(r"\d{3}", reply.summary[1])
 
