@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import json
 import statistics
@@ -55,6 +56,7 @@ async def main():
         stage.script_for_short_limits = Script(ids, STEP, tokens_a_step=25)
         sender = await start_costly_clients(gateway, len(ids) * STEP - 2)
         threading.Thread(target=weigh, args=(psutil.Process(gateway.router.pid), sizes, stop)).start()
+        gc.disable()  # The engines and clients run in this process, and its pauses are not the router's.
         try:
             running = asyncio.create_task(gateway.run(work))
             await asyncio.sleep(1)

@@ -124,11 +124,13 @@ def router(**flags: Any) -> None:
     process.set_up_logging(flags)
     served = [load_served_model(one) for one in wanted]
 
+    from thinkrelay.model.memory import release_large_blocks_at_once
     from thinkrelay.router.api.services import ApiOptions
     from thinkrelay.router.images.loader import ImageOptions
     from thinkrelay.router.records.captures import CaptureConfig
     from thinkrelay.router.server import RouterConfig, helpers_for, running_router
 
+    release_large_blocks_at_once()
     helpers = helpers_for(served)
     helpers.start()  # This forks, so it comes after the imports and before gRPC or the tracer have threads.
 

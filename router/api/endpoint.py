@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 ErrorShape = Callable[[ApiError], dict[str, object]]
 _SESSION_HEADERS = ("x-session-id", "x-claude-code-session-id", "session_id")
 _LONG_ANSWER_BYTES = 16 * 1024  # A shorter answer fits in the socket's buffer.
+_LARGE_BODY_BYTES = 2**20
 _CHUNK_BYTES = 256 * 1024
 _SLICE_SECONDS = 0.002
 
@@ -76,7 +77,7 @@ class Exchange:
                     # Bytes count as they come, or a client could fill the router by announcing them.
                     self.admission.hold(self.progress, caller.size)
                     if not (chunk := await self.http.content.readany()):
-                        self.progress.note_body(body := b"".join(chunks))
+                        self.progress.note_body(body := await _joined(chunks, caller.size))
                         return body
                     chunks.append(chunk)
                     caller.size += len(chunk)
@@ -117,6 +118,11 @@ class Exchange:
             return web.Response(body=chunk, headers=response.headers)
         await _deliver(self, response, chunk)
         return response
+
+
+async def _joined(chunks: list[bytes], size: int) -> bytes:
+    """Copying megabytes would hold up the streams, and `join` lets other threads run meanwhile."""
+    return await asyncio.to_thread(b"".join, tuple(chunks)) if size > _LARGE_BODY_BYTES else b"".join(chunks)
 
 
 @dataclass
