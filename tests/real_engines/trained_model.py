@@ -120,17 +120,15 @@ class AnthropicChat:
 async def tool_loop(chat, thinks):
     first = await chat.ask(tools=True, thinks=thinks)
     chat.give((id, f"{given['city']}: {TEMPERATURES[given['city']]} C") for id, _, given in first.calls)
-    # Left to think about results, this model ends its turn inside the thought. A budget gets its answer.
-    return first, await chat.ask(tools=True, thinks=thinks, budget=BUDGET if thinks else None)
+    # Left to think about results, this model ends its turn inside the thought, or calls the tools again.
+    return first, await chat.ask(tools=True, thinks=False)
 
 
 def conversations(sdk, url):
-    # A free thought takes minutes, so under the other SDK the model thinks briefly or not at all.
-    freely = sdk is OpenAiChat
     both = "Get the temperature in Oslo and in Lima, with one call for each."
     return {
-        "thought": sdk(url, "What is 17 + 25?").ask(budget=None if freely else BUDGET),
-        "loop": tool_loop(sdk(url, both), thinks=freely),
+        "thought": sdk(url, "What is 17 + 25?").ask(),
+        "loop": tool_loop(sdk(url, both), thinks=sdk is OpenAiChat),  # The SDKs cover one way each.
         "forced": sdk(url, "Do I need a coat in Oslo?").ask(tools=True, forced=True, budget=BUDGET),
         "json": sdk(url, "What is the capital of Peru? Answer in JSON.").ask(schema=CAPITAL, budget=BUDGET),
     }
