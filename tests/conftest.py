@@ -11,14 +11,12 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # As in cli/main.py: routers in th
 # Under tests/. Each needs a process or torch throughout, or takes too long.
 SLOW = (
     "compatibility",
-    "diagnostics/test_following_a_request.py",
     "embedded",
     "fleet/test_blame.py",
     "fleet/test_clean_ends.py",
     "fleet/test_constrained.py",
     "fleet/test_failover.py",
     "fleet/test_pools.py",
-    "images/test_requests.py",
     "model/test_encoder.py",
     "model/test_history.py",
     "model/test_same_as_transformers.py",

@@ -148,7 +148,9 @@ async def test_a_request_that_named_stored_items_is_kept_whole_and_found_by_its_
     [
         (THOUGHT + END, {}, "empty_answer"),
         (THOUGHT + END, {"max_tokens": 3}, "thought_cut"),
-        (AS_CALL, {"max_tokens": 3, "tool_choice": "required"}, "forced_call_cut"),
+        pytest.param(
+            AS_CALL, {"max_tokens": 3, "tool_choice": "required"}, "forced_call_cut", marks=pytest.mark.slow
+        ),
         (f"{THOUGHT}Noon.\n</think>{END}", {}, "leftover_marker"),
         ("<think>\nHm." + END, {}, "thought_never_closed"),
     ],
@@ -174,6 +176,7 @@ async def test_a_raw_prompt_loses_no_call_and_a_request_is_kept_only_on_demand(t
     assert status == 2 and "--capture-requests" in report["problem"]
 
 
+@pytest.mark.slow
 async def test_a_kept_request_brings_its_image_again(tmp_path):
     async def measure(engine, position):
         engine.served[-1].measured(len(engine.served[-1].prompt) + 300)

@@ -193,6 +193,7 @@ async def test_images_go_only_to_workers_that_take_them_and_each_is_its_own_conv
         assert sum(map(len, homes)) == len(pictures) and sum(map(bool, homes)) > 1
 
 
+@pytest.mark.slow
 async def test_captures_and_traces_hold_only_a_hash_and_a_size(tmp_path, monkeypatch):
     async with collecting() as collector:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.http_url)
