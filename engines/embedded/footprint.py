@@ -12,6 +12,7 @@ from thinkrelay.engines.embedded.capacity import capacity_of
 
 _FLOAT_TYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
 _PROCESS_BYTES = 500_000_000  # torch, transformers and a short sequence's cache
+_GPU_PROCESS_BYTES = 1_000_000_000  # The driver's context alone takes over half of this.
 _FLOAT32_SHARE = 0.8  # of the memory; a type that is only a preference must leave room for long sequences
 
 
@@ -25,10 +26,11 @@ def fitting_dtype(
     """
     numbers, capacity = _count_numbers(folder), capacity_of(device)
     stored = _FLOAT_TYPES[max(_FLOAT_TYPES, key=numbers.__getitem__)]
+    process = _PROCESS_BYTES if device.type == "cpu" else _GPU_PROCESS_BYTES
 
     def needed(dtype: str) -> int:
         width: int = getattr(torch, dtype).itemsize
-        return copies * (numbers.total() * width + _PROCESS_BYTES)
+        return copies * (numbers.total() * width + process)
 
     if dtype == "auto":
         room = capacity.total / 2 if has_peer else capacity.free

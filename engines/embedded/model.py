@@ -30,6 +30,8 @@ class Model:
             # Threads spin while they wait for one another, so two full pools on one machine crawl.
             torch.set_num_threads(max(1, torch.get_num_threads() // 2))
         self.device = find_device(device)
+        # cuDNN's attention builds a plan for each new length, and every step has a new length.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         dtype = fitting_dtype(folder, dtype, self.device, has_peer=has_peer)
         transformers.logging.disable_progress_bar()
         processor = find_processor(folder)

@@ -2,6 +2,7 @@ import asyncio
 import random
 
 import pytest
+import torch
 from embedded import tiny
 
 from thinkrelay.engines.embedded import model as model_module
@@ -40,6 +41,21 @@ async def test_sequences_that_join_and_leave_write_what_transformers_does(
     assert max(batch_sizes) > 2
 
 
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+async def test_a_padded_batch_runs_in_bfloat16(architecture, tmp_path):
+    """Its rounding depends on the batch, so there are no tokens to expect."""
+    tiny.build(tmp_path, architecture)
+    tasks = [tiny.task(prompt, max_tokens=8, ignore_eos=True) for prompt in prompts(1, 300, 7)]
+    async with (
+        tiny.running(tmp_path, wire.ROLE_PREFILL, dtype="bfloat16") as prefill,
+        tiny.running(tmp_path, wire.ROLE_DECODE, dtype="bfloat16") as decode,
+    ):
+        assert (await decode.describe()).engine == f"embedded ({tiny.DEVICE.type}, bfloat16)"
+        hand_offs = [await tiny.prefill(prefill, task) for task in tasks]
+        answers = await asyncio.gather(*map(tiny.generate, [decode] * len(tasks), tasks, hand_offs))
+    assert [len(answer.tokens) for answer in answers] == [8] * 3
+
+
 @pytest.mark.parametrize(
     ("architecture", "settings"),
     [
@@ -54,6 +70,10 @@ async def test_a_cache_that_cannot_move_is_refused_in_one_line(architecture, set
         async with tiny.running(tmp_path, wire.ROLE_PLAIN):
             pass
     assert refusal.value.outcome == wire.OUTCOME_MISMATCH
+
+
+async def test_attention_is_not_planned_anew_for_each_length(plain):
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
 
 
 async def test_more_requests_than_slots_all_finish(answer, model):

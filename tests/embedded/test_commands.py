@@ -102,13 +102,13 @@ def test_model_output_stays_text_on_the_screen():
 
 def test_serve_passes_its_flags_on_and_drains_on_ctrl_c(qwen3):
     environment = {**os.environ, "THINKRELAY_SERVED_MODEL_NAME": "tiny"}
-    flags = ["--api-key=open,sesame", "--admin-key=boss", "--dtype=bfloat16", "--device=cpu"]
+    flags = ["--api-key=open,sesame", "--admin-key=boss", "--dtype=bfloat16"]
     with serving(qwen3, *flags, env=environment) as (parent, port, family):
         url = f"http://127.0.0.1:{port}/v1"
         assert parent.stdout.readline() == f"Serving tiny at {url}\n"
         admin = openai.OpenAI(base_url=url.removesuffix("/v1"), api_key="boss")
         workers = admin.get("/admin/workers", cast_to=object)["workers"]
-        assert [worker["engine"] for worker in workers] == ["embedded (cpu, bfloat16)"] * 2
+        assert [worker["engine"] for worker in workers] == [f"embedded ({tiny.DEVICE.type}, bfloat16)"] * 2
         assert not any("sesame" in str(child.cmdline()) for child in family)
         with pytest.raises(openai.AuthenticationError):
             openai.OpenAI(base_url=url, api_key="open").models.list()

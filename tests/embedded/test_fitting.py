@@ -75,7 +75,7 @@ def test_a_gpu_keeps_the_checkpoints_type_and_counts_its_own_memory(tmp_path, mo
     write_weights(tmp_path / "model.safetensors", 3 * GB)
     monkeypatch.setattr(torch.cuda, "mem_get_info", {GPU: (20 * GB, 80 * GB)}.get)
     assert footprint.fitting_dtype(tmp_path, "auto", GPU) == "bfloat16"
-    with pytest.raises(ValueError, match=r"the GPU cuda:1 has 20\.0 GB free of 80\.0 GB"):
+    with pytest.raises(ValueError, match=r"26\.0 GB .* the GPU cuda:1 has 20\.0 GB free of 80\.0 GB"):
         footprint.fitting_dtype(tmp_path, "float32", GPU, copies=2)
 
 

@@ -40,7 +40,9 @@ async def serving(folder, architecture):
         """transformers is given the whole text and all the images at once."""
         inputs = processor(text=text.replace("@", placeholder), images=pictures or None, return_tensors="pt")
         length = inputs["input_ids"].shape[1]
-        output = model.generate(**inputs, max_new_tokens=COUNT, do_sample=False, eos_token_id=None)
+        output = model.generate(
+            **inputs.to(model.device), max_new_tokens=COUNT, do_sample=False, eos_token_id=None
+        )
         return output[0, length:].tolist(), length
 
     async with contextlib.AsyncExitStack() as stack:

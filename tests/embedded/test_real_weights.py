@@ -56,7 +56,7 @@ def fleet(weights):
             return processes.start(command, "--model", weights, "--port", port, *flags)
 
         def start_shim(command, port):
-            return start(command, port, "--dtype=float32", "--device=cpu")
+            return start(command, port, "--dtype=float32")
 
         def start_router(port, **workers):
             flags = [f"--{role}=127.0.0.1:{number}" for role, number in workers.items()]

@@ -64,7 +64,8 @@ async def test_logprobs_are_the_models_own(answer, model):
     result = await answer(tiny.task(max_tokens=5, top_logprobs=3, logit_bias={40: 100}))
     assert result.tokens == [40] * 5
     with torch.no_grad():
-        expected = model(torch.tensor([PROMPT + result.tokens[:-1]])).logits[0, -5:].log_softmax(-1)
+        ids = torch.tensor([PROMPT + result.tokens[:-1]], device=model.device)
+        expected = model(ids).logits[0, -5:].log_softmax(-1)
     assert [entry.logprob for entry in result.logprobs] == pytest.approx(expected[:, 40].tolist(), abs=1e-3)
     assert [list(entry.top_tokens) for entry in result.logprobs] == expected.topk(3).indices.tolist()
 

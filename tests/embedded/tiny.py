@@ -9,8 +9,12 @@ import torch
 import transformers
 
 from thinkrelay.engines.embedded import EmbeddedEngine
+from thinkrelay.engines.embedded.capacity import find_device
 from thinkrelay.engines.protocol import Task
 from thinkrelay.proto import relay_pb2 as wire
+
+# The engines take a GPU if there is one, so the models that they are held against do too.
+DEVICE = find_device("auto")
 
 PIECES = ["</", "thought", ">", "<thought", "</th", "ought>", ">.", "yes", "no"]
 ADDED = ["<|im_start|>", "<|im_end|>", "<think>", "</think>", "<tool_call>", "</tool_call>"]
@@ -68,7 +72,7 @@ def build(folder, architecture="qwen3", **settings):
     transformers.PreTrainedTokenizerFast(tokenizer_object=TOKENIZER, eos_token="<|im_end|>").save_pretrained(
         folder
     )
-    return model
+    return model.to(DEVICE)
 
 
 def greedy(model, prompt, count, **settings):

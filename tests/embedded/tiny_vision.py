@@ -87,4 +87,4 @@ def build(folder, architecture):
     (folder / "preprocessor_config.json").write_text(json.dumps(pixels))
     if architecture == "idefics3":
         (folder / "processor_config.json").write_text(json.dumps({"image_seq_len": 4}))
-    return model, markers["image_token"]
+    return model.to(tiny.DEVICE), markers["image_token"]
