@@ -1,9 +1,8 @@
 """One choice's parser: token ids in, events out."""
 
 import codecs
-import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 from thinkrelay.parsers.decisions import Decision
 from thinkrelay.parsers.events import Arguments, Collected, Content, Event, Finish, FinishReason, collect
@@ -11,8 +10,8 @@ from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.formats import load_format
 from thinkrelay.parsers.framing import FlatTurn, MessageRun
 from thinkrelay.parsers.output import Output
+from thinkrelay.parsers.passage import Passage, TextKind, divide, passage_for
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking, reasoning_prefill
-from thinkrelay.parsers.reader import TextKind
 from thinkrelay.parsers.spec import OutputSpec, Tool
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState
 from thinkrelay.parsers.vocabulary import Vocabulary
@@ -21,17 +20,12 @@ _NO_TOKENS = Vocabulary({})
 _PIECE = 256  # A string is read in pieces of this size, so that nothing copies a long one over and over.
 
 
-@lru_cache(maxsize=512)
-def _any_of(characters: str) -> Callable[[str], object]:
-    return re.compile(f"[{re.escape(characters)}]" if characters else "(?!)").search
-
-
 class ChoiceState:
     """Made for one choice of one request.
 
-    Most tokens cannot change the parser's state. After each one that may have, the parser names a fast
-    path: the event that plain text becomes, and the characters that could begin markup. A token without
-    those characters costs a look-up and an event.
+    Most tokens cannot change the parser's state. After each one that may have, the parser names a
+    passage: the event that plain text becomes, and the markup that would end it. A token that cannot begin
+    such markup costs a look-up and an event, and one that only may begin it costs a second look-up.
     """
 
     def __init__(self, format: Format, vocabulary: Vocabulary, prefill: ReasoningPrefill, spec: OutputSpec):
@@ -42,7 +36,9 @@ class ChoiceState:
         framing = MessageRun if format.messages else FlatTurn
         self._framing = framing(format, vocabulary, prefill, spec, self._out)
         self._unfinished_character = b""
-        self._needs_parsing: Callable[[str], object] = bool  # It finds text that the fast path cannot take.
+        self._passage: Passage | None = None
+        self._kept = ""  # This text may begin markup, and the parser has not been given it yet.
+        self._needs_parsing: Callable[[str], object] = bool  # It finds text that cannot pass as it is.
         self._kind: TextKind = Content
         self._event: Callable[[str], Event] = Content
 
@@ -113,28 +109,37 @@ class ChoiceState:
         out = self._out
         for id in ids:
             self.tokens += 1
-            if (text := texts.get(id)) and not self._needs_parsing(text):
+            text = texts.get(id) or self._vocabulary.learn_text(id)
+            if text and not self._needs_parsing(text):
+                out.write(self._kind, text)
+                continue
+            if text and self._passage and (divided := divide(self._passage, self._kept + text)):
+                text, self._kept = divided
+                self._needs_parsing = bool if self._kept else self._passage.needs_a_look
+                if len(ids) == 1:
+                    return [self._event(text)] if text else []
                 out.write(self._kind, text)
                 continue
             out.position = self.tokens - 1
+            self._leave_passage()
             if text and not self._unfinished_character:
                 self._framing.feed(text)
             else:
                 self._read_bytes(id)
             if out.stop_string is not None:
                 return self._end(cut=False)
-            self._choose_fast_path()
+            self._find_passage()
         return out.take()
 
     def feed_text(self, text: str) -> list[Event]:
         """For output that has no tokens. Use a vocabulary without added tokens, so that the bytes count."""
         if self.finished:
             return []
+        self._leave_passage()
         for start in range(0, len(text), _PIECE):
             self._framing.feed(text[start : start + _PIECE])
             if self._out.stop_string is not None:
                 return self._end(cut=False)
-        self._needs_parsing = bool
         return self._out.take()
 
     def finish(self, cut: bool) -> list[Event]:
@@ -142,6 +147,7 @@ class ChoiceState:
         if self.finished:
             return []
         self._out.position = max(self.tokens - 1, 0)
+        self._leave_passage()
         if self._unfinished_character and cut:
             self._out.decide("broken_character")
         elif self._unfinished_character:
@@ -165,22 +171,28 @@ class ChoiceState:
             return
         data = self._unfinished_character + piece
         text, used = codecs.utf_8_decode(data, "replace", False)
-        if piece and used == len(data) == len(piece):
-            self._texts[id] = text
         self._unfinished_character = data[used:]
         self._framing.feed(text)
 
-    def _choose_fast_path(self) -> None:
-        if self._unfinished_character or not (fast_path := self._framing.fast_path()):
-            self._needs_parsing = bool
+    def _find_passage(self) -> None:
+        framing = self._framing
+        # Text after an end token must be counted, or a later closer would seem to follow that token.
+        if self._unfinished_character or framing.end_token_at == framing.position:
             return
-        self._kind = kind = fast_path[0]
-        self._needs_parsing = _any_of(fast_path[1])
-        self._event = partial(Arguments, len(self._out.calls) - 1) if kind is Arguments else kind
+        if promise := framing.fast_path():
+            self._passage = passage = passage_for(promise)
+            self._needs_parsing = passage.needs_a_look
+            self._kind = kind = passage.kind
+            self._event = partial(Arguments, len(self._out.calls) - 1) if kind is Arguments else kind
+
+    def _leave_passage(self) -> None:
+        kept, self._kept, self._passage, self._needs_parsing = self._kept, "", None, bool
+        if kept:
+            self._framing.feed(kept)
 
     def _end(self, cut: bool) -> list[Event]:
         out = self._out
-        self.finished, self._needs_parsing = True, bool
+        self.finished = True
         reason: FinishReason = "tool_calls" if out.calls else "stop"
         if out.stop_string is None:
             if cut:

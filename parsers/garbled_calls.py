@@ -7,7 +7,7 @@ offered tool. It counts once its arguments begin. A word of prose shows that the
 import re
 from bisect import bisect_left
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from thinkrelay.parsers.format import Calls, Format
@@ -123,20 +123,25 @@ def _stray_closers(closers: list[str], openers: list[str]) -> Patterns:
     )
 
 
+@lru_cache(maxsize=32)
+def _spellings(format: Format, tools: tuple[str, ...]) -> tuple[dict[str, str], list[str], frozenset[str]]:
+    """The tool that each spelling names, the spellings in order, and their first characters."""
+    assert format.calls
+    spelled, prefixes = SYNTAXES[format.calls.body].spelled, dict.fromkeys((format.calls.name_prefix, ""))
+    names = {prefix + spelled(format, tool): tool for tool in filter(None, tools) for prefix in prefixes}
+    return names, sorted(names), frozenset(name[0] for name in names)
+
+
 class LeadReader:
     """Reads the leads of one choice."""
 
     def __init__(self, format: Format, debris: Debris, reader: CallReader, tools: list[str]) -> None:
         assert format.calls
         self.debris, self._reader, self._calls = debris, reader, format.calls
-        syntax, elements = SYNTAXES[format.calls.body], format.arguments
-        prefixes = dict.fromkeys((format.calls.name_prefix, ""))
-        self._names = {
-            prefix + syntax.spelled(format, tool): tool for tool in filter(None, tools) for prefix in prefixes
-        }
-        self._in_order = sorted(self._names)
+        self._names, self._in_order, initials = _spellings(format, tuple(tools))
+        elements = format.arguments
         self._arguments_are_markup = elements is not None and len(literals(elements.open[0])[0]) > 1
-        self.first_characters = {*debris.before_name.first_characters, *(name[0] for name in self._names)}
+        self.first_characters = initials.union(debris.before_name.first_characters)
         self.no_lead_before = self._markup_at = 0  # Searches are remembered, so that work stays linear.
 
     def read(self, *, enveloped: bool, mid_line: bool, recipient: str) -> Program[Lead | None]:

@@ -8,7 +8,7 @@ So the parser never sees where the pieces were cut, and chunking cannot matter.
 from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeVar
 
-from thinkrelay.parsers.events import Arguments, Content, Reasoning
+from thinkrelay.parsers.passage import Promise, TextKind
 from thinkrelay.parsers.patterns import (
     END,
     MISS,
@@ -22,9 +22,7 @@ from thinkrelay.parsers.patterns import (
 )
 
 Sink = Callable[[str], object]
-TextKind = type[Reasoning] | type[Content] | type[Arguments]
-# A fast path promises that text with none of its characters becomes its event and changes no state.
-FastPath = tuple[TextKind, str]
+FastPath = Promise | tuple[TextKind, str]  # A pair stands for a promise's first two fields.
 FastPathSource = Callable[[], FastPath | None]
 
 
@@ -128,10 +126,11 @@ class Reader:
         self.position -= len(text)
         self.exhausted = self.exhausted and not text
 
-    def fast_path(self) -> FastPath | None:
+    def fast_path(self) -> Promise | None:
         if self.held or not (fast_path := self.step.fast_path()):
             return None
-        return fast_path[0], fast_path[1] + self.step.patterns.first_characters
+        kind, characters, rewrite, searches = Promise(*fast_path)
+        return Promise(kind, characters, rewrite, (self.step.patterns, *searches))
 
     def _counts(self, hit: Hit) -> bool:
         return True

@@ -1,5 +1,6 @@
 """Token ids as bytes, without a tokenizer call a token."""
 
+import contextlib
 import copy
 import json
 import re
@@ -43,6 +44,14 @@ class Vocabulary:
 
     def token_bytes(self, id: int) -> bytes:
         return self._bytes[self._offsets[id] : self._offsets[id + 1]] if 0 <= id < len(self) else b""
+
+    def learn_text(self, id: int) -> str:
+        """An ordinary token's text, which is empty unless the token is whole characters."""
+        if id not in self.added_ids and id not in self.end_ids:
+            with contextlib.suppress(UnicodeDecodeError):
+                if text := self.token_bytes(id).decode():
+                    return self.texts.setdefault(id, text)
+        return ""
 
     def added_tokens_in(self, markers: tuple[str, ...]) -> re.Pattern[str] | None:
         """Finds the added tokens that are part of `markers`; None if there are none."""

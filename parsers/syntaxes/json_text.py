@@ -6,6 +6,7 @@ from functools import cache
 from json.encoder import encode_basestring
 
 from thinkrelay.parsers.format import Calls, Format
+from thinkrelay.parsers.passage import Promise
 from thinkrelay.parsers.patterns import END, PEEK, SPACE, Patterns, exact
 from thinkrelay.parsers.reader import FastPath, FastPathSource, Program, Sink, Until, no_fast_path
 from thinkrelay.parsers.syntaxes.base import CallReader, outer_markup
@@ -37,7 +38,7 @@ def escaped(text: str) -> str:
 
 def string_fast_path(reader: CallReader) -> FastPath | None:
     fast_path = reader.arguments_fast_path()
-    return fast_path and (fast_path[0], _NEED_ESCAPING)
+    return Promise(fast_path[0], _NEED_ESCAPING, escaped) if fast_path else None
 
 
 def decoded(text: str) -> tuple[str, str]:

@@ -140,6 +140,28 @@ def test_any_split_gives_the_same_answer(syntax):
         assert all(answer == answers[0] for answer in answers), text
 
 
+class ReadsEveryToken(ChoiceState):
+    def _find_passage(self):
+        pass
+
+
+@every_family
+def test_text_that_passes_the_parser_comes_out_as_if_it_had_been_read_and_as_soon(syntax):
+    random = Random(7)
+    for _ in range(ROUNDS):
+        text, spec = damaged_turn(random, syntax)
+        speller = Speller(syntax.tokens.split())
+        ids = speller.encode(text.replace(" ", random.choice([" ", "\n", '"\n\n<', " \\\n  "]), 9), random)
+        ids.insert(random.randint(0, len(ids)), speller.end)
+        courses = []
+        for parser in (ChoiceState, ReadsEveryToken):
+            state = parser(syntax.format, speller.vocabulary(), syntax.prefill, spec)
+            steps = [*(state.feed([id]) for id in ids), state.finish(cut=False)]
+            events = [[one.name if type(one) is CallStart else one for one in step] for step in steps]
+            courses.append((events, state.decisions))
+        assert courses[0] == courses[1], text
+
+
 @every_family
 def test_no_text_is_lost(syntax):
     """Foreign letters, put anywhere in a damaged turn but in a header, all come out exactly once."""
