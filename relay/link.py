@@ -10,6 +10,7 @@ from typing import Protocol
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.grpc_client import Call, Connection
 from thinkrelay.relay.security import LinkSecurity
+from thinkrelay.relay.write_batch import WRITES
 
 log = logging.getLogger(__name__)
 
@@ -155,11 +156,12 @@ class Link:
             return
         frame, size = wire.LinkRequest(cancels=self._cancels, releases=self._releases), 0
         for start in self._starts.values():
+            if frame.starts:  # Measuring serialises a start, so the last is never measured.
+                size += frame.starts[-1].ByteSize()
             if size > _FRAME_BYTES:
                 connection.send(call, frame.SerializeToString())
                 frame, size = wire.LinkRequest(), 0
             frame.starts.append(start)
-            size += start.ByteSize()
         self._starts, self._cancels, self._releases = {}, [], []
         connection.send(call, frame.SerializeToString())
 
@@ -201,13 +203,17 @@ class Link:
 
     def _deliver(self, leg_ids: list[int], counts: list[int], tokens: list[int]) -> None:
         legs, end = self._legs, 0
-        for leg_id, count in zip(leg_ids, counts, strict=False):
-            start, end = end, end + count
-            if leg := legs.get(leg_id):
-                try:
-                    leg.on_tokens(tokens[start:end])
-                except Exception as error:  # This ends that request, and never the link.
-                    leg.on_fault(error)
+        WRITES.begin()
+        try:
+            for leg_id, count in zip(leg_ids, counts, strict=False):
+                start, end = end, end + count
+                if leg := legs.get(leg_id):
+                    try:
+                        leg.on_tokens(tokens[start:end])
+                    except Exception as error:  # This ends that request, and never the link.
+                        leg.on_fault(error)
+        finally:
+            WRITES.flush()
 
     def _drop(self, why: str, silent: bool) -> None:
         self._up = False

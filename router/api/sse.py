@@ -6,8 +6,8 @@ from typing import Protocol
 
 from aiohttp import HttpVersion11, web
 
+from thinkrelay.relay.write_batch import WRITES, write_now
 from thinkrelay.router.api.endpoint import Exchange
-from thinkrelay.router.api.write_batch import batch_of
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import AnswerEvent
 from thinkrelay.router.generation.generation import Generation
@@ -28,24 +28,35 @@ class Renderer(Protocol):
 
 
 class _SocketSink:
+    __slots__ = (
+        "_chunked",
+        "_early",
+        "_http",
+        "_render",
+        "_start",
+        "begun",
+        "congested",
+        "silent",
+        "transport",
+    )
+
     def __init__(self, http: web.Request, renderer: Renderer) -> None:
         if http.transport is None:
             raise ConnectionResetError
-        self._protocol, self._writer, self._transport = http.protocol, http.writer, http.transport
+        self._http, self.transport = http, http.transport
         self._start, self._render = renderer.start, renderer.events
         self._chunked = http.version >= HttpVersion11
         # Events wait here for the headers. The stream's start is rendered then, to tell of cached tokens.
         self._early: list[tuple[int, Sequence[AnswerEvent]]] | None = []
         self.begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.batch = batch_of(asyncio.get_running_loop())
-        self.silent = True
+        self.congested, self.silent = False, True
 
-    @property
-    def congested(self) -> bool:
-        return self._transport.get_write_buffer_size() > 0 and self._protocol.writing_paused
+    def note_backlog(self) -> None:
+        self.congested = self._http.protocol.writing_paused
 
     async def drained(self) -> None:
-        await self._writer.drain()
+        await self._http.writer.drain()
+        self.congested = False
 
     def begin(self) -> None:
         if not self.begun.done():
@@ -63,7 +74,11 @@ class _SocketSink:
     def send(self, data: bytes) -> None:
         if data:
             self.silent = False
-            self.batch.add(self._transport, b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+            write = self, b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data
+            if WRITES.waiting is None:
+                write_now([write])
+            else:
+                WRITES.waiting.append(write)
 
     def open(self) -> None:
         early, self._early = self._early, None
@@ -87,12 +102,11 @@ async def stream(
         while not run.done():
             sink.silent = True
             await asyncio.wait([run], timeout=PING_SECONDS)
-            if sink.silent and not run.done() and not sink.congested:
+            if sink.silent and not run.done() and not exchange.http.protocol.writing_paused:
                 sink.send(renderer.ping())
     finally:
         if run.cancel():
             await asyncio.wait([run])
-    sink.batch.flush()  # The last events take another way to the socket, and must not overtake these.
     try:
         run.result()
         last = renderer.end()
