@@ -56,6 +56,13 @@ class Message:
 
 
 @dataclass(slots=True)
+class FixedMessage(Message):
+    """One that nothing will change, and that may come again in the conversation's next turn."""
+
+    shaped: Any = field(default=None, init=False, repr=False, compare=False)  # `History` keeps its work here.
+
+
+@dataclass(slots=True)
 class Conversation:
     messages: list[Message]
     output: OutputSpec = field(default_factory=OutputSpec)

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
-from thinkrelay.model.conversation import Message, PromptError
+from thinkrelay.model.conversation import FixedMessage, Message, PromptError
 from thinkrelay.model.template.chat_template import Json
 from thinkrelay.model.template.pairing import joined, paired
 from thinkrelay.model.template.probes import call_json, say
@@ -23,6 +23,8 @@ RAW_ARGUMENTS = "raw_arguments"  # This key wraps other arguments where a templa
 TEXT_DUE = private_mark()  # Before a call's name, this says that the template left out the turn's text.
 SHORT_ID = 9  # Every template takes an id of this many letters and digits.
 SYSTEM_ROLES = ("system", "developer")
+
+Label = tuple[str, str]  # A template knows a call by this id and name.
 
 
 class History:
@@ -42,6 +44,7 @@ class History:
         # Where roles must alternate, a text that the template drops cannot have a turn of its own.
         self._inserts_text = bool(traits.alternates and traits.call_lead and not traits.content_with_calls)
         self._known_arguments: Cache[str, object] = Cache(CACHE_BYTES)
+        self._mark = private_mark()  # A message that goes to a helper can take this along, and not `self`.
 
     def shape(self, messages: list[Message], tools_text: str = "", *, continued: bool = False) -> list[Json]:
         """`tools_text` is added to the system text, for a template that does not show tools itself."""
@@ -70,42 +73,58 @@ class History:
         return (first + "".join(pieces)).replace(TEXT_DUE, "")
 
     def _convert(self, messages: list[Message], continued: bool) -> list[Json]:
-        text = self._escaper.text
         converted: list[Json] = []
-        made: dict[str, tuple[str, str]] = {}  # A call's id maps to the id and name that the template gets.
+        made: dict[str, Label] = {}
         calls = 0
         for message in messages:
-            role: str = message.role
-            if role == "assistant":
-                is_open = continued and message is messages[-1]
-                entry = say(role, message.content and self._assistant_text(message, is_open))
-                if not (message.content or message.calls or is_open):
-                    entry["content"] = self._traits.empty_answer
-                if message.reasoning:
-                    entry |= dict.fromkeys(self._traits.reasoning_keys, text(message.reasoning, FIELD))
-                shown = []
-                for call in message.calls:
-                    id, name = self._call_id(call.id, call.name, calls), text(call.name, FIELD)
-                    made[call.id] = id, name
-                    shown.append(WrittenCall(id, name, self._arguments(call.arguments)))
-                    calls += 1
-                if shown:
-                    entry = with_calls(entry, shown, self._traits, self._format)
+            is_open, answered = continued and message is messages[-1], made.get(message.call_id)
+            place = self._mark, calls, answered, is_open  # Nothing else bears on a message's shape.
+            if not isinstance(message, FixedMessage):
+                entry, labels = self._shaped(message, calls, answered, is_open)
+            elif message.shaped and message.shaped[0] == place:
+                _, entry, labels = message.shaped
             else:
-                if role == "developer" and not self._traits.developer_role:
-                    role = "system"
-                entry = say(role, text(message.content, FIELD))
-                if role == "tool" and not self._traits.results:
-                    entry["role"] = "user"
-                elif role == "tool":
-                    id, name = made.get(message.call_id, ("", ""))
-                    entry["tool_call_id"] = id or self._call_id(message.call_id, message.name, calls)
-                    if name and self._traits.finds_result_names:
-                        entry["name"] = name  # This spares the template a slow search of the history.
-            if message.name:
-                entry["name"] = text(message.name, FIELD)
+                entry, labels = self._shaped(message, calls, answered, is_open)
+                message.shaped = place, entry, labels
             converted.append(entry)
+            if labels:
+                made |= labels
+                calls += len(message.calls)
         return converted
+
+    def _shaped(
+        self, message: Message, calls_before: int, answered: Label | None, is_open: bool
+    ) -> tuple[Json, dict[str, Label]]:
+        """The message as the template takes it, and the label of each of its calls by the client's id."""
+        text, traits = self._escaper.text, self._traits
+        labels: dict[str, Label] = {}
+        role: str = message.role
+        if role == "assistant":
+            entry = say(role, message.content and self._assistant_text(message, is_open))
+            if not (message.content or message.calls or is_open):
+                entry["content"] = traits.empty_answer
+            if message.reasoning:
+                entry |= dict.fromkeys(traits.reasoning_keys, text(message.reasoning, FIELD))
+            shown = []
+            for number, call in enumerate(message.calls, calls_before):
+                labels[call.id] = label = self._call_id(call.id, call.name, number), text(call.name, FIELD)
+                shown.append(WrittenCall(*label, self._arguments(call.arguments)))
+            if shown:
+                entry = with_calls(entry, shown, traits, self._format)
+        else:
+            if role == "developer" and not traits.developer_role:
+                role = "system"
+            entry = say(role, text(message.content, FIELD))
+            if role == "tool" and not traits.results:
+                entry["role"] = "user"
+            elif role == "tool":
+                id, name = answered or ("", "")
+                entry["tool_call_id"] = id or self._call_id(message.call_id, message.name, calls_before)
+                if name and traits.finds_result_names:
+                    entry["name"] = name  # This spares the template a slow search of the history.
+        if message.name:
+            entry["name"] = text(message.name, FIELD)
+        return entry, labels
 
     def _assistant_text(self, message: Message, is_open: bool) -> str:
         parts = self._thought_markers.split(message.content)

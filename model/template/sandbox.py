@@ -1,12 +1,14 @@
 """Jinja's sandbox, with the tags, filters and functions that chat templates expect from transformers."""
 
 import json
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
+from jinja2.filters import do_items
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -26,9 +28,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def __init__(self) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
+        self.namespace_class = _Namespace
         self._safe: set[tuple[type, str]] = set()
         self._json: Cache[int, tuple[object, str]] = Cache(JSON_CACHE_BYTES)
-        self.filters["tojson"] = self._remembered_json
+        self.filters.update(tojson=self._remembered_json, items=_items)
         self.globals.update(raise_exception=_raise, strftime_now=_now, dict=_Dict(), namespace=_Namespace)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
@@ -114,6 +117,10 @@ def _to_json(
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
+
+
+def _items(value: Any) -> Iterator[tuple[Any, Any]]:
+    return iter(value.items()) if type(value) is dict else do_items(value)
 
 
 def _raise(message: str) -> NoReturn:

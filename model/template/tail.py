@@ -28,8 +28,9 @@ def render_with_tail(
     text = marked = render(fill_blanks=False)
     if history and not _ends_in_text(history[-1]):
         marked = render(fill_blanks=True)  # A mark that stands alone might change the prompt itself.
+    after_texts = marked[max(marked.rfind(TEXT_END), 0) :].removeprefix(TEXT_END)
     # In a continued message, a spelled token must not look like the real one.
-    tail = marked.rpartition(TEXT_END)[2].replace(SENTINEL, "\N{ZERO WIDTH SPACE}")
+    tail = after_texts.replace(SENTINEL, "\N{ZERO WIDTH SPACE}")
     return text.replace(TEXT_END, ""), tail
 
 

@@ -1,4 +1,8 @@
-"""Rendered text to token ids, one segment between control tokens at a time."""
+"""Rendered text to token ids, one segment between control tokens at a time.
+
+A conversation's earlier turns are found in long stretches. If a template rewrites one, its segments may
+still be known singly.
+"""
 
 import re
 import sys
@@ -10,6 +14,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from thinkrelay.model.cache import Cache
 from thinkrelay.model.conversation import PromptTooLong
+from thinkrelay.model.stretches import SHORTEST, Stretches
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, any_of, private_mark
 from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
 
@@ -46,34 +51,63 @@ class Encoder:
         self._strip_left = {token.content for token in control.values() if token.lstrip}
         self._strip_right = {token.content for token in control.values() if token.rstrip}
         self._cache: Cache[str, bytes] = Cache(cache_bytes)
-        self._latest: tuple[list[str], list[bytes]] = [], []
+        self._stretches: Stretches[str, tuple[int, bytes]] = Stretches(cache_bytes)
+        self._longest_token = max(map(len, self._tokens), default=0)
+        self._latest = ""
 
     def encode(self, text: str, max_tokens: int | None = None) -> "array[int]":
         """Intact control tokens become their ids. All else is ordinary text, less its sentinels."""
-        parts = self._splitter.split(text)  # Texts and tokens alternate, with a text at each end.
-        if self._strip_left or self._strip_right:
-            self._strip_beside_tokens(parts)
-        if parts[0]:
-            parts[0] = BEGINNING + parts[0]
-        packed: list[Any] = list(map(self._cache.young.get, parts))
-        learned = index = 0
-        for _ in range(packed.count(None)):
-            index = packed.index(None, index)
-            packed[index] = self._learn(parts[index], learned // 4, max_tokens)
-            learned += len(packed[index])
-        ids = array("I", b"".join(packed))
+        ids = array("I")
+        start = learned = 0
+        while start < len(text):
+            if not (stretch := self._stretches.at(text, start)):
+                stretch = self._encode_stretch(text, start, learned, max_tokens)
+                learned += len(stretch[1]) // 4
+            start += stretch[0]
+            ids.frombytes(stretch[1])
         if max_tokens is not None and len(ids) > max_tokens:
             raise PromptTooLong(len(ids), max_tokens)
-        self._latest = parts, packed
+        self._latest = text
         return ids
 
     def latest_segments(self) -> dict[str, bytes]:
         """The longer texts of the latest prompt with their ids, for a copy of this encoder to `learn`."""
-        return {part: packed for part, packed in zip(*self._latest, strict=True) if len(part) > LONG_SEGMENT}
+        longer = (part for part in self._split(self._latest) if len(part) > LONG_SEGMENT)
+        return {part: packed for part in longer if (packed := self._cache.get(part))}
 
     def learn(self, segments: dict[str, bytes]) -> None:
         for part, packed in segments.items():
             self._cache.put(part, packed, sys.getsizeof(part) + len(packed))
+
+    def _encode_stretch(
+        self, text: str, start: int, tokens_before: int, max_tokens: int | None
+    ) -> tuple[int, bytes]:
+        """The length and the ids of the text from `start` up to a control token, or up to the end."""
+        tokens = self._splitter.finditer(text, start) if len(text) - start > SHORTEST else ()
+        following = next((token for token in tokens if token.start() >= start + SHORTEST), None)
+        parts = self._split(text[start : following.end()])[:-2] if following else self._split(text[start:])
+        packed: list[Any] = list(map(self._cache.young.get, parts))
+        index = 0
+        for _ in range(packed.count(None)):
+            index = packed.index(None, index)
+            packed[index] = self._learn(parts[index], tokens_before, max_tokens)
+            tokens_before += len(packed[index]) // 4
+        end = following.start() if following else len(text)
+        stretch = end - start, b"".join(packed)
+        # The ids hold wherever the same token follows, and no longer one that begins like it.
+        if (seen := end + self._longest_token) < len(text):
+            known = text[start:seen]
+            self._stretches.put(known, stretch, sys.getsizeof(known) + len(stretch[1]))
+        return stretch
+
+    def _split(self, text: str) -> list[str]:
+        """Texts and tokens alternate, with a text at each end."""
+        parts = self._splitter.split(text)
+        if self._strip_left or self._strip_right:
+            self._strip_beside_tokens(parts)
+        if parts[0]:
+            parts[0] = BEGINNING + parts[0]
+        return parts
 
     def _learn(self, part: str, tokens_before: int, max_tokens: int | None) -> bytes:
         packed = self._tokens.get(part) or self._cache.get(part)

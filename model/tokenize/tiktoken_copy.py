@@ -26,7 +26,7 @@ class TiktokenCopy:
         self._keeps_ascii = isinstance(tokenizer.normalizer, normalizers.NFC)
         self._splitter = pre_tokenizers.Sequence(splits) if splits else None
         # tiktoken would drop the text between two matches, which `tokenizers` keeps as one piece.
-        whole = rf"{pattern}|(?:(?!{pattern})[\s\S])+"
+        whole = rf"{_grouped(pattern)}|(?:(?!{pattern})[\s\S])+"
         # With no special token, its search for one would stop at every character. This one is never allowed.
         unused = {"<|unused|>": tokenizer.get_vocab_size()}
         self._encoding = tiktoken.Encoding("copy", pat_str=whole, mergeable_ranks=ids, special_tokens=unused)
@@ -66,6 +66,12 @@ def faithful_copy(tokenizer: Tokenizer) -> TiktokenCopy | None:
         if copy.encode(text) != array("I", tokenizer.encode_batch_fast([text])[0].ids).tobytes():
             return None
     return copy
+
+
+def _grouped(pattern: str) -> str:
+    """tiktoken tries a pattern's choices one by one, but a group with no look-ahead runs as one automaton."""
+    plain, look_ahead, rest = pattern.partition(r"|\s+(?!\S)")
+    return f"(?:{plain}){look_ahead}{rest}"
 
 
 def _splitting(tokenizer: Tokenizer) -> tuple[list[Any], str] | None:

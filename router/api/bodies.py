@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from thinkrelay.model import allowance
 from thinkrelay.router import limits
 from thinkrelay.router.api.fields import Parameters
+from thinkrelay.router.api.repeated_lists import count_values, with_known_items
 from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.request import Caller, Request
@@ -54,24 +55,22 @@ def expect_json(data: bytes) -> None:
     """Call this before a JSON parser, which cannot be interrupted."""
     if len(data) > _SMALL_BYTES:
         allowance.expect(len(data) * _BYTE_SECONDS)
-        if (values := _count_values(data)) > limits.JSON_VALUES:
+        if (values := count_values(data)) > limits.JSON_VALUES:
             raise ApiError(413, "request_too_large", f"The body has over {limits.JSON_VALUES} JSON values.")
         allowance.expect(values * _VALUE_SECONDS)
 
 
 def parse_body(data: bytes, shape: type[Body]) -> Body:
     expect_json(data)
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if allowance.is_limited() and (body := with_known_items(data, shape)):  # Helpers keep no items.
+        return body
     try:
-        return shape.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
+        return shape.model_validate_json(data)
     except ValidationError as error:
         if error.error_count() > _MOST_PROBLEMS:
             raise invalid(None, f"The body has over {_MOST_PROBLEMS} values of the wrong type.") from None
         raise _first_problem(error.errors(include_url=False, include_input=False)) from None
-
-
-def _count_values(data: bytes) -> int:
-    """This is an upper bound: commas in strings count too, but no prompt that fits has so many."""
-    return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 
 def _first_problem(problems: list[ErrorDetails]) -> ApiError:

@@ -6,6 +6,7 @@ from support.conversations import ASK, TIDE, call, chat, result, text_of
 from support.models import FAMILIES, build_model
 from support.templates import DROPS_TEXT, NAME_IN_ID, STRICT
 from thinkrelay.model import Message, Model, PastCall, PromptError
+from thinkrelay.model.conversation import FixedMessage
 from thinkrelay.parsers import Tool
 
 NO_PAST_REASONING = {"qwen3-instruct-2507", "qwen3-coder", "llama-3.1", "deepseek-r1", "deepseek-v3.1"}
@@ -34,6 +35,25 @@ def test_nothing_in_a_history_is_lost(family, model_of):
     assert all(part in text for part in ("Ostby", "Varnes", "bare_tool", TIDE.description))
     assert ("Two ports." in text) == (family not in NO_PAST_REASONING)
     assert '\\"Ostby' not in text
+
+
+def test_a_message_that_comes_again_is_shaped_for_its_new_place_and_model(model_of):
+    turns = [
+        [Message("assistant", calls=(PastCall("same", name, "{}"),)), result("Done.", "same")]
+        for name in ("get_tide", "get_wind")
+    ]
+    plain = [ASK, *turns[0], *turns[1], Message("assistant", "So<think>")]
+    fixed = [FixedMessage(one.role, one.content, calls=one.calls, call_id=one.call_id) for one in plain]
+    for model in map(model_of, FAMILIES):
+        for order in ([0, 1, 2], [0, 3, 2], [0, 3, 4, 1, 2], [0, 1, 2, 5, 0], [0, 1, 2, 5]):
+            texts = [
+                text_of(
+                    model, chat(*(messages[n] for n in order), tools=(TIDE,), continue_final_message=last)
+                )
+                for last in [order[-1] == 5]
+                for messages in (plain, fixed)
+            ]
+            assert texts[0] == texts[1]
 
 
 @pytest.mark.parametrize("family", ["gpt-oss", "llama-3.1"])

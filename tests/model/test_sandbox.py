@@ -45,6 +45,13 @@ EACH_MESSAGE = [
     "{{ x.role.format() }}{{ '{0.__class__.__name__}'.format(x) }}",
     "{{ x.role is string }}{{ x.items is string }}{{ x.a is undefined }}{{ x.a is not defined or 1 }}",
     "{{ x.role is string(1) }}",
+    *(
+        f"{{% for y in [x, x.role, x.a, none, 1, [x], (1,), x.keys()] %}}{{{{ y is {test} }}}}{{% endfor %}}"
+        for test in ("none", "mapping", "iterable", "sequence")
+    ),
+    "{{ x | items | map('first') | list }}{{ x.a | items | list }}{{ x.role | items | list }}",
+    "{{ loop.previtem.role }}",
+    "{% for y in x if y != 'role' %}{{ loop.index }}{{ loop.first }}{{ loop.previtem }}{% endfor %}",
     "{{ (x.role ~ ' ') | trim }}|{{ x.a | trim }}|{{ x.role | trim('tu') }}",
     "{{ loop.index | trim }}{% filter trim %} {{ x.role }} {% endfilter %}",
     "{% autoescape true %}{{ (x.role ~ '< ') | safe | trim }}{{ (x.role ~ '<') | trim }}{% endautoescape %}",

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from thinkrelay.model import Conversation, ImagePart, Message, PastCall
+from thinkrelay.model.conversation import FixedMessage
 from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
@@ -58,7 +59,15 @@ class _Message(TypedDict):
     audio: NotRequired[Any]
 
 
-Messages = Annotated[Items[_Message], Field(max_length=limits.MESSAGES)]
+def _early(message: _Message) -> _Message | Message:
+    """Most messages can have no further fault. They are translated at once, and remembered in that form."""
+    content = message.get("content") or ""
+    if not isinstance(content, str) or message.get("function_call") or message.get("audio"):
+        return message
+    return _translated(message, content, ())
+
+
+Messages = Annotated[Items[Annotated[_Message, AfterValidator(_early)]], Field(max_length=limits.MESSAGES)]
 
 
 class _Function(TypedDict):
@@ -117,7 +126,10 @@ class ChatBody(ChunkParameters, ConversationParameters):
             )
         caller.session = caller.session or self.prompt_cache_key or ""
         conversation = Conversation(
-            messages=[_message(index, message) for index, message in enumerate(self.messages)],
+            messages=[
+                one if isinstance(one, Message) else _message(index, one)
+                for index, one in enumerate(self.messages)
+            ],
             output=self._output(),
             continue_final_message=bool(self.continue_final_message),
         )
@@ -157,9 +169,13 @@ def _message(index: int, message: _Message) -> Message:
         content, images = parts.content, parts.images
     if message.get("function_call") or message.get("audio"):
         raise invalid(f"messages[{index}]", "`function_call` and `audio` are not supported")
+    return _translated(message, content, images)
+
+
+def _translated(message: _Message, content: str, images: tuple[ImagePart, ...]) -> Message:
     calls = message.get("tool_calls")
-    return Message(
-        role=role,
+    return FixedMessage(
+        role=message["role"],
         content=content,
         reasoning=message.get("reasoning_content") or message.get("reasoning") or "",
         calls=tuple(map(_past_call, calls)) if calls else (),
