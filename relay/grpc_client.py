@@ -2,14 +2,15 @@
 
 grpcio passes each message through its own threads, which costs more than all the tokens in it
 (`benchmarks/grpc_clients.py`). Here h2 speaks HTTP/2, but the frames that come with every message are
-kept from it: DATA, and WINDOW_UPDATE, which is added straight to its windows.
+kept from it: DATA and WINDOW_UPDATE, which are counted straight in its windows.
 """
 
 import asyncio
 import ssl
 import struct
 import zlib
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -63,7 +64,8 @@ class Call:
     def __init__(self, id: int, receive: Callable[[bytes], None]) -> None:
         self.id, self.receive = id, receive
         self.ended: asyncio.Future[Status] = asyncio.get_running_loop().create_future()
-        self.partial, self.unsent = bytearray(), bytearray()
+        self.partial = bytearray()
+        self.unsent: deque[memoryview] = deque()
         self.unacknowledged = 0
         self.last_sent = False
 
@@ -130,8 +132,7 @@ class Connection(asyncio.Protocol):
 
     def send(self, call: Call, message: bytes) -> None:
         if call.id in self._calls:
-            call.unsent += _MESSAGE_HEADER.pack(False, len(message))
-            call.unsent += message
+            call.unsent.append(memoryview(_MESSAGE_HEADER.pack(False, len(message)) + message))
             self._sending[call.id] = call
             self._write()
 
@@ -250,20 +251,30 @@ class Connection(asyncio.Protocol):
     def _write(self) -> None:
         if self._failure:
             return
-        http = self._http
+        pieces: list[bytes | memoryview] = [self._http.data_to_send()]
         for id, call in list(self._sending.items()):
-            unsent = call.unsent
-            while (
-                unsent and (room := min(http.local_flow_control_window(id), http.max_outbound_frame_size)) > 0
-            ):
-                http.send_data(id, bytes(unsent[:room]), end_stream=call.last_sent and len(unsent) <= room)
-                del unsent[:room]
-            if not unsent:
+            pieces += self._data_frames(call)
+            if not call.unsent:
                 del self._sending[id]
-        if data := http.data_to_send():
+                if call.last_sent:
+                    self._http.end_stream(id)
+        if data := b"".join([*pieces, self._http.data_to_send()]):
             self._transport.write(data)
         if self.retired and not self._calls:
             self.close("the peer is shutting down")
+
+    def _data_frames(self, call: Call) -> Iterator[bytes | memoryview]:
+        """As much as the peer has room for. h2 would copy a long prompt five more times."""
+        http, unsent = self._http, call.unsent
+        while unsent and (window := http.local_flow_control_window(call.id)) > 0:
+            message = unsent.popleft()
+            size = min(len(message), window, http.max_outbound_frame_size)
+            if size < len(message):
+                unsent.appendleft(message[size:])
+            http.outbound_flow_control_window -= size
+            http.streams[call.id].outbound_flow_control_window -= size
+            yield _FRAME_HEADER.pack(size >> 16, size & 0xFFFF, DataFrame.type, 0, call.id)
+            yield message[:size]
 
 
 def _is_grpc(headers: dict[str, str]) -> bool:

@@ -65,7 +65,7 @@ class Plan:
         return wire.Job(
             # SGLang aborts by prefix, so no id may begin another.
             id=f"{self.request.caller.id}-{choice}-{attempt}-",
-            prompt=self.prompt.ids.tobytes() + written.tobytes(),
+            prompt=b"".join((self.prompt.ids, written)),
             sampling=self._sampling(choice, len(written), max_tokens),
             format=self.format.name,
             thought_opener=self.model.thought_opener_ids,
