@@ -57,9 +57,21 @@ class Message:
 
 @dataclass(slots=True)
 class FixedMessage(Message):
-    """One that nothing will change, and that may come again in the conversation's next turn."""
+    """One whose text and calls stay as they are, and that may come again in the conversation's next turn."""
 
     shaped: Any = field(default=None, init=False, repr=False, compare=False)  # `History` keeps its work here.
+
+    def __reduce__(self) -> tuple[type[Message], tuple[Any, ...]]:
+        """A helper gets the message without that work."""
+        return Message, (
+            self.role,
+            self.content,
+            self.reasoning,
+            self.calls,
+            self.call_id,
+            self.name,
+            self.images,
+        )
 
 
 @dataclass(slots=True)

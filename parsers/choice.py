@@ -37,6 +37,7 @@ class ChoiceState:
         self._framing = framing(format, vocabulary, prefill, spec, self._out)
         self._unfinished_character = b""
         self._passage: Passage | None = None
+        self._in_content = False  # Plain text would now be content.
         self._kept = ""  # This text may begin markup, and the parser has not been given it yet.
         self._needs_parsing: Callable[[str], object] = bool  # It finds text that cannot pass as it is.
         self._kind: TextKind = Content
@@ -60,7 +61,7 @@ class ChoiceState:
     @property
     def in_prose(self) -> bool:
         """Whether the output stands in content before any call, with nothing held that may begin markup."""
-        plain_text = self._kind is Content and self._needs_parsing is not bool
+        plain_text = self._in_content and not self._kept
         return plain_text and not (self._out.calls or self._framing.wrapper_closed)
 
     @property
@@ -176,17 +177,19 @@ class ChoiceState:
 
     def _find_passage(self) -> None:
         framing = self._framing
-        # Text after an end token must be counted, or a later closer would seem to follow that token.
-        if self._unfinished_character or framing.end_token_at == framing.position:
+        if self._unfinished_character or not (promise := framing.fast_path()):
             return
-        if promise := framing.fast_path():
+        self._in_content = promise.kind is Content
+        # Text after an end token must be counted, or a later closer would seem to follow that token.
+        if framing.end_token_at != framing.position:
             self._passage = passage = passage_for(promise)
             self._needs_parsing = passage.needs_a_look
             self._kind = kind = passage.kind
             self._event = partial(Arguments, len(self._out.calls) - 1) if kind is Arguments else kind
 
     def _leave_passage(self) -> None:
-        kept, self._kept, self._passage, self._needs_parsing = self._kept, "", None, bool
+        self._passage, self._needs_parsing, self._in_content = None, bool, False
+        kept, self._kept = self._kept, ""
         if kept:
             self._framing.feed(kept)
 

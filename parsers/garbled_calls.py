@@ -123,7 +123,7 @@ def _stray_closers(closers: list[str], openers: list[str]) -> Patterns:
     )
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=8)
 def _spellings(format: Format, tools: tuple[str, ...]) -> tuple[dict[str, str], list[str], frozenset[str]]:
     """The tool that each spelling names, the spellings in order, and their first characters."""
     assert format.calls

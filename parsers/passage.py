@@ -14,7 +14,7 @@ TextKind = type[Reasoning] | type[Content] | type[Arguments]
 class Promise(NamedTuple):
     """Text in which `searches` find nothing becomes an event of this kind, and changes no state.
 
-    If it has any of `characters`, that holds only once `rewrite` has been applied, and never without one.
+    Text with any of `characters` must go through `rewrite` first. If there is none, the parser must read it.
     """
 
     kind: TextKind

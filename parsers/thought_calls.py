@@ -29,7 +29,8 @@ class ThoughtCallFinder(CallFinder):
 
     def ends_on_calls(self) -> bool:
         """The model has ended the thought. If not on calls that it may make, all of it is given back."""
-        self.finish(cut=False)
+        if not self.fast_path():  # Plain text, which most thoughts end in, has nothing to finish.
+            self.finish(cut=False)
         names = self.out.calls[self._first_call :]
         allowed = {tool.name for tool in self._spec.callable_tools}
         only_one = self._spec.named_tool is not None or not self._spec.parallel_calls

@@ -44,7 +44,6 @@ class History:
         # Where roles must alternate, a text that the template drops cannot have a turn of its own.
         self._inserts_text = bool(traits.alternates and traits.call_lead and not traits.content_with_calls)
         self._known_arguments: Cache[str, object] = Cache(CACHE_BYTES)
-        self._mark = private_mark()  # A message that goes to a helper can take this along, and not `self`.
 
     def shape(self, messages: list[Message], tools_text: str = "", *, continued: bool = False) -> list[Json]:
         """`tools_text` is added to the system text, for a template that does not show tools itself."""
@@ -78,7 +77,7 @@ class History:
         calls = 0
         for message in messages:
             is_open, answered = continued and message is messages[-1], made.get(message.call_id)
-            place = self._mark, calls, answered, is_open  # Nothing else bears on a message's shape.
+            place = self, calls, answered, is_open  # Nothing else bears on a message's shape.
             if not isinstance(message, FixedMessage):
                 entry, labels = self._shaped(message, calls, answered, is_open)
             elif message.shaped and message.shaped[0] == place:

@@ -94,7 +94,7 @@ class Encoder:
             tokens_before += len(packed[index]) // 4
         end = following.start() if following else len(text)
         stretch = end - start, b"".join(packed)
-        # The ids hold wherever the same token follows, and no longer one that begins like it.
+        # The ids hold wherever the same token follows, and not a longer token that begins like it.
         if (seen := end + self._longest_token) < len(text):
             known = text[start:seen]
             self._stretches.put(known, stretch, sys.getsizeof(known) + len(stretch[1]))

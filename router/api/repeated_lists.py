@@ -6,6 +6,7 @@ wrong one costs time and never changes the result.
 
 import re
 from functools import cache
+from types import GenericAlias
 from typing import Any, TypeVar
 
 import orjson
@@ -18,9 +19,8 @@ from thinkrelay.router import limits
 Body = TypeVar("Body", bound=BaseModel)
 
 _LONGEST = 2**18  # A longer stretch is likely to hold an image.
-_BYTE_COST, _VALUE_COST = 3, 100  # A stretch is kept as bytes and as objects.
 # Each list has a limit on its items and one on its cache's bytes.
-_LISTS = {"messages": (limits.MESSAGES, 32 * 2**20), "tools": (limits.TOOLS, 4 * 2**20)}
+_LISTS = {"messages": (limits.MESSAGES, 48 * 2**20), "tools": (limits.TOOLS, 4 * 2**20)}
 # A client spaces all its JSON alike, and begins most items as it does the first.
 _OPENING = re.compile(rb'( ?)\[(?=(\{"\w+":(?: ?"function")?))')
 _STAND_IN = orjson.dumps({"role": "user", "content": private_mark()})  # Either list takes it as an item.
@@ -49,9 +49,10 @@ class _List:
     def __init__(self, shape: type[BaseModel], name: str) -> None:
         self._name, self._key = name, f'"{name}":'.encode()
         self._most, cache_bytes = _LISTS[name]
-        annotation: Any = shape.model_fields[name].annotation
-        self._items = TypeAdapter[Any](annotation, config=shape.model_config)
-        self._stand_in = self._items.validate_json(b"[%b]" % _STAND_IN)
+        # The outer list stands for the body's object, so that the limit on nesting is the same.
+        nested: Any = GenericAlias(list, shape.model_fields[name].annotation)
+        self._lists = TypeAdapter[Any](nested, config=shape.model_config)
+        [self._stand_in] = self._lists.validate_json(b"[[%b]]" % _STAND_IN)
         self._known: Stretches[bytes, tuple[int, list[Any]]] = Stretches(cache_bytes)
 
     def cut(self, data: bytes) -> tuple[bytes, list[Any]]:
@@ -80,14 +81,22 @@ class _List:
             return None
         text = data[start : end + len(b"},")]
         try:
-            stretch = len(text), self._items.validate_json(b"[%b%b]" % (text, _STAND_IN))[:-1]
-        except ValidationError:
+            [items] = self._lists.validate_json(b"[[%b%b]]" % (text, _STAND_IN))
+        except ValueError:  # It is not valid, or not one list.
             return None
-        self._known.put(text, stretch, _BYTE_COST * len(text) + _VALUE_COST * count_values(text))
+        stretch = len(text), items[:-1]
+        self._known.put(text, stretch, _memory_of(text))
         return stretch
+
+
+def _memory_of(text: bytes) -> int:
+    """It is kept as bytes, as objects, and as the template takes it, with a sentinel in each tag."""
+    character = 1 if text.isascii() and b"\\u" not in text else 4
+    return (1 + 2 * character) * len(text) + 200 * (count_values(text) + text.count(b"<"))
 
 
 @cache
 def _lists_of(shape: type[BaseModel]) -> list[_List]:
-    """Responses is left out, since it changes its items as it reads them."""
-    return [_List(shape, name) for name in _LISTS if "messages" in shape.model_fields]
+    """Only bodies that must have messages take part. Responses changes its items as it reads them."""
+    messages = shape.model_fields.get("messages")
+    return [_List(shape, name) for name in _LISTS] if messages and messages.is_required() else []

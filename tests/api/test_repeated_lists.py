@@ -77,3 +77,14 @@ def test_known_items_count_towards_the_limit(excess):
     data = json.dumps({"messages": [], "tools": tools}).encode()
     assert outcome(on_the_loop, data, ChatBody) == (expected := outcome(parse_body, data, ChatBody))
     assert isinstance(expected, tuple) == bool(excess)
+
+
+def test_the_limit_on_nesting_is_the_same():
+    refused = set()
+    for depth in range(limits.BODY_DEPTH - 5, limits.BODY_DEPTH):
+        deep = b'{"role": "user", "content": "%b", "x": %b}' % (b"a" * 5000, b"[" * depth + b"]" * depth)
+        data = b'{"messages": [%b, {"role": "user", "content": "Go"}]}' % deep
+        expected = outcome(parse_body, data, ChatBody)
+        assert outcome(on_the_loop, data, ChatBody) == expected
+        refused.add(isinstance(expected, tuple))
+    assert refused == {True, False}

@@ -1,3 +1,4 @@
+import pickle
 import re
 
 import pytest
@@ -54,6 +55,7 @@ def test_a_message_that_comes_again_is_shaped_for_its_new_place_and_model(model_
                 for messages in (plain, fixed)
             ]
             assert texts[0] == texts[1]
+    assert pickle.loads(pickle.dumps(fixed)) == plain
 
 
 @pytest.mark.parametrize("family", ["gpt-oss", "llama-3.1"])

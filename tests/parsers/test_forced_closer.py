@@ -35,3 +35,10 @@ def test_a_closer_just_after_an_end_token_is_not_the_models(syntax, whole_marker
     state = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, OutputSpec())
     play(state, ids)
     assert [decision.rule for decision in state.decisions if decision.before == "reasoning"] == [rule]
+
+
+def test_prose_is_still_prose_after_an_end_token():
+    syntax, speller = next(one for one in SYNTAXES if one.name == "qwen3"), Speller()
+    state = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, OutputSpec())
+    state.feed([*speller.encode(syntax.turn("Let me see.", "Yes.", ())), speller.end])
+    assert state.in_prose
