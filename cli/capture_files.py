@@ -28,7 +28,8 @@ def capture_files(paths: Sequence[Path], request_id: str | None) -> list[Path]:
         return files
     raise click.UsageError(
         f"no capture in {places} has the id {printable(request_id)}: "
-        "a router keeps only suspicious answers unless it has --capture-keep all"
+        "a router keeps only suspicious answers unless it has --capture-keep all, "
+        "and a request that it refused is only in its log"
     )
 
 

@@ -14,7 +14,8 @@ _TAIL_CHARACTERS = 48
 _LIVE_THOUGHT_CHARACTERS = 600  # a live screen that outgrows the terminal hides its newest lines
 _IMITATES = (
     "This small model was never trained to think or call tools. It imitates the example below, which is in "
-    "its prompt. For a real thought, run: make demo MODEL=HuggingFaceTB/SmolLM3-3B"
+    "its prompt. For a real thought (a 6 GB model, slow on a CPU), run: "
+    "make demo MODEL=HuggingFaceTB/SmolLM3-3B"
 )
 _PACE = "On a CPU core, a 3B model writes about one token a second."
 

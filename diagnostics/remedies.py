@@ -25,7 +25,8 @@ _RECOVERED = (
     f"The model strayed from its format and the parser made up for it: if the result is wrong, {_FORCE}."
 )
 _REMEDIES = {
-    "thought_never_closed": f"The model stopped while it was thinking: {_FORCE}, or turn thinking off.",
+    "thought_never_closed": f"The model stopped while it was thinking: {_FORCE}, or turn thinking off "
+    'with "enable_thinking": false.',
     "unknown_tool": f"The model called a tool that it was not given: offer that tool, or {_FORCE}.",
     "call_cut": f"The model stopped in the middle of its call: {_STRICT}, so that a grammar makes it finish.",
     "broken_arguments": f"The model wrote arguments that are not JSON: {_STRICT}.",
