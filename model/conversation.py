@@ -1,7 +1,8 @@
 """A conversation as every API hands it over."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any, Literal
 
 from thinkrelay.parsers.spec import OutputSpec
@@ -55,6 +56,9 @@ class Message:
         return [self.content[start:end] for start, end in pairwise(cuts)]
 
 
+_values_of = attrgetter(*(one.name for one in fields(Message)))
+
+
 @dataclass(slots=True)
 class FixedMessage(Message):
     """One whose text and calls stay as they are, and that may come again in the conversation's next turn."""
@@ -63,15 +67,7 @@ class FixedMessage(Message):
 
     def __reduce__(self) -> tuple[type[Message], tuple[Any, ...]]:
         """A helper gets the message without that work."""
-        return Message, (
-            self.role,
-            self.content,
-            self.reasoning,
-            self.calls,
-            self.call_id,
-            self.name,
-            self.images,
-        )
+        return Message, _values_of(self)
 
 
 @dataclass(slots=True)
