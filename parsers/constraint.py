@@ -32,7 +32,7 @@ _UNSPELLABLE = re.compile(r'[\s<>"\[{`\x00-\x1f]|.{200}')
 _FAULTS = (ValueError, TypeError, AttributeError, ArithmeticError)  # A malformed schema raises one of these.
 _LARGEST_CACHED = 64_000  # Tools and schemas of more characters than this are not cached.
 _DEMANDS = (
-    *("tool_choice", "named_tool", "parallel_calls"),
+    *("tool_choice", "named_tool", "allowed_tools", "parallel_calls"),
     *("response_schema", "response_regex", "response_choices"),
 )
 
@@ -55,15 +55,16 @@ class CallGrammar:
     def __init__(self, format: Format, calls: Calls, spec: OutputSpec) -> None:
         self._format, self._calls = format, calls
         self._forced = spec.tool_choice == "required"
+        self._offered = spec.tools
         self.tools = spec.callable_tools
         self.parallel = calls.parallel and spec.parallel_calls and spec.named_tool is None
 
     def triggers(self) -> list[str]:
-        """The text that can only begin a call."""
+        """The text that can only begin a call, whether or not its tool may be called."""
         calls, syntax = self._calls, SYNTAXES[self._calls.body]
         if "" not in calls.open or (calls.openers and syntax.is_listed(calls)):
             return list(calls.openers)
-        beginnings = (text for tool in self.tools for text in syntax.beginnings(calls, tool.name))
+        beginnings = (text for tool in self._offered for text in syntax.beginnings(calls, tool.name))
         return [*calls.openers, *dict.fromkeys(beginnings)]
 
     def block(self) -> Tag:
@@ -135,7 +136,11 @@ class CallGrammar:
 def build_constraint(format: Format, prefill: ReasoningPrefill, spec: OutputSpec) -> Constraint | None:
     if not spec.constrained:
         return None
-    tools = [(tool.name, tool.parameters, None, tool.strict) for tool in spec.callable_tools]
+    callable_names = {tool.name for tool in spec.callable_tools}
+    tools = [
+        (tool.name, tool.parameters, None, tool.strict) if tool.name in callable_names else (tool.name,)
+        for tool in spec.tools
+    ]
     try:
         demand = json.dumps([tools, {name: getattr(spec, name) for name in _DEMANDS}])
         build = _build if len(demand) <= _LARGEST_CACHED else _build.__wrapped__
@@ -150,10 +155,11 @@ def build_constraint(format: Format, prefill: ReasoningPrefill, spec: OutputSpec
 def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, demand: str) -> Constraint:
     tools, rest = json.loads(demand)
     spec = OutputSpec(tuple(Tool(*tool) for tool in tools), **rest)
-    if (spec.tools and not format.calls) or (spec.tool_choice == "required" and not spec.tools):
-        why = "this model has no known call syntax" if spec.tools else "no offered tool can be called"
+    may_call = bool(spec.callable_tools)
+    if (may_call and not format.calls) or (spec.tool_choice == "required" and not may_call):
+        why = "this model has no known call syntax" if may_call else "no offered tool can be called"
         raise ConstraintError(why, "tools")
-    calls = CallGrammar(format, format.calls, spec) if format.calls and spec.tools else None
+    calls = CallGrammar(format, format.calls, spec) if format.calls and may_call else None
     expects = expects and bool(format.thought_closer)
     try:
         if format.messages:

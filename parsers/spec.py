@@ -29,15 +29,20 @@ class OutputSpec:
     keeps_stop: bool = False  # The stop string that ends the answer is part of it.
     stop_after: int = 0  # Stop strings count only after so many tokens.
     strict_response: bool = False  # An answer that breaks `response_schema` is an error.
+    allowed_tools: tuple[str, ...] | None = None  # Only these may be called, though the prompt shows all.
 
     @property
     def callable_tools(self) -> tuple[Tool, ...]:
-        """The tools that `tool_choice` allows."""
+        """The tools that `tool_choice`, `named_tool` and `allowed_tools` allow."""
         if self.tool_choice == "none":
             return ()
-        if self.named_tool is None:
-            return tuple(self.tools)
-        return tuple(tool for tool in self.tools if tool.name == self.named_tool)
+        tools = tuple(self.tools)
+        if self.allowed_tools is not None:
+            allowed = set(self.allowed_tools)
+            tools = tuple(tool for tool in tools if tool.name in allowed)
+        if self.named_tool is not None:
+            tools = tuple(tool for tool in tools if tool.name == self.named_tool)
+        return tools
 
     @property
     def demands_text(self) -> bool:
@@ -55,4 +60,7 @@ class OutputSpec:
         if self.tool_choice == "required" or self.response_schema is not None or self.demands_text:
             return True
         tools = self.callable_tools
-        return bool(tools) and (not self.parallel_calls or any(tool.strict for tool in tools))
+        some_ruled_out = len(tools) < len(self.tools)
+        return bool(tools) and (
+            some_ruled_out or not self.parallel_calls or any(tool.strict for tool in tools)
+        )
