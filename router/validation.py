@@ -1,12 +1,11 @@
 """The checks on a `Request` that hold whichever API it came through."""
 
-from collections.abc import Collection
 from typing import Any
 
 from pydantic_core import to_json
 
 from thinkrelay.model import Conversation
-from thinkrelay.parsers import OutputSpec, Tool
+from thinkrelay.parsers import OutputSpec
 from thinkrelay.router import limits
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import RawPrompt, Request, Sampling
@@ -42,12 +41,6 @@ def check_scoring(request: Request, prompt_tokens: int) -> None:
         count = prompt_tokens * request.n * (1 + (request.sampling.top_logprobs or 0))
         most = limits.STREAMED_PROMPT_LOGPROBS if request.stream else limits.PROMPT_LOGPROBS
         at_most("echo", count, most, "logprobs to give for the prompts")
-
-
-def allowed_tools(tools: tuple[Tool, ...], names: Collection[str]) -> tuple[Tool, ...]:
-    if unknown := set(names) - {tool.name for tool in tools}:
-        raise invalid("tool_choice", f"names {min(unknown)[:256]!r}, which is not among the tools")
-    return tuple(tool for tool in tools if tool.name in names)
 
 
 def at_most(field: str, count: int, most: int, things: str = "items") -> None:
@@ -118,8 +111,11 @@ def _check_tools(output: OutputSpec) -> None:
         _check_size(f"tools[{index}]", tool.parameters)
     if output.tool_choice == "required" and not names:
         raise invalid("tool_choice", "asks for a call, but the request has no tools")
-    if output.named_tool is not None and output.named_tool not in names:
-        raise invalid("tool_choice", f"names {output.named_tool[:256]!r}, which is not among the tools")
+    for name in (output.named_tool, *(output.allowed_tools or ())):
+        if name is not None and name not in names:
+            raise invalid("tool_choice", f"names {name[:256]!r}, which is not among the tools")
+    if output.tool_choice == "required" and not output.callable_tools:
+        raise invalid("tool_choice", "asks for a call, but allows no tool that could make it")
 
 
 def _check_size(field: str, value: dict[str, Any] | None) -> None:

@@ -131,7 +131,16 @@ SAME_AS_CHAT = [
             "tools": [NOTE_TOOL, OTHER],
             "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [NOTE_TOOL]},
         },
-        {"tool_choice": "required"},
+        {
+            "tools": [
+                CHAT_NOTE,
+                {"type": "function", "function": {k: OTHER[k] for k in OTHER if k != "type"}},
+            ],
+            "tool_choice": {
+                "type": "allowed_tools",
+                "allowed_tools": {"mode": "required", "tools": [CHAT_NOTE]},
+            },
+        },
     ),
     ({"parallel_tool_calls": False}, {"parallel_tool_calls": False}),
     ({"text": {"format": {"type": "json_object"}}}, {"response_format": {"type": "json_object"}}),
@@ -149,7 +158,7 @@ SAME_AS_CHAT = [
 async def test_the_engine_is_asked_what_chat_would_ask(d, ours, chats):
     script = d.write(turn("A.", "b"))
     await post(d, "/v1/responses", **{"input": "Hello", "tools": [NOTE_TOOL], **ours})
-    await d.chat(tools=[CHAT_NOTE], **chats)
+    await d.chat(**{"tools": [CHAT_NOTE], **chats})
     first, second = (replace(task, id="", traceparent="", measured=None) for task in script.decodes)
     assert first == second
 

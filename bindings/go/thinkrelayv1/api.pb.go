@@ -879,7 +879,7 @@ type ToolChoice struct {
 	Mode ToolMode `protobuf:"varint,1,opt,name=mode,proto3,enum=thinkrelay.v1.ToolMode" json:"mode,omitempty"`
 	// The one tool that must be called, once.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// If not empty, only these of the request's tools are offered.
+	// If not empty, only these of the request's tools may be called. The prompt shows them all.
 	Allowed []string `protobuf:"bytes,3,rep,name=allowed,proto3" json:"allowed,omitempty"`
 }
 

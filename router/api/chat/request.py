@@ -20,7 +20,6 @@ from thinkrelay.router.api.known_fields import ENGINE_FIELDS, OPENAI_BOOKKEEPING
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.router.texts import left_out
-from thinkrelay.router.validation import allowed_tools
 
 _IMAGE_PARTS = ("image_url", "image", "input_image")
 _MEDIA_PARTS = {
@@ -140,14 +139,14 @@ class ChatBody(ChunkParameters, ConversationParameters):
 
     def _output(self) -> OutputSpec:
         tools = tuple(map(_tool, _functions(self.tools or [], "tools")))
-        choice, named = self.tool_choice or "auto", None
+        choice, named, allowed_names = self.tool_choice or "auto", None, None
         if isinstance(choice, str):
             mode = choice
         elif choice["type"] == "function" and (function := choice.get("function")):
             mode, named = "required", function["name"]
         elif choice["type"] == "allowed_tools" and (allowed := choice.get("allowed_tools")):
-            names = {one["name"] for one in _functions(allowed["tools"], "tool_choice.allowed_tools.tools")}
-            mode, tools = allowed["mode"], allowed_tools(tools, names)
+            functions = _functions(allowed["tools"], "tool_choice.allowed_tools.tools")
+            mode, allowed_names = allowed["mode"], tuple(dict.fromkeys(one["name"] for one in functions))
         else:
             raise invalid(f"tool_choice.{choice['type']}", "Field required")
         schema, strict = response_schema(self.response_format)
@@ -155,6 +154,7 @@ class ChatBody(ChunkParameters, ConversationParameters):
             tools=tools,
             tool_choice=mode,
             named_tool=named,
+            allowed_tools=allowed_names,
             parallel_calls=self.parallel_tool_calls is not False,
             response_schema=schema,
             strict_response=strict,

@@ -17,7 +17,6 @@ from thinkrelay.router.api.responses.items import STATELESS, Item, read_input
 from thinkrelay.router.api.responses.tools import Toolbox, ToolParam
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request
-from thinkrelay.router.validation import allowed_tools
 
 _NO_LOGPROBS = "log probabilities come only through Chat Completions and Completions"
 
@@ -115,7 +114,7 @@ class ResponsesBody(OneAnswerParameters):
         }
 
     def _output(self, toolbox: Toolbox) -> OutputSpec:
-        tools, choice, named = tuple(toolbox.functions), self.tool_choice or "auto", None
+        choice, named, allowed_names = self.tool_choice or "auto", None, None
         if isinstance(choice, str):
             mode = choice
         elif choice["type"] == "allowed_tools":
@@ -128,7 +127,7 @@ class ResponsesBody(OneAnswerParameters):
                 for tool in allowed
                 if not is_hosted(tool["type"])
             )
-            tools = allowed_tools(tools, {name for names in meant for name in names})
+            allowed_names = tuple(dict.fromkeys(name for names in meant for name in names))
         else:
             mode, name = "required", required(choice.get("name"), "tool_choice.name")
             named, *others = toolbox.functions_named(name, choice.get("namespace"))
@@ -137,9 +136,10 @@ class ResponsesBody(OneAnswerParameters):
         shape = (self.text or {}).get("format") or {"type": "text"}
         schema, strict = answer_schema(shape["type"], shape, "text.format.schema")
         return OutputSpec(
-            tools=tools,
+            tools=tuple(toolbox.functions),
             tool_choice=mode,
             named_tool=named,
+            allowed_tools=allowed_names,
             parallel_calls=self.parallel_tool_calls is not False,
             response_schema=schema,
             strict_response=strict,

@@ -47,7 +47,9 @@ def describe_state(plan: Plan) -> api.ParserState:
             api.Tool(name=tool.name, parameters_json=_json(tool.parameters), strict=tool.strict)
             for tool in spec.tools
         ],
-        tool_choice=api.ToolChoice(mode=_WIRE_MODES[spec.tool_choice], name=spec.named_tool),
+        tool_choice=api.ToolChoice(
+            mode=_WIRE_MODES[spec.tool_choice], name=spec.named_tool, allowed=spec.allowed_tools
+        ),
         parallel_tool_calls=spec.parallel_calls,
         response_schema_json=_json(spec.response_schema),
         stop=spec.stop,

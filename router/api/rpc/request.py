@@ -18,7 +18,7 @@ from thinkrelay.router.api.bodies import expect_json
 from thinkrelay.router.api.history import Piece, message_of
 from thinkrelay.router.errors import invalid, unhonoured
 from thinkrelay.router.request import Caller, Request, Sampling
-from thinkrelay.router.validation import allowed_tools, at_most
+from thinkrelay.router.validation import at_most
 
 FIELDS = {
     "response_format": "response_schema_json",
@@ -82,12 +82,11 @@ def to_output(asked: api.ChatRequest | api.ParserState) -> OutputSpec:
         raise invalid("tool_choice.mode", f"{choice.mode} is not a ToolMode")
     if choice.name and mode != "required":
         raise invalid("tool_choice.name", "forces a call, so the mode must be TOOL_MODE_REQUIRED or unset")
-    if choice.allowed:
-        tools = allowed_tools(tools, set(choice.allowed))
     return OutputSpec(
         tools=tools,
         tool_choice=mode,
         named_tool=choice.name or None,
+        allowed_tools=tuple(dict.fromkeys(choice.allowed)) or None,
         parallel_calls=asked.parallel_tool_calls or not asked.HasField("parallel_tool_calls"),
         response_schema=_json_object("response_schema_json", asked.response_schema_json),
         strict_response=bool(asked.response_schema_json),
