@@ -31,6 +31,7 @@ class Checkpoint:
     sampling_defaults: dict[str, float]
     response_template: dict[str, Any] | None = None
     image_token_id: int | None = None
+    vocab_size: int | None = None  # An embedding may be padded beyond the tokenizer's ids.
 
     @property
     def end_tokens(self) -> list[str]:
@@ -65,6 +66,7 @@ def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) 
         sampling_defaults={key: generation[key] for key in SAMPLING_KEYS if generation.get(key) is not None},
         response_template=settings.get("response_template"),
         image_token_id=next((id for key in IMAGE_TOKEN_KEYS if isinstance(id := config.get(key), int)), None),
+        vocab_size=size if isinstance(size := config.get("vocab_size"), int) else None,
     )
 
 

@@ -37,6 +37,7 @@ from thinkrelay.parsers import (
 )
 
 SHOWN_TAIL = 300
+UNSTATED_PADDING = 1024  # An embedding whose size the config leaves out may have this many spare rows.
 NO_FORMAT = (
     "has no known output format, so it cannot {}; start the router with --format NAME or --format FILE.toml"
 )
@@ -75,6 +76,9 @@ class Model:
         self.end_ids = checkpoint.end_ids
         self.sampling_defaults = checkpoint.sampling_defaults
         self.vocabulary = Vocabulary.from_tokenizer(self.tokenizer, self.end_ids)
+        # The model can write any id below this. Those that only pad its embedding have no text.
+        known = len(self.vocabulary)
+        self.embedding_size = max(known, checkpoint.vocab_size or known + UNSTATED_PADDING)
         self._required_first = required_first
 
         sources = dict.fromkeys([checkpoint.tools_template, checkpoint.template])

@@ -13,7 +13,7 @@ from thinkrelay.router.errors import ContextOverflow
 from thinkrelay.router.fleet.reservations import Pair
 from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.failure_policy import ANSWERED, Outcome
-from thinkrelay.router.generation.intake import Intake
+from thinkrelay.router.generation.intake import Intake, UnknownToken
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.limits import Limits
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
@@ -71,6 +71,8 @@ class Attempt:
         with contextlib.closing(intake):
             await self._run_legs(origin, trace)
             await intake.caught_up()
+        if intake.met_stop_token and record.outcome is Outcome.LENGTH:
+            record.outcome = Outcome.STOP  # Under `ignore_eos`, most engines ignore stop tokens too.
         if intake.stopped_for is Outcome.BUDGET and record.outcome in ANSWERED:
             record.outcome = Outcome.BUDGET  # The engine ran on to its end while a slow client caught up.
 
@@ -180,7 +182,11 @@ class Attempt:
         self._record.pair.decode.link.cancel(self._decode)
 
     def _fault(self, error: Exception) -> None:
-        if not self._settled.done():
+        if isinstance(error, UnknownToken):
+            pair, hand_off = self._record.pair, self._record.hand_off
+            from_prefill = hand_off is not None and error.token in hand_off.tokens
+            self._settle(Outcome.FAILED, str(error), pair.prefill if from_prefill else pair.decode)
+        elif not self._settled.done():
             self._settled.set_exception(error)
         self._record.pair.decode.link.cancel(self._decode)
 

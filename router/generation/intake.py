@@ -1,7 +1,7 @@
 """Takes one attempt's tokens from the link. While the client reads too slowly, they wait here as ids."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.errors import ApiError
@@ -14,13 +14,26 @@ _CATCH_UP_TOKENS = 2048  # So many are parsed between two turns of the event loo
 _CATCH_UP_LOGPROBS = 64
 
 
+class UnknownToken(Exception):
+    """A worker sent an id that the model cannot write."""
+
+    def __init__(self, token: int) -> None:
+        super().__init__(f"token {token} is not in the model's vocabulary")
+        self.token = token
+
+
 class Intake:
-    def __init__(self, transcript: Transcript, budget: ThinkingBudget, reader_timeout: float) -> None:
+    """No engine is trusted to stop at the token limit or at a stop token, or to stay in the vocabulary."""
+
+    def __init__(self, plan: Plan, transcript: Transcript, budget: ThinkingBudget, reader_timeout: float):
+        self._plan, self._stop_ids, self._id_limit = plan, plan.stop_ids, plan.model.embedding_size
+        self._max_tokens = plan.max_tokens  # A stop token lowers this to its own place.
         self._transcript, self._budget, self._reader_timeout = transcript, budget, reader_timeout
         self._log, self._state, self._delivery = transcript.log, transcript.state, transcript.delivery
         # The attempt waits for this. Its workers, its timers or this intake settle it, whichever is first.
         self.outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self.stopped_for: Outcome | None = None
+        self.met_stop_token = False
         self._waiting = False
         self._catching_up: asyncio.Task[None] | None = None
 
@@ -29,13 +42,25 @@ class Intake:
         return len(self._log.ids)
 
     def begin(self) -> None:
+        self._max_tokens = self._plan.max_tokens  # The images' length is known only now.
         self._delivery.sink.begin()
 
     def take(self, ids: list[int]) -> None:
-        """This is the hot path, with no await between a frame and the socket."""
+        """This is the hot path, with no await between a frame and the socket. Raises `UnknownToken`."""
         if self.stopped_for:
             return
         log, state, delivery = self._log, self._state, self._delivery
+        if len(log.ids) + len(ids) > self._max_tokens:
+            self._take_overrun(ids)
+            return
+        for token in ids:
+            if token in self._stop_ids:
+                self._max_tokens, self.met_stop_token = len(log.ids) + ids.index(token) + 1, True
+                if len(log.ids) + len(ids) > self._max_tokens:
+                    self._take_overrun(ids)
+                    return
+            elif token >= self._id_limit:
+                raise UnknownToken(token)
         log.ids.fromlist(ids)
         if self._waiting:
             return
@@ -52,9 +77,22 @@ class Intake:
         if state.finished:
             self._stop(Outcome.STOP_STRING)
 
+    def _take_overrun(self, ids: list[int]) -> None:
+        """The engine has written past the answer's end. Take what fits, and end the attempt."""
+        if (room := self._max_tokens - self.received) > 0:
+            self.take(ids[:room])
+        if not self.outcome.done():
+            self.outcome.set_result(Outcome.STOP if self.met_stop_token else Outcome.LENGTH)
+
     def take_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None:
+        """Raises `UnknownToken`."""
         if not self.stopped_for:
+            self._require_known(token for entry in entries for token in entry.top_tokens)
             self._log.add_logprobs(entries)
+
+    def _require_known(self, ids: Iterable[int]) -> None:
+        if (highest := max(ids, default=0)) >= self._id_limit:
+            raise UnknownToken(highest)
 
     async def caught_up(self) -> None:
         """Return once the parser has read every token. Raises `ApiError` if the client stays stalled."""
@@ -96,35 +134,14 @@ class Intake:
             self.outcome.set_result(why)
 
 
-class StoppingIntake(Intake):
-    """Ends the answer at a stop token itself, since under `ignore_eos` most engines ignore those too."""
-
-    def __init__(
-        self, transcript: Transcript, budget: ThinkingBudget, reader_timeout: float, stop_ids: frozenset[int]
-    ) -> None:
-        super().__init__(transcript, budget, reader_timeout)
-        self._stop_ids, self._met = stop_ids, False
-
-    def take(self, ids: list[int]) -> None:
-        if self._met:
-            return
-        end = next((count for count, token in enumerate(ids, 1) if token in self._stop_ids), None)
-        self._met = end is not None
-        super().take(ids[:end])
-        if self._met and not self.outcome.done():
-            self.outcome.set_result(Outcome.STOP)
-
-
 class HoldingIntake(Intake):
     """Leaves the tokens unparsed, since the prompt's logprobs come after them and must be sent before."""
 
     def take(self, ids: list[int]) -> None:
+        self._require_known(ids)
         self._log.ids.fromlist(ids)
 
 
 def intake_for(plan: Plan, transcript: Transcript, budget: ThinkingBudget, reader_timeout: float) -> Intake:
-    if transcript.awaits_scores:
-        return HoldingIntake(transcript, budget, reader_timeout)
-    if plan.request.sampling.ignore_eos and plan.stop_ids:
-        return StoppingIntake(transcript, budget, reader_timeout, plan.stop_ids)
-    return Intake(transcript, budget, reader_timeout)
+    kind = HoldingIntake if transcript.awaits_scores else Intake
+    return kind(plan, transcript, budget, reader_timeout)

@@ -15,6 +15,7 @@ class Script:
 
     outputs: list[list[int]]  # by choice, in turn
     pause: float = 0.0
+    obeys_limit: bool = True
     step_tokens: int = 1
     cached_tokens: int = 0
     # Awaited with (engine, position) before each step: it may sleep, or raise EngineError.
@@ -77,7 +78,8 @@ class ScriptedEngine:
         self.served.append(task)
         request, choice, *_ = task.id.split("-")
         written = len(task.prompt) - script.prompt_lengths.setdefault((request, choice), len(task.prompt))
-        ids = script.outputs[int(choice) % len(script.outputs)][written:][: task.sampling.max_tokens]
+        limit = task.sampling.max_tokens if script.obeys_limit else None
+        ids = script.outputs[int(choice) % len(script.outputs)][written:][:limit]
         self.running.add(task.id)
         try:
             for start in range(0, len(ids), script.step_tokens):
