@@ -40,7 +40,8 @@ _DEMANDS = (
 @dataclass(frozen=True, slots=True)
 class Constraint:
     whole: str  # This holds from the first generated token.
-    after_thought: str  # This holds after the thought's closer, and is empty if none is expected.
+    after_thought: str  # An engine may hold this back until the closer. It is empty unless that must come.
+    resumed_answer: str = ""  # This takes over from `whole` after a closer that has come.
 
 
 class ConstraintError(ValueError):
@@ -168,7 +169,9 @@ def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, dem
             whole, after = _flat_turn(format, tail, expects, newlines_due, spec, calls)
     except SchemaError as error:
         raise ConstraintError(str(error), "tools") from None
-    return Constraint(tags.to_json(whole), tags.to_json(after) if expects and after else "")
+    answer = tags.to_json(after) if expects and after else ""
+    # A model that skips its thought writes no closer, and would escape a grammar that waits for one.
+    return Constraint(tags.to_json(whole), answer if tail is Thinking.OPEN else "", answer)
 
 
 def _demanded_answer(spec: OutputSpec) -> Tag:

@@ -50,6 +50,11 @@ class OutputSpec:
         return self.response_regex is not None or bool(self.response_choices)
 
     @property
+    def allows_prose(self) -> bool:
+        """Whether the answer may be any text."""
+        return self.tool_choice != "required" and self.response_schema is None and not self.demands_text
+
+    @property
     def strict(self) -> bool:
         """Whether some schema is a promise to the client."""
         return self.strict_response or any(tool.strict for tool in self.callable_tools)
@@ -57,7 +62,7 @@ class OutputSpec:
     @property
     def constrained(self) -> bool:
         """Whether a grammar holds the model to this."""
-        if self.tool_choice == "required" or self.response_schema is not None or self.demands_text:
+        if not self.allows_prose:
             return True
         tools = self.callable_tools
         some_ruled_out = len(tools) < len(self.tools)

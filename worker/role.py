@@ -66,11 +66,14 @@ class Role(Protocol):
 
 
 def constraint_mode(start: wire.Start, can_defer: bool) -> wire.ConstraintMode:
+    """Defer a grammar only inside an open thought, since a model that skips its thought never closes one."""
     if not start.job.constraint:
         return wire.CONSTRAINT_MODE_UNSPECIFIED
     if not start.origin.require_reasoning:
         return wire.CONSTRAINT_MODE_IMMEDIATE
-    return wire.CONSTRAINT_MODE_DEFERRED if can_defer else wire.CONSTRAINT_MODE_PREFIXED
+    if can_defer and start.origin.thinking == wire.THINKING_OPEN and start.job.constraint_after_thought:
+        return wire.CONSTRAINT_MODE_DEFERRED
+    return wire.CONSTRAINT_MODE_PREFIXED
 
 
 def prefilled(hand_off: wire.HandOff) -> Prefilled:

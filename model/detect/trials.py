@@ -159,8 +159,8 @@ def refusal(format: Format, turn: Turn, judge: GrammarJudge) -> str:
     assert constraint
     text = turn.text.rstrip()
     _, closed, rest = text.partition(format.thought_closer or "\0")
-    deferred = closed and turn.reasoning and constraint.after_thought
-    return judge(constraint.whole, text) or (judge(constraint.after_thought, rest) if deferred else "")
+    resumable = closed and turn.reasoning and constraint.resumed_answer
+    return judge(constraint.whole, text) or (judge(constraint.resumed_answer, rest) if resumable else "")
 
 
 def _with_ids(format: Format, calls: Iterable[WrittenCall]) -> list[WrittenCall]:

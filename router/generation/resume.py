@@ -43,14 +43,14 @@ def resume_point(plan: Plan, transcript: Transcript, advances_grammar: bool) -> 
     closer = plan.model.thought_closer_ids
     if not after_thought and state.closer_forced and tuple(transcript.log.ids[-len(closer) :]) == closer:
         # This grammar has no separate part for the answer, and starting over would undo the router's closer.
-        answer = _grammar_from(plan, Thinking.OPEN).after_thought
+        answer = _grammar_from(plan, Thinking.OPEN).resumed_answer
         return _in_answer(answer or _grammar_from(plan, Thinking.CLOSED).whole)
     # The grammar has governed the tokens from this position on, such as those of a forced call.
     bound_from = (state.thought_end or 0) if after_thought else 0
     consumed = len(transcript.log.ids) - bound_from
     if not consumed or (advances_grammar and not transcript.left_grammar):
-        return _in_answer(constraint.after_thought if after_thought else constraint.whole, consumed)
-    if state.in_prose and spec.tool_choice != "required" and spec.response_schema is None:
+        return _in_answer(constraint.resumed_answer if after_thought else constraint.whole, consumed)
+    if state.in_prose and spec.allows_prose:
         # There the grammar is still as it began: it admits more prose, and holds any call to its tool.
         return ResumePoint(Thinking.CLOSED, False, _grammar_from(plan, Thinking.CLOSED))
     # The constrained part is written again from its beginning, unless some of it has been streamed.
@@ -83,10 +83,9 @@ def next_job(
     if routers_budget.tokens is not None:  # It may be spent already, and then the thought is closed now.
         routers_budget.parse_to(len(transcript.log.ids))
     point = resume_point(plan, transcript, all(engine.advances_grammar for engine in engines))
-    if point.constraint and not point.constraint.after_thought:  # It spells the thought, so nothing waits.
-        point = replace(point, require_reasoning=False)
     if point.constraint and point.require_reasoning:
-        transcript.state.engine_defers = all(engine.defers_grammar for engine in engines)
+        can_defer = all(engine.defers_grammar for engine in engines)
+        transcript.state.engine_defers = can_defer and bool(point.constraint.after_thought)
 
     most, written = 1 if transcript.awaits_scores else plan.max_tokens, transcript.log.for_prompt()
     for engine in engines:  # These engines may have been unknown when the plan was made.

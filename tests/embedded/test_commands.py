@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -49,7 +50,7 @@ def qwen3(tmp_path_factory):
 def serving(model, *flags, **settings):
     """Yields once the three children exist, and checks afterwards that nothing is left."""
     port = free_port()
-    command = [*COMMAND, "serve", f"--model={model}", f"--port={port}", *flags]
+    command = [*COMMAND, "serve", *([f"--model={model}"] if model else []), f"--port={port}", *flags]
     with psutil.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **settings
     ) as parent:
@@ -130,6 +131,28 @@ def test_serve_passes_its_flags_on_and_drains_on_ctrl_c(qwen3):
         assert json.loads("".join(delta.content or "" for delta in deltas)).keys() == {"ok"}
         assert parent.wait(60) == 0
         assert "Traceback" not in parent.stderr.read()
+
+
+def test_the_default_model_skips_its_thought_and_is_held_to_the_grammar():
+    with serving(None) as (parent, port, _):
+        assert parent.stdout.readline().startswith("Serving ")
+        client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0)
+        [model] = client.models.list().data
+
+        def answer(**structure):
+            [choice] = client.chat.completions.create(
+                model=model.id,
+                messages=[{"role": "user", "content": "What is the capital of Italy?"}],
+                temperature=0,
+                extra_body={"structured_outputs": structure},
+            ).choices
+            assert choice.finish_reason == "stop" and not hasattr(choice.message, "reasoning_content")
+            return choice.message.content
+
+        assert answer(choice=["Rome", "Oslo"]) in ("Rome", "Oslo")
+        assert re.fullmatch(r"\d{3}", answer(regex=r"\d{3}"))
+        schema = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+        assert json.loads(answer(json=schema)).keys() == {"ok"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

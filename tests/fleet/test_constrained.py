@@ -88,6 +88,36 @@ async def test_a_grammar_starts_afresh_only_in_prose_before_any_call(d, asked, a
     assert d.model.decode(moved.prompt).endswith(words)
 
 
+CHOSEN = {"structured_outputs": {"choice": ["Rome and then Oslo", "Oslo"]}}
+MATCHED = {"structured_outputs": {"regex": "Rome( [a-z]+)+ Oslo"}}
+
+
+@pytest.mark.parametrize("thought", ["", THOUGHT])
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("asked", "answer"),
+    [(FORCED, call("a")), (SHAPED, JSON), (CHOSEN, "Rome and then Oslo"), (MATCHED, "Rome and then Oslo")],
+    ids=["forced call", "response format", "choice", "regex"],
+)
+async def test_after_a_failure_a_grammar_waits_only_in_a_thought_and_never_begins_twice(
+    d, asked, answer, stream, thought
+):
+    ids = d.write(text := thought + answer + END).outputs[0]
+    undisturbed = await d.chat(**asked, stream=stream)
+    assert not undisturbed.error
+    for position in range(len(ids)):
+        script = d.write(text, before_step=fail_at(position, wire.OUTCOME_FAILED))
+        assert (await d.chat(**asked, stream=stream)).summary == undisturbed.summary
+        first, moved = script.decodes
+        written = d.model.decode(moved.prompt[len(first.prompt) :])
+        assert first.grammar and not first.require_reasoning
+        assert moved.require_reasoning == ("<think>" in written and "</think>" not in written)
+        if not thought.startswith(written):
+            assert not moved.grammar, written
+        elif "</think>" not in written:
+            assert moved.grammar, written
+
+
 NAMED = {"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "note"}}}
 BROKEN = {
     "a second call of a named tool": (NAMED, f"{call()}\n{call()}"),

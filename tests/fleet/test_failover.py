@@ -75,7 +75,7 @@ async def test_a_forced_request_moves_in_its_thought_with_an_open_tail_and_the_b
     first, moved = script.decodes
     assert (first.thinking, moved.thinking) == (wire.THINKING_UNDECIDED, wire.THINKING_OPEN)
     assert (moved.require_reasoning, moved.thinking_budget) == (defers, 100 - IN_THOUGHT)
-    assert (moved.grammar == first.grammar) == defers
+    assert ("</think>" in first.grammar, "</think>" in moved.grammar) == (True, not defers)
 
 
 async def test_a_request_that_kills_workers_reaches_two_of_them():

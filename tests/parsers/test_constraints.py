@@ -273,7 +273,10 @@ def test_a_constraint_can_start_inside_or_after_the_thought(syntax):
     inside = dataclasses.replace(syntax.prefill, tail=Thinking.OPEN, expects_reasoning=True)
     assert grammar(syntax, spec, inside).admits(rest)
 
-    after = Grammar(syntax, build_constraint(syntax.format, syntax.prefill, spec).after_thought)
+    constraint = build_constraint(syntax.format, syntax.prefill, spec)
+    assert bool(constraint.after_thought) == syntax.prefill.starts_in_reasoning
+    assert build_constraint(syntax.format, inside, spec).after_thought == constraint.resumed_answer
+    after = Grammar(syntax, constraint.resumed_answer)
     assert after.admits(rest.partition(syntax.format.thought_closer)[2])
     assert not after.admits(rest)
 

@@ -225,11 +225,33 @@ async def test_fields_hold_the_end_back_and_stop_at_a_token(fleet):
 
 async def test_fields_hold_an_answer_to_a_choice_or_a_regex_after_a_thought(fleet):
     thinking = {"thinking_token_budget": 8, "logit_bias": {END: -100, CLOSER: -100}, "max_tokens": 30}
-    thinking["enable_thinking"] = True  # Otherwise the prompt opens no thought, and this model writes none.
-    reply = await fleet.chat("Capital of Italy?", **thinking, structured_outputs={"choice": ["Rome", "Oslo"]})
+    thinking["structured_outputs"] = {"choice": ["Rome", "Oslo"]}
+    reply = await fleet.chat("Capital of Italy?", **thinking)
+    assert reply.choices[0].content in ("Rome", "Oslo"), reply.text
+    reply = await fleet.chat("Capital of Italy?", **thinking, enable_thinking=True)
     assert reply.summary[0] and reply.choices[0].content in ("Rome", "Oslo"), reply.text
     reply = await fleet.chat("A number?", enable_thinking=False, structured_outputs={"regex": r"\d{3}"})
     assert re.fullmatch(r"\d{3}", reply.summary[1])
+
+
+async def test_a_model_that_skips_its_thought_is_held_to_the_grammar(fleet):
+    """The prompt leaves thinking to the model, and this one writes no thought."""
+
+    async def answer(question, **asked):
+        reply = await fleet.chat(question, max_tokens=60, explain=True, **asked)
+        assert reply.explain["reasoning_prefill"]["tail"] == "undecided", reply.text
+        assert reply.explain["choices"][0]["attempts"][0]["hand_off"]["constraint_mode"] == "prefixed"
+        thought, content, _, finish = reply.summary
+        assert (thought, finish) == ("", ["stop"]), reply.text
+        return content
+
+    assert await answer("Capital of Italy?", structured_outputs={"choice": ["Rome", "Oslo"]}) in (
+        "Rome",
+        "Oslo",
+    )
+    assert re.fullmatch(r"\d{3}", await answer("A number?", structured_outputs={"regex": r"\d{3}"}))
+    shaped = {"type": "json_schema", "json_schema": {"name": "capital", "schema": CITY}}
+    jsonschema.validate(json.loads(await answer("Capital of Italy?", response_format=shaped)), CITY)
 
 
 async def test_fields_salt_the_cache_and_carry_a_priority(fleet):

@@ -106,7 +106,7 @@ async def verdicts(tmp_path_factory):
                             f"{name} {demand} {kind} deferred",
                             prompt,
                             output,
-                            constraint.after_thought,
+                            constraint.resumed_answer,
                             False,
                         )
                 add(f"{name} {demand} nothing", prompt, END, *request)

@@ -105,29 +105,41 @@ async def test_explain_shows_the_prefill_the_relay_and_the_decisions_but_no_addr
     assert reply.explain["reasoning_prefill"]["tail"] == "undecided"
     (choice,) = reply.explain["choices"]
     hand_off = choice["attempts"][0]["hand_off"]
-    assert (hand_off["require_reasoning"], hand_off["constraint_mode"]) == (True, "deferred")
+    assert (hand_off["require_reasoning"], hand_off["constraint_mode"]) == (True, "prefixed")
     assert choice["decisions"] and all(decision["why"] for decision in choice["decisions"])
     assert "127.0.0.1" not in reply.text
 
 
+IN_THOUGHT = {
+    "messages": [*HELLO, {"role": "assistant", "content": "<think>\n"}],
+    "continue_final_message": True,
+}
+TAILS = {
+    "open": (IN_THOUGHT, turn().removeprefix("<think>\n")),
+    "undecided": ({}, turn()),
+    "closed": ({"chat_template_kwargs": {"enable_thinking": False}}, call() + END),
+}
+
+
 @pytest.mark.parametrize(
-    ("defers", "thinks", "waits", "spells_thought"),
+    ("defers", "tail", "waits", "spells_thought"),
     [
-        (True, True, True, False),
-        (False, True, False, True),
-        (True, False, False, False),
-        (False, False, False, False),
+        (True, "open", True, False),
+        (False, "open", False, True),
+        (True, "undecided", False, True),
+        (False, "undecided", False, True),
+        (True, "closed", False, False),
+        (False, "closed", False, False),
     ],
 )
 @pytest.mark.parametrize("plain", [False, True])
-async def test_a_constraint_waits_in_exactly_one_way(defers, thinks, waits, spells_thought, plain):
+async def test_a_constraint_waits_in_exactly_one_way(defers, tail, waits, spells_thought, plain):
     workers = {"prefill": 0, "decode": 0, "plain": 1} if plain else {}
     async with deploy(engine={"defers_grammar": defers}, **workers) as d:
-        script = d.write(turn() if thinks else call() + END)
-        reply = await d.chat(
-            tools=TOOLS, tool_choice="required", chat_template_kwargs={"enable_thinking": thinks}
-        )
-    assert reply.summary == expected(THOUGHT * thinks)
+        asked, output = TAILS[tail]
+        script = d.write(output)
+        reply = await d.chat(tools=TOOLS, tool_choice="required", **asked)
+    assert reply.summary == expected(THOUGHT * (tail != "closed"))
     for task in (*script.prefills, *script.decodes):
         assert "<tool_call>" in task.grammar
         assert (task.require_reasoning, "</think>" in task.grammar) == (waits, spells_thought)
@@ -135,8 +147,9 @@ async def test_a_constraint_waits_in_exactly_one_way(defers, thinks, waits, spel
 
 async def test_a_closer_in_pieces_does_not_end_the_thought_that_an_engine_is_waiting_on(d):
     script = d.write("")
-    script.outputs = [[*d.encode("<think>\nA </th"), *d.encode(f"ink> B\n</think>\n\n{call()}{END}")]]
-    assert (await d.chat(tools=TOOLS, tool_choice="required")).summary == expected("A </think> B")
+    script.outputs = [[*d.encode("A </th"), *d.encode(f"ink> B\n</think>\n\n{call()}{END}")]]
+    reply = await d.chat(tools=TOOLS, tool_choice="required", **IN_THOUGHT)
+    assert reply.summary == expected("A </think> B")
 
 
 async def test_a_grammar_is_not_deferred_if_only_prefill_could():
@@ -144,8 +157,8 @@ async def test_a_grammar_is_not_deferred_if_only_prefill_could():
         d.add_shim("prefill")
         d.add_shim("decode", engine={"defers_grammar": False})
         await d.add_router()
-        script = d.write(turn())
-        assert (await d.chat(tools=TOOLS, tool_choice="required")).summary == expected()
+        script = d.write(TAILS["open"][1])
+        assert (await d.chat(tools=TOOLS, tool_choice="required", **IN_THOUGHT)).summary == expected()
     assert script.prefills[0].grammar == script.decodes[0].grammar
     assert not script.prefills[0].require_reasoning
 
@@ -173,7 +186,7 @@ async def test_the_router_closes_a_thought_for_an_engine_with_no_budget(d, step_
     first, resumed = script.decodes
     assert list(resumed.prompt) == [*first.prompt, *thought[:10], *d.encode("</think>")]
     assert (resumed.thinking, resumed.require_reasoning) == (wire.THINKING_CLOSED, False)
-    assert resumed.grammar == first.grammar
+    assert "<tool_call>" in resumed.grammar and "</think>" not in resumed.grammar
 
 
 async def test_an_engine_with_a_budget_is_left_to_it():

@@ -26,9 +26,10 @@ async def test_prepare_says_what_our_own_engines_are_told(d, client, thinking):
     prepared, (task,) = await client.prepare(HELLO, **options, logit_bias={5: 1}), script.decodes
 
     assert prepared.prompt_ids == list(task.prompt)
-    assert prepared.require_reasoning is prepared.reasoning_prefill.expects_reasoning is thinking
+    assert prepared.reasoning_prefill.expects_reasoning is thinking
     assert prepared.reasoning_prefill.tail == ("undecided" if thinking else "closed")
-    assert (prepared.constraint.after_thought if thinking else prepared.constraint.whole) == task.grammar
+    assert (prepared.constraint.whole, prepared.constraint.after_thought) == (task.grammar, "")
+    assert prepared.require_reasoning is task.require_reasoning is False
     assert ("</think>" in prepared.constraint.whole) is thinking
     assert prepared.stop_token_ids == list(task.sampling.stop_token_ids)
     assert prepared.thought_closer_ids == d.encode("</think>")
@@ -93,6 +94,13 @@ async def test_a_response_schema_is_strict(d, client):
     with pytest.raises(GenerationFailed, match="uniqueItems") as raised:
         await parser.finish()
     assert (raised.value.code, raised.value.partial.message.finish_reason) == ("constraint_unmet", None)
+
+
+async def test_prepare_lets_an_engine_defer_only_inside_an_open_thought(client):
+    begun = [*HELLO, {"role": "assistant", "content": "<think>\nHm"}]
+    prepared = await client.prepare(begun, tools=TOOLS, tool_choice="required", continue_final_message=True)
+    assert (prepared.reasoning_prefill.tail, prepared.require_reasoning) == ("open", True)
+    assert "<tool_call>" in prepared.constraint.after_thought
 
 
 @pytest.mark.parametrize(("defers", "thought"), [(False, "a"), (True, "a</think>b")])

@@ -40,12 +40,12 @@ def _inner_request(strict_fields: bool, asked: api.PrepareRequest, caller: Calle
 async def _prepare(call: Call) -> None:
     request = await call.request(api.PrepareRequest, partial(_inner_request, call.strict_fields))
     [plan], _ = await call.pipeline.plans(request, call.progress)
-    prompt, model = plan.prompt, plan.model
+    prompt, model, constraint = plan.prompt, plan.model, plan.prompt.constraint
     response = api.PrepareResponse(
         prompt_ids=prompt.ids,
         prompt_tail=prompt.tail,
         parser_state=describe_state(plan),
-        require_reasoning=prompt.prefill.expects_reasoning,
+        require_reasoning=bool(constraint.after_thought) if constraint else prompt.prefill.expects_reasoning,
         sampling=_sampling(plan),
         stop_token_ids=() if request.sampling.ignore_eos else sorted(model.end_ids),
         thought_closer_ids=model.thought_closer_ids,
@@ -53,9 +53,9 @@ async def _prepare(call: Call) -> None:
     for image in plan.images.files:
         response.images.add(data=image.data, media_type=image.media_type, digest=image.digest)
         response.image_placeholder_id = model.image_placeholder or 0
-    if prompt.constraint:
-        response.constraint.whole_json = prompt.constraint.whole
-        response.constraint.after_thought_json = prompt.constraint.after_thought
+    if constraint:
+        response.constraint.whole_json = constraint.whole
+        response.constraint.after_thought_json = constraint.after_thought
     await call.write(response)
 
 
