@@ -24,7 +24,7 @@ class ToolCall:
     id: str
     name: str
     arguments: str = ""  # JSON text, as the model wrote it
-    complete: bool = False  # if not, it was cut and should not be run
+    complete: bool = False  # if not, it was cut or is not JSON, and should not be run
 
 
 @dataclass(slots=True)

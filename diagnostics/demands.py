@@ -61,6 +61,10 @@ def _is_demanded_text(text: str, spec: OutputSpec, allowance: Allowance) -> bool
     return matches(f"^(?s:{spec.response_regex})$", text, allowance)
 
 
+def is_json(text: str) -> bool:
+    return not _faults(text, None, "broken_arguments", Allowance())
+
+
 def _faults(text: str, schema: Schema | None, if_broken: str, allowance: Allowance) -> list[tuple[str, str]]:
     try:
         value = json.loads(text, parse_constant=int)  # `int` refuses NaN.

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import aiohttp
 from pydantic_core import from_json
@@ -16,11 +16,10 @@ from thinkrelay.diagnostics.server_access import CannotAsk, cause, reply_text, r
 from thinkrelay.parsers import Call, Collected
 
 _LONGEST_PROBLEM = 240
-_STOP_REASONS: dict[str, Any] = {"max_tokens": "length", "tool_use": "tool_calls"}
-# Messages gives only a cut call's finished members, and Responses gives a custom tool's text so far.
-_OF_A_CUT_CALL: dict[str, Literal["off", "on", "trailing-strings"]] = {
-    "messages": "on",
-    "responses": "trailing-strings",
+_STOP_REASONS: dict[str, Any] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_calls",
 }
 
 
@@ -62,6 +61,8 @@ async def send(http: aiohttp.ClientSession, base: URL, capture: Capture, model: 
         reply = json.loads(text)
         if response.status != 200:
             return Resent(request_id, None, str(reply["error"].get("code")), problem)
+        if reply.get("stop_reason") == "schema_enforcement_failed":
+            return Resent(request_id, None, "constraint_unmet", problem)
         return Resent(request_id, read(reply, capture.request.choice))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise CannotAsk(problem) from None
@@ -86,7 +87,8 @@ def _tidied(answer: Collected, api: str) -> Collected:
 
 def _laid_out(arguments: str, api: str) -> str:
     try:
-        value = from_json(arguments, allow_partial=_OF_A_CUT_CALL.get(api, "off"))
+        # Of a custom tool's call that was cut, Responses gives the text so far.
+        value = from_json(arguments, allow_partial="trailing-strings" if api == "responses" else "off")
         return json.dumps(value, ensure_ascii=False)
     except (ValueError, TypeError):
         return arguments.strip()

@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 
+# These have a 5xx status, yet sending the request again would only repeat them, at a whole generation's cost.
+_WOULD_REPEAT = {"constraint_unmet", "request_crashes_workers", "worker_mismatch"}
+
 
 class ApiError(Exception):
     """`status` is the HTTP status, `code` a stable word for programs, and `field` the part at fault."""
@@ -12,6 +15,11 @@ class ApiError(Exception):
         super().__init__(message)
         self.status, self.code, self.message = status, code, message
         self.field, self.retry_after = field, retry_after
+
+    @property
+    def would_repeat(self) -> bool:
+        """Whether clients must be told not to retry, as they do by default after a server's error."""
+        return self.code in _WOULD_REPEAT
 
     def __reduce__(self) -> tuple[object, ...]:
         """Errors come back from helpers, and each subclass has a constructor of its own."""

@@ -30,7 +30,12 @@ class Tokens:
     ids: list[int]
 
 
-AnswerEvent = Event | Logprob | Tokens
+@dataclass(slots=True)
+class BrokenCallEnd:
+    """Takes the place of `CallEnd` if the call's arguments are not JSON. Such a call is not complete."""
+
+
+AnswerEvent = Event | Logprob | Tokens | BrokenCallEnd
 SomeEvent = TypeVar("SomeEvent", bound=AnswerEvent)
 
 
@@ -84,8 +89,13 @@ class Collector:
     def events(self, choice: int) -> list[AnswerEvent]:
         return self._events[choice]
 
+    def take(self, choice: int) -> list[AnswerEvent]:
+        """Return the events so far, and forget them."""
+        events, self._events[choice] = self._events[choice], []
+        return events
+
     def message(self, choice: int) -> Collected:
-        return collect([event for event in self._events[choice] if not isinstance(event, Logprob | Tokens)])
+        return collect([event for event in self._events[choice] if isinstance(event, Event)])
 
     def logprobs(self, choice: int) -> list[Logprob]:
         return [event for event in self._events[choice] if isinstance(event, Logprob)]

@@ -246,5 +246,5 @@ async def test_the_same_turn_gives_the_same_result(deployments, name, way):
         if wanted.ending == "error" and "whole" in way:
             wanted = Result(ending="error")
     if wanted.ending == "length" and way == "messages whole":  # whose `input` is an object, not text
-        wanted = replace(wanted, calls=[["note", "{}"]])
+        wanted = replace(wanted, calls=[["note", json.dumps({"raw_arguments": wanted.calls[0][1]})]])
     assert result == wanted

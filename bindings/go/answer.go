@@ -35,7 +35,7 @@ type ToolCall struct {
 	ID        string
 	Name      string
 	Arguments string // JSON text, as the model wrote it
-	Complete  bool   // if not, it was cut and should not be run
+	Complete  bool   // if not, it was cut or is not JSON, and should not be run
 }
 
 // Message returns the choice as history, so that the next turn's prompt has its reasoning and calls.

@@ -9,7 +9,7 @@ from orjson import dumps
 
 from thinkrelay.parsers import Arguments, CallEnd, CallStart, Content, Finish, Reasoning
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.event_stream import AnswerEvent
+from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd
 
 Json = dict[str, Any]
 Opener = Reasoning | Content | CallStart
@@ -24,6 +24,14 @@ class State(Enum):
     FINISHED = auto()  # The model has ended, and the last event is still to be written.
     ENDED = auto()
     FAILED = auto()
+
+
+class Closing(Enum):
+    """Why a block is over. Clients run a call that looks closed, so only a whole one may look so."""
+
+    WHOLE = auto()
+    CUT = auto()
+    BROKEN = auto()  # The model ended the call, but its arguments are not JSON.
 
 
 _BLOCKS = {State.THOUGHT: Reasoning, State.TEXT: Content, State.CALL: Arguments}  # Each grows by this event.
@@ -87,24 +95,27 @@ class BlockStream(ABC):
             case CallStart():
                 return self._open(State.CALL, event)
             case CallEnd() if self.state is State.CALL:
-                return self._close(complete=True)
+                return self._close(Closing.WHOLE)
+            case BrokenCallEnd() if self.state is State.CALL:
+                return self._close(Closing.BROKEN)
             case Finish():
-                data = self._close(complete=event.reason != "length" and self.state is not State.CALL)
+                cut = event.reason == "length" or self.state is State.CALL
+                data = self._close(Closing.CUT if cut else Closing.WHOLE)
                 self._move(State.FINISHED)
                 self._finish = event
                 return data
         raise OutOfOrder(f"{type(event).__name__} cannot come in {self.state.name}")
 
     def _open(self, block: State, opener: Opener) -> bytes:
-        data = self._close(complete=self.state is not State.CALL)
+        data = self._close(Closing.CUT if self.state is State.CALL else Closing.WHOLE)
         self._move(block)
         self.index += 1
         return data + self._opened(opener)
 
-    def _close(self, *, complete: bool) -> bytes:
+    def _close(self, closing: Closing) -> bytes:
         if not self.in_block:
             return b""
-        data = self._closed(complete)
+        data = self._closed(closing)
         self._move(State.BETWEEN)
         return data
 
@@ -120,7 +131,7 @@ class BlockStream(ABC):
     @abstractmethod
     def _grown(self, text: str) -> bytes: ...
     @abstractmethod
-    def _closed(self, complete: bool) -> bytes: ...
+    def _closed(self, closing: Closing) -> bytes: ...
     @abstractmethod
     def _ended(self, finish: Finish) -> bytes: ...
     @abstractmethod

@@ -198,7 +198,7 @@ class Endpoint:
             response.headers["Retry-After"] = str(error.retry_after)
         if error.status == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
-        if error.code == "request_crashes_workers":
+        if error.would_repeat:
             response.headers["X-Should-Retry"] = "false"  # Otherwise the official SDKs retry a 5xx.
         return response
 

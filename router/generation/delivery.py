@@ -3,8 +3,10 @@
 from array import array
 from collections.abc import Sequence
 
+from thinkrelay.diagnostics.demands import is_json
 from thinkrelay.parsers import (
     Arguments,
+    Call,
     CallEnd,
     CallStart,
     Collected,
@@ -12,9 +14,9 @@ from thinkrelay.parsers import (
     Finish,
     OutputSpec,
     Reasoning,
-    collect,
 )
-from thinkrelay.router.event_stream import AnswerEvent, Sink, Tokens
+from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Sink, Tokens
+from thinkrelay.router.generation.call_gate import CallGate
 
 
 class Delivery:
@@ -22,69 +24,105 @@ class Delivery:
         self, choice: int, sink: Sink, spec: OutputSpec, hides_reasoning: bool, reported: "array[int] | None"
     ) -> None:
         """`reported` is the choice's growing list of ids, if the client is to be told them."""
-        self._reported = reported
-        self._choice, self.sink, self.hides_reasoning = choice, sink, hides_reasoning
-        self.token_count = 0  # The sink has the events of this many tokens.
-        self._holds_finish = spec.strict  # The client must not see a normal finish before the check.
+        self._reported, self._reported_count = reported, 0
+        self._choice, self.sink, self._spec, self.hides_reasoning = choice, sink, spec, hides_reasoning
+        self.token_count = 0  # The sink or the gate has the events of this many tokens.
         free_text = spec.response_schema is None and not spec.demands_text
         self._checked_from = None if free_text else 0  # The content is checked from this piece on.
         # Texts are kept without their events, since most of these strings are the vocabulary's own.
         self._content: list[str] = []
-        self._arguments: list[list[str]] = []
-        self._outline: list[CallStart | CallEnd | Finish] = []
+        self._arguments: list[str] = []  # These are the pieces that the last call has not been given yet.
+        self._calls: list[Call] = []
+        self._broken_calls: set[int] = set()
+        self._finish: Finish | None = None
+        self._gate = CallGate(spec, self._calls, self._send) if spec.strict else None
 
     def write(self, events: Sequence[AnswerEvent], tokens: int) -> None:
         if self.hides_reasoning:
             events = [event for event in events if not isinstance(event, Reasoning)]
         if not events:
             return
-        if self._reported is not None:
-            events = [Tokens(self._reported[self.token_count : tokens].tolist()), *events]
         self.token_count = tokens
+        broken = False
         for event in events:
             if type(event) is Reasoning:
                 continue
             if type(event) is Arguments:
-                self._arguments[-1].append(event.text)
+                self._arguments.append(event.text)
             elif type(event) is Content:
                 self._content.append(event.text)
-            elif type(event) is CallStart:
-                self._arguments.append([])
-                self._outline.append(event)
-            elif type(event) is CallEnd or type(event) is Finish:
-                self._outline.append(event)
-        if self._holds_finish and type(events[-1]) is Finish:
-            events = events[:-1]
+            elif isinstance(event, CallStart | CallEnd | Finish):
+                self._note(event)
+                broken = broken or (type(event) is CallEnd and event.index in self._broken_calls)
+        if broken:
+            events = [self._marked_if_broken(event) for event in events]
+        if self._gate:
+            self._gate.write(events)
+        elif self._reported is None:
+            self.sink.write(self._choice, events)
+        else:
+            self._send(events)
+
+    def _note(self, event: CallStart | CallEnd | Finish) -> None:
+        self._join_arguments()
+        if isinstance(event, CallStart):
+            self._calls.append(Call(event.id, event.name))
+        elif isinstance(event, CallEnd):
+            self._calls[-1].complete = True
+            if not is_json(self._calls[-1].arguments):
+                self._broken_calls.add(event.index)
+        else:
+            self._finish = event
+
+    def _join_arguments(self) -> None:
+        if self._arguments:
+            self._calls[-1].arguments += "".join(self._arguments)
+            self._arguments.clear()
+
+    def _marked_if_broken(self, event: AnswerEvent) -> AnswerEvent:
+        broken = type(event) is CallEnd and event.index in self._broken_calls
+        return BrokenCallEnd() if broken else event
+
+    def _send(self, events: Sequence[AnswerEvent]) -> None:
+        if events and self._reported is not None:
+            events = [Tokens(self._reported[self._reported_count : self.token_count].tolist()), *events]
+            self._reported_count = self.token_count
         if events:
             self.sink.write(self._choice, events)
 
     def answer(self) -> Collected:
         """The calls and the finish so far, and the content if it is to be checked."""
-        answer = collect(self._outline)
+        self._join_arguments()
+        answer = Collected(calls=list(self._calls))
+        if self._finish:
+            answer.finish_reason, answer.stop_string = self._finish.reason, self._finish.stop_string
         if self._checked_from is not None:
             answer.content = "".join(self._content[self._checked_from :])
-        for call, pieces in zip(answer.calls, self._arguments, strict=True):
-            call.arguments = "".join(pieces)
         return answer
 
     def content(self) -> str:
         return "".join(self._content)
 
     def hold_for_check(self) -> None:
-        """Check the content too from here on, and hold the `Finish` back."""
-        self._holds_finish = True
+        """Check the content too from here on, and hold back the end of any call, and the `Finish`."""
+        self._gate = self._gate or CallGate(self._spec, self._calls, self._send)
+        self._gate.hold_every_call()
         if self._checked_from is None:
             self._checked_from = len(self._content)
 
     def release_finish(self) -> None:
-        """Send the `Finish`, if it was held back for a check."""
-        if self._holds_finish:
-            self.sink.write(self._choice, self._outline[-1:])
+        """Send the `Finish` and all else that was held back for the check of the whole answer."""
+        if self._gate:
+            self._gate.open()
 
     def retract(self) -> bool:
         """Take all events back, which is possible only while the client has none of them."""
         if retracted := self.sink.retract(self._choice):
-            self.token_count, self._content, self._arguments, self._outline = 0, [], [], []
+            self.token_count, self._reported_count, self._finish = 0, 0, None
+            for kept in (self._content, self._arguments, self._calls, self._broken_calls):
+                kept.clear()
+            if self._gate:
+                self._gate.clear()
             self._checked_from = None if self._checked_from is None else 0
         return retracted
 
@@ -94,4 +132,7 @@ class Delivery:
 
     def close(self) -> None:
         """The sink refers back to the request, and that cycle would keep the prompt in memory."""
+        if self._gate:
+            self._gate.clear()
+        self._gate = None
         del self.sink

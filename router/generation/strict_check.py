@@ -1,4 +1,4 @@
-"""Holds a finished choice to its strict schemas, parts of which no grammar can enforce."""
+"""Holds a call or a finished choice to its strict schemas, parts of which no grammar can enforce."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,14 +16,18 @@ _threads = ThreadPoolExecutor(2, "strict-check")
 
 async def require_strict_schemas(answer: Collected, spec: OutputSpec) -> None:
     """Raises ApiError for a breach, and also if none can be ruled out: strict is a promise."""
-    if found := await find_breaches(answer, spec, lambda breach: breach.strict):
+    if found := await strict_breaches(answer, spec):
         raise ApiError(502, "constraint_unmet", found[0].message)
+
+
+async def strict_breaches(answer: Collected, spec: OutputSpec) -> list[Breach]:
+    return await find_breaches(answer, spec, lambda breach: breach.strict)
 
 
 async def find_breaches(
     answer: Collected, spec: OutputSpec, counts: Callable[[Breach], bool]
 ) -> list[Breach]:
-    """A check that proves costly is done again beside the event loop, with more time."""
+    """Every check runs here. One that proves costly is done again beside the event loop, with more time."""
 
     def check(seconds: float, sliced: bool) -> list[Breach]:
         return list(filter(counts, breaches(answer, spec, Allowance(seconds, sliced))))

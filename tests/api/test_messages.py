@@ -142,13 +142,6 @@ async def test_a_stop_sequence_is_named_and_matches_only_in_text(d, ask):
     assert (message.stop_reason, message.stop_sequence) == ("stop_sequence", "STOP")
 
 
-@pytest.mark.parametrize("ending", ["", END], ids=["token limit", "end token"])
-async def test_a_cut_call_keeps_its_finished_members(d, ask, ending):
-    d.write('<tool_call>\n{"name": "note", "arguments": {"n": [1, 2], "text": "line' + ending)
-    message = await ask(tools=[NOTE_TOOL])
-    assert (outline(message), message.stop_reason) == ([("tool_use", {"n": [1, 2]})], "max_tokens")
-
-
 async def test_a_whole_call_keeps_its_digits_and_a_broken_one_its_text(d):
     calls = (
         f'<tool_call>\n{{"name": "note", "arguments": {{"n": {n}}}}}\n</tool_call>' for n in (2**70, "oops")

@@ -1,6 +1,7 @@
 """What no grammar enforces is checked afterwards, and under a strict schema a breach is never a finish."""
 
 import json
+import re
 
 import pytest
 
@@ -42,8 +43,12 @@ async def ending(d, path, body, value, stream, after=END):
     parts = [part.get("response") or part.get("delta") or part for part in parts]
     parts = [each for part in parts if isinstance(part, dict) for each in part.get("choices") or [part]]
     errors = [part["error"]["message"] for part in parts if part.get("error")]
+    errors += re.findall(r'"schema_enforcement_failed".*"schema_error":"(.*?)"', text)
     finished = any(
-        p.get("finish_reason") or p.get("stop_reason") or p.get("status") == "completed" for p in parts
+        p.get("finish_reason")
+        or p.get("stop_reason") in ("end_turn", "tool_use")
+        or p.get("status") == "completed"
+        for p in parts
     )
     assert finished != bool(errors), text
     return errors[0] if errors else "finished"

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from support.deployment import HELLO, MODEL
 
 _PART = r"content_part.added (?:{0}.delta )+{0}.done content_part.done "
-_CALL = r"(?:{0}.delta )*{0}.done "
+_CALL = r"(?:{0}.delta )*(?:{0}.done )?"
 _ITEM = "|".join(
     [
         *map(_PART.format, ["reasoning_text", "output_text"]),
@@ -18,13 +18,13 @@ _ITEM = "|".join(
     ]
 )
 RESPONSES_ORDER = re.compile(
-    rf"created (?:in_progress |output_item.added (?:{_ITEM})output_item.done )*"
+    rf"created (?:in_progress |output_item.added (?:{_ITEM})output_item.done "
+    r"|output_item.added (?:custom_tool_call_input.delta )*)*"
     r"(?:completed|incomplete|(?:output_item.added (?:content_part.added )?(?:\w+.delta )*)?failed)"
 )
 _BLOCK = r"content_block_start (?:content_block_delta )*"
-MESSAGES_ORDER = re.compile(
-    rf"message_start (?:{_BLOCK}content_block_stop )*(?:message_delta message_stop|(?:{_BLOCK})?error)"
-)
+_MAYBE_OPEN = rf"(?:{_BLOCK}(?:content_block_stop )?)*"
+MESSAGES_ORDER = re.compile(rf"message_start {_MAYBE_OPEN}(?:message_delta message_stop|error)")
 
 
 @cache
@@ -85,6 +85,9 @@ async def respond(d, **body):
             assert (event.get("item_id") or event["item"]["id"]) == item["id"]
             assert event["type"] != "response.output_item.done" or event["item"] == item
             written[event["output_index"]] += event.get("delta", "")
+    for index, item in enumerate(final["output"]):
+        done = [e["type"] for e in answer if e.get("output_index") == index and e["type"].endswith(".done")]
+        assert len(done) >= 2 or item["status"] == "incomplete"
     assert written == [item_text(item) for item in final["output"]]
     return final
 
@@ -100,6 +103,10 @@ async def message_events(d, **body):
     assert status == 200, events
     spoken = [event for event in events if event["type"] != "ping"]
     assert MESSAGES_ORDER.fullmatch(" ".join(event["type"] for event in spoken))
+    opened = {event["index"]: event["content_block"]["type"] for event in spoken if "content_block" in event}
+    closed = {event["index"] for event in spoken if event["type"] == "content_block_stop"}
+    if spoken[-1]["type"] != "error" and (left_open := {opened[index] for index in opened.keys() - closed}):
+        assert left_open == {"tool_use"} and spoken[-2]["delta"]["stop_reason"] != "tool_use"
     for event in spoken:
         _validator(ErrorResponse if event["type"] == "error" else RawMessageStreamEvent)(event, strict=True)
     return events

@@ -8,6 +8,8 @@ from thinkrelay.router.api import sse
 from thinkrelay.router.api.endpoint import Endpoint, Exchange
 from thinkrelay.router.api.messages.request import MessagesBody
 from thinkrelay.router.api.messages.response import MessageStream, anthropic_error
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.event_stream import Collector
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.router.served_model import Directory
 
@@ -26,7 +28,13 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
     renderer = MessageStream(generation, omits_thinking)
     if request.stream:
         return await sse.stream(exchange, generation, renderer)
-    return exchange.reply(renderer.whole(await generation.collect()))
+    answer = Collector(1)
+    try:
+        await generation.run(answer)
+    except ApiError as error:
+        if not renderer.is_stop_reason(error):
+            raise
+    return exchange.reply(renderer.whole(answer))
 
 
 async def _count(exchange: Exchange) -> web.Response:

@@ -23,11 +23,21 @@ class CustomInput:
         self._before: list[str] | None = []  # Arguments gather here until the string opens.
         self._length = 0
         self._unfinished = ""
-        self._closed = False
+        self._after: list[str] | None = None  # What follows the string gathers here, once that has closed.
+
+    @property
+    def intact(self) -> bool:
+        """Whether the input is all that the model wrote, though the arguments around it are not JSON."""
+        if self._before is not None:
+            return True
+        return self._after is not None and not "".join(self._after).strip("} \t\r\n")
 
     def feed(self, arguments: str) -> str:
+        if self._after is not None:
+            self._after.append(arguments)
+            return ""
         if self._before is None:
-            return "" if self._closed else self._unescape(self._unfinished + arguments)
+            return self._unescape(self._unfinished + arguments)
         self._before.append(arguments)
         in_reach, self._length = self._length < _LONGEST_OPENING, self._length + len(arguments)
         if in_reach and (opening := _OPENING.match(written := "".join(self._before))):
@@ -55,7 +65,7 @@ class CustomInput:
             return text
         inside = _UNTIL_QUOTE.match(text)
         if inside and text.startswith('"', inside.end()):
-            text, self._closed = inside[0], True
+            text, self._after = inside[0], [text[inside.end() + 1 :]]
         return _ESCAPE.sub(self._character, text)
 
     def _character(self, escape: re.Match[str]) -> str:

@@ -7,7 +7,7 @@ from orjson import Fragment, dumps
 from pydantic_core import to_json
 
 from thinkrelay.parsers import CallStart, Finish, Reasoning
-from thinkrelay.router.api.blocks import BlockStream, Json, Opener, named_event
+from thinkrelay.router.api.blocks import BlockStream, Closing, Json, Opener, named_event
 from thinkrelay.router.api.fields import explanation
 from thinkrelay.router.api.history import seal
 from thinkrelay.router.api.responses.custom_input import CustomInput
@@ -58,6 +58,7 @@ class ResponseStream(BlockStream):
         self._sequence = -1
         self._text = bytearray()
         self._custom: CustomInput | None = None
+        self._left_open = False  # Some item got no `done` event.
 
     def collect(self, answer: Collector) -> None:
         self.start()
@@ -112,17 +113,24 @@ class ResponseStream(BlockStream):
         self._sequence += 1
         return self._delta % (dumps(text), self._sequence)
 
-    def _closed(self, complete: bool) -> bytes:
+    def _closed(self, closing: Closing) -> bytes:
         rest = self._custom.finish() if self._custom else ""
         data, kind = self._piece(rest) if rest else b"", self._kind
+        intact_input = closing is Closing.BROKEN and self._custom is not None and self._custom.intact
+        complete = closing is Closing.WHOLE or intact_input
         text, item = self._take_item(complete)
-        data += self._event(f"{kind.events}.done", **self._text_place, **{kind.text_key: text})
+        if kind is _CUSTOM and not complete:
+            # Half of a free text looks whole, and Codex runs any item that is done, whatever its status.
+            self._left_open = True
+            return data
+        if complete or kind.part:
+            data += self._event(f"{kind.events}.done", **self._text_place, **{kind.text_key: text})
         if kind.part:
             data += self._event("response.content_part.done", **self._place, part=item["content"][0])
         return data + self._event("response.output_item.done", output_index=self.index, item=item)
 
     def _ended(self, finish: Finish) -> bytes:
-        if finish.reason != "length":
+        if finish.reason != "length" and not self._left_open:
             return self._last("completed", completed_at=int(time.time()))
         return self._last("incomplete", incomplete_details={"reason": "max_output_tokens"})
 
@@ -131,6 +139,7 @@ class ResponseStream(BlockStream):
             self._take_item(complete=False)
         # Clients act on the API's few codes, so the router's own goes into `type`.
         code = {400: "invalid_prompt", 429: "rate_limit_exceeded"}.get(error.status, "server_error")
+        code = "invalid_prompt" if error.would_repeat else code  # Codex retries a `server_error`.
         code = error.code if isinstance(error, ContextOverflow) else code
         return self._last("failed", error={"code": code, "message": error.message, "type": error.code})
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from thinkrelay.parsers import Arguments, CallEnd, CallStart, Content, Finish, Reasoning, Vocabulary
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.event_stream import AnswerEvent, Logprob
+from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Logprob
 
 _REASONS = {
     "stop": api.FINISH_REASON_STOP,
@@ -33,7 +33,7 @@ def add_events(
             pieces = list(run)
             text = "".join([event.text for event in pieces])
             add(choice=choice, call_arguments=api.CallArguments(index=pieces[0].index, text=text))
-        else:
+        elif kind is not BrokenCallEnd:
             for event in run:
                 _fill(add(choice=choice), event, vocabulary)
 

@@ -1,6 +1,7 @@
 """`ParserService`: the way of a request without its middle, for programs that dial engines themselves."""
 
 import asyncio
+import contextlib
 import dataclasses
 from array import array
 from collections.abc import Sequence
@@ -16,9 +17,7 @@ from thinkrelay.parsers import (
     Event,
     Finish,
     OutputSpec,
-    Reasoning,
     ReasoningPrefill,
-    collect,
 )
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.call import Call, Method
@@ -26,6 +25,8 @@ from thinkrelay.router.api.rpc.events import add_events
 from thinkrelay.router.api.rpc.parser_state import ParsingModel, check_state, describe_state, restore_state
 from thinkrelay.router.api.rpc.request import FIELDS, includes_reasoning, to_request
 from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.event_stream import Collector
+from thinkrelay.router.generation.delivery import Delivery
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.strict_check import require_strict_schemas
 from thinkrelay.router.request import Caller, Request
@@ -74,26 +75,24 @@ async def _parse(call: Call) -> None:
     served = next(one for one in models if one.name == name)
     call.caller.model = name
     given, state = step.parser_state, restore_state(step, served.model, prefill, spec)
-    shows_reasoning, received = includes_reasoning(given), 0
-    checked: list[Event] = []
-    unmet = None
-    while True:
-        received += len(step.token_ids)
-        _check_length(received, served.context_length)
-        events = await _feed(state, step.token_ids)
-        if step.ending:
-            events += state.finish(cut=step.ending == api.ENDING_LENGTH)
-        if spec.strict:
-            checked += (event for event in events if not isinstance(event, Reasoning))
-        if events and isinstance(events[-1], Finish) and (unmet := await _unmet(events[-1], checked, spec)):
-            events.pop()
-        response = api.ParseResponse()
-        shown = (event for event in events if shows_reasoning or not isinstance(event, Reasoning))
-        add_events(response, 0, shown, served.model.vocabulary)
-        if step.ending:
-            break
-        await call.write(response)
-        step = await _next_step(call, served)
+    sink, received, unmet = Collector(1), 0, None
+    with contextlib.closing(Delivery(0, sink, spec, not includes_reasoning(given), None)) as delivery:
+        while True:
+            received += len(step.token_ids)
+            _check_length(received, served.context_length)
+            events = await _feed(state, step.token_ids)
+            if step.ending:
+                events += state.finish(cut=step.ending == api.ENDING_LENGTH)
+            try:
+                await _deliver(events, delivery, spec)
+            except ApiError as error:
+                unmet = error
+            response = api.ParseResponse()
+            add_events(response, 0, sink.take(0), served.model.vocabulary)
+            if step.ending:
+                break
+            await call.write(response)
+            step = await _next_step(call, served)
 
     if given.explain:
         response.explanation_json = _explanation(state, served)
@@ -106,16 +105,17 @@ async def _parse(call: Call) -> None:
         raise unmet
 
 
-async def _unmet(finish: Finish, checked: list[Event], spec: OutputSpec) -> ApiError | None:
-    if finish.reason == "unmet":
+async def _deliver(events: list[Event], delivery: Delivery, spec: OutputSpec) -> None:
+    """Raises ApiError, and keeps the `Finish` back, if these events end an answer that fails its check."""
+    finish = events[-1] if events and isinstance(events[-1], Finish) else None
+    if finish and finish.reason == "unmet":
+        delivery.write(events[:-1], 0)
         message = "The output ended before the forced call or response format that was asked for."
-        return ApiError(502, "constraint_unmet", message)
-    try:
-        if spec.strict:
-            await require_strict_schemas(collect(checked), spec)
-    except ApiError as error:
-        return error
-    return None
+        raise ApiError(502, "constraint_unmet", message)
+    delivery.write(events, 0)
+    if finish and spec.strict:
+        await require_strict_schemas(delivery.answer(), spec)
+        delivery.release_finish()
 
 
 async def _next_step(call: Call, served: ParsingModel) -> api.ParseRequest:
