@@ -1465,7 +1465,7 @@ func (x *CallArguments) GetText() string {
 	return ""
 }
 
-// A call that was cut has none, and should not be run.
+// A call that was cut, is not JSON or failed its check has none, and should not be run.
 type CallEnd struct {
 	state         protoimpl.MessageState
 	sizeCache     protoimpl.SizeCache
