@@ -83,7 +83,9 @@ class Value:
         elif closed and self._mode != "json":
             self._close()
         elif self._mode == "undecided":
-            self._reader.arguments("".join(self._held))
+            # Inside an open string, no bracket of the text can close the arguments.
+            held = "".join(self._held)
+            self._reader.arguments('"' + escaped(held) if is_json('{"": ' + held) else held)
 
     def _close(self) -> None:
         reader, text, kind = self._reader, "".join(self._held), "string"

@@ -11,8 +11,15 @@ from thinkrelay.parsers.patterns import END, PEEK, SPACE, Hit, Pattern, Patterns
 from thinkrelay.parsers.reader import Program, Until
 from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.spec import Schema
-from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json, outer_markup
-from thinkrelay.parsers.syntaxes.json_text import decoded, escaped, is_json, string_fast_path
+from thinkrelay.parsers.syntaxes.base import (
+    CallReader,
+    NativeGrammarState,
+    WrittenCall,
+    as_json,
+    outer_markup,
+)
+from thinkrelay.parsers.syntaxes.json_text import decoded, escaped, string_fast_path
+from thinkrelay.parsers.syntaxes.quoted_strings import QUOTES, Bracket, FailedSearch, QuotedStrings
 
 _CLOSERS = {"{": "}", "[": "]"}
 
@@ -23,7 +30,12 @@ def _patterns(calls: Calls) -> tuple[Patterns, Patterns, Patterns, Patterns]:
     quote = ("quote", [exact(calls.quote)])
     closers = [(*brace, *shape(closer)) for closer in calls.close for brace in ("}", "")]
     return (
-        Patterns(quote, ("outer", outer_markup(calls)), ("mark", map(exact, "{}[],:"))),
+        Patterns(
+            quote,
+            ("outer", outer_markup(calls)),
+            ("mark", map(exact, "{}[],:")),
+            ("ordinary", map(exact, QUOTES)),
+        ),
         Patterns(quote),
         Patterns(quote, ("outer", closers)),
         Patterns(quote, ("call", [(*shape(head), "{") for head in calls.open])),
@@ -47,6 +59,10 @@ class DialectState(NativeGrammarState):
     own_keys = ("calls.quote",)
     body_ends_name = True
 
+    def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
+        super().__init__(format, calls, reader)
+        self._searched = FailedSearch()
+
     @classmethod
     def write(cls, format: Format, calls: Calls, call: WrittenCall, index: int) -> str:
         return _written(call.arguments, calls)
@@ -65,42 +81,56 @@ class DialectState(NativeGrammarState):
 
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader
-        reader.begin_call(self.name_in(head))
-        owed: list[str] = []  # These brackets are still to be closed.
+        tool = reader.begin_call(self.name_in(head))
+        strings = QuotedStrings(reader, reader.arguments, self.calls, tool, self._searched)
+        brackets: list[Bracket] = []
         bare: list[str] = []
         step = Until(_patterns(self.calls)[0], bare.append)
-        at_key = after_value = False
+        at_key = after_value = in_word = False
         while True:
             hit = yield step
-            if hit.text == ":" and not at_key:
-                bare.append(":")
+            if hit.name == "ordinary":
+                # Under a grammar, a key is bare whatever it begins with.
+                in_word = in_word or bool("".join(bare).strip()) or (at_key and not reader.unconstrained)
+            if (hit.text == ":" and not at_key) or (hit.name == "ordinary" and in_word):
+                bare.append(hit.text)
                 continue
-            word = "".join(bare).strip()
+            word, in_word = "".join(bare).strip(), False
             bare.clear()
-            in_value = word or len(owed) > 1 or not after_value
+            in_value = word or len(brackets) > 1 or not after_value
             if hit is END and (in_value or reader.cut or not reader.unconstrained):
                 reader.arguments(word)
                 return reader.abandon_call()
             if word:
-                reader.arguments(_word_as_json(word, at_key))
-            after_value = (hit.name == "quote" and not at_key) or hit.text in ("}", "]")
-            if hit.name == "quote":
-                if not (yield from self._string()):
+                strings.note_word(word, len(brackets), at_key)
+                reader.arguments(as_json(word) if at_key else decoded(word)[1])
+            is_string = hit.name in ("quote", "ordinary")
+            after_value = (is_string and not at_key) or hit.text in ("}", "]")
+            if is_string:
+                string = self._string() if hit.name == "quote" else strings.read(hit.text, brackets, at_key)
+                if not (yield from string):
                     return reader.abandon_call()
-            elif hit.name == "mark":
+            elif hit.name != "mark":
+                self.recovered(brackets[-1].closer)
+                reader.unread(hit.text)
+                closers = "".join(bracket.closer for bracket in reversed(brackets))
+                return self._end(strings, closers, complete=not reader.in_thought)
+            elif after_value and len(brackets) == 1:
+                return self._end(strings, hit.text, complete=True)
+            else:
                 reader.arguments(hit.text + " " * (hit.text in ",:"))
                 if hit.text in _CLOSERS:
-                    owed.append(_CLOSERS[hit.text])
-                elif hit.text in "}]":
-                    owed.pop()
-                if not owed:
-                    return reader.end_call(closer_owed=True)
-                at_key = hit.text in "{," and owed[-1] == "}"
-            else:
-                self.recovered(owed[-1])
-                reader.unread(hit.text)
-                reader.arguments("".join(reversed(owed)))
-                return reader.end_call(complete=not reader.in_thought, closer_owed=True)
+                    brackets.append(Bracket(_CLOSERS[hit.text], has_keys=hit.text == "{"))
+                elif after_value:
+                    brackets.pop()
+                at_key = hit.text in "{," and brackets[-1].has_keys
+
+    def _end(self, strings: QuotedStrings, closers: str, complete: bool) -> None:
+        if strings.ambiguous:
+            self.reader.out.decide("broken_arguments")
+        else:
+            self.reader.arguments(closers)
+        self.reader.end_call(complete=complete and not strings.ambiguous, closer_owed=True)
 
     def _string(self) -> Program[bool]:
         reader = self.reader
@@ -127,9 +157,3 @@ class DialectState(NativeGrammarState):
             self.recovered(self.calls.quote)
         reader.arguments('"')
         return True
-
-
-def _word_as_json(word: str, is_key: bool) -> str:
-    if word.startswith('"') and is_json(word):
-        return word
-    return as_json(word) if is_key else decoded(word)[1]

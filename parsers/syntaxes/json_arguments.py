@@ -4,10 +4,15 @@ from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.grammar.json_schema import arguments_grammar
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, Hit
-from thinkrelay.parsers.reader import Program, Until, tee
+from thinkrelay.parsers.reader import Program, Until
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json
-from thinkrelay.parsers.syntaxes.json_text import end_json_call, json_value, until_outer_markup
+from thinkrelay.parsers.syntaxes.json_text import (
+    end_json_call,
+    json_value,
+    until_outer_markup,
+    visibly_broken,
+)
 
 
 class JsonArgumentsState(NativeGrammarState):
@@ -33,9 +38,10 @@ class JsonArgumentsState(NativeGrammarState):
             complete = yield from json_value(
                 reader, self.format, reader.arguments, reader.arguments_fast_path
             )
-            return end_json_call(reader, complete, True)
+            return (yield from end_json_call(reader, self.calls, complete, True))
         other: list[str] = []
-        hit = yield Until(until_outer_markup(self.calls), tee(other.append, reader.arguments))
+        hit = yield Until(until_outer_markup(self.calls), other.append)
         reader.unread(hit.text)
         unfinished = hit is END and (reader.cut or bool(self.calls.close))
-        return end_json_call(reader, not (other or unfinished), bool(other))
+        reader.arguments(visibly_broken("".join(other)) if reader.exhausted else "".join(other))
+        return (yield from end_json_call(reader, self.calls, not (other or unfinished), bool(other)))

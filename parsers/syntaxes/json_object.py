@@ -13,7 +13,13 @@ from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, P
 from thinkrelay.parsers.reader import FastPathSource, Program, Sink, Until, no_fast_path
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json
-from thinkrelay.parsers.syntaxes.json_text import end_json_call, is_json, json_value, until_outer_markup
+from thinkrelay.parsers.syntaxes.json_text import (
+    end_json_call,
+    is_json,
+    json_value,
+    until_outer_markup,
+    visibly_broken,
+)
 
 _KEY = (SPACE, '"', "{key}", '"', SPACE, ":")
 _MEMBER = Patterns(
@@ -127,7 +133,7 @@ class JsonObjectState(NativeGrammarState):
         reader, offered_only = self.reader, self.calls.offered_only
         self._written, self._name, self._begun = [head.text], "", False
         self._early: list[str] = []  # Arguments that come before the name wait here.
-        self._has_arguments = False
+        self._has_arguments = self._arguments_whole = False
         strays: list[str] = []
         keys, whole, has_members, depth = _keys(self.calls), True, False, 1
         name_keys, labels = (keys.name, "name"), (*keys.labels, *_LABEL_KEYS)
@@ -183,7 +189,9 @@ class JsonObjectState(NativeGrammarState):
                 whole = hit is not END
             if whole and not reader.cut:
                 self.recovered("}")
-        end_json_call(reader, whole, self._has_arguments)
+        # What is cut after whole arguments is only a label, such as the call's id.
+        complete = whole or (self._arguments_whole and reader.exhausted)
+        yield from end_json_call(reader, self.calls, complete, self._has_arguments)
         if strays and (whole or not reader.cut):
             reader.out.decide("text_in_call")
             reader.text("".join(strays))
@@ -201,13 +209,16 @@ class JsonObjectState(NativeGrammarState):
         first = yield Until(FIRST_NONBLANK)
         self._has_arguments = True
         if self._begun and first.following == "{":
-            return (yield from self._value(reader.arguments, reader.arguments_fast_path))
+            self._arguments_whole = yield from self._value(reader.arguments, reader.arguments_fast_path)
+            return self._arguments_whole
         value: list[str] = []
-        whole = yield from self._value(value.append)
+        whole = self._arguments_whole = yield from self._value(value.append)
         self._written += value
         text = "".join(value).strip()
         # Some models write the object as a string, the way the API carries it.
-        text = _decoded(text) or ("{}" if text in ("null", '""') else text)
+        text = (
+            (_decoded(text) or ("{}" if text in ("null", '""') else text)) if whole else visibly_broken(text)
+        )
         (reader.arguments if self._begun else self._early.append)(text)
         return whole
 

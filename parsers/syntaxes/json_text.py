@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 CONTAINERS = {"[": "array", "{": "object"}
 _NEED_ESCAPING = '"\\' + "".join(map(chr, range(0x20)))
 _ESCAPES = ("escape", [exact("\\\\"), exact('\\"')])
+_STRING_END = re.compile(r'"\s*(?:}|,\s*"[^"]*"\s*:)')
 _QUOTE = ("quote", [exact('"')])
 _OBJECT_START = ("{", SPACE, '"', "{keyword}", '"', SPACE, ":")
 _STRING = Patterns(_ESCAPES, _QUOTE)
@@ -61,6 +62,11 @@ def is_json(text: str) -> bool:
     return True
 
 
+def visibly_broken(text: str) -> str:
+    """`text` as the arguments of an unfinished call, which must not be valid JSON."""
+    return "{" * is_json(text) + text
+
+
 @cache
 def _patterns(format: Format | None) -> tuple[Patterns, Patterns]:
     calls = format.calls if format else None
@@ -78,8 +84,33 @@ def until_outer_markup(calls: Calls, also: str = "") -> Patterns:
     return Patterns(("outer", [*outer_markup(calls), *map(exact, also)]))
 
 
-def end_json_call(reader: CallReader, complete: bool, has_arguments: bool) -> None:
-    if complete:
+@cache
+def _after_arguments(calls: Calls) -> tuple[Patterns, Patterns]:
+    """What shows at once that a call is over, and what ends the rest of its line."""
+    bounds = [*outer_markup(calls), ("\n",), ("{", SPACE, '"')]
+    over = [(PEEK, SPACE, *bound) for bound in (*bounds, *",;]")]
+    return Patterns(("over", over), anchored=True), Patterns(("bound", bounds))
+
+
+def _string_goes_on(reader: CallReader, calls: Calls) -> Program[bool]:
+    """True if the rest of the line closes a string whose unescaped quote only seemed to end the call."""
+    over, bound = _after_arguments(calls)
+    if reader.in_thought or (yield Until(over)).name != "miss":
+        return False
+    read: list[str] = []
+    hit = yield Until(bound, read.append)
+    rest = "".join(read)
+    goes_on = bool(_STRING_END.search(rest))
+    reader.arguments(rest * goes_on)
+    reader.unread(hit.text if goes_on else rest + hit.text)
+    return goes_on
+
+
+def end_json_call(reader: CallReader, calls: Calls, complete: bool, has_arguments: bool) -> Program[None]:
+    if complete and has_arguments and reader.unconstrained and (yield from _string_goes_on(reader, calls)):
+        reader.out.decide("broken_arguments")
+        reader.end_call(complete=False, closer_owed=True)
+    elif complete:
         reader.arguments("" if has_arguments else "{}")
         reader.end_call(closer_owed=True)
     elif reader.exhausted:
@@ -95,7 +126,8 @@ def read_json_instead(reader: CallReader, format: Format) -> Program[bool]:
         return False
     reader.out.decide("json_recovered")
     whole = yield from json_value(reader, format, reader.arguments, reader.arguments_fast_path)
-    end_json_call(reader, whole, has_arguments=True)
+    assert format.calls
+    yield from end_json_call(reader, format.calls, whole, has_arguments=True)
     return True
 
 

@@ -12,8 +12,9 @@ from thinkrelay.parsers.patterns import CALLEE, END, HOLE, KEYWORD, PEEK, SPACE,
 from thinkrelay.parsers.reader import Program
 from thinkrelay.parsers.schema import SchemaError
 from thinkrelay.parsers.spec import Schema
-from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json
+from thinkrelay.parsers.syntaxes.base import CallReader, NativeGrammarState, WrittenCall, as_json
 from thinkrelay.parsers.syntaxes.python_text import PYTHON, PythonLiteral, as_python, pass_arguments
+from thinkrelay.parsers.syntaxes.quoted_strings import FailedSearch, QuotedStrings
 
 _KEYWORDS = dataclasses.replace(PYTHON, outermost=Container("(", "{key}={value}", ",", ")", bare_keys=True))
 _FIRST_KEYS = (("{keyword}",), ('"', "{key}", '"'), ("'", "{key}", "'"))
@@ -25,6 +26,10 @@ class PythonState(NativeGrammarState):
     version = 2
     optional_keys = ("calls.notation",)
     names_in_head = False
+
+    def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
+        super().__init__(format, calls, reader)
+        self._searched = FailedSearch()
 
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:
@@ -77,19 +82,22 @@ class PythonState(NativeGrammarState):
             self.calls.offered_only and not reader.offers(name)
         ):
             return (yield from self._read_as_text(head))
-        reader.begin_call(name)
-        arguments = PythonLiteral(reader, reader, reader.arguments, self.calls)
+        strings = QuotedStrings(reader, reader.arguments, self.calls, reader.begin_call(name), self._searched)
+        arguments = PythonLiteral(reader, strings, reader.arguments, self.calls)
         hit = yield from arguments.read()
-        after_a_value = arguments.well_formed and arguments.expected == "comma" and len(arguments.owed) == 1
+        after_a_value = (
+            arguments.well_formed and arguments.expected == "comma" and len(arguments.brackets) == 1
+        )
         if hit is END and (reader.cut or not reader.unconstrained or not after_a_value):
             return reader.abandon_call()
         if hit.name != "mark":
             self.recovered(")")
             reader.unread(hit.text)
-            reader.arguments("".join(reversed(arguments.owed)))
-        broken = not arguments.well_formed or arguments.expected in ("colon", "value")
+        broken = not arguments.well_formed or arguments.expected in ("colon", "value") or strings.ambiguous
         if broken:
             reader.out.decide("broken_arguments")
+        else:
+            reader.arguments("".join(inner.json_closer for inner in reversed(arguments.brackets[1:])) + "}")
         return reader.end_call(
             complete=not broken and (hit.name == "mark" or not reader.in_thought), closer_owed=True
         )
