@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from thinkrelay.parsers.format import Calls, Format, Messages, Wrapper
 from thinkrelay.parsers.grammar import tags
@@ -42,6 +43,15 @@ class Constraint:
     whole: str  # This holds from the first generated token.
     after_thought: str  # An engine may hold this back until the closer. It is empty unless that must come.
     resumed_answer: str = ""  # This takes over from `whole` after a closer that has come.
+    # This is `whole` for a caller that closes thoughts itself: the turn may end in one that the model opened.
+    # A model that never learnt to think can stray into a thought, and would otherwise never get out.
+    open_ended: str = ""
+
+
+class _Tags(NamedTuple):
+    whole: Tag
+    answer: Tag = EMPTY
+    open_ended: Tag = EMPTY
 
 
 class ConstraintError(ValueError):
@@ -164,14 +174,14 @@ def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, dem
     expects = expects and bool(format.thought_closer)
     try:
         if format.messages:
-            whole, after = _message_run(format, format.messages, tail, expects, spec, calls)
+            turn = _message_run(format, format.messages, tail, expects, spec, calls)
         else:
-            whole, after = _flat_turn(format, tail, expects, newlines_due, spec, calls)
+            turn = _flat_turn(format, tail, expects, newlines_due, spec, calls)
     except SchemaError as error:
         raise ConstraintError(str(error), "tools") from None
-    answer = tags.to_json(after) if expects and after else ""
+    answer, open_ended = (tags.to_json(tag) if tag else "" for tag in (turn.answer, turn.open_ended))
     # A model that skips its thought writes no closer, and would escape a grammar that waits for one.
-    return Constraint(tags.to_json(whole), answer if tail is Thinking.OPEN else "", answer)
+    return Constraint(tags.to_json(turn.whole), answer if tail is Thinking.OPEN else "", answer, open_ended)
 
 
 def _demanded_answer(spec: OutputSpec) -> Tag:
@@ -193,27 +203,31 @@ def _flat_turn(
     newlines_due: int,
     spec: OutputSpec,
     calls: CallGrammar | None,
-) -> tuple[Tag, Tag]:
+) -> _Tags:
     thought = format.thought
     opener, body = _answer(format, spec, calls)
     after_closer = thought.after if thought else ""
     if not (thought and expects):
         in_prompt = tail is Thinking.CLOSED and format.wrapper and format.wrapper.end
-        return sequence(spacing(after_closer, newlines_due), EMPTY if in_prompt else opener, body), EMPTY
+        return _Tags(sequence(spacing(after_closer, newlines_due), EMPTY if in_prompt else opener, body))
     blank = tags.regex(rf"[ \n]{{0,{max(4, len(after_closer))}}}")
     # Any blank but the format's own would become part of an answer that has to be exact.
     after = sequence(after_closer if spec.demands_text else blank, opener, body)
     without_thought = sequence(opener, body) if spec.demands_text else after
     if not (calls and thought.ended_by_calls):
-        rest = sequence(tags.any_text([thought.close]), thought.close)
-        if spec.demands_text and tail is not Thinking.OPEN:
-            return either([sequence(blank, thought.open, rest, after), without_thought]), after
-        return sequence(rest if tail is Thinking.OPEN else optional(blank, thought.open, rest), after), after
+        reasoning = tags.any_text([thought.close])
+        if tail is Thinking.OPEN:
+            return _Tags(sequence(reasoning, thought.close, after), after)
+        whole, open_ended = (
+            either([sequence(blank, thought.open, reasoning, ending(thought.close, after)), without_thought])
+            for ending in (sequence, optional)
+        )
+        return _Tags(whole, after, open_ended)
     # No engine can hold this grammar back until the thought's closer, which may never come.
     reasoning = tags.any_text([thought.close, *calls.triggers()])
     rest = sequence(reasoning, either([sequence(thought.close, after), calls.block()]))
     opening = sequence(blank, thought.open, rest)
-    return rest if tail is Thinking.OPEN else either([opening, without_thought]), EMPTY
+    return _Tags(rest if tail is Thinking.OPEN else either([opening, without_thought]))
 
 
 def _answer(format: Format, spec: OutputSpec, calls: CallGrammar | None) -> tuple[Tag, Tag]:
@@ -245,7 +259,7 @@ def _answer(format: Format, spec: OutputSpec, calls: CallGrammar | None) -> tupl
 
 def _message_run(
     format: Format, run: Messages, tail: Thinking, expects: bool, spec: OutputSpec, calls: CallGrammar | None
-) -> tuple[Tag, Tag]:
+) -> _Tags:
     end, then = run.ends[0], run.ends[0] + run.start
     marked = (literals(header)[0] for header in run.marked_headers)
     prose = tags.any_text(dict.fromkeys((run.start, *run.ends, *marked)))
@@ -269,10 +283,10 @@ def _message_run(
     if tail is Thinking.CLOSED:  # The prompt ends inside a content message.
         free = not answer and spec.tool_choice != "required"
         going_on = sequence(prose, optional(then, called)) if free else sequence(then, called)
-        return sequence(either(filter(None, [answer, called and going_on])), optional(end)), EMPTY
+        return _Tags(sequence(either(filter(None, [answer, called and going_on])), optional(end)))
     if not expects:
-        return messages, EMPTY
+        return _Tags(messages)
     after = sequence(run.start, messages)
     if tail is Thinking.OPEN:
-        return sequence(prose, end, after), after
-    return sequence(optional(layout(format.thought_opener), prose, then), messages), after
+        return _Tags(sequence(prose, end, after), after)
+    return _Tags(sequence(optional(layout(format.thought_opener), prose, then), messages), after)

@@ -260,6 +260,30 @@ def test_a_choice_or_a_regex_is_the_whole_content_of_whatever_the_grammar_admits
             assert answer.content in answers and answer.finish_reason == "stop"
 
 
+@pytest.mark.parametrize(
+    "syntax", [each for each in EVERY_SYNTAX if each.prefill.rule == "may_think"], ids=name_of
+)
+def test_a_grammar_binds_whether_or_not_the_model_thinks(syntax):
+    demands = [
+        (OutputSpec(response_schema=SHELF), '{"shelf": 4}', '{"shelf": 4,}'),
+        (OutputSpec(response_choices=("Rome",)), "Rome", "Paris"),
+        (OutputSpec(response_regex="[0-9]+"), "12", "twelve"),
+    ]
+    for spec, good, bad in demands:
+        assert not build_constraint(syntax.format, syntax.prefill, spec).after_thought
+        held = grammar(syntax, spec)
+        for thought in ("", "Let me see." * bool(syntax.thought)):
+            assert held.admits(syntax.turn(thought, good)) and not held.admits(syntax.turn(thought, bad))
+
+
+def test_only_an_open_ended_grammar_lets_the_turn_end_in_its_thought():
+    syntax, spec = BY_NAME["qwen3"], OutputSpec(response_schema=SHELF)
+    assert not grammar(syntax, spec).admits("<think>Hm.")
+    held = Grammar(syntax, build_constraint(syntax.format, syntax.prefill, spec).open_ended)
+    assert held.admits('<think>Hm.</think>{"shelf": 4}') and held.admits('{"shelf": 4}')
+    assert held.admits("<think>Hm.") and not held.admits("<think>Hm.</think>") and not held.admits("")
+
+
 def test_a_turn_that_ends_in_its_thought_has_not_given_a_choice():
     assert parse("<think>Hm", "qwen3", spec=OutputSpec(response_choices=("a",))).finish_reason == "unmet"
 

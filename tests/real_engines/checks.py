@@ -235,14 +235,16 @@ async def test_fields_hold_an_answer_to_a_choice_or_a_regex_after_a_thought(flee
 
 
 async def test_a_model_that_skips_its_thought_is_held_to_the_grammar(fleet):
-    """The prompt leaves thinking to the model, and this one writes no thought."""
+    """The prompt leaves thinking to the model, and this one never learnt to."""
+    thoughts = []
 
     async def answer(question, **asked):
         reply = await fleet.chat(question, max_tokens=60, explain=True, **asked)
         assert reply.explain["reasoning_prefill"]["tail"] == "undecided", reply.text
         assert reply.explain["choices"][0]["attempts"][0]["hand_off"]["constraint_mode"] == "prefixed"
         thought, content, _, finish = reply.summary
-        assert (thought, finish) == ("", ["stop"]), reply.text
+        thoughts.append(thought)
+        assert finish == ["stop"], reply.text
         return content
 
     assert await answer("Capital of Italy?", structured_outputs={"choice": ["Rome", "Oslo"]}) in (
@@ -252,6 +254,7 @@ async def test_a_model_that_skips_its_thought_is_held_to_the_grammar(fleet):
     assert re.fullmatch(r"\d{3}", await answer("A number?", structured_outputs={"regex": r"\d{3}"}))
     shaped = {"type": "json_schema", "json_schema": {"name": "capital", "schema": CITY}}
     jsonschema.validate(json.loads(await answer("Capital of Italy?", response_format=shaped)), CITY)
+    assert "" in thoughts  # It may stray into one, which is then closed for it.
 
 
 async def test_fields_salt_the_cache_and_carry_a_priority(fleet):
