@@ -68,7 +68,7 @@ def annotate(capture: Capture) -> Annotation:
     events: list[Event] = []
     for id, text in zip(ids, texts, strict=True):
         known = len(state.decisions)
-        events += (caused := state.feed([id]))
+        events += (caused := state.feed_with([id], capture.closings))
         if caused or not state.finished:
             parts.read(len(text), caused, any(one.before != one.after for one in state.decisions[known:]))
     if capture.cut is not None:

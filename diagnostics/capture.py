@@ -17,18 +17,21 @@ from thinkrelay.parsers import (
     FORMATS,
     PLAIN,
     ChoiceState,
+    Closing,
     Collected,
     Decision,
     Format,
     FormatError,
     OutputSpec,
     ReasoningPrefill,
+    TurnStarts,
     Vocabulary,
     load_format,
     reasoning_prefill,
 )
 
-VERSION = 1
+VERSION = 2
+READABLE_VERSIONS = (1, 2)
 VERSION_KEY = "thinkrelay_capture"
 
 # A token's text, or its bytes where they are not whole characters.
@@ -92,7 +95,8 @@ class Capture(BaseModel):
     spec: OutputSpec
     include_reasoning: bool = True
     engine_defers: bool = False
-    thinking_budget: int | None = Field(None, ge=0)
+    closings: list[Closing] = []
+    thinking_budget: int | None = Field(None, ge=0)  # Version 1 showed a forced closer only by this.
     format: str
     format_table: dict[str, Any] | None = None  # A built-in format needs none.
     cut: bool | None  # None means that the parser was never told that the output had ended.
@@ -100,6 +104,7 @@ class Capture(BaseModel):
     chunk_ends: list[int] = []
     added_tokens: dict[int, str] = {}
     end_ids: list[int] = []
+    turn_starts: TurnStarts = TurnStarts()
     # These two are there only if the router keeps requests. The body has the shape of `request.api`.
     body: dict[str, Any] | None = None
     prompt: str | None = None
@@ -108,6 +113,13 @@ class Capture(BaseModel):
     def _check(self) -> Self:
         if any(start > end for start, end in pairwise([0, *self.chunk_ends, len(self.tokens)])):
             raise ValueError("chunk_ends must rise, and end within the tokens")
+        bounds = [
+            0,
+            *(bound for one in self.closings for bound in (one.start, one.end - 1)),
+            len(self.tokens) - 1,
+        ]
+        if self.closings and any(start > end for start, end in pairwise(bounds)):
+            raise ValueError("closings must be in order, and lie within the tokens")
         pieces = dict(self.tokens)
         if (twice := next((id for id, piece in self.tokens if piece != pieces[id]), None)) is not None:
             raise ValueError(f"tokens gives the id {twice} two different texts")
@@ -122,6 +134,7 @@ class Capture(BaseModel):
             [number[id] for id in self.added_tokens],
             [number[id] for id in self.end_ids if id in number],
         )
+        vocabulary.turn_starts = self.turn_starts
         state = ChoiceState(self.load_format(), vocabulary, self.prefill, self.spec)
         state.engine_defers = self.engine_defers
         state.limit_thought(self.thinking_budget)
@@ -162,8 +175,8 @@ class Capture(BaseModel):
         fields = read_json(data)
         if not isinstance(fields, dict) or VERSION_KEY not in fields:
             raise CaptureError(f'it is not a capture: it has no "{VERSION_KEY}" key')
-        if fields[VERSION_KEY] != VERSION:
-            raise CaptureError(f"it has version {fields[VERSION_KEY]!r}, and this release reads {VERSION}")
+        if fields[VERSION_KEY] not in READABLE_VERSIONS:
+            raise CaptureError(f"it has version {fields[VERSION_KEY]!r}, and this release reads 1 and 2")
         try:
             capture = cls.model_validate(fields)
             capture.load_format()
@@ -191,13 +204,14 @@ def parser_inputs(format: Format, vocabulary: Vocabulary, ids: Sequence[int]) ->
     """The fields of a capture that stand in for the model."""
     pieces = {id: _piece(vocabulary.token_bytes(id)) for id in set(ids)}
     # A marker that the vocabulary has as a token counts only as that token, even if it never came.
-    markers = "\0".join(format.markers)
+    markers = "\0".join((*format.markers, *vocabulary.turn_starts.all))
     added = {id: vocabulary.token_bytes(id).decode(errors="replace") for id in sorted(vocabulary.added_ids)}
     return {
         **_format_fields(format),
         "tokens": [(id, pieces[id]) for id in ids],
         "added_tokens": {id: text for id, text in added.items() if id in pieces or text in markers},
         "end_ids": sorted(vocabulary.end_ids),
+        "turn_starts": vocabulary.turn_starts,
     }
 
 

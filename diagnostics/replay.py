@@ -60,7 +60,7 @@ def parse_again(capture: Capture) -> tuple[Collected, list[Decision]]:
     state, ids = capture.new_parser()
     events: list[Event] = []
     for start, end in pairwise([0, *capture.chunk_ends, len(ids)]):
-        events += state.feed(ids[start:end])
+        events += state.feed_with(ids[start:end], capture.closings)
     if capture.cut is not None:
         events += state.finish(capture.cut)
     answer = collect(events)

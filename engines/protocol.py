@@ -22,9 +22,7 @@ class Task:
     grammar_consumed: int = 0  # the prompt's last tokens that belong to the grammar
     thought_opener: Sequence[int] = ()
     thought_closer: Sequence[int] = ()
-    thinking_budget: int | None = None  # counted from the end of the prompt
     traceparent: str = ""
-    may_end_in_thought: bool = False  # even while the grammar waits, since the router then resumes it
     priority: int = 0  # lower is sooner
     cache_salt: str = ""
     # If set, the answer is one token, and the ending scores the prompt with so many alternatives a token.

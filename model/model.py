@@ -20,6 +20,7 @@ from thinkrelay.model.template.tail import render_with_tail
 from thinkrelay.model.template.thinking_switch import ThinkingSwitch
 from thinkrelay.model.template.tools import ToolPresenter
 from thinkrelay.model.template.traits import learn_traits
+from thinkrelay.model.template.turn_starts import learn_turn_starts
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, ControlTokenEscaper, check_unicode
 from thinkrelay.model.tokenize.encoder import AMPLE_TOKEN, Encoder, control_tokens
 from thinkrelay.model.tokenize.text_tokenizer import expect_tokenizing
@@ -113,6 +114,8 @@ class Model:
         used += [*checkpoint.end_tokens, *(one.markup for one in images if one)]
         control = control_tokens(self.tokenizer, used)
         self._escaper = ControlTokenEscaper([token.content for token in control.values()])
+        inner_tokens = [token.content for id, token in control.items() if id not in self.end_ids]
+        self.vocabulary.turn_starts = learn_turn_starts(template, self.switch.on, self.format, inner_tokens)
         self.encoder = Encoder(self.tokenizer, control)
         bare = replace(fitted[-1], traits=learn_traits(fitted[-1].template, fitted[-1].switch.on, tools=None))
         self._with_tools, self._without_tools = (

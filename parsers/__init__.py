@@ -1,6 +1,7 @@
 """Turns a model's tokens into reasoning, content and tool calls. See docs/parsers.md."""
 
 from thinkrelay.parsers.choice import ChoiceState, parse
+from thinkrelay.parsers.closing import Closing, ClosingCause
 from thinkrelay.parsers.constraint import Constraint, ConstraintError, build_constraint
 from thinkrelay.parsers.decisions import RULES, SUSPICIOUS, Decision
 from thinkrelay.parsers.events import (
@@ -21,7 +22,7 @@ from thinkrelay.parsers.formats import FORMATS, PLAIN, load_format
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking, reasoning_prefill
 from thinkrelay.parsers.spec import OutputSpec, Schema, Tool, ToolChoice
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState
-from thinkrelay.parsers.vocabulary import Vocabulary
+from thinkrelay.parsers.vocabulary import TurnStarts, Vocabulary
 
 __all__ = [
     "FORMATS",
@@ -33,6 +34,8 @@ __all__ = [
     "CallEnd",
     "CallStart",
     "ChoiceState",
+    "Closing",
+    "ClosingCause",
     "Collected",
     "Constraint",
     "ConstraintError",
@@ -51,6 +54,7 @@ __all__ = [
     "Thinking",
     "Tool",
     "ToolChoice",
+    "TurnStarts",
     "Vocabulary",
     "build_constraint",
     "collect",

@@ -4,11 +4,13 @@ import codecs
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from thinkrelay.parsers.closing import Closing, ClosingCause
 from thinkrelay.parsers.decisions import Decision
 from thinkrelay.parsers.events import Arguments, Collected, Content, Event, Finish, FinishReason, collect
+from thinkrelay.parsers.flat_turn import FlatTurn
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.formats import load_format
-from thinkrelay.parsers.framing import FlatTurn, MessageRun
+from thinkrelay.parsers.message_run import MessageRun
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.passage import Passage, TextKind, divide, passage_for
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking, reasoning_prefill
@@ -36,6 +38,7 @@ class ChoiceState:
         framing = MessageRun if format.messages else FlatTurn
         self._framing = framing(format, vocabulary, prefill, spec, self._out)
         self._unfinished_character = b""
+        self._closing: Closing | None = None  # Its tokens are being read.
         self._passage: Passage | None = None
         self._in_content = False  # Plain text would now be content.
         self._kept = ""  # This text may begin markup, and the parser has not been given it yet.
@@ -52,6 +55,26 @@ class ChoiceState:
     def thinking(self) -> Thinking:
         """Where the first thought stands; closed also once it is clear that there is none."""
         return self._framing.thinking
+
+    @property
+    def in_thought(self) -> bool:
+        """Whether any thought is open, the first or a later one, in a turn that has made no call."""
+        return self._framing.in_thought and not (self.finished or self._out.calls)
+
+    @property
+    def in_calls(self) -> bool:
+        """Whether the open thought ends in calls that the request allows, whole or open."""
+        return self._framing.in_calls
+
+    @property
+    def in_character(self) -> bool:
+        """Whether the latest token ends in the middle of a character."""
+        return bool(self._unfinished_character)
+
+    @property
+    def holding(self) -> bool:
+        """Whether the latest tokens are held after a closing, and may still prove to be reasoning."""
+        return self._framing.holding
 
     @property
     def thought_end(self) -> int | None:
@@ -94,7 +117,7 @@ class ChoiceState:
     def limit_thought(self, tokens_left: int | None) -> None:
         """Say that a closer will be forced after so many more tokens of the first thought, or never.
 
-        The parser forces nothing. It only tells such a closer from the model's own.
+        This is for a caller that cannot say which tokens were forced. Any other uses `feed_with`.
         """
         if self.thinking is not Thinking.CLOSED:
             spent = self.tokens - self._framing.opener_end if self.thinking is Thinking.OPEN else 0
@@ -123,14 +146,39 @@ class ChoiceState:
                 continue
             out.position = self.tokens - 1
             self._leave_passage()
-            if text and not self._unfinished_character:
+            if self._closing:
+                if self.tokens < self._closing.end:
+                    continue
+                self._close_thought(self._closing.cause)
+            elif text and not self._unfinished_character:
                 self._framing.feed(text)
             else:
                 self._read_bytes(id)
             if out.stop_string is not None:
                 return self._end(cut=False)
+            if self._framing.new_turn_began:
+                return self._finish(cut=False)
             self._find_passage()
         return out.take()
+
+    def feed_with(self, ids: Sequence[int], closings: Sequence[Closing]) -> list[Event]:
+        """Like `feed`, for a choice in which `closings` were written for the model."""
+        events: list[Event] = []
+        for closing in closings:
+            if 0 <= (before := closing.start - self.tokens) < len(ids):
+                if before:
+                    events += self.feed(ids[:before])
+                ids = ids[before:]
+                if self.in_thought:
+                    self._leave_passage()
+                    self._closing = closing
+        return events + self.feed(ids)
+
+    def _close_thought(self, cause: ClosingCause) -> None:
+        if self._unfinished_character:
+            self._out.decide("broken_character")
+        self._closing, self._unfinished_character = None, b""
+        self._framing.close_for_model(cause)
 
     def feed_text(self, text: str) -> list[Event]:
         """For output that has no tokens. Use a vocabulary without added tokens, so that the bytes count."""
@@ -145,8 +193,9 @@ class ChoiceState:
 
     def finish(self, cut: bool) -> list[Event]:
         """Release what is held. `cut` says that the token limit ended the output, not the model."""
-        if self.finished:
-            return []
+        return [] if self.finished else self._finish(cut)
+
+    def _finish(self, cut: bool) -> list[Event]:
         self._out.position = max(self.tokens - 1, 0)
         self._leave_passage()
         if self._unfinished_character and cut:

@@ -6,8 +6,21 @@ import json
 import re
 from array import array
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class TurnStarts:
+    """The markup with which a model's template begins a turn."""
+
+    own: str = ""  # This is the whole header of the assistant's turn.
+    others: tuple[str, ...] = ()
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.own, *self.others)))
 
 
 class Vocabulary:
@@ -21,6 +34,7 @@ class Vocabulary:
         self._offsets = array("I", accumulate(map(len, ordered), initial=0))
         self.added_ids = frozenset(added_ids)
         self.end_ids = frozenset(end_ids)
+        self.turn_starts = TurnStarts()  # Whoever knows the template sets this.
         self.texts: dict[int, str] = {}  # This caches the ordinary tokens that are whole characters.
         self._finders: dict[tuple[str, ...], re.Pattern[str] | None] = {}
 

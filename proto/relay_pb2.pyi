@@ -193,14 +193,13 @@ class Progress(_message.Message):
     def __init__(self, tokens: _Optional[int] = ..., seconds: _Optional[float] = ..., tokens_a_second: _Optional[float] = ...) -> None: ...
 
 class Capabilities(_message.Message):
-    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "enforces_budget", "advances_grammar", "renews_lease", "features", "adapters", "decodes_alone")
+    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "advances_grammar", "renews_lease", "features", "adapters", "decodes_alone")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     KV_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_LENGTH_FIELD_NUMBER: _ClassVar[int]
     MAX_RUNNING_FIELD_NUMBER: _ClassVar[int]
     DEFERS_GRAMMAR_FIELD_NUMBER: _ClassVar[int]
-    ENFORCES_BUDGET_FIELD_NUMBER: _ClassVar[int]
     ADVANCES_GRAMMAR_FIELD_NUMBER: _ClassVar[int]
     RENEWS_LEASE_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
@@ -212,13 +211,12 @@ class Capabilities(_message.Message):
     context_length: int
     max_running: int
     defers_grammar: bool
-    enforces_budget: bool
     advances_grammar: bool
     renews_lease: bool
     features: _containers.RepeatedScalarFieldContainer[Feature]
     adapters: _containers.RepeatedScalarFieldContainer[str]
     decodes_alone: bool
-    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., enforces_budget: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ..., adapters: _Optional[_Iterable[str]] = ..., decodes_alone: _Optional[bool] = ...) -> None: ...
+    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ..., adapters: _Optional[_Iterable[str]] = ..., decodes_alone: _Optional[bool] = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("leg", "job", "origin", "hand_off", "traceparent", "adopt", "rank", "blocks")
@@ -241,7 +239,7 @@ class Start(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ..., adopt: _Optional[int] = ..., rank: _Optional[int] = ..., blocks: _Optional[bytes] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "thinking_budget", "router_closes_thought", "priority", "cache_salt", "prompt_logprobs", "images", "adapter")
+    __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "priority", "cache_salt", "prompt_logprobs", "images", "adapter")
     ID_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     SAMPLING_FIELD_NUMBER: _ClassVar[int]
@@ -251,8 +249,6 @@ class Job(_message.Message):
     CONSTRAINT_CONSUMED_FIELD_NUMBER: _ClassVar[int]
     THOUGHT_OPENER_FIELD_NUMBER: _ClassVar[int]
     THOUGHT_CLOSER_FIELD_NUMBER: _ClassVar[int]
-    THINKING_BUDGET_FIELD_NUMBER: _ClassVar[int]
-    ROUTER_CLOSES_THOUGHT_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     CACHE_SALT_FIELD_NUMBER: _ClassVar[int]
     PROMPT_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
@@ -267,14 +263,12 @@ class Job(_message.Message):
     constraint_consumed: int
     thought_opener: _containers.RepeatedScalarFieldContainer[int]
     thought_closer: _containers.RepeatedScalarFieldContainer[int]
-    thinking_budget: int
-    router_closes_thought: bool
     priority: int
     cache_salt: str
     prompt_logprobs: int
     images: _containers.RepeatedCompositeFieldContainer[Image]
     adapter: str
-    def __init__(self, id: _Optional[str] = ..., prompt: _Optional[bytes] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., format: _Optional[str] = ..., constraint: _Optional[str] = ..., constraint_after_thought: _Optional[str] = ..., constraint_consumed: _Optional[int] = ..., thought_opener: _Optional[_Iterable[int]] = ..., thought_closer: _Optional[_Iterable[int]] = ..., thinking_budget: _Optional[int] = ..., router_closes_thought: _Optional[bool] = ..., priority: _Optional[int] = ..., cache_salt: _Optional[str] = ..., prompt_logprobs: _Optional[int] = ..., images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ..., adapter: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., prompt: _Optional[bytes] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., format: _Optional[str] = ..., constraint: _Optional[str] = ..., constraint_after_thought: _Optional[str] = ..., constraint_consumed: _Optional[int] = ..., thought_opener: _Optional[_Iterable[int]] = ..., thought_closer: _Optional[_Iterable[int]] = ..., priority: _Optional[int] = ..., cache_salt: _Optional[str] = ..., prompt_logprobs: _Optional[int] = ..., images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ..., adapter: _Optional[str] = ...) -> None: ...
 
 class Image(_message.Message):
     __slots__ = ("data", "media_type", "digest")

@@ -60,7 +60,6 @@ class EmbeddedEngine:
             context_length=model.context_length,
             max_running=MAX_RUNNING,
             defers_grammar=True,
-            enforces_budget=True,
             advances_grammar=True,
             decodes_alone=True,
             features=[

@@ -42,7 +42,7 @@ class Grammars:
     def __init__(self, folder: Path, vocabulary_size: int) -> None:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         info = xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=vocabulary_size)
-        self.spellings = Spellings.of(info.decoded_vocab, frozenset(tokenizer.added_tokens_decoder))
+        self.spellings = Spellings(info.decoded_vocab, frozenset(tokenizer.added_tokens_decoder))
         self._compiler = xgrammar.GrammarCompiler(
             info, max_threads=torch.get_num_threads(), cache_limit_bytes=_CACHE_BYTES
         )

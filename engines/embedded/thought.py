@@ -1,4 +1,4 @@
-"""Follows one sequence's thought: when it opens, when it closes, and what its budget forces."""
+"""Follows one sequence's thought, so that a grammar can wait for its end."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,12 +14,7 @@ class Spellings:
     """What each token writes."""
 
     by_id: Sequence[bytes]
-    ids: dict[bytes, int]
-    added: Collection[int]
-
-    @classmethod
-    def of(cls, by_id: Sequence[bytes], added: Collection[int] = ()) -> "Spellings":
-        return cls(by_id, {text: token for token, text in enumerate(by_id)}, added)
+    added: Collection[int] = ()
 
 
 class Thought:
@@ -31,8 +26,6 @@ class Thought:
     def __init__(self, task: Task, spellings: Spellings, state: wire.Thinking) -> None:
         self.state = state
         self._spellings = spellings
-        self._left = task.thinking_budget
-        self._closer_ids = task.thought_closer
         self._by_id: set[int] = set()
         # A grammar that spells the thought reads bytes, so there the bytes count.
         if task.require_reasoning or not task.grammar:
@@ -45,25 +38,11 @@ class Thought:
         self._opening: str | None = _begun(self._opener, tail) if self._opener else None
         self._closing = _begun(self._closer, tail)
 
-    @property
-    def closable(self) -> bool:
-        return self.state == wire.THINKING_OPEN and bool(self._closer)
-
-    @property
-    def spent(self) -> bool:
-        return self.closable and self._left is not None and self._left <= 0
-
-    def exhaust(self) -> None:
-        self._left = 0
-
     def feed(self, token: int) -> None:
         if self.state == wire.THINKING_CLOSED:
             return
         text = self._spell([token])
-        if self.state == wire.THINKING_OPEN:
-            if self._left is not None:
-                self._left -= 1
-        elif self._opening is not None:
+        if self.state != wire.THINKING_OPEN and self._opening is not None:
             self._opening = (self._opening + text).lstrip(_WHITESPACE)
             if self._opening.startswith(self._opener):
                 self.state = wire.THINKING_OPEN
@@ -87,17 +66,6 @@ class Thought:
     def overshoots(self, token: int) -> bool:
         """Whether the token would complete the closer and write more."""
         return bool(self._closer) and self._closer in (self._closing + self._spell([token]))[:-1]
-
-    def closing_token(self) -> int | None:
-        """The next token of what is left of the closer, in the usual spelling if that fits."""
-        rest = self._closer[len(self._closing) :]
-        for start, token in enumerate(self._closer_ids):
-            if self._spell(self._closer_ids[start:]) == rest:
-                return token
-        for end in range(len(rest), 0, -1):
-            if max(rest[:end]) <= "\xff" and (piece := rest[:end].encode("latin-1")) in self._spellings.ids:
-                return self._spellings.ids[piece]
-        return None
 
     def _spell(self, tokens: Sequence[int]) -> str:
         by_id = self._spellings.by_id

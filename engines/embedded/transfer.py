@@ -23,7 +23,6 @@ class FirstStep(pydantic.BaseModel, frozen=True):
 
     token: pydantic.NonNegativeInt
     thinking: int  # a wire.Thinking, before the token
-    closing: bool  # the engine is forcing the closer
 
 
 class Parcel(pydantic.BaseModel, frozen=True):

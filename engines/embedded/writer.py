@@ -43,7 +43,6 @@ class Writer:
         self._origin = task.thinking if first is None else cast("wire.Thinking", first.thinking)
         self._thought = Thought(task, grammars.spellings, self._origin)
         self._defers = task.require_reasoning and not task.grammar_consumed
-        self._may_end_in_thought = task.may_end_in_thought
         self._grammar: Grammar | None = None
         if task.grammar:
             self._grammar = grammars.compile(task.grammar, sampling.stop_token_ids)
@@ -65,7 +64,7 @@ class Writer:
         return Written(token, self._sampler.logprob(logits, token))
 
     def first_step(self) -> FirstStep:
-        return FirstStep(token=self.last, thinking=self._origin, closing=self._thought.spent)
+        return FirstStep(token=self.last, thinking=self._origin)
 
     @property
     def _waiting(self) -> bool:
@@ -80,8 +79,6 @@ class Writer:
     def _take_over(self, first: FirstStep, relayed: wire.Thinking) -> None:
         self._advance(first.token)
         self._thought.take_over(first.token, relayed)
-        if first.closing:
-            self._thought.exhaust()
 
     def _choose(self, logits: torch.Tensor) -> int:
         thought, waiting = self._thought, self._waiting
@@ -93,19 +90,10 @@ class Writer:
             if going_on.max() > -math.inf:  # a grammar that is complete leaves nothing but the end
                 scores = going_on
         while True:
-            # A grammar that spells the thought can put the closer off, as in the middle of a character.
-            if (
-                thought.spent
-                and (forced := thought.closing_token()) is not None
-                and scores[forced] > -math.inf
-            ):
-                return forced
             token = self._sampler.draw(scores)
             if token is None:
                 raise rejected("the grammar allows no token of this vocabulary")
-            if waiting and token in self._end_ids and thought.closable and not self._may_end_in_thought:
-                thought.exhaust()  # the model has no more to think, but it still owes the answer
-            elif not (waiting and thought.overshoots(token)):  # the excess would escape the grammar
+            if not (waiting and thought.overshoots(token)):  # the excess would escape the grammar
                 return token
             scores[token] = -math.inf
 

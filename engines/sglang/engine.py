@@ -101,7 +101,6 @@ class Sglang(ABC):
         parser = arguments.get("engine_reasoning_parser") or arguments.get("reasoning_parser")
         # Each replica runs the whole of --max-running-requests, but ranks that only split attention share it.
         replicas = 1 if arguments.get("enable_dp_attention") else int(arguments.get("dp_size") or 1)
-        # Budgets are the router's: whether SGLang applies one hangs on a variable that it does not report.
         return wire.Capabilities(
             kv_protocol=f"sglang/{transfer}",
             model=arguments.get("served_model_name"),

@@ -1,6 +1,6 @@
 """vLLM's hand-off, whatever the transport: prefill holds its blocks, and decode pulls them over NIXL.
 
-vLLM is never asked to defer a grammar or to enforce a budget. Its reasoning parser would decide where the
+vLLM is never asked to defer a grammar. Its reasoning parser would decide where the
 thought ends, and no probe can show that it agrees with the format on every output.
 """
 

@@ -231,7 +231,6 @@ class Worker:
             "context_length": self.capabilities.context_length,
             "max_running": self.capabilities.max_running,
             "defers_grammar": self.capabilities.defers_grammar,
-            "enforces_budget": self.capabilities.enforces_budget,
             "advances_grammar": self.capabilities.advances_grammar,
             "renews_lease": self.capabilities.renews_lease,
             "fields": field_names(self.features),

@@ -73,8 +73,8 @@ class Attempt:
             await intake.caught_up()
         if intake.met_stop_token and record.outcome is Outcome.LENGTH:
             record.outcome = Outcome.STOP  # Under `ignore_eos`, most engines ignore stop tokens too.
-        if intake.stopped_for is Outcome.BUDGET and record.outcome in ANSWERED:
-            record.outcome = Outcome.BUDGET  # The engine ran on to its end while a slow client caught up.
+        if intake.stopped_for in (Outcome.BUDGET, Outcome.LOOP) and record.outcome in ANSWERED:
+            record.outcome = intake.stopped_for  # The engine ran on to its end while a slow client caught up.
 
     async def _run_legs(self, origin: wire.Origin, trace: TraceContext) -> None:
         """However this ends, both workers are freed."""

@@ -21,8 +21,8 @@ from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import next_job
 from thinkrelay.router.generation.scoring import take_scores
 from thinkrelay.router.generation.strict_check import require_strict_schemas
+from thinkrelay.router.generation.thought_closer import ThoughtCloser
 from thinkrelay.router.generation.transcript import Transcript
-from thinkrelay.router.generation.unfinished_thought import owes_answer
 from thinkrelay.router.limits import Limits
 
 # A node may take several workers down. This pause lets the fleet notice them all before the retry.
@@ -36,6 +36,7 @@ class Choice:
         self.index, self._plan, self._limits = index, plan, limits
         self._fleet, self._placement, self._failures = plan.served.fleet, placement, failures
         self.transcript = Transcript(index, plan, sink)
+        self._closer = ThoughtCloser(plan, self.transcript)
         self.attempts: list[AttemptRecord] = []
 
     async def run(self) -> None:
@@ -50,14 +51,12 @@ class Choice:
             at_limit = tokens >= self._plan.max_tokens and not transcript.awaits_scores
             has_last_token = transcript.ended or at_limit
             history = self._failures.note(self.index, self.attempts, tokens, has_last_token)
-            history = replace(history, owes_answer=owes_answer(self._plan, transcript))
+            history = replace(history, end_overruled=self._closer.close_if_turn_ended())
             match decide(attempt.outcome, history):
                 case Step.FINISH:
                     return await self._finish(attempt.outcome)
                 case Step.CONTINUE:
                     continue
-                case Step.CLOSE_THOUGHT:
-                    transcript.force_closer()
                 case Step.RETRY:
                     await self._prepare_retry(attempt)
                 case ApiError() as error:
@@ -71,14 +70,15 @@ class Choice:
         prompt, written = self.index // self._plan.request.n, len(transcript.log.ids)
         pair = await self._fleet.reserve(self._placement, timeout, jumps_queue, prompt, written)
         try:
-            job, thinking, budget = next_job(self._plan, transcript, pair, self.index, len(self.attempts))
+            self._closer.close_if_due()  # A budget of zero is spent before the first token.
+            job, thinking = next_job(self._plan, transcript, pair, self.index, len(self.attempts))
         except BaseException:
             for reservation in pair.reservations:
                 self._fleet.release(reservation)
             raise
         record = AttemptRecord(pair, len(transcript.log.ids), queued, time.time())
         self.attempts.append(record)
-        intake = intake_for(self._plan, transcript, budget, self._limits.reader_timeout)
+        intake = intake_for(self._plan, transcript, self._closer, self._limits.reader_timeout)
         attempt = Attempt(self._plan, record, job, intake, self._limits)
         await attempt.run(thinking, self._plan.request.caller.trace)
         return record

@@ -16,8 +16,9 @@ class Outcome(StrEnum):
 
     STOP = auto()  # The model ended its turn.
     LENGTH = auto()  # The engine reached the token limit.
-    STOP_STRING = auto()  # The parser met one of the request's stop strings.
+    STOP_STRING = auto()  # The parser met one of the request's stop strings, or the start of a new turn.
     BUDGET = auto()  # The router closed the thought, whose budget was spent.
+    LOOP = auto()  # The router closed the thought, which only repeated itself.
     SCORED = auto()  # The attempt was made for the prompt's logprobs, and brought them.
     REJECTED = auto()  # The engine found fault with the request.
     MISMATCH = auto()  # Decode cannot use what this prefill worker made.
@@ -32,14 +33,14 @@ class Outcome(StrEnum):
 
 
 ANSWERED = {Outcome.STOP, Outcome.LENGTH, Outcome.STOP_STRING}
+UNFINISHED = {Outcome.BUDGET, Outcome.LOOP, Outcome.SCORED}  # Nothing failed, and more is to come.
 # Any other outcome counts against the worker that the attempt names as its culprit.
-BLAMELESS = {*ANSWERED, Outcome.BUDGET, Outcome.SCORED, Outcome.REJECTED, Outcome.MISMATCH, Outcome.REFUSED}
+BLAMELESS = {*ANSWERED, *UNFINISHED, Outcome.REJECTED, Outcome.MISMATCH, Outcome.REFUSED}
 
 
 class Step(Enum):
     FINISH = auto()
     CONTINUE = auto()  # Nothing failed, but the answer needs another attempt.
-    CLOSE_THOUGHT = auto()  # The router writes the marker that ends the thought, and tries again.
     RETRY = auto()  # A worker failed or was full, and the next attempt avoids it.
 
 
@@ -55,7 +56,7 @@ class History:
     # The answer's length at the start of each attempt that was not refused, and then its length now.
     token_counts: tuple[int, ...]
     has_last_token: bool = False
-    owes_answer: bool = False  # That token ended the turn inside its thought, while a grammar waited.
+    end_overruled: bool = False  # The turn ended inside its thought, which the router has now closed.
     message: str = ""  # The worker said this about the last attempt.
     crashes: tuple[Crash, ...] = ()  # These workers went down under any choice of the request.
     out_of_retries: bool = False  # A retry would be charged to the fleet's budget, which is spent.
@@ -66,11 +67,11 @@ class History:
 
 def decide(outcome: Outcome, history: History) -> Step | ApiError:
     """Return the choice's next step, or the error that ends the request."""
-    if history.owes_answer:
-        return Step.CLOSE_THOUGHT
+    if history.end_overruled:
+        return Step.CONTINUE
     if outcome in ANSWERED or history.has_last_token:
         return Step.FINISH
-    if outcome in (Outcome.BUDGET, Outcome.SCORED):
+    if outcome in UNFINISHED:
         return Step.CONTINUE
     if outcome is Outcome.REJECTED:
         return ApiError(400, "rejected_by_engine", history.message)

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 
+from thinkrelay.parsers import ClosingCause
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.generation.failure_policy import Outcome
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.generation.thinking_budget import ThinkingBudget
+from thinkrelay.router.generation.thought_closer import ThoughtCloser
 from thinkrelay.router.generation.transcript import Transcript
 
 _CATCH_UP_TOKENS = 2048  # So many are parsed between two turns of the event loop.
@@ -25,15 +26,16 @@ class UnknownToken(Exception):
 class Intake:
     """No engine is trusted to stop at the token limit or at a stop token, or to stay in the vocabulary."""
 
-    def __init__(self, plan: Plan, transcript: Transcript, budget: ThinkingBudget, reader_timeout: float):
+    def __init__(self, plan: Plan, transcript: Transcript, closer: ThoughtCloser, reader_timeout: float):
         self._plan, self._stop_ids, self._id_limit = plan, plan.stop_ids, plan.model.embedding_size
         self._max_tokens = plan.max_tokens  # A stop token lowers this to its own place.
-        self._transcript, self._budget, self._reader_timeout = transcript, budget, reader_timeout
+        self._transcript, self._closer, self._reader_timeout = transcript, closer, reader_timeout
         self._log, self._state, self._delivery = transcript.log, transcript.state, transcript.delivery
         # The attempt waits for this. Its workers, its timers or this intake settle it, whichever is first.
         self.outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self.stopped_for: Outcome | None = None
         self.met_stop_token = False
+        self._next_check = closer.next_check()
         self._waiting = False
         self._catching_up: asyncio.Task[None] | None = None
 
@@ -67,15 +69,20 @@ class Intake:
         if delivery.sink.congested:
             self._waiting = True
             self._catching_up = asyncio.create_task(self._catch_up())
-        elif self._budget.tokens is not None:
-            if self._budget.parse_to(len(log.ids)):
-                self._stop(Outcome.BUDGET)
+        elif len(log.ids) >= self._next_check:
+            self._parse_and_check(len(log.ids))
         elif log.logprobs is not None:
             self._transcript.parse_to(len(log.ids))
         elif events := state.feed(ids):
             delivery.write(events, state.tokens)
         if state.finished:
             self._stop(Outcome.STOP_STRING)
+
+    def _parse_and_check(self, count: int) -> None:
+        """Parse up to `count`, and end the attempt if the router closes the thought on the way."""
+        if cause := self._closer.parse_to(count):
+            self._stop(Outcome.BUDGET if cause is ClosingCause.BUDGET else Outcome.LOOP)
+        self._next_check = self._closer.next_check()
 
     def _take_overrun(self, ids: list[int]) -> None:
         """The engine has written past the answer's end. Take what fits, and end the attempt."""
@@ -109,8 +116,7 @@ class Intake:
         try:
             while self._waiting:
                 await self._wait_for_room()
-                if self._budget.parse_to(min(state.tokens + step, self.received)):
-                    self._stop(Outcome.BUDGET)
+                self._parse_and_check(min(state.tokens + step, self.received))
                 self._waiting = state.tokens < self.received and not state.finished
                 if self._waiting:  # Yielding after the last slice would let a second catch-up start.
                     await asyncio.sleep(0)
@@ -142,6 +148,6 @@ class HoldingIntake(Intake):
         self._log.ids.fromlist(ids)
 
 
-def intake_for(plan: Plan, transcript: Transcript, budget: ThinkingBudget, reader_timeout: float) -> Intake:
+def intake_for(plan: Plan, transcript: Transcript, closer: ThoughtCloser, reader_timeout: float) -> Intake:
     kind = HoldingIntake if transcript.awaits_scores else Intake
-    return kind(plan, transcript, budget, reader_timeout)
+    return kind(plan, transcript, closer, reader_timeout)

@@ -60,7 +60,7 @@ class Plan:
         return parser(self.format, self.vocabulary, self.prompt.prefill, self.prompt.spec)
 
     def job(self, choice: int, attempt: int, written: "array[int]", max_tokens: int) -> wire.Job:
-        """The caller adds the constraint and the budget, which depend on where the choice stands."""
+        """The caller adds the constraint, which depends on where the choice stands."""
         asked = self.request.sampling
         return wire.Job(
             # SGLang aborts by prefix, so no id may begin another.

@@ -7,7 +7,6 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import THINKING
 from thinkrelay.router.fleet.reservations import Pair
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.generation.thinking_budget import ThinkingBudget
 from thinkrelay.router.generation.transcript import Transcript
 
 
@@ -39,17 +38,19 @@ def resume_point(plan: Plan, transcript: Transcript, advances_grammar: bool) -> 
         # The grammar binds only after the thought, so a new one can wait for the rest of that.
         return ResumePoint(Thinking.OPEN, True, _grammar_from(plan, Thinking.OPEN))
 
-    after_thought = start.expects_reasoning and state.thought_end is not None
-    closer = plan.model.thought_closer_ids
-    if not after_thought and state.closer_forced and tuple(transcript.log.ids[-len(closer) :]) == closer:
-        # This grammar has no separate part for the answer, and starting over would undo the router's closer.
-        answer = _grammar_from(plan, Thinking.OPEN).resumed_answer
-        return _in_answer(answer or _grammar_from(plan, Thinking.CLOSED).whole)
     # The grammar has governed the tokens from this position on, such as those of a forced call.
-    bound_from = (state.thought_end or 0) if after_thought else 0
+    if transcript.log.closings:
+        bound_from = transcript.log.closings[-1].end
+        grammar = (
+            _grammar_from(plan, Thinking.OPEN).resumed_answer or _grammar_from(plan, Thinking.CLOSED).whole
+        )
+    elif start.expects_reasoning and state.thought_end is not None:
+        bound_from, grammar = state.thought_end, constraint.resumed_answer
+    else:
+        bound_from, grammar = 0, constraint.whole
     consumed = len(transcript.log.ids) - bound_from
     if not consumed or (advances_grammar and not transcript.left_grammar):
-        return _in_answer(constraint.resumed_answer if after_thought else constraint.whole, consumed)
+        return _in_answer(grammar, consumed)
     if state.in_prose and spec.allows_prose:
         # There the grammar is still as it began: it admits more prose, and holds any call to its tool.
         return ResumePoint(Thinking.CLOSED, False, _grammar_from(plan, Thinking.CLOSED))
@@ -74,15 +75,12 @@ def _grammar_from(plan: Plan, tail: Thinking) -> Constraint:
 
 def next_job(
     plan: Plan, transcript: Transcript, pair: Pair, choice: int, attempt: int
-) -> tuple[wire.Job, wire.Origin, ThinkingBudget]:
-    """Move the transcript to where the job begins. Return the job, its thinking state and our budget."""
+) -> tuple[wire.Job, wire.Origin]:
+    """Move the transcript to where the job begins. Return the job and its thinking state."""
     engines = [worker.capabilities for worker in pair.workers]
-    budget = plan.request.thinking_budget if plan.model.thought_closer_ids else None
-    engines_enforce = all(engine.enforces_budget for engine in engines)
-    routers_budget = ThinkingBudget(None if engines_enforce else budget, plan, transcript)
-    if routers_budget.tokens is not None:  # It may be spent already, and then the thought is closed now.
-        routers_budget.parse_to(len(transcript.log.ids))
     point = resume_point(plan, transcript, all(engine.advances_grammar for engine in engines))
+    if point.constraint and not point.constraint.resumed_answer:  # It spells the thought, so nothing waits.
+        point = replace(point, require_reasoning=False)
     if point.constraint and point.require_reasoning:
         can_defer = all(engine.defers_grammar for engine in engines)
         transcript.state.engine_defers = can_defer and bool(point.constraint.after_thought)
@@ -94,16 +92,12 @@ def next_job(
     if transcript.awaits_scores:
         job.prompt_logprobs = job.sampling.top_logprobs
     if point.constraint:
-        job.constraint, job.constraint_after_thought = point.constraint.whole, point.constraint.after_thought
+        job.constraint = point.constraint.open_ended or point.constraint.whole
+        job.constraint_after_thought = point.constraint.resumed_answer
         job.constraint_consumed = point.constraint_consumed
-        job.router_closes_thought = True
-    if budget is not None and point.thinking is not Thinking.CLOSED:
-        job.thinking_budget = max(budget - transcript.state.reasoning_tokens, 0)
-        # Engines do not report that they forced a closer, so the parser counts along with them.
-        transcript.state.limit_thought(job.thinking_budget if engines_enforce else None)
     origin = wire.Origin(
         thinking=THINKING[point.thinking],
         require_reasoning=point.require_reasoning,
         peer_defers_grammar=pair.decode.capabilities.defers_grammar,
     )
-    return job, origin, routers_budget
+    return job, origin

@@ -70,7 +70,7 @@ def captures_of(record: RequestRecord, only_suspicious: bool = False) -> Iterato
             spec=plan.prompt.spec,
             include_reasoning=plan.request.include_reasoning,
             engine_defers=parser.engine_defers,
-            thinking_budget=parser.thinking_budget,
+            closings=list(choice.closings),
             cut=parser.cut,
             chunk_ends=parser.chunk_ends.tolist(),
             **parser_inputs(plan.format, plan.vocabulary, choice.ids[: choice.parsed_tokens]),

@@ -77,6 +77,7 @@ def _choice(choice: Choice, plan: Plan, raw: bool, allowance: Allowance) -> Choi
         prompt=plan.prompt,
         attempts=tuple(choice.attempts),
         ids=transcript.log.ids,
+        closings=tuple(transcript.log.closings),
         parsed_tokens=state.tokens,
         finish_reason=transcript.finish_reason,
         decisions=tuple(state.decisions),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from thinkrelay.model import Prompt
-from thinkrelay.parsers import Decision
+from thinkrelay.parsers import Closing, Decision
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import Usage
 from thinkrelay.router.generation.attempt import AttemptRecord
@@ -30,6 +30,7 @@ class ChoiceRecord:
     prompt: Prompt
     attempts: Sequence[AttemptRecord]
     ids: Sequence[int]
+    closings: Sequence[Closing]  # The router wrote these of the ids.
     parsed_tokens: int  # A stop string or a client that left may leave the last ids unread.
     finish_reason: str | None
     decisions: Sequence[Decision]

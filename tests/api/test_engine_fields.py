@@ -87,7 +87,7 @@ async def test_token_ids_include_the_closer_that_a_budget_forces(d, stream):
     body = {"messages": HELLO, "stream": stream, "thinking_token_budget": 4, "return_token_ids": True}
     ids = gathered(await pieces(d, "/v1/chat/completions", **body), lambda choice: choice.get("token_ids"))
     first, resumed = (list(task.prompt) for task in script.decodes)
-    assert resumed[-1:] == d.encode("</think>") and (first + ids)[: len(resumed)] == resumed
+    assert d.model.decode(resumed).endswith("</think>\n\n") and (first + ids)[: len(resumed)] == resumed
     assert len(ids) == len(script.outputs[0])
 
 

@@ -187,8 +187,9 @@ async def test_every_switch_outranks_the_templates_default_and_the_operators(d, 
     ],
 )
 async def test_other_servers_names_for_a_budget(d, budget):
-    await ask(d, CHAT, **budget)
-    assert d.script.prefills[0].thinking_budget == 2
+    d.write(f"<think>\nOne two three.{END}")
+    await d.chat(**budget)
+    assert prompt(d).endswith("<think>\n</think>\n\n")
 
 
 async def test_only_listed_origins_may_call_and_only_the_apis(d, strict, stream):

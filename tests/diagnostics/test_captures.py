@@ -16,7 +16,6 @@ from support.deployment import deploy, model_folder, until
 from support.processes import thinkrelay
 from support.scripted import fail_at
 from thinkrelay.diagnostics import capture_folder
-from thinkrelay.diagnostics.annotation import annotate
 from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.model import Model
@@ -93,34 +92,6 @@ async def test_a_capture_holds_what_the_client_got_and_replays_to_it(tmp_path, o
         ]
         result = replay(capture)
         assert not result.changes and not result.decision_change
-
-
-@pytest.mark.parametrize(
-    ("by_engine", "budget", "step", "rule"),
-    [
-        # The closer follows the opener and ten more tokens. The router counts the opener; engines do not.
-        (False, 11, None, "closer_forced"),
-        (False, 12, None, "thought_closed"),
-        (False, 11, fail_at(14), "closer_forced"),
-        (True, 10, None, "closer_forced"),
-        (True, 11, None, "thought_closed"),
-        # An engine that takes over is given what is left by the router's count.
-        (True, 11, fail_at(6), "closer_forced"),
-        (True, 12, fail_at(6), "thought_closed"),
-    ],
-)
-async def test_a_forced_closer_is_its_own_decision_live_and_replayed(tmp_path, by_engine, budget, step, rule):
-    engine = {"enforces_budget": by_engine}
-    async with deploy(decode=2, engine=engine, captures=CaptureConfig(tmp_path, share=1)) as live:
-        script = live.write("", before_step=step)
-        script.outputs = [
-            live.encode(turns.turn())[:11] + live.encode(f"</think>\n\n{turns.call()}{turns.END}")
-        ]
-        reply = await live.chat(thinking_token_budget=budget, stream=True, explain=True)
-    [capture] = captures(tmp_path)
-    assert ("closer_forced" in reply.text) is (rule == "closer_forced")
-    for decisions in (capture.decisions, replay(capture).today.decisions, annotate(capture).decisions):
-        assert [(one.rule, one.position) for one in decisions if one.before == "reasoning"] == [(rule, 11)]
 
 
 async def test_an_answer_whose_client_left_replays_as_far_as_it_got(tmp_path):

@@ -84,7 +84,7 @@ def test_escapes_and_markup_stay_text(tmp_path, colour):
         (("Hi", "--tools", "[{}]"), "tools[0].name"),
         (("Hi", "--tools", "[oops"), "not JSON"),
         (("Hi", "--tools", json.dumps(TIDE_TOOLS), "--tool-choice", "other"), "'other' is not among"),
-        (('{"thinkrelay_capture": 2}',), "version 2"),
+        (('{"thinkrelay_capture": 99}',), "version 99"),
         (('```\n{"thinkrelay_capture": 1}\n```',), "not JSON"),
         (('{"thinkrelay_capture": 1}', "--cut"), "--cut is for a pasted output"),
     ],

@@ -151,8 +151,8 @@ async def test_a_request_that_named_stored_items_is_kept_whole_and_found_by_its_
         pytest.param(
             AS_CALL, {"max_tokens": 3, "tool_choice": "required"}, "forced_call_cut", marks=pytest.mark.slow
         ),
-        (f"{THOUGHT}Noon.\n</think>{END}", {}, "leftover_marker"),
-        ("<think>\nHm." + END, {}, "thought_never_closed"),
+        (f"{THOUGHT}Noon.\n</think>\nOr one.{END}", {}, "leftover_marker"),
+        ("<think>\nHm." + END, {"max_tokens": 7}, "thought_never_closed"),
     ],
 )
 async def test_each_reason_is_counted_and_captured(live, output, fields, reason):

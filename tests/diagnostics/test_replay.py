@@ -59,7 +59,7 @@ def test_a_closer_spelled_in_pieces_is_text_without_the_model_too():
 @pytest.mark.parametrize(
     ("edits", "words"),
     [
-        ({"thinkrelay_capture": 2}, "version 2"),
+        ({"thinkrelay_capture": 99}, "version 99"),
         ({"tokens": [[1, [256]]]}, "tokens.0"),
         ({"tokens": [[1, "a"], [1, "b"]]}, "two different texts"),
         ({"chunk_ends": [5, 3]}, "chunk_ends must rise"),

@@ -139,12 +139,11 @@ async def test_decode_goes_by_the_transferred_cache_and_not_by_the_prompt(fleet,
 
 
 def flip(start):
-    record, job = start.hand_off, start.job
+    record = start.hand_off
     if record.thinking == wire.THINKING_OPEN:
         record.thinking = wire.THINKING_CLOSED
     else:
         record.thinking, record.require_reasoning = wire.THINKING_OPEN, True
-        job.ClearField("thinking_budget")  # or the budget would put things right
 
 
 @pytest.mark.parametrize(

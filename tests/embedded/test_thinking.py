@@ -1,4 +1,4 @@
-"""Deferral and budgets. A logit bias gives the model one thing to say, so each answer is known."""
+"""Deferral. A logit bias gives the model one thing to say, so each answer is known."""
 
 import pytest
 from embedded import tiny
@@ -34,43 +34,7 @@ CASES = {
         ">",
         ">>>",
     ),
-    "budget": ({**WAITS, "thinking_budget": 3}, "a", "aaa</think>" + DONE),
-    "budget of one": ({**WAITS, "thinking_budget": 1}, "a", "a</think>" + DONE),
-    "budget of none": ({**WAITS, "thinking_budget": 0}, "a", "</think>" + DONE),
-    "budget of none, in pieces": ({**WAITS, **IN_PIECES, "thinking_budget": 0}, "a", "</thought>" + DONE),
-    "budget finishes a begun closer": (
-        {**WAITS, **IN_PIECES, "prompt": ids("</th"), "thinking_budget": 0},
-        "a",
-        "ought>" + DONE,
-    ),
-    "budget without a grammar": (
-        {"thinking": OPEN, "thinking_budget": 2, "max_tokens": 5},
-        "a",
-        "aa</think>aa",
-    ),
-    "no thought, no budget": ({"thinking": UNDECIDED, "thinking_budget": 0, "max_tokens": 3}, "a", "aaa"),
-    "closed, no budget": ({"thinking_budget": 0, "max_tokens": 3}, "a", "aaa"),
-    "budget starts after the opener": (
-        {**WAITS, "thinking": UNDECIDED, "thinking_budget": 2},
-        "<think>",
-        "<think>" * 3 + "</think>" + DONE,
-    ),
-    "budget starts after an opener in pieces": (
-        {**WAITS, **IN_PIECES, "thinking": UNDECIDED, "prompt": ids("<thought"), "thinking_budget": 1},
-        ">",
-        ">></thought>" + DONE,
-    ),
-    "budget under a grammar that spells the thought": (
-        {"thinking": OPEN, "grammar": spelling_the_thought("</think>"), "thinking_budget": 2},
-        "a",
-        "aa</think>" + DONE,
-    ),
-    "the same, in pieces": (
-        {"thinking": OPEN, **IN_PIECES, "grammar": spelling_the_thought("</thought>"), "thinking_budget": 2},
-        "a",
-        "aa</thought>" + DONE,
-    ),
-    "ending the turn only ends the thought": ({**WAITS, **IN_PIECES}, "<|im_end|>", "</thought>" + DONE),
+    "a turn may end in its thought": (WAITS, "<|im_end|>", "<|im_end|>"),
     "a grammar resumes": (
         {"grammar": tiny.tag("oh yes"), "prompt": ids("Hi oh "), "grammar_consumed": 3},
         "a",
@@ -96,11 +60,6 @@ async def test_no_token_runs_past_the_closer_of_a_waiting_grammar(answer):
     assert tiny.text(result.tokens) == ">" + DONE
 
 
-async def test_a_turn_may_end_in_its_thought_if_the_router_will_resume_it(answer):
-    result = await answer(tiny.task(logit_bias={tiny.END: 100}, may_end_in_thought=True, **WAITS))
-    assert result.tokens == [tiny.END]
-
-
 async def test_free_text_does_not_admit_the_end_token(answer):
     bias = {tiny.END: 100, tiny.CLOSER: 50}
     result = await answer(tiny.task(thinking=OPEN, grammar=spelling_the_thought("</think>"), logit_bias=bias))
@@ -117,7 +76,7 @@ async def test_free_text_does_not_admit_the_end_token(answer):
     ],
 )
 def test_markers_in_pieces_count_however_they_are_split(pieces, state):
-    spellings = Spellings.of([tiny.text([token]).encode() for token in range(tiny.SIZE)])
+    spellings = Spellings([tiny.text([token]).encode() for token in range(tiny.SIZE)])
     thought = Thought(tiny.task(**IN_PIECES), spellings, UNDECIDED)
     for token in ids(*pieces):
         thought.feed(token)

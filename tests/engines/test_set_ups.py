@@ -24,22 +24,22 @@ async def refusal(adapter):
 
 
 @pytest.mark.parametrize(
-    ("kind", "parser", "defers", "budgets", "kv_protocol"),
+    ("kind", "parser", "defers", "kv_protocol"),
     [
-        ("vllm-http", True, False, False, "vllm/nixl"),
-        ("vllm-http", False, False, False, "vllm/nixl"),
-        ("vllm-grpc", False, False, False, "vllm/nixl"),
-        ("sglang-http", True, True, False, "sglang/mooncake"),
-        ("sglang-http", False, False, False, "sglang/mooncake"),
-        ("sglang-grpc", True, True, False, "sglang/mooncake"),
-        ("sglang-grpc", False, False, False, "sglang/mooncake"),
-        ("trtllm-grpc", True, False, False, "trtllm/nixl"),
+        ("vllm-http", True, False, "vllm/nixl"),
+        ("vllm-http", False, False, "vllm/nixl"),
+        ("vllm-grpc", False, False, "vllm/nixl"),
+        ("sglang-http", True, True, "sglang/mooncake"),
+        ("sglang-http", False, False, "sglang/mooncake"),
+        ("sglang-grpc", True, True, "sglang/mooncake"),
+        ("sglang-grpc", False, False, "sglang/mooncake"),
+        ("trtllm-grpc", True, False, "trtllm/nixl"),
     ],
 )
-async def test_capabilities_follow_the_launch(kind, parser, defers, budgets, kv_protocol):
+async def test_capabilities_follow_the_launch(kind, parser, defers, kv_protocol):
     async with Bench(kind, reasoning_parser=parser) as bench:
         found = await bench.adapter("decode", (await bench.engine("decode")).url).describe()
-    assert (found.defers_grammar, found.enforces_budget, found.kv_protocol) == (defers, budgets, kv_protocol)
+    assert (found.defers_grammar, found.kv_protocol) == (defers, kv_protocol)
     assert found.model == "stand-in" and CONTEXT - 6 <= found.context_length <= CONTEXT
 
 

@@ -17,7 +17,7 @@ from thinkrelay.router.api.chat.request import ChatBody
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import Collector
 from thinkrelay.router.generation.intake import Intake
-from thinkrelay.router.generation.thinking_budget import ThinkingBudget
+from thinkrelay.router.generation.thought_closer import ThoughtCloser
 from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.records.progress import Progress
@@ -230,7 +230,7 @@ async def test_a_catch_up_ends_in_the_turn_in_which_it_has_caught_up():
     async with deploy() as d:
         plan = (await prepared(d, Request(Caller("chat"), "", RawPrompt("Hello")))).plan
         transcript, tasks = Transcript(0, plan, SlowSink(1)), set()
-        intake = Intake(transcript, ThinkingBudget(None, plan, transcript), 9)
+        intake = Intake(plan, transcript, ThoughtCloser(plan, transcript), 9)
         for _ in range(5):
             before = asyncio.all_tasks()
             intake.take(d.encode(" word"))

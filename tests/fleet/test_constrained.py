@@ -183,7 +183,7 @@ def ends_in_its_thought(d, thought, answer, **settings):
 
     async def rewrite(*_):
         if len(script.prefills) > 1:
-            script.outputs = [d.encode(f"<think>\n{thought}</think>{answer}{END}")]
+            script.outputs = [d.encode(f"<think>\n{thought}\n</think>{answer}{END}")]
 
     script = d.write(f"<think>\n{thought}{END}", before_prefill=rewrite, **settings)
     return script
@@ -200,7 +200,7 @@ async def test_a_turn_that_ends_in_its_thought_gets_its_closer_and_calls(d, fold
     reply = await d.chat(**FORCED, **options)
     assert reply.summary == expected("Hm.")
     _, resumed = script.decodes
-    assert d.model.decode(resumed.prompt).endswith("assistant\n<think>\nHm.</think>")
+    assert d.model.decode(resumed.prompt).endswith("assistant\n<think>\nHm.\n</think>\n\n")
     assert resumed.grammar and not resumed.require_reasoning
     decisions = (await replayed(folder, reply)).decisions
     assert [one.rule for one in decisions if one.before == "reasoning"] == ["closer_supplied"]
@@ -227,7 +227,7 @@ async def test_a_turn_that_has_had_its_closer_outlives_a_worker_too(d):
     [
         (FORCED, f"Hm.\n{call()}", 1, [NOTE]),
         (FORCED, f"Hm.\n{call(7)}", 2, ["anew"]),
-        ({"tools": TOOLS}, "Hm.", 1, []),
+        ({"tools": TOOLS}, "Hm.", 2, ["anew"]),
     ],
     ids=["it ends on a call", "it ends on a call that the grammar forbids", "no grammar waits"],
 )
@@ -239,6 +239,6 @@ async def test_only_a_turn_that_still_owes_its_answer_is_resumed(d, asked, thoug
 
 @pytest.mark.parametrize(("max_tokens", "attempts"), [(100, 2), (7, 1)], ids=["twice", "with no room left"])
 async def test_a_turn_that_ends_without_its_call_all_the_same_is_an_error(d, max_tokens, attempts):
-    script = ends_in_its_thought(d, "Hm.", "")
+    script = ends_in_its_thought(d, "Hm.", "\n\n")
     reply = await d.chat(**FORCED, max_tokens=max_tokens)
     assert (reply.error["code"], len(script.decodes)) == ("constraint_unmet", attempts)

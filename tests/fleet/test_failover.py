@@ -68,13 +68,13 @@ async def test_every_choice_moves_when_its_shim_dies(d, position, stream):
 
 
 @pytest.mark.parametrize("defers", [True, False])
-async def test_a_forced_request_moves_in_its_thought_with_an_open_tail_and_the_budget_left(defers):
-    async with deploy(decode=2, engine={"defers_grammar": defers, "enforces_budget": True}) as d:
+async def test_a_forced_request_moves_in_its_thought_with_an_open_tail(defers):
+    async with deploy(decode=2, engine={"defers_grammar": defers}) as d:
         script = d.write(turn(), before_step=fail_at(IN_THOUGHT))
         assert (await d.chat(**FORCED, thinking_token_budget=100, stream=True)).summary == expected()
     first, moved = script.decodes
     assert (first.thinking, moved.thinking) == (wire.THINKING_UNDECIDED, wire.THINKING_OPEN)
-    assert (moved.require_reasoning, moved.thinking_budget) == (defers, 100 - IN_THOUGHT)
+    assert moved.require_reasoning == defers
     assert ("</think>" in first.grammar, "</think>" in moved.grammar) == (True, not defers)
 
 

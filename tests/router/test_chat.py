@@ -172,28 +172,21 @@ async def test_a_forced_call_that_never_came_is_an_error(d, stream):
 
 
 @pytest.mark.parametrize("step_tokens", [1, 7, 1000])
-async def test_the_router_closes_a_thought_for_an_engine_with_no_budget(d, step_tokens):
+async def test_the_router_closes_a_thought_at_its_budget(d, step_tokens):
     thought = d.encode(f"<think>\n{THOUGHT}")
     script = d.write("", step_tokens=step_tokens)
     script.outputs = [thought + d.encode(END)]
 
     async def think_for_ever_unless_resumed(engine, position):
-        script.outputs = [thought[:10] + d.encode(f"</think>\n\n{call()}{END}")]
+        script.outputs = [thought[:10] + d.encode(f"\n</think>\n\n{call()}{END}")]
 
     script.before_step = think_for_ever_unless_resumed
     reply = await d.chat(tools=TOOLS, tool_choice="required", thinking_token_budget=10, stream=True)
     assert reply.summary == expected(d.model.decode(thought[1:10]).strip())
     first, resumed = script.decodes
-    assert list(resumed.prompt) == [*first.prompt, *thought[:10], *d.encode("</think>")]
+    assert list(resumed.prompt) == [*first.prompt, *thought[:10], *d.encode("\n</think>\n\n")]
     assert (resumed.thinking, resumed.require_reasoning) == (wire.THINKING_CLOSED, False)
     assert "<tool_call>" in resumed.grammar and "</think>" not in resumed.grammar
-
-
-async def test_an_engine_with_a_budget_is_left_to_it():
-    async with deploy(engine={"enforces_budget": True}) as d:
-        script = d.write(turn())
-        assert (await d.chat(tools=TOOLS, thinking_token_budget=10)).summary == expected()
-    assert [task.thinking_budget for task in script.decodes] == [10]
 
 
 async def test_the_reasoning_field_is_a_setting():

@@ -70,11 +70,11 @@ async def test_an_answer_counts_its_tokens_times_and_decisions(d):
 @pytest.mark.parametrize(
     ("output", "reason"),
     [
-        (f"<think>\nHm.{END}", "thought_never_closed"),
+        (f"<think>\nHm.\n</think>{END}", "empty_answer"),
         (turn().replace("\n</tool_call>", ""), "closer_recovered"),
         (turn().replace('"note"', '"other"'), "unknown_tool"),
         (turn(note=7), "schema_violation"),
-        (turn(THOUGHT * 200, note=7), "schema_violation"),
+        (turn(" ".join(map(str, range(3000))), note=7), "schema_violation"),
         (f"{call()}\n{call(None)}{END}", "schema_violation"),
     ],
     ids=range(6),
