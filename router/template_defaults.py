@@ -9,7 +9,8 @@ from thinkrelay.model import Conversation, Model
 
 def with_defaults(conversation: Conversation, defaults: Mapping[str, Any], model: Model) -> Conversation:
     """A template variable outranks an API's switch and effort, so the defaults that would are taken out."""
-    own, thinking = conversation.template_kwargs, conversation.thinking
+    own, thinking = model.switch.as_meant(conversation.template_kwargs), conversation.thinking
+    defaults = model.switch.as_meant(dict(defaults))
     effort_name = model.switch.effort or ""
     switches = {name: off for name, off in model.switch.off.items() if name != effort_name}
     effort = own.get(effort_name, conversation.reasoning_effort)

@@ -11,6 +11,7 @@ from thinkrelay.model.template.shape import COMMAND, THOUGHT_FIELD
 from thinkrelay.model.template.source import ABOUT_THOUGHT
 
 ON_WORDS = ("thinking", "think", "enabled", "enable", "on", "reasoning", "true", "yes")
+_TRUTHS = {"true": True, "false": False}
 _NEGATIVE = re.compile(r"(?<![a-z])(?:no|non|not|skip|disabled?|without|hide|suppress)", re.IGNORECASE)
 _COMMAND = re.compile(r"/\w+")
 
@@ -63,6 +64,21 @@ class ThinkingSwitch:
             variables[efforts.variable] = efforts.nearest(effort)
         return variables
 
+    def as_meant(self, given: Json) -> Json:
+        """The variables with each switch at a value that the template knows. To Jinja, "false" is true."""
+        return {name: self._meant(name, value) for name, value in given.items()}
+
+    def _meant(self, name: str, value: object) -> object:
+        if value in self.template.names.compared.get(name, []):
+            return value
+        word = str(value).strip().lower() if isinstance(value, str | int) else ""
+        if name not in self.on or name == self.effort or type(self.on[name]) is int:
+            return _TRUTHS.get(word, value)
+        if word not in (*ON_WORDS, "1", *OFF_WORDS, "false", "no", "0"):
+            return value
+        says_yes = word in (*ON_WORDS, "1")
+        return says_yes if isinstance(self.on[name], bool) else (self.on if says_yes else self.off)[name]
+
     def is_on(self, variables: Json, tail: str, *, effort_none_is_off: bool) -> bool:
         on_tail, off_tail = self._tails
         if tail.endswith(on_tail) and not off_tail.endswith(on_tail):
@@ -72,7 +88,7 @@ class ThinkingSwitch:
         given = {name: variables[name] for name in self.on if name in variables}
         if not given:
             return self._on_by_default
-        # Only the template knows what it makes of null, 0 or "false".
+        # Only the template knows what it makes of null or of a word of its own.
         return self._render(given) != self._when_off
 
     def is_ignored(self, conversation: Conversation) -> bool:

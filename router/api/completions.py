@@ -23,8 +23,8 @@ from thinkrelay.router.api.chunks import (
     with_choice_field,
 )
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
-from thinkrelay.router.api.fields import Items, ResponseFormat, response_schema
-from thinkrelay.router.api.known_fields import ENGINE_FIELDS, Unsupported
+from thinkrelay.router.api.fields import Items
+from thinkrelay.router.api.known_fields import HARMLESS
 from thinkrelay.router.api.long_json import Sliced
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
@@ -36,13 +36,13 @@ Columns = dict[str, Iterable[Any]]
 
 
 class CompletionBody(ChunkParameters):
-    unsupported = ENGINE_FIELDS | {"suffix": Unsupported()}
+    api = "completions"
+    without_effect = HARMLESS | {"parallel_tool_calls"}
     renamed = {"messages": "prompt", "top_logprobs": "logprobs"}  # noqa: RUF012
 
     prompt: str | Items[StrictInt] | Items[str] | Items[Items[StrictInt]]
     logprobs: int | None = None
     echo: bool | None = None
-    response_format: ResponseFormat | None = None
 
     def prompts(self) -> Sequence[Given]:
         match self.prompt:
@@ -50,15 +50,14 @@ class CompletionBody(ChunkParameters):
                 return self.prompt  # type: ignore[return-value]
         return [self.prompt]  # type: ignore[list-item]
 
-    def sampling(self, max_tokens: int | None = None, top_logprobs: int | None = None) -> Sampling:
+    def sampling(self, top_logprobs: int | None = None) -> Sampling:
         scores_prompt = bool(self.echo) and self.logprobs is not None
-        return replace(super().sampling(None, self.logprobs), scores_prompt=scores_prompt)
+        return replace(super().sampling(self.logprobs), scores_prompt=scores_prompt)
 
     def request(self, caller: Caller, most_choices: int) -> Request:
         if (choices := len(self.prompts()) * (self.n or 1)) > most_choices and len(self.prompts()) > 1:
             raise invalid("prompt", f"the batch asks for {choices} choices, and the limit is {most_choices}")
-        schema, strict = response_schema(self.response_format)
-        output = self._with_extensions(OutputSpec(response_schema=schema, strict_response=strict))
+        output = self._with_extensions(OutputSpec())
         first, *more = (RawPrompt(prompt, output) for prompt in self.prompts())
         return Request(
             caller=caller,

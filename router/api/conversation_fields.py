@@ -1,15 +1,25 @@
-"""The extensions that every API with a conversation takes, which are mostly ways to switch thinking."""
+"""The settings that every API with a conversation takes, under the names that any of them gives."""
 
-from typing import Annotated, Any, Literal, NotRequired
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from thinkrelay.model import Conversation
-from thinkrelay.router.api.fields import Items, SamplingParameters, Unheeded, without_nulls
-from thinkrelay.router.api.known_fields import is_hosted, only
+from thinkrelay.model import Conversation, Message
+from thinkrelay.router.api.fields import (
+    ANSWER_FORMAT,
+    AnswerFormat,
+    Items,
+    SamplingParameters,
+    Unheeded,
+    agreed,
+    without_nulls,
+)
+from thinkrelay.router.api.known_fields import Refusal, Shape, is_hosted, only, use
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request, Sampling
+from thinkrelay.router.texts import joined
 
 Effort = Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")]
 
@@ -31,7 +41,51 @@ class _Reasoning(TypedDict, total=False):
     exclude: bool | None
 
 
+class _Text(TypedDict, total=False):
+    format: AnswerFormat | None
+
+
+class _OutputConfig(_Text, total=False):
+    effort: Effort | None
+
+
+class _TextBlock(TypedDict):
+    text: str
+
+
+_SWITCH = use("`enable_thinking` at the top of the body", ())
+_THINKING = Shape(
+    "budget_tokens display", refused={"enabled": _SWITCH, "exclude": use("`reasoning.exclude`")}
+)
+_REASONING = Shape(
+    "effort enabled max_tokens exclude",
+    refused={
+        "type": _SWITCH,
+        "mode": only("standard"),
+        "context": only("auto", "all_turns"),
+        "experimental": Refusal(),
+    },
+)
+
+
 class ConversationParameters(SamplingParameters):
+    shapes: ClassVar[Mapping[str, Shape]] = {
+        **SamplingParameters.shapes,
+        "system": Shape("text"),
+        "thinking": _THINKING,
+        "reasoning": _REASONING,
+        "text": Shape(inner={"format": ANSWER_FORMAT}),
+        "output_config": Shape("effort", inner={"format": ANSWER_FORMAT}),
+        "output_format": ANSWER_FORMAT,
+    }
+
+    system: str | Items[_TextBlock] | None = None
+    instructions: str | None = None
+    text: _Text | None = None
+    output_config: _OutputConfig | None = None
+    output_format: AnswerFormat | None = None  # This is the beta's name for `output_config.format`.
+    parallel_tool_calls: bool | None = None
+    prompt_cache_key: str | None = None
     tools: Items[Any] | None = None  # Each API has a shape of its own for these.
     chat_template_kwargs: dict[str, Any] | None = None
     include_reasoning: bool | None = None
@@ -44,8 +98,8 @@ class ConversationParameters(SamplingParameters):
     thinking_token_budget: int | None = None
     thinking_budget: int | None = None
 
-    def find_unheeded(self, found: Unheeded, within: str = "") -> None:
-        super().find_unheeded(found, within)
+    def find_unheeded(self, found: Unheeded) -> None:
+        super().find_unheeded(found)
         offered = enumerate(self.tools or ())
         found.hosted_tools += [f"tools[{index}]" for index, tool in offered if is_hosted(tool.get("type"))]
 
@@ -55,19 +109,48 @@ class ConversationParameters(SamplingParameters):
             return {"type": "enabled" if self.thinking else "disabled"}
         return self.thinking or {}
 
+    @property
+    def omits_thinking(self) -> bool:
+        return self.thinking_settings.get("display") == "omitted"
+
+    def _formats(self) -> dict[str, AnswerFormat | None]:
+        return super()._formats() | {
+            "text.format": (self.text or {}).get("format"),
+            "output_config.format": (self.output_config or {}).get("format"),
+            "output_format": self.output_format,
+        }
+
+    def _system_text(self) -> str:
+        return (
+            self.system if isinstance(self.system, str) else joined(one["text"] for one in self.system or ())
+        )
+
     def _request(self, caller: Caller, conversation: Conversation, sampling: Sampling) -> Request:
+        """Complete a conversation, which has only what its API spells in a way of its own."""
         reasoning, thinking = self.reasoning or {}, self.thinking_settings
+        caller.session = caller.session or self.prompt_cache_key or ""
+        if system := joined([self._system_text(), self.instructions or ""]):
+            conversation.messages.insert(0, Message("system", system))
         conversation.output = self._with_extensions(conversation.output)
         conversation.template_kwargs = without_nulls(self.chat_template_kwargs)
-        conversation.reasoning_effort = (
-            conversation.reasoning_effort or reasoning.get("effort") or self.reasoning_effort
-        )
+        efforts = {
+            "output_config.effort": (self.output_config or {}).get("effort"),
+            "reasoning.effort": reasoning.get("effort"),
+            "reasoning_effort": self.reasoning_effort,
+        }
+        conversation.reasoning_effort = conversation.reasoning_effort or agreed(efforts)
         if (switch := self._switch()) is not None:
             conversation.thinking = switch
-        budgets = (
-            thinking.get("budget_tokens") if thinking.get("type") == "enabled" else None,
-            *(self.thinking_token_budget, self.thinking_budget, reasoning.get("max_tokens")),
-        )
+        budgets = {
+            "thinking.budget_tokens": None
+            if thinking.get("type") == "disabled"
+            else thinking.get("budget_tokens"),
+            "thinking_token_budget": self.thinking_token_budget,
+            "thinking_budget": self.thinking_budget,
+            "reasoning.max_tokens": reasoning.get("max_tokens"),
+        }
+        # Messages still needs an omitted thought, for its signature.
+        hidden = reasoning.get("exclude") or (self.omits_thinking and self.api != "messages")
         return Request(
             caller=caller,
             model=self.model or "",
@@ -75,8 +158,8 @@ class ConversationParameters(SamplingParameters):
             sampling=sampling,
             n=1 if self.n is None else self.n,
             stream=bool(self.stream),
-            thinking_budget=next((budget for budget in budgets if budget is not None), None),
-            include_reasoning=self.include_reasoning is not False and not reasoning.get("exclude"),
+            thinking_budget=agreed(budgets),
+            include_reasoning=self.include_reasoning is not False and not hidden,
             explain=bool(self.explain),
             add_special_tokens=self.add_special_tokens,
         )
@@ -97,7 +180,7 @@ class ConversationParameters(SamplingParameters):
 class OneAnswerParameters(ConversationParameters):
     """For the APIs whose answer has no list of choices."""
 
-    def find_unheeded(self, found: Unheeded, within: str = "") -> None:
-        super().find_unheeded(found, within)
+    def find_unheeded(self, found: Unheeded) -> None:
+        super().find_unheeded(found)
         if self.n not in (None, 1):
             found.refused["n"] = only(1).why

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, ClassVar, Literal, NotRequired, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NotRequired, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import from_json
@@ -12,7 +12,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from thinkrelay.parsers import OutputSpec
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.router.api import ignored_fields
-from thinkrelay.router.api.known_fields import ENGINE_BOOKKEEPING, ENGINE_FIELDS, Unsupported
+from thinkrelay.router.api.known_fields import HARMLESS, KNOWN, Api, Refusal, Shape
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.request import Sampling
@@ -35,44 +35,44 @@ class Parameters(BaseModel):
     """An object of settings. Each of its fields is acted on, changes nothing, is refused, or is unknown."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
-    without_effect: ClassVar[frozenset[str]] = frozenset()
-    unsupported: ClassVar[Mapping[str, Unsupported]] = {}
+    api: ClassVar[Api | None] = None  # A body that asks for no answer has none, and so no known fields.
+    without_effect: ClassVar[frozenset[str]] = HARMLESS
+    unsupported: ClassVar[Mapping[str, Refusal]] = KNOWN
+    shapes: ClassVar[Mapping[str, Shape]] = {}  # These describe the objects that its fields hold.
     # The pipeline names a field at fault as Chat Completions does. These are this API's words.
     renamed: ClassVar[Mapping[str, str]] = {}
 
     def field_names(self) -> Mapping[str, str]:
         return self.renamed
 
-    def find_unheeded(self, found: Unheeded, within: str = "") -> None:
-        for name, value in (self.model_extra or {}).items():
-            if value is None or name in self.without_effect:
+    def find_unheeded(self, found: Unheeded) -> None:
+        self._find_unread(found, self.api, "")
+
+    def _find_unread(self, found: Unheeded, api: Api | None, within: str) -> None:
+        extra = self.model_extra or {}
+        for name, value in extra.items():
+            if value is None or name in self.without_effect or name in self.shapes:
                 continue
-            if (known := self.unsupported.get(name)) is None:
+            if api is None or (refusal := self.unsupported.get(name)) is None:
                 found.unknown.append(within + name)
                 ignored_fields.check_count(len(found.unknown))
-            elif value not in known.harmless:
-                found.refused[within + name] = known.why
+            elif refusal.applies_to(value):
+                found.refused[within + name] = refusal.reason(api)
         for name in self.model_fields_set:
-            if isinstance(inner := self.__dict__.get(name), Parameters):
-                inner.find_unheeded(found, f"{within}{name}.")
+            value = extra[name] if name in extra else self.__dict__.get(name)
+            if isinstance(value, Parameters):
+                value._find_unread(found, api, f"{within}{name}.")
+            elif api and (shape := self.shapes.get(name)):
+                found.refused |= {
+                    within + name + path: one.reason(api) for path, one in shape.refusals(value)
+                }
 
 
 class StreamOptions(Parameters):
-    without_effect = frozenset({"include_obfuscation", "include_usage"})
-    unsupported = {
-        "continuous_usage_stats": Unsupported(why="only Chat Completions and Completions have this")
-    }
+    without_effect = HARMLESS | {"include_usage"}
 
 
 class StructuredOutputs(Parameters):
-    unsupported = dict.fromkeys(
-        (
-            *("grammar", "structural_tag", "whitespace_pattern"),
-            *("disable_any_whitespace", "disable_additional_properties"),
-        ),
-        Unsupported(),
-    )
-
     schema_given: Schema | str | None = Field(None, alias="json")
     json_object: bool | None = None
     regex: str | None = None
@@ -112,32 +112,46 @@ class _JsonSchema(TypedDict):
     strict: NotRequired[bool | None]
 
 
-class ResponseFormat(TypedDict):
+class AnswerFormat(_JsonSchema):
+    """Chat Completions nests the schema in `json_schema`, and the other APIs do not. Either is taken."""
+
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NotRequired[_JsonSchema | None]
 
 
-def answer_schema(kind: str, described: _JsonSchema | None, field: str) -> tuple[Schema | None, bool]:
-    """The schema that a format of this kind asks for, and whether it is strict."""
-    if kind == "json_schema":
-        described = described or {}
-        return required(described.get("schema"), field), bool(described.get("strict"))
-    return {"type": "object"} if kind == "json_object" else None, False
+# The schema is enforced and not shown, so its name and description could reach no model.
+_JSON_SCHEMA = Shape("schema strict", harmless="name description")
+ANSWER_FORMAT = Shape("schema strict", harmless="name description", inner={"json_schema": _JSON_SCHEMA})
 
 
-def response_schema(shape: ResponseFormat | None) -> tuple[Schema | None, bool]:
-    shape = shape or {"type": "text"}
-    return answer_schema(shape["type"], shape.get("json_schema"), "response_format.json_schema.schema")
+def _demanded(field: str, shape: AnswerFormat) -> tuple[Schema, bool] | None:
+    """The schema that a format asks for, and whether it is strict. Anthropic's are by default."""
+    nested = shape.get("json_schema") or {}
+    inside = f"{field}.json_schema"
+    schema = agreed({f"{inside}.schema": nested.get("schema"), f"{field}.schema": shape.get("schema")})
+    strict = agreed({f"{inside}.strict": nested.get("strict"), f"{field}.strict": shape.get("strict")})
+    if shape["type"] == "text":
+        if schema:
+            raise invalid(f"{field}.type", "a format with a schema needs the type `json_schema`")
+        return None
+    if shape["type"] == "json_object" and not (schema or without_nulls(nested)):
+        return {"type": "object"}, False
+    schema = required(schema, f"{inside if nested or field == 'response_format' else field}.schema")
+    return schema, field.startswith("output_") if strict is None else strict
 
 
 class SamplingParameters(Parameters):
-    """OpenAI's, and the extensions that vLLM and SGLang made common."""
+    """OpenAI's, Anthropic's, and the extensions that vLLM and SGLang made common."""
 
-    without_effect = ENGINE_BOOKKEEPING
-    unsupported = ENGINE_FIELDS
+    shapes: ClassVar[Mapping[str, Shape]] = {
+        "response_format": ANSWER_FORMAT,
+        "prompt_cache_options": Shape(),
+    }
 
     model: str | None = None
     max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    max_output_tokens: int | None = None
     min_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
@@ -150,8 +164,10 @@ class SamplingParameters(Parameters):
     logit_bias: dict[int, float | None] | None = None
     ignore_eos: bool | None = None
     stop: str | Items[str] | None = None
+    stop_sequences: Items[str] | None = None
     stop_token_ids: Items[int] | None = None
     include_stop_str_in_output: bool | None = None
+    response_format: AnswerFormat | None = None
     structured_outputs: StructuredOutputs | None = None
     add_special_tokens: bool | None = None
     priority: int | None = None
@@ -161,11 +177,30 @@ class SamplingParameters(Parameters):
     stream_options: StreamOptions | None = None
 
     def field_names(self) -> Mapping[str, str]:
-        if self.structured_outputs is None:
-            return self.renamed
-        return {**self.renamed, "response_format": "structured_outputs"}
+        names = dict(self.renamed)
+        for name, shape in self._formats().items():
+            if shape and shape["type"] != "text":
+                names["response_format"] = name
+        if self.structured_outputs is not None:
+            names["response_format"] = "structured_outputs"
+        for name, limit in self._newer_limits().items():
+            if limit is not None:
+                names["max_tokens"] = name
+        return names | {"stop": "stop_sequences"} if self.stop_sequences else names
 
-    def sampling(self, max_tokens: int | None = None, top_logprobs: int | None = None) -> Sampling:
+    def _formats(self) -> dict[str, AnswerFormat | None]:
+        """Each field that may give the answer's format."""
+        return {"response_format": self.response_format}
+
+    def _newer_limits(self) -> dict[str, int | None]:
+        """These outrank `max_tokens`."""
+        return {
+            "max_completion_tokens": self.max_completion_tokens,
+            "max_output_tokens": self.max_output_tokens,
+        }
+
+    def sampling(self, top_logprobs: int | None = None) -> Sampling:
+        max_tokens = agreed(self._newer_limits())
         return Sampling(
             max_tokens=self.max_tokens if max_tokens is None else max_tokens,
             min_tokens=self.min_tokens or 0,
@@ -187,9 +222,14 @@ class SamplingParameters(Parameters):
 
     def _with_extensions(self, output: OutputSpec) -> OutputSpec:
         """Add what these fields ask of the answer to what the API's own do."""
-        if self.stop or output.stop:
+        formats = {name: _demanded(name, shape) for name, shape in self._formats().items() if shape}
+        if demanded := agreed(formats):
+            output = replace(output, response_schema=demanded[0], strict_response=demanded[1])
+        if self.stop or self.stop_sequences:
             stop = filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or ())
-            output = replace(output, stop=(*output.stop, *stop), stop_after=self.min_tokens or 0)
+            output = replace(
+                output, stop=(*(self.stop_sequences or ()), *stop), stop_after=self.min_tokens or 0
+            )
         if self.include_stop_str_in_output:
             output = replace(output, keeps_stop=True)
         return self.structured_outputs.applied_to(output) if self.structured_outputs else output
@@ -197,6 +237,25 @@ class SamplingParameters(Parameters):
 
 def without_nulls(given: Mapping[Key, Value | None] | None) -> dict[Key, Value]:
     return {key: value for key, value in (given or {}).items() if value is not None}
+
+
+def agreed(spellings: Mapping[str, Value | None]) -> Value | None:
+    """The value of a setting that has several names. Two that disagree are refused."""
+    first, value = "", None
+    for name, given in spellings.items():
+        if value is None:
+            first, value = name, given
+        elif given is not None and given != value:
+            raise invalid(name, f"disagrees with `{first}`: send only one of them")
+    return value
+
+
+def tool_schema(tool: Mapping[str, Any], field: str) -> Schema | None:
+    """A tool's schema, under OpenAI's name or Anthropic's."""
+    parameters, input_schema = tool.get("parameters"), tool.get("input_schema")
+    if parameters and input_schema:
+        return agreed({f"{field}.parameters": parameters, f"{field}.input_schema": input_schema})
+    return parameters or (parameters if input_schema is None else input_schema)
 
 
 def explanation(generation: Generation) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """What the APIs share in reading a conversation that comes as parts, items or blocks."""
 
 import base64
+import json
 from dataclasses import dataclass, field, replace
 
 from typing_extensions import TypedDict
@@ -12,6 +13,7 @@ from thinkrelay.router.texts import joined
 _SEAL = "tr1."  # This gives a sealed thought's version.
 
 Piece = str | ImagePart
+_encode = json.JSONEncoder(ensure_ascii=False).encode  # `json.dumps` would make an encoder for each call.
 
 
 class ImageUrl(TypedDict, total=False):
@@ -39,9 +41,9 @@ class History:
     def end_turn(self) -> None:
         turn = self.turn
         if turn.thoughts or turn.texts or turn.calls:
-            thought = joined(turn.thoughts)
+            thought = turn.thoughts[0] if len(turn.thoughts) == 1 else joined(turn.thoughts)
             self._messages.append(Message("assistant", "".join(turn.texts), thought, tuple(turn.calls)))
-            self.turn = AssistantTurn()
+            self.turn = AssistantTurn([], [], [])
 
     def messages(self) -> list[Message]:
         self.end_turn()
@@ -50,8 +52,8 @@ class History:
 
 def message_of(role: Role, pieces: list[Piece], call_id: str = "") -> Message:
     """Neighbouring texts are joined, and each image keeps its place among them."""
-    if role not in ("user", "tool"):
-        return Message(role, only_text(pieces), call_id=call_id)
+    if role not in ("user", "tool") or (len(pieces) == 1 and isinstance(pieces[0], str)):
+        return Message(role, only_text(pieces), "", (), call_id)
     texts: list[str] = []
     run: list[str] = []
     images: list[ImagePart] = []
@@ -65,12 +67,19 @@ def message_of(role: Role, pieces: list[Piece], call_id: str = "") -> Message:
     return Message(role, "".join([*texts, joined(run)]), call_id=call_id, images=tuple(images))
 
 
+def arguments_text(arguments: object) -> str:
+    """A past call's arguments as JSON text, whether they came as that or as a value."""
+    return arguments if isinstance(arguments, str) else _encode(arguments)
+
+
 def url_of(given: str | ImageUrl | None) -> str:
     """Clients mix up OpenAI's two spellings. A missing URL is refused only if the image is to be shown."""
     return (given.get("url") if isinstance(given, dict) else given) or ""
 
 
 def only_text(pieces: list[Piece]) -> str:
+    if len(pieces) == 1 and isinstance(pieces[0], str):
+        return pieces[0]
     for piece in pieces:
         if isinstance(piece, ImagePart):
             raise invalid(piece.field, "only a user's message or a tool's result can hold an image")

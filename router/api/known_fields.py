@@ -1,63 +1,220 @@
-"""Fields of OpenAI, Anthropic, vLLM and SGLang that we know and do not act on. See docs/api/fields.md."""
+"""The rule for a field that nothing reads where it stands, on every API and at any depth.
 
-from typing import NamedTuple
+If its name is in `KNOWN` it is refused, unless its value asks for nothing. Any other name is ignored.
+Each API says with a `Shape` which keys it reads of each object. See docs/api/fields.md.
+"""
 
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
 
-class Unsupported(NamedTuple):
-    """A field that is accepted only at the values that ask for nothing."""
+Api = Literal["chat", "completions", "responses", "messages"]
 
-    harmless: tuple[object, ...] = (False, "", [], {})
-    why: str = "this is not supported"
-
-
-def only(value: object) -> Unsupported:
-    return Unsupported((value,), f"only {value!r} is supported")
-
-
-def _use(field: str) -> Unsupported:
-    return Unsupported(why=f"this is not supported: use `{field}`")
+_MOST_NAMED = 32  # A history may repeat one mistake in every message.
 
 
-# These change nothing in an answer. Special tokens other than the end token are never skipped or spaced.
-ENGINE_BOOKKEEPING = frozenset(
+class Refusal(NamedTuple):
+    """Why a field is refused, and what to send instead."""
+
+    why: str = "this is not supported: leave it out"
+    defaults: tuple[object, ...] = (False,)  # These ask for nothing, as null and empty values do.
+    by_api: Mapping[str, str] = MappingProxyType({})  # An API may have its own `why`.
+    empty: tuple[object, ...] = (None, "", [], {})
+    excused: Callable[[Any], bool] | None = None  # It finds values that ask for nothing and cannot be listed.
+
+    def applies_to(self, value: object) -> bool:
+        if isinstance(value, dict):
+            value = {key: inner for key, inner in value.items() if inner is not None}
+        return not (value in self.empty or value in self.defaults or (self.excused and self.excused(value)))
+
+    def reason(self, api: Api) -> str:
+        return self.by_api.get(api, self.why)
+
+
+def only(*values: object) -> Refusal:
+    return Refusal(f"only {' or '.join(map(repr, values))} is supported", values)
+
+
+def use(instead: str, defaults: tuple[object, ...] = (False,), **by_api: str) -> Refusal:
+    said = "this is not supported here: use {}".format
+    return Refusal(said(instead), defaults, {api: said(own) for api, own in by_api.items()})
+
+
+def _setting(*defaults: object) -> Refusal:
+    """Every API reads this at the top of its body."""
+    return Refusal("this belongs at the top of the body", defaults)
+
+
+def _conversation_setting(*defaults: object) -> Refusal:
+    elsewhere = "a raw prompt has no template, tools or thought to apply this to: use Chat Completions"
+    return _setting(*defaults)._replace(by_api={"completions": elsewhere})
+
+
+def _named(refusals: Mapping[str, Refusal]) -> dict[str, Refusal]:
+    return {name: refusal for names, refusal in refusals.items() for name in names.split()}
+
+
+def _only_clears_thoughts(management: object) -> bool:
+    """Claude Code always sends such an edit, and the template decides which thoughts are shown."""
+    edits = management.get("edits") if isinstance(management, dict) else None
+    return isinstance(edits, list) and all(
+        isinstance(edit, dict) and str(edit.get("type")).startswith("clear_thinking") for edit in edits
+    )
+
+
+_NO_TOOLS = "this router runs no tools: offer a function, and run it in the client"
+_NO_STATE = "this router keeps no such state: send the whole conversation"
+_NO_LOGPROBS = "log probabilities come only through `logprobs` on Chat Completions and Completions"
+
+# These change nothing in an answer, wherever they stand. Special tokens are never skipped or spaced.
+HARMLESS = frozenset(
+    """
+    user metadata client_metadata safety_identifier service_tier speed inference_geo store storage_routing
+    billing_policy user_profile_id workspace_id access_programs betas diagnostics server_timeout_minutes
+    fallbacks fallback_credit_token background_options max_tool_calls truncation prediction verbosity
+    cache_control prompt_cache_key prompt_cache_retention include_obfuscation
+    request_id rid session_id custom_labels stream_interval
+    skip_special_tokens spaces_between_special_tokens truncation_side
+    """.split()  # noqa: SIM905
+)
+
+# The fields of our APIs, of OpenAI's and Anthropic's SDKs, and of vLLM and SGLang, that can change an answer.
+KNOWN = _named(
     {
-        *("user", "request_id", "rid", "session_id", "custom_labels", "stream_interval"),
-        *("skip_special_tokens", "spaces_between_special_tokens", "truncation_side"),
+        # What the model is given.
+        "messages prompt input_ids prompt_token_ids prompt_embeds input_embeds": use(
+            "`messages`", responses="`input`", completions="`prompt`"
+        ),
+        "input": use(
+            "`messages`, or `arguments` in a call",
+            responses="`input` at the top of the body, or `arguments` in a function's call",
+            messages="`messages`, or a `tool_use` block",
+            completions="`prompt`",
+        ),
+        "system instructions": _conversation_setting(),
+        "content refusal documents": use("a message's `content`", completions="`prompt`"),
+        "text": use("a message's `content`, or a part of type text", completions="`prompt`"),
+        "name": use("a named `tool_choice`, or put the name in the text", completions="`prompt`"),
+        "image_url image_data images multi_modal_data file_id": use(
+            "a part of type `image_url` that holds the image or its URL",
+            responses="a part of type `input_image` that holds the image or its URL",
+            messages="a block of type `image` that holds the image or its URL",
+            completions="Chat Completions for images",
+        ),
+        "audio input_audio audio_url audio_data video_url video_data file file_data file_url": Refusal(
+            "only text and images are supported"
+        ),
+        "modalities": only(["text"]),
+        "previous_response_id conversation thread session_params": Refusal(
+            _NO_STATE, by_api={"responses": "use `previous_response_id` at the top of the body"}
+        ),
+        "compaction": Refusal("this router does not shorten conversations: do that in the client"),
+        "context_management": Refusal(
+            "this router does not shorten conversations: do that in the client", excused=_only_clears_thoughts
+        ),
+        "resumption": Refusal(_NO_STATE, ({"type": "disabled"}, {"type": "enabled"})),
+        "continue_final_message prefix partial": use(
+            "`continue_final_message` on Chat Completions", messages="a last `assistant` message"
+        ),
+        "add_generation_prompt": use("`continue_final_message` on Chat Completions", (True,)),
+        "clear_at": use("a `system` message on Messages", ("never",)),
+        # Tools, calls and results.
+        "tools": _conversation_setting(),
+        "tool_choice": _conversation_setting("auto", "none", {"type": "auto"}, {"type": "none"}),
+        "parallel_tool_calls": _conversation_setting(True),
+        "disable_parallel_tool_use": use("`parallel_tool_calls` at the top of the body"),
+        "functions": use("`tools`", completions="Chat Completions"),
+        "function_call": use("`tool_choice`, and `tool_calls` in a message", ("none", "auto")),
+        "allowed_tools": use("a `tool_choice` of type `allowed_tools`", messages="a shorter list of `tools`"),
+        "function custom parameters input_schema description": use(
+            "`function` with `name`, `description` and `parameters`, in `tools`",
+            responses="a tool with `name`, `description` and `parameters`",
+            messages="a tool with `name`, `description` and `input_schema`",
+            completions="Chat Completions for tools",
+        ),
+        "input_examples": use("the tool's `description`"),
+        "namespace toolset_name": use("the tool's whole name"),
+        "allowed_callers": Refusal(
+            'only the model calls tools here: allow "direct"',
+            excused=lambda callers: isinstance(callers, list) and "direct" in callers,
+        ),
+        "tool_calls arguments": use(
+            "an assistant's `tool_calls`, with `function.arguments`",
+            responses="an item of type `function_call`, with `arguments`",
+            messages="a block of type `tool_use`, with `input`",
+        ),
+        "tool_call_id tool_use_id call_id output is_error": use(
+            "a message with the role `tool`, `tool_call_id` and `content`",
+            responses="an item of type `function_call_output`, with `call_id` and `output`",
+            messages="a block of type `tool_result`, with `tool_use_id` and `content`",
+        ),
+        "mcp_servers container": Refusal(_NO_TOOLS),
+        "web_search_options": Refusal(_NO_TOOLS, empty=(None,)),
+        # Thinking.
+        "thinking reasoning reasoning_content": use(
+            "it at the top of the body, or an assistant's `reasoning_content` for a past thought",
+            (),
+            responses="it at the top of the body, or an item of type `reasoning` for a past thought",
+            messages="it at the top of the body, or a block of type `thinking` for a past thought",
+            completions="Chat Completions",
+        ),
+        "enable_thinking think reasoning_effort thinking_token_budget thinking_budget chat_template_kwargs": (
+            _conversation_setting()
+        ),
+        "include_reasoning": _conversation_setting(True),
+        "effort": use("`reasoning_effort` at the top of the body", completions="Chat Completions"),
+        "budget_tokens max_thinking_tokens task_budget": use(
+            "`thinking_token_budget` or `max_tokens` at the top of the body", (), completions="`max_tokens`"
+        ),
+        "separate_reasoning stream_reasoning": only(True),
+        # The answer's form.
+        "response_format": _setting({"type": "text"}),
+        "structured_outputs": _setting(),
+        "output_config output_format format schema json_schema": use(
+            "`response_format` at the top of the body", ({"type": "text"},)
+        ),
+        "strict": use("`strict` beside the schema"),
+        "guided_json guided_regex guided_choice json_object regex choice": use("`structured_outputs`"),
+        """grammar guided_grammar ebnf structural_tag whitespace_pattern guided_whitespace_pattern
+        disable_any_whitespace disable_additional_properties""": use(
+            "`structured_outputs` with `json`, `regex` or `choice`"
+        ),
+        "citations": Refusal(
+            "this router writes no citations: leave it out",
+            ({"enabled": False},),
+            excused=lambda cited: isinstance(cited, list),  # These belong to a past answer.
+        ),
+        # Sampling.
+        """model temperature top_p top_k min_p seed logit_bias frequency_penalty presence_penalty
+        repetition_penalty max_tokens max_completion_tokens max_output_tokens stop stop_sequences
+        stop_token_ids cache_salt add_special_tokens""": _setting(),
+        "min_tokens ignore_eos include_stop_str_in_output priority stream": _setting(False),
+        "n": _setting(1),
+        "sampling_params extra_body": Refusal("put its fields at the top of the body"),
+        "max_new_tokens": use("`max_tokens`"),
+        "min_new_tokens": use("`min_tokens`"),
+        "extra_key": use("`cache_salt`"),
+        "no_stop_trim": use("`include_stop_str_in_output`"),
+        "best_of length_penalty": only(1),
+        """use_beam_search allowed_token_ids bad_words stop_regex truncate_prompt_tokens chat_template suffix
+        lora_path kv_transfer_params vllm_xargs custom_params logits_processors custom_logit_processor
+        repetition_detection mm_processor_kwargs media_io_kwargs moderation background prewarm""": Refusal(),
+        # What comes with the answer.
+        "logprobs top_logprobs return_logprob top_logprobs_num": Refusal(_NO_LOGPROBS),
+        "prompt_logprobs": use("`echo` and `logprobs` on Completions", ()),
+        "include": Refusal(
+            _NO_LOGPROBS,
+            excused=lambda more: isinstance(more, list) and "message.output_text.logprobs" not in more,
+        ),
+        "echo": use("Completions"),
+        "return_token_ids return_prompt_token_ids": use(
+            "`return_token_ids` on Chat Completions or Completions"
+        ),
+        "continuous_usage_stats": use("`stream_options` on Chat Completions or Completions"),
+        """logprob_token_ids return_hidden_states return_routed_experts return_meta_info return_prompt_text
+        return_tokens_as_token_ids return_token_offsets return_token_strs""": Refusal(),
     }
 )
-# Both of OpenAI's conversation APIs take these for billing, storage and their own cache.
-OPENAI_BOOKKEEPING = ENGINE_BOOKKEEPING | {
-    *("metadata", "prompt_cache_options", "prompt_cache_retention"),
-    *("safety_identifier", "service_tier", "store"),
-}
-
-ENGINE_FIELDS = {
-    **dict.fromkeys(
-        (
-            *("use_beam_search", "allowed_token_ids", "bad_words", "logprob_token_ids", "stop_regex"),
-            *("truncate_prompt_tokens", "prompt_embeds", "input_ids", "documents", "chat_template"),
-            *("lora_path", "session_params", "kv_transfer_params", "vllm_xargs", "custom_params"),
-            *("logits_processors", "custom_logit_processor", "repetition_detection"),
-            *("guided_grammar", "ebnf", "structural_tag", "guided_whitespace_pattern"),
-            *("return_hidden_states", "return_routed_experts", "return_meta_info", "return_prompt_text"),
-            *("return_tokens_as_token_ids", "return_token_offsets", "return_token_strs"),
-        ),
-        Unsupported(),
-    ),
-    **dict.fromkeys(
-        ("guided_json", "guided_regex", "guided_choice", "json_schema", "regex"), _use("structured_outputs")
-    ),
-    "extra_key": _use("cache_salt"),
-    "no_stop_trim": _use("include_stop_str_in_output"),
-    "return_prompt_token_ids": _use("return_token_ids"),
-    "return_token_ids": Unsupported(why="token ids come only through Chat Completions and Completions"),
-    "prompt_logprobs": Unsupported((), "this is not supported: use `echo` and `logprobs` on Completions"),
-    "best_of": only(1),
-    "length_penalty": only(1),
-    "echo": only(False),
-    "separate_reasoning": only(True),
-    "stream_reasoning": only(True),
-}
 
 # A provider runs these itself. Their types often go on with a date or a variant.
 _HOSTED_TOOLS = (
@@ -69,3 +226,63 @@ _HOSTED_TOOLS = (
 def is_hosted(tool_type: object) -> bool:
     """A hosted tool that is merely offered is left out, and the model answers without it."""
     return isinstance(tool_type, str) and tool_type.startswith(_HOSTED_TOOLS)
+
+
+class Shape:
+    """The keys of one kind of object that are read, that change nothing there, or that hold more objects."""
+
+    __slots__ = ("_inner", "_kind_key", "_kinds", "_passed", "_refused")
+
+    def __init__(
+        self,
+        read: str = "",
+        *,
+        harmless: str = "",
+        refused: Mapping[str, Refusal] = MappingProxyType({}),
+        inner: Mapping[str, "Shape"] = MappingProxyType({}),
+    ) -> None:
+        """Names are separated by spaces. `refused` adds to `KNOWN` for this object."""
+        common = ("type", "role", "id", "status", "index")  # These keep most objects on the quick path.
+        self._passed = HARMLESS.union(common, read.split(), harmless.split(), inner).difference(refused)
+        self._refused, self._inner = refused, tuple(inner.items())
+        self._kind_key = ""
+        self._kinds: dict[str | None, Shape] = {}
+
+    @classmethod
+    def by(cls, key: str, kinds: Mapping[str, "Shape"], default: str = "") -> "Shape":
+        """Objects whose shape depends on `key`. A kind that is not listed is its reader's to refuse."""
+        shape = cls()
+        shape._kind_key = key
+        shape._kinds = {kind: one for names, one in kinds.items() for kind in names.split()}
+        if default:
+            shape._kinds[None] = shape._kinds[""] = shape._kinds[default]
+        return shape
+
+    def refusals(self, value: object) -> list[tuple[str, Refusal]]:
+        """The fields to refuse in an object or a list of them, each with its path from there."""
+        found: list[tuple[str, Refusal]] = []
+        objects: Iterable[object] = value if (listed := type(value) is list) else (value,)  # type: ignore[assignment]
+        kinds, kind_key = self._kinds, self._kind_key
+        for index, one in enumerate(objects):
+            if type(one) is not dict:
+                continue
+            if (shape := kinds.get(one.get(kind_key)) if kinds else self) is None:
+                continue
+            own = () if shape._passed.issuperset(one) else shape._own_refusals(one)
+            for name, inner in shape._inner:
+                if (held := one.get(name)) and type(held) is not str and (deeper := inner.refusals(held)):
+                    own = (*own, *((f".{name}{path}", refusal) for path, refusal in deeper))
+            if own:
+                found += [(f"[{index}]{path}" if listed else path, refusal) for path, refusal in own]
+                if len(found) >= _MOST_NAMED:
+                    break
+        return found
+
+    def _own_refusals(self, one: dict[str, object]) -> tuple[tuple[str, Refusal], ...]:
+        return tuple(
+            (f".{name}", refusal)
+            for name, value in one.items()
+            if name not in self._passed
+            and (refusal := self._refused.get(name) or KNOWN.get(name))
+            and refusal.applies_to(value)
+        )

@@ -1,6 +1,5 @@
 """A Chat Completions body, and its translation to a `Request`."""
 
-import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -14,9 +13,9 @@ from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
 from thinkrelay.router.api.chunks import ChunkParameters
 from thinkrelay.router.api.conversation_fields import ConversationParameters
-from thinkrelay.router.api.fields import Items, ResponseFormat, required, response_schema
-from thinkrelay.router.api.history import ImageUrl, Piece, message_of, url_of
-from thinkrelay.router.api.known_fields import ENGINE_FIELDS, OPENAI_BOOKKEEPING, Unsupported, is_hosted, only
+from thinkrelay.router.api.fields import Items, required, tool_schema
+from thinkrelay.router.api.history import ImageUrl, Piece, arguments_text, message_of, url_of
+from thinkrelay.router.api.known_fields import Shape, is_hosted, use
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.router.texts import left_out
@@ -51,17 +50,49 @@ class _Message(TypedDict):
     content: NotRequired[str | Items[_Part] | None]
     reasoning: NotRequired[str | None]
     reasoning_content: NotRequired[str | None]
+    thinking: NotRequired[Any]
+    refusal: NotRequired[str | None]
     tool_calls: NotRequired[Items[_Call] | None]
     tool_call_id: NotRequired[str | None]
     name: NotRequired[str | None]
-    function_call: NotRequired[Any]
-    audio: NotRequired[Any]
+
+
+_PART = Shape.by(
+    "type",
+    {
+        "text input_text output_text": Shape("text", harmless="logprobs"),
+        "refusal": Shape("refusal"),
+        " ".join(_IMAGE_PARTS): Shape(
+            refused=dict.fromkeys(("source", "url", "image"), use("`image_url`")),
+            inner={"image_url": Shape("url detail")},
+        ),
+    },
+)
+# Clients send back a whole answer, or give every message the same keys.
+_ECHOED = "model reasoning reasoning_content thinking tool_call_id logprobs"
+_CALL = Shape(harmless="name call_id arguments", inner={"function": Shape("name arguments")})
+_MESSAGE = Shape.by(
+    "role",
+    {
+        "system developer user": Shape("name", harmless=_ECHOED, inner={"content": _PART}),
+        "assistant": Shape("name refusal", harmless=_ECHOED, inner={"content": _PART, "tool_calls": _CALL}),
+        "tool": Shape("name", harmless=f"{_ECHOED} call_id", inner={"content": _PART}),
+    },
+)
+# A message with only these, and calls with only their usual keys, is spared the walk through `_MESSAGE`.
+_USUAL_KEYS = frozenset(
+    {"role", "content", "name", "tool_call_id", "reasoning", "reasoning_content", "tool_calls"}
+)
 
 
 def _early(message: _Message) -> _Message | Message:
     """Most messages can have no further fault. They are translated at once, and remembered in that form."""
-    content = message.get("content") or ""
-    if not isinstance(content, str) or message.get("function_call") or message.get("audio"):
+    content, usual = message.get("content") or "", _USUAL_KEYS.issuperset(message)
+    for call in message.get("tool_calls") or ():
+        function = call["function"]
+        usual = usual and message["role"] == "assistant" and len(function) == 2 and "arguments" in function
+        usual = usual and len(call) == 3 and "id" in call and "type" in call
+    if not isinstance(content, str) or (not usual and _MESSAGE.refusals(message)):
         return message
     return _translated(message, content, ())
 
@@ -73,12 +104,14 @@ class _Function(TypedDict):
     name: str
     description: NotRequired[str | None]
     parameters: NotRequired[Schema | None]
+    input_schema: NotRequired[Schema | None]
     strict: NotRequired[bool | None]
 
 
 class _Tool(TypedDict):
     type: NotRequired[str | None]
     function: NotRequired[_Function | None]
+    strict: NotRequired[bool | None]
 
 
 class _AllowedTools(TypedDict):
@@ -92,38 +125,43 @@ class _ToolChoice(TypedDict):
     allowed_tools: NotRequired[_AllowedTools | None]
 
 
+_FUNCTION = Shape("name description parameters input_schema strict")
+_TOOL = Shape.by(
+    "type", {"function": Shape("strict", harmless="name", inner={"function": _FUNCTION})}, default="function"
+)
+_TOOL_CHOICE = Shape.by(
+    "type",
+    {
+        "function": Shape(inner={"function": _FUNCTION}),
+        "allowed_tools": Shape(inner={"allowed_tools": Shape("mode tools")}),
+    },
+)
+
+
 class ChatBody(ChunkParameters, ConversationParameters):
-    without_effect = OPENAI_BOOKKEEPING | {"prediction", "verbosity"}
-    unsupported = ENGINE_FIELDS | {
-        "modalities": only(["text"]),
-        "audio": Unsupported(),
-        "functions": Unsupported(why="this is not supported: use `tools`"),
-        "function_call": Unsupported(("none", "auto"), "this is not supported: use `tool_choice`"),
-        "web_search_options": Unsupported((), "this router runs no tools"),
+    api = "chat"
+    shapes = {  # noqa: RUF012
+        **ConversationParameters.shapes,
+        "messages": _MESSAGE,
+        "tools": _TOOL,
+        "tool_choice": _TOOL_CHOICE,
     }
 
     messages: Messages
     tools: Annotated[list[_Tool], Field(max_length=limits.TOOLS, fail_fast=True)] | None = None
     tool_choice: ToolChoice | _ToolChoice | None = None
-    parallel_tool_calls: bool | None = None
-    response_format: ResponseFormat | None = None
-    max_completion_tokens: int | None = None
     logprobs: bool | None = None
     top_logprobs: int | None = None
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
-    prompt_cache_key: str | None = None
 
     def request(self, caller: Caller) -> Request:
         if self.top_logprobs and not self.logprobs:
             raise invalid("top_logprobs", "needs `logprobs: true`")
-        if self.max_completion_tokens is not None and self.max_completion_tokens < 1:
-            raise invalid("max_completion_tokens", f"must be at least 1, not {self.max_completion_tokens}")
         if self.add_generation_prompt is bool(self.continue_final_message):
             raise invalid(
                 "add_generation_prompt", "must be false exactly when `continue_final_message` is true"
             )
-        caller.session = caller.session or self.prompt_cache_key or ""
         conversation = Conversation(
             messages=[
                 one if isinstance(one, Message) else _message(index, one)
@@ -133,12 +171,12 @@ class ChatBody(ChunkParameters, ConversationParameters):
             continue_final_message=bool(self.continue_final_message),
         )
         top_logprobs = (self.top_logprobs or 0) if self.logprobs else None
-        request = self._request(caller, conversation, self.sampling(self.max_completion_tokens, top_logprobs))
+        request = self._request(caller, conversation, self.sampling(top_logprobs))
         request.reports_tokens = self.extras().need_tokens
         return request
 
     def _output(self) -> OutputSpec:
-        tools = tuple(map(_tool, _functions(self.tools or [], "tools")))
+        tools = tuple(_functions(self.tools or [], "tools"))
         choice, named, allowed_names = self.tool_choice or "auto", None, None
         if isinstance(choice, str):
             mode = choice
@@ -146,18 +184,15 @@ class ChatBody(ChunkParameters, ConversationParameters):
             mode, named = "required", function["name"]
         elif choice["type"] == "allowed_tools" and (allowed := choice.get("allowed_tools")):
             functions = _functions(allowed["tools"], "tool_choice.allowed_tools.tools")
-            mode, allowed_names = allowed["mode"], tuple(dict.fromkeys(one["name"] for one in functions))
+            mode, allowed_names = allowed["mode"], tuple(dict.fromkeys(one.name for one in functions))
         else:
             raise invalid(f"tool_choice.{choice['type']}", "Field required")
-        schema, strict = response_schema(self.response_format)
         return OutputSpec(
             tools=tools,
             tool_choice=mode,
             named_tool=named,
             allowed_tools=allowed_names,
             parallel_calls=self.parallel_tool_calls is not False,
-            response_schema=schema,
-            strict_response=strict,
         )
 
 
@@ -167,21 +202,23 @@ def _message(index: int, message: _Message) -> Message:
     if not isinstance(content, str):
         parts = message_of(role, [_piece(index, at, part, role == "tool") for at, part in enumerate(content)])
         content, images = parts.content, parts.images
-    if message.get("function_call") or message.get("audio"):
-        raise invalid(f"messages[{index}]", "`function_call` and `audio` are not supported")
     return _translated(message, content, images)
 
 
 def _translated(message: _Message, content: str, images: tuple[ImagePart, ...]) -> Message:
-    calls = message.get("tool_calls")
+    role, calls, thought = message["role"], message.get("tool_calls"), ""
+    if role == "assistant":
+        content = content or message.get("refusal") or ""
+        given = message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
+        thought = given if isinstance(given, str) else ""
     return FixedMessage(
-        role=message["role"],
-        content=content,
-        reasoning=message.get("reasoning_content") or message.get("reasoning") or "",
-        calls=tuple(map(_past_call, calls)) if calls else (),
-        call_id=message.get("tool_call_id") or "",
-        name=message.get("name") or "",
-        images=images,
+        role,
+        content,
+        thought,
+        tuple(map(_past_call, calls)) if calls else (),
+        message.get("tool_call_id") or "",
+        message.get("name") or "",
+        images,
     )
 
 
@@ -201,23 +238,17 @@ def _piece(message: int, position: int, part: _Part, is_result: bool) -> Piece:
 
 
 def _past_call(call: _Call) -> PastCall:
-    arguments = call["function"].get("arguments") or "{}"
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return PastCall(call.get("id") or "", call["function"]["name"], text)
+    function = call["function"]
+    arguments = function.get("arguments") or "{}"
+    text = arguments if isinstance(arguments, str) else arguments_text(arguments)
+    return PastCall(call.get("id") or "", function["name"], text)
 
 
-def _functions(tools: list[_Tool], field: str) -> Iterator[_Function]:
+def _functions(tools: list[_Tool], field: str) -> Iterator[Tool]:
     for index, tool in enumerate(tools):
         if (kind := tool.get("type") or "function") == "function":
-            yield required(tool.get("function"), f"{field}[{index}].function")
+            function = required(tool.get("function"), place := f"{field}[{index}].function")
+            strict = bool(function.get("strict") or tool.get("strict"))
+            yield Tool(function["name"], tool_schema(function, place), function.get("description"), strict)
         elif not is_hosted(kind):
             raise invalid(f"{field}[{index}].type", f"{kind[:64]!r} is not supported: only functions are")
-
-
-def _tool(function: _Function) -> Tool:
-    return Tool(
-        function["name"],
-        function.get("parameters"),
-        function.get("description"),
-        bool(function.get("strict")),
-    )

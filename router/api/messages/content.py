@@ -1,14 +1,15 @@
 """A Messages request's `system` and `messages`, as messages."""
 
-import json
 import re
-from typing import Any, Literal, Required
+from typing import Any, Literal, NotRequired, Required
 
 from typing_extensions import TypedDict
 
 from thinkrelay.model import ImagePart, Message, PastCall
+from thinkrelay.router.api.conversation_fields import Effort
 from thinkrelay.router.api.fields import Items, required
-from thinkrelay.router.api.history import History, Piece, message_of, only_text, unseal
+from thinkrelay.router.api.history import History, Piece, arguments_text, message_of, only_text, unseal
+from thinkrelay.router.api.known_fields import Refusal, Shape
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.texts import joined, left_out
 
@@ -32,6 +33,7 @@ class Block(TypedDict, total=False):
     input: Any
     tool_use_id: str | None
     is_error: bool | None
+    status: str | None
     content: str | Items["Block"] | None
     tool_name: str | None
     title: str | None
@@ -39,17 +41,66 @@ class Block(TypedDict, total=False):
     source: str | _Source | None
 
 
+class _TurnConfig(TypedDict, total=False):
+    effort: Effort | None
+
+
 class Turn(TypedDict):
     role: Literal["user", "assistant", "system"]
     content: str | Items[Block]
+    clear_at: NotRequired[Literal["never", "next_user_message"] | None]
+    output_config: NotRequired[_TurnConfig | None]
 
 
-def read_messages(system: str | list[Block] | None, turns: list[Turn]) -> list[Message]:
-    history = History()
-    _read_system(history, _numbered(system or [], "system"))
+_TEXT = Shape("text", harmless="logprobs")
+_PIECES = {
+    "text": _TEXT,
+    "image": Shape(inner={"source": Shape("data url media_type")}),
+    "document": Shape("source title context"),
+    "search_result": Shape("source title", inner={"content": _TEXT}),
+    "tool_reference": Shape("tool_name"),
+}
+_STATUS = Refusal("a call cannot stay open: send its result once it has ended", ("completed", "failed"))
+BLOCK = Shape.by(
+    "type",
+    {
+        **_PIECES,
+        "thinking": Shape("thinking signature"),
+        "tool_use": Shape("name input", harmless="caller"),
+        "tool_result": Shape(
+            "tool_use_id is_error",
+            harmless="name",
+            refused={"status": _STATUS},
+            inner={"content": Shape.by("type", _PIECES)},
+        ),
+    },
+)
+TURN = Shape.by(
+    "role",
+    {
+        "user": Shape(inner={"content": BLOCK}),
+        "assistant": Shape(harmless="model container context_management", inner={"content": BLOCK}),
+        "system": Shape("clear_at", inner={"content": BLOCK, "output_config": Shape("effort")}),
+    },
+)
+
+
+def read_messages(turns: list[Turn]) -> tuple[list[Message], str | None]:
+    """The messages, and the effort that the last `system` message to set one asks for."""
+    history, effort = History(), None
+    last_user = next((at for at in reversed(range(len(turns))) if turns[at]["role"] == "user"), -1)
     for index, turn in enumerate(turns):
-        _READERS[turn["role"]](history, _numbered(turn["content"], f"messages[{index}].content"))
-    return history.messages()
+        role, field = turn["role"], f"messages[{index}].content"
+        if role == "user":
+            _read_user(history, _numbered(turn["content"], field))
+        elif role == "assistant":
+            _read_assistant(history, _numbered(turn["content"], field))
+        else:
+            effort = (turn.get("output_config") or {}).get("effort") or effort
+            cleared = turn.get("clear_at") == "next_user_message" and index < last_user
+            if not cleared and (text := system_text(turn["content"], field)):
+                history.add(Message("system", text))
+    return history.messages(), effort
 
 
 def _numbered(content: str | list[Block], field: str) -> list[tuple[Block, str]]:
@@ -58,9 +109,8 @@ def _numbered(content: str | list[Block], field: str) -> list[tuple[Block, str]]
     return [(block, f"{field}[{index}]") for index, block in enumerate(content)]
 
 
-def _read_system(history: History, blocks: list[tuple[Block, str]]) -> None:
-    if text := joined([_BILLING_HEADER.sub("", _text(*block)) for block in blocks]):
-        history.add(Message("system", text))
+def system_text(content: str | list[Block], field: str) -> str:
+    return joined([_BILLING_HEADER.sub("", _text(*block)) for block in _numbered(content, field)])
 
 
 def _read_user(history: History, blocks: list[tuple[Block, str]]) -> None:
@@ -69,8 +119,10 @@ def _read_user(history: History, blocks: list[tuple[Block, str]]) -> None:
     for block, field in blocks:
         if block["type"] == "tool_result":
             call_id = required(block.get("tool_use_id"), f"{field}.tool_use_id")
-            status = "Error: " if block.get("is_error") else ""
-            history.add(message_of("tool", [status, *_inner(block, field, result=True)], call_id))
+            result = _inner(block, field, result=True)
+            if block.get("is_error") or block.get("status") == "failed":
+                result.insert(0, "Error: ")
+            history.add(message_of("tool", result, call_id))
         else:
             pieces.append(_piece(block, field))
     if pieces or not blocks:
@@ -85,19 +137,15 @@ def _read_assistant(history: History, blocks: list[tuple[Block, str]]) -> None:
                 turn.thoughts.append(thought)
         elif block["type"] == "tool_use":
             id, name = required(block.get("id"), f"{field}.id"), required(block.get("name"), f"{field}.name")
-            arguments = block.get("input") or {}
-            text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-            turn.calls.append(PastCall(id, name, text))
+            turn.calls.append(PastCall(id, name, arguments_text(block.get("input") or {})))
         elif block["type"] != "redacted_thinking":
             turn.texts.append(_text(block, field))
 
 
-_READERS = {"system": _read_system, "user": _read_user, "assistant": _read_assistant}
-
-
 def _inner(block: Block, field: str, *, result: bool) -> list[Piece]:
-    inner = _numbered(block.get("content") or [], f"{field}.content")
-    return [_piece(*part, result=result) for part in inner]
+    if isinstance(content := block.get("content") or [], str):
+        return [content]
+    return [_piece(*part, result=result) for part in _numbered(content, f"{field}.content")]
 
 
 def _text(block: Block, field: str) -> str:

@@ -1,13 +1,22 @@
 """A Responses request's `input`, as messages."""
 
-import json
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
 from thinkrelay.model import ImagePart, Message, PastCall, Role
 from thinkrelay.router.api.fields import Items, required, without_nulls
-from thinkrelay.router.api.history import History, ImageUrl, Piece, message_of, only_text, unseal, url_of
+from thinkrelay.router.api.history import (
+    History,
+    ImageUrl,
+    Piece,
+    arguments_text,
+    message_of,
+    only_text,
+    unseal,
+    url_of,
+)
+from thinkrelay.router.api.known_fields import Shape
 from thinkrelay.router.api.responses.tools import CUSTOM_ARGUMENT, flat_name
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.texts import left_out
@@ -41,17 +50,40 @@ class Item(TypedDict, total=False):
     output: str | Items[_Part] | None
 
 
+_PART = Shape.by(
+    "type",
+    {
+        " ".join(_TEXT_PARTS): Shape("text", harmless="annotations logprobs"),
+        "refusal": Shape("refusal"),
+        "input_image": Shape("image_url detail"),
+    },
+)
+ITEM = Shape.by(
+    "type",
+    {
+        "message": Shape(harmless="phase model", inner={"content": _PART}),
+        "reasoning": Shape(
+            "encrypted_content", harmless="format model", inner={"content": _PART, "summary": _PART}
+        ),
+        "function_call": Shape("call_id name namespace arguments"),
+        "custom_tool_call": Shape("call_id name namespace input"),
+        "function_call_output custom_tool_call_output": Shape(
+            "call_id", harmless="name namespace", inner={"output": _PART}
+        ),
+    },
+    default="message",
+)
+
+
 def kind_of(item: Item) -> str:
     if kind := item.get("type"):
         return kind
     return "item_reference" if "id" in item and without_nulls(item).keys() == {"id"} else "message"
 
 
-def read_input(instructions: str | None, earlier: list[Item], items: list[Item]) -> list[Message]:
+def read_input(earlier: list[Item], items: list[Item]) -> list[Message]:
     """`earlier` has the items of the stored responses that the request continues."""
     history = History()
-    if instructions:
-        history.add(Message("system", instructions))
     for name, listed in (("previous_response_id", earlier), ("input", items)):
         for index, item in enumerate(listed):
             _read_item(history, item, f"{name}[{index}]")
@@ -101,18 +133,21 @@ def _thought(item: Item, field: str) -> str:
 
 
 def _call(item: Item, arguments: str | dict[str, Any], field: str) -> PastCall:
-    name = flat_name(required(item.get("name"), f"{field}.name"), item.get("namespace"))
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return PastCall(required(item.get("call_id"), f"{field}.call_id"), name, text)
+    name, call_id = item.get("name"), item.get("call_id")
+    if name is None or call_id is None:
+        raise invalid(f"{field}.{'name' if name is None else 'call_id'}", "Field required")
+    return PastCall(call_id, flat_name(name, item.get("namespace")), arguments_text(arguments))
 
 
 def _text(content: str | list[_Part], field: str) -> str:
-    return only_text(_pieces(content, field))
+    return content if isinstance(content, str) else only_text(_pieces(content, field))
 
 
 def _pieces(content: str | list[_Part], field: str, *, result: bool = False) -> list[Piece]:
     if isinstance(content, str):
         return [content]
+    if len(content) == 1 and content[0]["type"] in _TEXT_PARTS and (text := content[0].get("text")):
+        return [text]
     return [_part(part, f"{field}[{index}]", result) for index, part in enumerate(content)]
 
 

@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 from thinkrelay.parsers import Tool
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.router import limits
-from thinkrelay.router.api.fields import Items, required
-from thinkrelay.router.api.known_fields import is_hosted
+from thinkrelay.router.api.fields import Items, required, tool_schema
+from thinkrelay.router.api.known_fields import Shape, is_hosted
 from thinkrelay.router.errors import invalid
 
 CUSTOM_ARGUMENT = "input"
@@ -32,9 +32,18 @@ class ToolParam(TypedDict):
     name: NotRequired[str | None]
     description: NotRequired[str | None]
     parameters: NotRequired[Schema | None]
+    input_schema: NotRequired[Schema | None]
     strict: NotRequired[bool | None]
     format: NotRequired[_InputFormat | None]
     tools: NotRequired[Items["ToolParam"] | None]
+
+
+_MEMBERS = {
+    "function": Shape("name description parameters input_schema strict"),
+    "custom": Shape("name description strict", inner={"format": Shape("syntax definition")}),
+}
+_NAMESPACE = Shape("name description", inner={"tools": Shape.by("type", _MEMBERS, default="function")})
+TOOL = Shape.by("type", {**_MEMBERS, "namespace": _NAMESPACE}, default="function")
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +101,7 @@ class Toolbox:
         description = param.get("description")
         if (grammar := _grammar(param, field)) or preface:
             description = "\n\n".join(filter(None, [preface, description, grammar]))
-        parameters = _CUSTOM_SCHEMA if callee.custom else param.get("parameters")
+        parameters = _CUSTOM_SCHEMA if callee.custom else tool_schema(param, field)
         self.functions.append(Tool(name, parameters, description, bool(param.get("strict"))))
 
 
