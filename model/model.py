@@ -211,6 +211,5 @@ class Model:
             raise PromptError(f"{field} cannot set {', '.join(sorted(reserved))}", field)
         own = switch.variables(conversation, effort_none_is_off=self.format.effort_none_is_off)
         own = {name: self._escaper.value(value, "reasoning_effort") for name, value in own.items()}
-        return own | {
-            name: self._escaper.value(value, field) for name, value in conversation.template_kwargs.items()
-        }
+        given = switch.as_meant(conversation.template_kwargs)
+        return own | {name: self._escaper.value(value, field) for name, value in given.items()}

@@ -12,6 +12,7 @@ from thinkrelay.model.template.source import ABOUT_THOUGHT
 
 ON_WORDS = ("thinking", "think", "enabled", "enable", "on", "reasoning", "true", "yes")
 _TRUTHS = {"true": True, "false": False}
+_SWITCH_WORDS = dict.fromkeys((*ON_WORDS, "1"), True) | dict.fromkeys((*OFF_WORDS, "false", "no", "0"), False)
 _NEGATIVE = re.compile(r"(?<![a-z])(?:no|non|not|skip|disabled?|without|hide|suppress)", re.IGNORECASE)
 _COMMAND = re.compile(r"/\w+")
 
@@ -74,10 +75,12 @@ class ThinkingSwitch:
         word = str(value).strip().lower() if isinstance(value, str | int) else ""
         if name not in self.on or name == self.effort or type(self.on[name]) is int:
             return _TRUTHS.get(word, value)
-        if word not in (*ON_WORDS, "1", *OFF_WORDS, "false", "no", "0"):
+        if (says_yes := _SWITCH_WORDS.get(word)) is None:
             return value
-        says_yes = word in (*ON_WORDS, "1")
-        return says_yes if isinstance(self.on[name], bool) else (self.on if says_yes else self.off)[name]
+        on, off = self.on[name], self.off[name]
+        if isinstance(on, bool) and isinstance(off, bool):
+            return says_yes  # This holds for a name such as `no_think` too.
+        return on if says_yes else off
 
     def is_on(self, variables: Json, tail: str, *, effort_none_is_off: bool) -> bool:
         on_tail, off_tail = self._tails

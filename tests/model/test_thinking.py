@@ -75,6 +75,24 @@ def test_a_switch_by_name_outranks_the_effort_and_counts_only_if_it_is_read(mode
     assert state(model_of("gpt-oss"), ASK, template_kwargs={"enable_thinking": False}) == MAY_THINK
 
 
+@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "glm-4.7", "deepseek-v3.1", "gemma-4"])
+def test_a_switch_written_as_text_or_as_a_number_means_what_it_says(family, model_of):
+    model = model_of(family)
+    for values, mode in (
+        (("true", "on", 1), MODES[family][1]),
+        (("false", "False", "no", "0", 0), MODES[family][2]),
+    ):
+        for value in values:
+            assert state(model, ASK, template_kwargs=dict.fromkeys(model.switch.on, value)) == mode, value
+
+
+def test_any_variable_takes_false_as_text(model_of):
+    past = [ASK, Message("assistant", "Yes.", "Ferns first."), ASK]
+    for value, shown in (("false", True), ("true", False)):
+        text = text_of(model_of("glm-4.7"), chat(*past, template_kwargs={"clear_thinking": value}))
+        assert ("Ferns first." in text) == shown
+
+
 def test_effort_goes_to_the_variable_that_the_template_reads(model_of):
     assert "Reasoning: low" in text_of(model_of("gpt-oss"), chat(ASK, reasoning_effort="low"))
     assert "strength: low" in text_of(model_of("muse-glimmer"), chat(ASK, reasoning_effort="low"))
