@@ -7,7 +7,7 @@ from aiohttp import web
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.addresses import split_address
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
-from thinkrelay.router.api.fields import Parameters
+from thinkrelay.router.api.field_rule import Parameters
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.request import Caller

@@ -5,7 +5,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from thinkrelay.router.api import admin, completions, ignored_fields, models, tokens
+from thinkrelay.router.api import admin, completions, field_rule, models, tokens
 from thinkrelay.router.api.chat import endpoints as chat
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.keys import AdminKey, Keys
@@ -63,7 +63,7 @@ def build_app(
 
 def _allow_origins(app: web.Application, public: list[web.AbstractRoute], origins: tuple[str, ...]) -> None:
     """Pages from these origins may call the APIs, but no admin route. Keys travel in headers, not cookies."""
-    exposed = ("X-Request-Id", "Request-Id", "Retry-After", "X-Should-Retry", ignored_fields.HEADER)
+    exposed = ("X-Request-Id", "Request-Id", "Retry-After", "X-Should-Retry", field_rule.HEADER)
     allowed = aiohttp_cors.ResourceOptions(  # type: ignore[no-untyped-call]
         allow_headers="*", expose_headers=exposed, max_age=600
     )

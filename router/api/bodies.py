@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from thinkrelay.model import allowance
 from thinkrelay.router import limits
-from thinkrelay.router.api.fields import Parameters
+from thinkrelay.router.api.field_rule import Parameters
 from thinkrelay.router.api.repeated_lists import count_values, with_known_items
 from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ApiError, invalid

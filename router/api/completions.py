@@ -24,7 +24,6 @@ from thinkrelay.router.api.chunks import (
 )
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.fields import Items
-from thinkrelay.router.api.known_fields import HARMLESS
 from thinkrelay.router.api.long_json import Sliced
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
@@ -37,7 +36,7 @@ Columns = dict[str, Iterable[Any]]
 
 class CompletionBody(ChunkParameters):
     api = "completions"
-    without_effect = HARMLESS | {"parallel_tool_calls"}
+    without_effect = frozenset({"parallel_tool_calls"})
     renamed = {"messages": "prompt", "top_logprobs": "logprobs"}  # noqa: RUF012
 
     prompt: str | Items[StrictInt] | Items[str] | Items[Items[StrictInt]]

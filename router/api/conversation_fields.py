@@ -7,16 +7,16 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from thinkrelay.model import Conversation, Message
+from thinkrelay.router.api.field_rule import Shape, Unheeded
 from thinkrelay.router.api.fields import (
     ANSWER_FORMAT,
     AnswerFormat,
     Items,
     SamplingParameters,
-    Unheeded,
     agreed,
     without_nulls,
 )
-from thinkrelay.router.api.known_fields import Refusal, Shape, is_hosted, only, use
+from thinkrelay.router.api.known_fields import Refusal, is_hosted, only, use
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request, Sampling
 from thinkrelay.router.texts import joined
@@ -141,6 +141,8 @@ class ConversationParameters(SamplingParameters):
         conversation.reasoning_effort = conversation.reasoning_effort or agreed(efforts)
         if (switch := self._switch()) is not None:
             conversation.thinking = switch
+        elif thinking.get("type") == "adaptive" and self.api != "messages":
+            conversation.thinking = True  # Messages has done this, if the model can think.
         budgets = {
             "thinking.budget_tokens": None
             if thinking.get("type") == "disabled"

@@ -12,9 +12,10 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from thinkrelay.router.api import ignored_fields
+from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import Body, Decoded, decode, parse_body
-from thinkrelay.router.api.fields import SamplingParameters, Unheeded, fields_renamed
+from thinkrelay.router.api.field_rule import Unheeded
+from thinkrelay.router.api.fields import SamplingParameters, fields_renamed
 from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.long_json import pieces
 from thinkrelay.router.api.services import Services
@@ -94,7 +95,7 @@ class Exchange:
         return {
             "X-Request-Id": self.caller.id,
             "Request-Id": self.caller.id,
-            **ignored_fields.header(self.caller),
+            **field_rule.header(self.caller),
         }
 
     def reply(self, body: object, status: int = 200) -> web.Response:
@@ -141,12 +142,12 @@ def _translate(
     body = parse_body(data, shape)
     body.find_unheeded(found := Unheeded())
     if strict:
-        found.refused |= dict.fromkeys(map(ignored_fields.safe_name, found.unknown), ignored_fields.UNKNOWN)
+        found.refused |= dict.fromkeys(map(field_rule.safe_name, found.unknown), field_rule.UNKNOWN)
     if found.refused and isinstance(body, SamplingParameters):
         return _Refused(found.refused, body.model or "", needs_of(body.sampling())), {}
     if found.refused:
         return _Refused(found.refused), {}
-    ignored_fields.ignore(caller, found.unknown + found.hosted_tools)
+    field_rule.ignore(caller, found.unknown + found.hosted_tools)
     with fields_renamed(names := body.field_names()):
         return translate(body, caller), names
 

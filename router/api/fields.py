@@ -2,17 +2,16 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, NotRequired, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from pydantic_core import from_json
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from thinkrelay.parsers import OutputSpec
 from thinkrelay.parsers.spec import Schema
-from thinkrelay.router.api import ignored_fields
-from thinkrelay.router.api.known_fields import HARMLESS, KNOWN, Api, Refusal, Shape
+from thinkrelay.router.api.field_rule import Parameters, Shape
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.request import Sampling
@@ -22,54 +21,8 @@ Value = TypeVar("Value")
 Items = Annotated[list[Value], Field(fail_fast=True)]
 
 
-@dataclass(slots=True)
-class Unheeded:
-    """What a body holds that we will not act on."""
-
-    refused: dict[str, str] = field(default_factory=dict)  # Each field has its reason.
-    unknown: list[str] = field(default_factory=list)
-    hosted_tools: list[str] = field(default_factory=list)
-
-
-class Parameters(BaseModel):
-    """An object of settings. Each of its fields is acted on, changes nothing, is refused, or is unknown."""
-
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
-    api: ClassVar[Api | None] = None  # A body that asks for no answer has none, and so no known fields.
-    without_effect: ClassVar[frozenset[str]] = HARMLESS
-    unsupported: ClassVar[Mapping[str, Refusal]] = KNOWN
-    shapes: ClassVar[Mapping[str, Shape]] = {}  # These describe the objects that its fields hold.
-    # The pipeline names a field at fault as Chat Completions does. These are this API's words.
-    renamed: ClassVar[Mapping[str, str]] = {}
-
-    def field_names(self) -> Mapping[str, str]:
-        return self.renamed
-
-    def find_unheeded(self, found: Unheeded) -> None:
-        self._find_unread(found, self.api, "")
-
-    def _find_unread(self, found: Unheeded, api: Api | None, within: str) -> None:
-        extra = self.model_extra or {}
-        for name, value in extra.items():
-            if value is None or name in self.without_effect or name in self.shapes:
-                continue
-            if api is None or (refusal := self.unsupported.get(name)) is None:
-                found.unknown.append(within + name)
-                ignored_fields.check_count(len(found.unknown))
-            elif refusal.applies_to(value):
-                found.refused[within + name] = refusal.reason(api)
-        for name in self.model_fields_set:
-            value = extra[name] if name in extra else self.__dict__.get(name)
-            if isinstance(value, Parameters):
-                value._find_unread(found, api, f"{within}{name}.")
-            elif api and (shape := self.shapes.get(name)):
-                found.refused |= {
-                    within + name + path: one.reason(api) for path, one in shape.refusals(value)
-                }
-
-
 class StreamOptions(Parameters):
-    without_effect = HARMLESS | {"include_usage"}
+    without_effect = frozenset({"include_usage"})
 
 
 class StructuredOutputs(Parameters):

@@ -1,16 +1,10 @@
-"""The rule for a field that nothing reads where it stands, on every API and at any depth.
+"""The fields that we know, and why each is refused where nothing reads it. `field_rule` applies this."""
 
-If its name is in `KNOWN` it is refused, unless its value asks for nothing. Any other name is ignored.
-Each API says with a `Shape` which keys it reads of each object. See docs/api/fields.md.
-"""
-
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 Api = Literal["chat", "completions", "responses", "messages"]
-
-_MOST_NAMED = 32  # A history may repeat one mistake in every message.
 
 
 class Refusal(NamedTuple):
@@ -143,11 +137,12 @@ KNOWN = _named(
             responses="an item of type `function_call`, with `arguments`",
             messages="a block of type `tool_use`, with `input`",
         ),
-        "tool_call_id tool_use_id call_id output is_error": use(
+        "tool_call_id tool_use_id call_id output": use(
             "a message with the role `tool`, `tool_call_id` and `content`",
             responses="an item of type `function_call_output`, with `call_id` and `output`",
             messages="a block of type `tool_result`, with `tool_use_id` and `content`",
         ),
+        "is_error": Refusal("say in the result's text that the call failed"),
         "mcp_servers container": Refusal(_NO_TOOLS),
         "web_search_options": Refusal(_NO_TOOLS, empty=(None,)),
         # Thinking.
@@ -170,9 +165,8 @@ KNOWN = _named(
         # The answer's form.
         "response_format": _setting({"type": "text"}),
         "structured_outputs": _setting(),
-        "output_config output_format format schema json_schema": use(
-            "`response_format` at the top of the body", ({"type": "text"},)
-        ),
+        "output_config output_format": use("it at the top of the body", completions="`response_format`"),
+        "format schema json_schema": use("`response_format` at the top of the body", ({"type": "text"},)),
         "strict": use("`strict` beside the schema"),
         "guided_json guided_regex guided_choice json_object regex choice": use("`structured_outputs`"),
         """grammar guided_grammar ebnf structural_tag whitespace_pattern guided_whitespace_pattern
@@ -226,63 +220,3 @@ _HOSTED_TOOLS = (
 def is_hosted(tool_type: object) -> bool:
     """A hosted tool that is merely offered is left out, and the model answers without it."""
     return isinstance(tool_type, str) and tool_type.startswith(_HOSTED_TOOLS)
-
-
-class Shape:
-    """The keys of one kind of object that are read, that change nothing there, or that hold more objects."""
-
-    __slots__ = ("_inner", "_kind_key", "_kinds", "_passed", "_refused")
-
-    def __init__(
-        self,
-        read: str = "",
-        *,
-        harmless: str = "",
-        refused: Mapping[str, Refusal] = MappingProxyType({}),
-        inner: Mapping[str, "Shape"] = MappingProxyType({}),
-    ) -> None:
-        """Names are separated by spaces. `refused` adds to `KNOWN` for this object."""
-        common = ("type", "role", "id", "status", "index")  # These keep most objects on the quick path.
-        self._passed = HARMLESS.union(common, read.split(), harmless.split(), inner).difference(refused)
-        self._refused, self._inner = refused, tuple(inner.items())
-        self._kind_key = ""
-        self._kinds: dict[str | None, Shape] = {}
-
-    @classmethod
-    def by(cls, key: str, kinds: Mapping[str, "Shape"], default: str = "") -> "Shape":
-        """Objects whose shape depends on `key`. A kind that is not listed is its reader's to refuse."""
-        shape = cls()
-        shape._kind_key = key
-        shape._kinds = {kind: one for names, one in kinds.items() for kind in names.split()}
-        if default:
-            shape._kinds[None] = shape._kinds[""] = shape._kinds[default]
-        return shape
-
-    def refusals(self, value: object) -> list[tuple[str, Refusal]]:
-        """The fields to refuse in an object or a list of them, each with its path from there."""
-        found: list[tuple[str, Refusal]] = []
-        objects: Iterable[object] = value if (listed := type(value) is list) else (value,)  # type: ignore[assignment]
-        kinds, kind_key = self._kinds, self._kind_key
-        for index, one in enumerate(objects):
-            if type(one) is not dict:
-                continue
-            if (shape := kinds.get(one.get(kind_key)) if kinds else self) is None:
-                continue
-            own = () if shape._passed.issuperset(one) else shape._own_refusals(one)
-            for name, inner in shape._inner:
-                if (held := one.get(name)) and type(held) is not str and (deeper := inner.refusals(held)):
-                    own = (*own, *((f".{name}{path}", refusal) for path, refusal in deeper))
-            if own:
-                found += [(f"[{index}]{path}" if listed else path, refusal) for path, refusal in own]
-                if len(found) >= _MOST_NAMED:
-                    break
-        return found
-
-    def _own_refusals(self, one: dict[str, object]) -> tuple[tuple[str, Refusal], ...]:
-        return tuple(
-            (f".{name}", refusal)
-            for name, value in one.items()
-            if name not in self._passed
-            and (refusal := self._refused.get(name) or KNOWN.get(name))
-            and refusal.applies_to(value)
-        )

@@ -9,7 +9,8 @@ from pydantic import StrictInt
 from thinkrelay.model import allowance
 from thinkrelay.router.api.chat.request import ChatBody, Messages
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
-from thinkrelay.router.api.fields import Items, Parameters
+from thinkrelay.router.api.field_rule import Parameters
+from thinkrelay.router.api.fields import Items
 from thinkrelay.router.api.long_json import Sliced
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, RawPrompt, Request

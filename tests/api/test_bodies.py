@@ -7,7 +7,7 @@ import pytest
 from support.agent_apis import post
 from support.turns import END
 from thinkrelay.model import Message
-from thinkrelay.router.api.fields import Parameters
+from thinkrelay.router.api.field_rule import Parameters
 
 MARK = "a text that only this test sends"
 SAID = [{"role": "user", "content": MARK}]

@@ -17,7 +17,8 @@ from typing_extensions import get_type_hints, is_typeddict
 from thinkrelay.router.api.bodies import parse_body
 from thinkrelay.router.api.chat.request import ChatBody
 from thinkrelay.router.api.completions import CompletionBody
-from thinkrelay.router.api.fields import Unheeded, fields_renamed
+from thinkrelay.router.api.field_rule import Unheeded
+from thinkrelay.router.api.fields import fields_renamed
 from thinkrelay.router.api.known_fields import HARMLESS, KNOWN, is_hosted
 from thinkrelay.router.api.messages.request import MessagesBody
 from thinkrelay.router.api.responses.request import ResponsesBody, StatelessBody
@@ -259,6 +260,9 @@ def test_fields_of_messages_and_tools_are_honoured():
     said = {"role": "assistant", "content": None, "refusal": "No.", "thinking": "Hm."}
     past = conversation("chat", **history("chat", said)).messages[0]
     assert (past.content, past.reasoning) == ("No.", "Hm.")
+    failed = {"role": "tool", "tool_call_id": "c", "content": "No such bed.", "is_error": True}
+    assert conversation("chat", **history("chat", failed)).messages[0].content == "Error: No such bed."
+    assert conversation("chat", thinking={"type": "adaptive"}).thinking
     assert conversation("chat", tools=[{"function": {"name": "a"}, "strict": True}]).output.tools[0].strict
     assert not read("chat", thinking={"type": "enabled", "display": "omitted"})[0].include_reasoning
     note = {"role": "system", "content": "Hurry.", "clear_at": "next_user_message"}

@@ -13,9 +13,10 @@ from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
 from thinkrelay.router.api.chunks import ChunkParameters
 from thinkrelay.router.api.conversation_fields import ConversationParameters
+from thinkrelay.router.api.field_rule import Shape
 from thinkrelay.router.api.fields import Items, required, tool_schema
 from thinkrelay.router.api.history import ImageUrl, Piece, arguments_text, message_of, url_of
-from thinkrelay.router.api.known_fields import Shape, is_hosted, use
+from thinkrelay.router.api.known_fields import is_hosted, use
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.router.texts import left_out
@@ -55,6 +56,7 @@ class _Message(TypedDict):
     tool_calls: NotRequired[Items[_Call] | None]
     tool_call_id: NotRequired[str | None]
     name: NotRequired[str | None]
+    is_error: NotRequired[bool | None]
 
 
 _PART = Shape.by(
@@ -76,7 +78,7 @@ _MESSAGE = Shape.by(
     {
         "system developer user": Shape("name", harmless=_ECHOED, inner={"content": _PART}),
         "assistant": Shape("name refusal", harmless=_ECHOED, inner={"content": _PART, "tool_calls": _CALL}),
-        "tool": Shape("name", harmless=f"{_ECHOED} call_id", inner={"content": _PART}),
+        "tool": Shape("name is_error", harmless=f"{_ECHOED} call_id", inner={"content": _PART}),
     },
 )
 # A message with only these, and calls with only their usual keys, is spared the walk through `_MESSAGE`.
@@ -92,7 +94,9 @@ def _early(message: _Message) -> _Message | Message:
         function = call["function"]
         usual = usual and message["role"] == "assistant" and len(function) == 2 and "arguments" in function
         usual = usual and len(call) == 3 and "id" in call and "type" in call
-    if not isinstance(content, str) or (not usual and _MESSAGE.refusals(message)):
+    if not isinstance(content, str) or (
+        not usual and (message.get("is_error") or _MESSAGE.refusals(message))
+    ):
         return message
     return _translated(message, content, ())
 
@@ -198,11 +202,13 @@ class ChatBody(ChunkParameters, ConversationParameters):
 
 def _message(index: int, message: _Message) -> Message:
     role, content = message["role"], message.get("content") or ""
-    images: tuple[ImagePart, ...] = ()
-    if not isinstance(content, str):
-        parts = message_of(role, [_piece(index, at, part, role == "tool") for at, part in enumerate(content)])
-        content, images = parts.content, parts.images
-    return _translated(message, content, images)
+    pieces: list[Piece] = ["Error: "] if message.get("is_error") else []
+    if isinstance(content, str):
+        pieces.append(content)
+    else:
+        pieces += [_piece(index, at, part, role == "tool") for at, part in enumerate(content)]
+    parts = message_of(role, pieces)
+    return _translated(message, parts.content, parts.images)
 
 
 def _translated(message: _Message, content: str, images: tuple[ImagePart, ...]) -> Message:

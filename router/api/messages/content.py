@@ -7,9 +7,10 @@ from typing_extensions import TypedDict
 
 from thinkrelay.model import ImagePart, Message, PastCall
 from thinkrelay.router.api.conversation_fields import Effort
+from thinkrelay.router.api.field_rule import Shape
 from thinkrelay.router.api.fields import Items, required
 from thinkrelay.router.api.history import History, Piece, arguments_text, message_of, only_text, unseal
-from thinkrelay.router.api.known_fields import Refusal, Shape
+from thinkrelay.router.api.known_fields import Refusal
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.texts import joined, left_out
 

@@ -11,8 +11,9 @@ from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
 from thinkrelay.router.api.conversation_fields import OneAnswerParameters
+from thinkrelay.router.api.field_rule import Shape
 from thinkrelay.router.api.fields import Items, required, tool_schema
-from thinkrelay.router.api.known_fields import Shape, is_hosted
+from thinkrelay.router.api.known_fields import is_hosted
 from thinkrelay.router.api.messages.content import BLOCK, TURN, Block, Turn, read_messages, system_text
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request

@@ -5,6 +5,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from thinkrelay.model import ImagePart, Message, PastCall, Role
+from thinkrelay.router.api.field_rule import Shape
 from thinkrelay.router.api.fields import Items, required, without_nulls
 from thinkrelay.router.api.history import (
     History,
@@ -16,7 +17,6 @@ from thinkrelay.router.api.history import (
     unseal,
     url_of,
 )
-from thinkrelay.router.api.known_fields import Shape
 from thinkrelay.router.api.responses.tools import CUSTOM_ARGUMENT, flat_name
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.texts import left_out

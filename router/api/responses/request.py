@@ -10,9 +10,10 @@ from thinkrelay.parsers import OutputSpec
 from thinkrelay.parsers.spec import ToolChoice
 from thinkrelay.router import limits
 from thinkrelay.router.api.conversation_fields import OneAnswerParameters
-from thinkrelay.router.api.fields import Items, Unheeded, required, without_nulls
+from thinkrelay.router.api.field_rule import Shape, Unheeded
+from thinkrelay.router.api.fields import Items, required, without_nulls
 from thinkrelay.router.api.history import arguments_text
-from thinkrelay.router.api.known_fields import HARMLESS, KNOWN, Refusal, Shape, is_hosted
+from thinkrelay.router.api.known_fields import KNOWN, Refusal, is_hosted
 from thinkrelay.router.api.responses.items import ITEM, STATELESS, Item, read_input
 from thinkrelay.router.api.responses.tools import TOOL, Toolbox, ToolParam
 from thinkrelay.router.errors import invalid
@@ -40,7 +41,7 @@ _TOOL_CHOICE = Shape.by(
 
 class ResponsesBody(OneAnswerParameters):
     api = "responses"
-    without_effect = HARMLESS | {"image"}  # It says how a provider may compress images.
+    without_effect = frozenset({"image"})  # It says how a provider may compress images.
     unsupported = KNOWN | {"prompt": Refusal("this router stores no prompts: use `instructions` and `input`")}
     shapes = {**OneAnswerParameters.shapes, "input": ITEM, "tools": TOOL, "tool_choice": _TOOL_CHOICE}  # noqa: RUF012
     renamed = {"messages": "input", "max_tokens": "max_output_tokens", "response_format": "text.format"}  # noqa: RUF012

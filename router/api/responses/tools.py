@@ -8,8 +8,9 @@ from typing_extensions import TypedDict
 from thinkrelay.parsers import Tool
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.router import limits
+from thinkrelay.router.api.field_rule import Shape
 from thinkrelay.router.api.fields import Items, required, tool_schema
-from thinkrelay.router.api.known_fields import Shape, is_hosted
+from thinkrelay.router.api.known_fields import is_hosted
 from thinkrelay.router.errors import invalid
 
 CUSTOM_ARGUMENT = "input"

@@ -14,7 +14,7 @@ from google.rpc import status_pb2  # type: ignore[import-untyped]
 
 from thinkrelay.model import allowance
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.api import ignored_fields
+from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import Decoded, decode
 from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.services import Services
@@ -112,7 +112,7 @@ class Call:
             async with asyncio.timeout(timeout):
                 if not self._answering:  # Headers wait until now, because they end a client's retries.
                     self._answering = True
-                    headers = {"x-request-id": self.caller.id, **ignored_fields.header(self.caller)}
+                    headers = {"x-request-id": self.caller.id, **field_rule.header(self.caller)}
                     await self._context.send_initial_metadata(tuple(headers.items()))
                 await self._context.write(message.SerializeToString())
         except TimeoutError:

@@ -13,7 +13,7 @@ from thinkrelay.model import Conversation, ImagePart, Message, PastCall, Role
 from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
-from thinkrelay.router.api import ignored_fields
+from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import expect_json
 from thinkrelay.router.api.history import Piece, message_of
 from thinkrelay.router.errors import invalid, unhonoured
@@ -102,15 +102,15 @@ def _check_unknown_fields(asked: api.ChatRequest, caller: Caller, strict: bool) 
     if known.ByteSize() == asked.ByteSize():
         return
     names = dict.fromkeys(_unknown_fields(asked))
-    ignored_fields.check_count(len(names))
+    field_rule.check_count(len(names))
     if strict:
-        raise unhonoured(dict.fromkeys(names, ignored_fields.UNKNOWN))
-    ignored_fields.ignore(caller, names)
+        raise unhonoured(dict.fromkeys(names, field_rule.UNKNOWN))
+    field_rule.ignore(caller, names)
 
 
 def _unknown_fields(message: ProtoMessage, within: str = "") -> Iterator[str]:
     unknown = UnknownFieldSet(message)
-    ignored_fields.check_count(len(unknown))
+    field_rule.check_count(len(unknown))
     yield from (f"{within}#{unknown[index].field_number}" for index in range(len(unknown)))
     for field, value in message.ListFields():
         if field.message_type and not field.message_type.GetOptions().map_entry:
