@@ -74,6 +74,8 @@ def workloads(name: str) -> dict[str, tuple[str, str, str]]:
         "near-markers in text": ("Say ", near_markers, ""),
         "near-markers in an argument": (before, near_markers, after),
         "calls without value closers": ("", before + "x" + after[after.find(">") + 1 :], ""),
+        "quoted calls": ("```\n", f"Say `{before}x{after}` ", ""),
+        "calls in an argument": (before, f"{before}x{after} ", after),
     }
     if name in OTHERS:
         first, between, last = written(name, {"rows": ["&@", "&@"]})

@@ -28,6 +28,9 @@ _REMEDIES = {
     "thought_never_closed": f"The model stopped while it was thinking: {_FORCE}, or turn thinking off "
     'with "enable_thinking": false.',
     "unknown_tool": f"The model called a tool that it was not given: offer that tool, or {_FORCE}.",
+    "quoted_call": f"The model showed a call in Markdown and did not make it: if it should have, {_FORCE}.",
+    "tool_ruled_out": "The model called a tool that the request had ruled out: allow that tool, "
+    "or run `thinkrelay probe` to see whether the engine keeps to grammars.",
     "call_cut": f"The model stopped in the middle of its call: {_STRICT}, so that a grammar makes it finish.",
     "broken_arguments": f"The model wrote arguments that are not JSON: {_STRICT}.",
     "value_mismatch": f"The model wrote a value of the wrong type: {_STRICT}, or widen its schema.",

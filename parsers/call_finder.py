@@ -1,29 +1,31 @@
 """Divides the text after a thought into content and calls."""
 
 import dataclasses
-from collections.abc import Iterable
-from functools import cache
+import re
+from enum import Enum, auto
 
+from thinkrelay.parsers.call_markup import (
+    LIST_END,
+    NEXT_OBJECT,
+    calls_follow,
+    markup_in_list,
+    markup_in_text,
+    next_markup,
+)
 from thinkrelay.parsers.events import Arguments
 from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.garbled_calls import Lead, LeadReader, debris_of
+from thinkrelay.parsers.held_calls import HeldCalls
+from thinkrelay.parsers.nested_calls import NestedCalls
 from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.patterns import (
-    ANY,
     END,
     FIRST_NONBLANK,
     MISS,
     NOTHING,
-    PEEK,
-    SPACE,
     Hit,
-    Pattern,
-    Patterns,
-    exact,
-    literals,
-    shape,
 )
-from thinkrelay.parsers.reader import FastPath, Program, Reader, Until, tee
+from thinkrelay.parsers.reader import FastPath, Program, Reader, Transcript, Until, tee
 from thinkrelay.parsers.spec import OutputSpec, Tool
 from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState
@@ -31,87 +33,16 @@ from thinkrelay.parsers.syntaxes.json_arguments import JsonArgumentsState
 from thinkrelay.parsers.syntaxes.json_object import JsonObjectState
 from thinkrelay.parsers.syntaxes.json_text import is_json, json_value
 
-_Row = tuple[str, Iterable[Pattern]]
-_NEXT_OBJECT = Patterns(("comma", [(SPACE, ",", SPACE, PEEK, "{", SPACE, '"')]), anchored=True)
-_LIST_END = Patterns(("bracket", [(SPACE, "]")]), anchored=True)
+_MARGIN = re.compile(r"[\s>`~]*")
 
 
-@cache
-def _markup(format: Format, calls_possible: bool, leads: bool = False, at_lines: bool = False) -> Patterns:
-    """With `leads` it also stops where a garbled call may begin: at a marker or, `at_lines`, at each line."""
-    starts = debris.starts if leads and (debris := debris_of(format)) else []
-    lines = [("\n", SPACE, PEEK, ANY)] if at_lines else []
-    return Patterns(*_markup_rows(format, calls_possible), ("lead", starts), ("line", lines))
+class _Section(Enum):
+    """Where the text stands in the markers that some formats put around their calls."""
 
-
-@cache
-def _next_markup(format: Format) -> Patterns:
-    return Patterns(*_markup_rows(format, calls_possible=True), anchored=True)
-
-
-def _markup_rows(format: Format, calls_possible: bool) -> tuple[_Row, ...]:
-    calls, thought = format.calls, format.thought
-    think = ("think", [exact(thought.open), exact(thought.close)] if thought else [])
-    opener = ("opener", [exact(opener) for opener in calls.openers] if calls else [])
-    if not (calls and calls_possible):
-        return opener, think
-    syntax = SYNTAXES[calls.body]
-    starts = calls.openers or "[" * calls.bracketed
-    gaps = [(*calls.before[at:], PEEK, *start) for at in range(len(calls.before)) for start in starts]
-    fillers = [*calls.filler, *literals(calls.separator)]
-    if syntax.is_listed(calls):
-        between_sections = ("filler", map(exact, fillers if calls.section_per_call else ()))
-        return ("gap", gaps), ("list", _list_openers(format, calls)), between_sections, opener, think
-    # Where bare JSON can be a call, an object behind these is in some other family's syntax.
-    foreign = ("<tool_call>", "|>") if calls.offered_only and "" in calls.open else ()
-    return (
-        ("gap", gaps),
-        ("head", syntax.heads(format, calls)),
-        ("unclosed", syntax.unclosed_heads(calls)),
-        ("foreign", [(*tag, SPACE, "{") for tag in foreign]),
-        ("section_open", [shape(calls.section_open)] if calls.section_open else []),
-        ("section_close", [shape(calls.section_close)] if calls.section_close else []),
-        ("close", map(shape, calls.close)),
-        ("filler", map(exact, fillers)),
-        opener,
-        think,
-    )
-
-
-def _peeked_heads(format: Format, calls: Calls) -> list[Pattern]:
-    return [
-        tuple(atom for atom in head if atom != PEEK) for head in SYNTAXES[calls.body].heads(format, calls)
-    ]
-
-
-def _list_openers(format: Format, calls: Calls) -> list[Pattern]:
-    """A list that has no marker begins at its bracket or with its line, if a call follows."""
-    if marker := shape(calls.section_markers[0]):
-        return [(*marker, SPACE, "["), marker] if calls.bracketed else [marker]
-    start = ("[", PEEK, SPACE) if calls.bracketed else ("\n", PEEK)
-    return [(*start, *head) for head in _peeked_heads(format, calls)]
-
-
-@cache
-def _in_list(format: Format, calls: Calls) -> Patterns:
-    marker = shape(calls.section_markers[1])
-    closers = [("]", SPACE, *marker), ("]",), marker] if calls.bracketed and marker else [marker or ("]",)]
-    return Patterns(
-        ("head", SYNTAXES[calls.body].heads(format, calls)),
-        ("close", map(shape, calls.close)),
-        ("section_close", closers if calls.section_close else []),
-        ("separator", map(exact, [*calls.filler, *literals(calls.between)])),
-        ("stray", map(exact, "})") if calls.section_open else ()),
-        anchored=True,
-    )
-
-
-@cache
-def _calls_follow(format: Format, calls: Calls) -> Patterns:
-    starts = [exact(opener) for opener in calls.openers]
-    if SYNTAXES[calls.body].is_listed(calls) and not starts:
-        starts = [(*("[", SPACE) * calls.bracketed, *head) for head in _peeked_heads(format, calls)]
-    return Patterns(("opener", [(PEEK, *start) for start in starts]), anchored=True)
+    NONE = auto()
+    OPENED = auto()  # Its opener is pending.
+    USED = auto()  # Calls may come.
+    CALLED = auto()
 
 
 class CallFinder(Reader):
@@ -121,7 +52,10 @@ class CallFinder(Reader):
 
     def __init__(self, format: Format, spec: OutputSpec, out: Output) -> None:
         super().__init__()
-        self.out, self._format, self._spec = out, format, spec
+        self._format, self._spec = format, spec
+        self._transcript = Transcript()  # Markup that proves to be no call is taken from here.
+        self._held_calls = HeldCalls(format, spec, out, self._transcript)
+        self._nested_calls = NestedCalls(format)
         self.unconstrained = not spec.constrained
         self.recipient = ""
         self.gave_json = False  # A response schema's demand for JSON has been met.
@@ -135,11 +69,15 @@ class CallFinder(Reader):
             self._holds_calls = calls.held
             if debris := debris_of(format):
                 self._leads = LeadReader(format, debris, self, list(self._tools))
-        self._raw: list[str] = []  # Text from `_raw_start` on is kept in case it proves to be no call.
-        self._raw_start = 0
+        self._head_start = 0  # The call that is being read begins here.
 
-    def open(self, *, calls: bool = True, recipient: str = "") -> None:
+    @property
+    def out(self) -> Output:
+        return self._held_calls.out
+
+    def open(self, *, calls: bool = True, recipient: str = "", header: str = "") -> None:
         """Start on an answer or a message. Call markup in it counts only if `calls`."""
+        self._header = self._pass_over(header)  # If a call that follows at once is text, so is this.
         self.recipient = recipient
         self._body = self.native if calls else None
         # Whitespace and a section's opener wait in `_pending`: beside a call they are framing.
@@ -147,14 +85,44 @@ class CallFinder(Reader):
         self._between_texts = ""  # The newlines before a call are content if more text follows it.
         self._in_text = self._body is None
         self._follows_call = self._follows_text = self._closer_owed = False
-        # A section is "none", "opened" (its opener is pending), "used" (calls may come) or "called".
-        self._section = self._outside = "used" if self._format.messages else "none"
+        self._section = self._outside = _Section.USED if self._format.messages else _Section.NONE
+        if self.native and self._spec.allows_prose and not self.in_thought:  # A forced call is never quoted.
+            self._held_calls.follow_quotes()
         self.start(self._read())
 
     def feed(self, text: str) -> None:
-        if self._holds_calls or self.in_thought:
-            self._raw.append(text)
+        if self.native:
+            self._transcript.add(text)
         super().feed(text)
+
+    def finish(self, cut: bool) -> None:
+        if cut and self._in_forced_markup:
+            self.position += len(self.held)
+            self.held = ""
+        super().finish(cut)
+        if not self._format.messages:
+            self.end_turn(cut)
+
+    def end_message(self, terminator: str) -> None:
+        """A quote ends with its message, unless it may hold a call, whose own terminator this is."""
+        if self._follows_call:
+            self._pass_over(terminator)
+        if not (self._body and self._held_calls.may_quote_last_call):
+            self._held_calls.end(self.position, cut=False)
+
+    def end_turn(self, cut: bool) -> None:
+        self._held_calls.end(self.position, cut)
+
+    def _pass_over(self, framing: str) -> range:
+        if self.native:
+            self._transcript.add(framing)
+        self.position += len(framing)
+        return range(self.position - len(framing), self.position)
+
+    @property
+    def _in_forced_markup(self) -> bool:
+        """Whether only a call's markup can stand here, so that what the token limit cuts of it is framing."""
+        return self._spec.tool_choice == "required" and not (self._in_text or self.in_thought)
 
     def dispose(self) -> None:
         super().dispose()
@@ -163,16 +131,16 @@ class CallFinder(Reader):
             del self.native.reader
 
     def _read(self) -> Program[None]:
-        body, out = self._body, self.out
+        body = self._body
         if body and not body.calls.open:
-            yield from body.read(Hit("head", "", {"name": self.recipient}, ""))
+            yield from self._read_body(body, Hit("head", "", {"name": self.recipient}, ""))
         if self._spec.response_schema is not None and not self.in_thought:
             yield from self._read_json_answer()
         if body and body.is_listed(body.calls) and not body.calls.section_open:
             yield from self._read_list(body)
         # A grammar has not checked a garbled call, so none counts under one.
         leads = self._leads if body and self.unconstrained else None
-        markup = _markup(self._format, body is not None, bool(leads), bool(leads) and not self.in_thought)
+        markup = markup_in_text(self._format, body is not None, bool(leads), self.in_thought)
         step = Until(markup, self.text, self._text_fast_path)
         while True:
             hit = (yield from self._read_after_markup(leads)) if leads and not self._in_text else MISS
@@ -192,18 +160,18 @@ class CallFinder(Reader):
                 yield from self._read_list(body)
             elif not (body and self._is_framing(hit)):
                 if hit.name == "think":
-                    out.decide("late_think_marker", detail=hit.text)
+                    self.out.decide("late_think_marker", detail=hit.text)
                 elif hit.name in ("opener", "unclosed"):
-                    out.decide("not_a_call" if body else "calls_not_allowed", detail=hit.text)
+                    self.out.decide("not_a_call" if body else "calls_not_allowed", detail=hit.text)
                 self.text(hit.text)
         if self._closer_owed and not self.cut:
-            out.decide("closer_recovered", detail="at the end")
-        if self._section == "opened" or not (self._follows_call or self._format.messages):
+            self.out.decide("closer_recovered", detail="at the end")
+        if self._section is _Section.OPENED or not (self._follows_call or self._format.messages):
             self._release_pending()
 
     def _read_list(self, body: NativeGrammarState, follows_entry: bool = False) -> Program[None]:
         """Calls that have no opener of their own count only as long as nothing else stands between them."""
-        step = Until(_in_list(self._format, body.calls))
+        step = Until(markup_in_list(self._format, body.calls))
         while True:
             yield Until(FIRST_NONBLANK, self.text)
             hit = yield step
@@ -236,7 +204,7 @@ class CallFinder(Reader):
         ):
             self.gave_json = True  # If the object is a bare call, that meets the demand as well.
             return
-        if calls and (yield Until(_calls_follow(self._format, calls))).name == "opener":
+        if calls and (yield Until(calls_follow(self._format, calls))).name == "opener":
             self.gave_json = not calls.openers  # A bare list is calls or else the answer.
             return
         if first.following in '{["':
@@ -254,7 +222,7 @@ class CallFinder(Reader):
     def _read_after_markup(self, leads: LeadReader) -> Program[Hit]:
         """Where no text has come since the start or the last markup, anything may begin a garbled call."""
         yield Until(FIRST_NONBLANK, self.text)
-        hit = yield Until(_next_markup(self._format))
+        hit = yield Until(next_markup(self._format))
         while self._follows_call and (hit is MISS or self._closes_nothing(hit)):
             self.unread(hit.text)
             if (stray := (yield Until(leads.debris.stray_closers))).name != "stray":
@@ -263,37 +231,41 @@ class CallFinder(Reader):
             self.out.decide("stray_closer", detail=stray.text)
             self._pending.clear()
             yield Until(FIRST_NONBLANK, self.text)
-            hit = yield Until(_next_markup(self._format))
-        may_lead = self.position >= leads.no_lead_before and (self._section != "none" or not self.in_thought)
+            hit = yield Until(next_markup(self._format))
+        may_lead = self.position >= leads.no_lead_before and (
+            self._section is not _Section.NONE or not self.in_thought
+        )
         return Hit("lead", "", {}, "") if hit is MISS and may_lead else hit
 
     def _closes_nothing(self, hit: Hit) -> bool:
         if hit.name == "close":
             return not self._closer_owed
-        return hit.name == "section_close" and self._section != "called"
+        return hit.name == "section_close" and self._section is not _Section.CALLED
 
     def _may_begin_lead(self, leads: LeadReader, hit: Hit) -> bool:
         body = self._body
         if not body or self.position - len(hit.text) < leads.no_lead_before:
             return False
         if hit.name == "line":
-            return hit.following in leads.first_characters
+            return hit.following in leads.first_characters and not self.in_thought
         if hit.name in ("head", "unclosed"):
             is_unknown = bool(hit.holes.keys() & {"name", "id", "callee"}) and not self.offers(
                 body.name_in(hit)
             )
             return is_unknown or self._lacks_section(body)
         if hit.name in ("section_open", "list"):
-            return self._section == "opened"
+            return self._section is _Section.OPENED
         return hit.name in ("lead", "opener") or (not self._in_text and self._closes_nothing(hit))
 
     def _read_garbled_call(self, leads: LeadReader, start: Hit) -> Program[None]:
         """If there is no such call, `start` is left to be read again."""
         body = self._body
         assert body
-        in_section = bool(body.calls.section_open or self._format.messages) and self._section != "none"
+        in_section = (
+            bool(body.calls.section_open or self._format.messages) and self._section is not _Section.NONE
+        )
         if start.name == "line":
-            following = yield Until(_next_markup(self._format))
+            following = yield Until(next_markup(self._format))
             is_in_order = following is not MISS and not self._may_begin_lead(leads, following)
             self.unread(following.text)
             if is_in_order:
@@ -310,7 +282,7 @@ class CallFinder(Reader):
         markup = lead.text.lstrip()
         blank = lead.text.removesuffix(markup) if markup else lead.text
         if text := blank.removesuffix(body.calls.before):
-            self.text(text)
+            self.text(text, ahead=len(lead.text) - len(text))
         reader = self._reader_for(body, lead)
         is_foreign = not isinstance(body, type(reader))
         self._recovery = "json_recovered" if is_foreign else "opener_recovered", markup
@@ -318,10 +290,10 @@ class CallFinder(Reader):
         if body.is_listed(body.calls) and not is_foreign and self._follows_call:
             yield from self._read_list(body, follows_entry=True)
         elif lead.form == "json_call" and self._follows_call:
-            while self._follows_call and (comma := (yield Until(_NEXT_OBJECT))).name == "comma":
+            while self._follows_call and (comma := (yield Until(NEXT_OBJECT))).name == "comma":
                 yield from self._read_body(reader, comma)
             if self._follows_call and (markup.rstrip().endswith("[") or body.calls.bracketed):
-                yield Until(_LIST_END)
+                yield Until(LIST_END)
         self._recovery = None
         return None
 
@@ -331,7 +303,7 @@ class CallFinder(Reader):
         return body if lead.form == "native" else JsonArgumentsState(self._format, body.calls, self)
 
     def _lacks_section(self, body: NativeGrammarState) -> bool:
-        return bool(body.calls.section_open) and self._section == "none"
+        return bool(body.calls.section_open) and self._section is _Section.NONE
 
     def _read_call(self, body: NativeGrammarState, head: Hit) -> Program[None]:
         if self._lacks_section(body):
@@ -339,24 +311,29 @@ class CallFinder(Reader):
             self.text(head.text)
         elif head.holes.keys() & {"name", "id"} and not self._resolve(body.name_in(head)):
             self.out.decide("not_a_call", detail=head.text)
-            self._section = "used"
+            self._section = _Section.USED
             self.text(head.text)
         else:
-            if self._format.messages and body.calls.section_open and self._section == "used":
+            if self._format.messages and body.calls.section_open and self._section is _Section.USED:
                 self.out.decide("opener_recovered", detail=body.calls.section_open.strip())
             yield from self._read_body(body, head)
 
     def _read_body(self, body: NativeGrammarState, head: Hit) -> Program[None]:
-        if self._holds_calls:
-            self.take_raw(self.position - len(head.text))
-        yield from body.read(head)
+        self._head_start = self.position - len(head.text)
+        program = body.read(head)
+        if self.unconstrained:
+            program = self._nested_calls.around(program, self, self._note_nested_call)
+        yield from program
+
+    def _note_nested_call(self, opener: str) -> None:
+        self.out.decide("markup_in_value", detail=opener)
 
     def _is_framing(self, hit: Hit) -> bool:
         if hit.name in ("gap", "section_open"):
             if hit.name == "section_open":
-                if self._section == "opened":
-                    self._release_pending()
-                self._section = "opened"
+                if self._section is _Section.OPENED:
+                    self._release_pending(ahead=len(hit.text))
+                self._section = _Section.OPENED
             self._pending.append(hit.text)
             self._in_text = False
         elif hit.name == "filler" and self._follows_call:
@@ -364,46 +341,59 @@ class CallFinder(Reader):
         elif hit.name == "close" and self._closer_owed:
             self._closer_owed = False
             self._pending.clear()
-        elif hit.name == "section_close" and self._section == "called":
+        elif hit.name == "section_close" and self._section is _Section.CALLED:
             self._section = self._outside
             self._pending.clear()
         else:
             if hit.name == "section_close":
-                self._release_pending()
+                self._release_pending(ahead=len(hit.text))
                 self._section = self._outside
             return False
         return True
 
-    def text(self, text: str) -> None:
+    def text(self, text: str, ahead: int = 0) -> None:
+        """Take text that is no call. The reader has read `ahead` more characters after it."""
         if self._in_text:
-            self._content(text)
+            self._content(text, self.position - ahead)
         else:
             self._pending.append(text)
             if text and not text.isspace():
-                self._release_pending()
+                self._release_pending(ahead)
 
-    def _release_pending(self) -> None:
-        if self._section == "opened":
+    def _release_pending(self, ahead: int = 0) -> None:
+        if self.cut and self._in_forced_markup:
+            return
+        if self._section is _Section.OPENED:
             self.out.decide("not_a_call", detail="".join(self._pending[:4]).strip())
             # A section that holds several calls stays open, so that a remark in it loses none of them.
-            self._section = self._outside if self._body and self._body.calls.section_per_call else "used"
-        self._content(self._between_texts + "".join(self._pending))
+            self._section = (
+                self._outside if self._body and self._body.calls.section_per_call else _Section.USED
+            )
+        self.out.content(self._between_texts)
+        self._content("".join(self._pending), self.position - ahead)
         self._pending.clear()
         self._between_texts = ""
         self._in_text = self._follows_text = True
         self._follows_call = False
 
-    def _content(self, text: str) -> None:
-        self.out.content(text)
+    def _content(self, text: str, end: int) -> None:
+        if self._held_calls.text(text, end):  # The last call was text, so no later markup closes it.
+            self._closer_owed, self._section = False, self._outside
 
     def _text_fast_path(self) -> FastPath | None:
-        return self.out.content_fast_path() if self._in_text else None
+        return self._held_calls.fast_path() if self._in_text else None
 
-    def take_raw(self, position: int) -> str:
-        """The raw text up to `position` that has not been taken yet."""
-        raw, size = "".join(self._raw), position - self._raw_start
-        self._raw, self._raw_start = [raw[size:]], position
-        return raw[:size]
+    def _place_call(self, name: str, start: int, margin: str) -> None:
+        """A call's markup begins at `start`. Its `margin` was taken for framing, but may open a quote."""
+        self._held_calls.begin_call(name, start, margin)
+
+    def _margin(self, calls: Calls, start: int) -> str:
+        if self._section is _Section.CALLED and calls.section_open:
+            return ""  # The calls of one section are quoted together or not at all.
+        markup = self._transcript.between(start, self.position)
+        own_fences = (at for opener in calls.openers if (at := markup.find(opener)) >= 0)
+        margin = _MARGIN.match(markup, 0, min(own_fences, default=len(markup)))
+        return margin[0] if margin else ""
 
     # The call syntax reports to the methods below.
 
@@ -421,9 +411,12 @@ class CallFinder(Reader):
         )
 
     def begin_call(self, name: str, id: str = "") -> Tool | None:
-        resolved = self._resolve(name)
+        assert self.native
+        resolved, pending = self._resolve(name), "".join(self._pending)
+        start = self._head_start - len(pending)
+        margin = self._margin(self.native.calls, start)
+        self._place_call(resolved, self._header.start if start == self._header.stop else start, margin)
         if self._follows_text:
-            pending = "".join(self._pending)
             self._between_texts = pending[: len(pending) - len(pending.lstrip())]
         if self._closer_owed:
             self.out.decide("closer_recovered", detail="before the next call")
@@ -432,7 +425,7 @@ class CallFinder(Reader):
         self._pending.clear()
         self._recovery = None
         self._in_text = self._follows_text = self._closer_owed = False
-        self._follows_call, self._section = True, "called"
+        self._follows_call, self._section = True, _Section.CALLED
         self.out.decide("call_started", "call", resolved)
         if resolved not in self._tools:
             self.out.decide("unknown_tool", detail=resolved)
@@ -451,7 +444,7 @@ class CallFinder(Reader):
             self.out.arguments(text)
 
     def arguments_fast_path(self) -> FastPath | None:
-        return None if self._holds_calls else (Arguments, "")
+        return None if self._holds_calls or self._held_calls.holding else (Arguments, "")
 
     def end_call(self, *, complete: bool = True, closer_owed: bool = False) -> None:
         assert self.native
@@ -461,10 +454,12 @@ class CallFinder(Reader):
         self._closer_owed = closer_owed and bool(self.native.calls.close)
         self.out.end_call(complete)
         self.out.decide("call_ended", "content", self._call[0])
+        self._held_calls.end_call(self._head_start, self.position, complete)
 
     def abandon_call(self) -> None:
         """The output or the message has ended inside the call."""
         self.out.decide("call_cut", detail=self._call[0])
         self.out.leave_call_unfinished()
+        self._held_calls.end_call(self._head_start, self.position, complete=False)
         if self._holds_calls:
-            self.text(self.take_raw(self.position))
+            self.text(self._transcript.between(self._head_start, self.position))

@@ -130,10 +130,7 @@ class FlatTurn(Framing):
 
     @property
     def in_calls(self) -> bool:
-        if not (finder := self._thought_calls):
-            return False
-        names = finder.out.calls[finder._first_call :]
-        return bool(names) and {tool.name for tool in self._spec.callable_tools}.issuperset(names)
+        return self._thought_calls is not None and self._thought_calls.in_calls
 
     def _read_answer(self) -> Program[None]:
         finder, thought, wrapper = self.call_finder, self._format.thought, self._format.wrapper

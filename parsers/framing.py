@@ -61,6 +61,8 @@ class Framing(Reader):
     def finish(self, cut: bool) -> None:
         if cut:
             self._drop_cut_marker()
+        if cut and self._spec.tool_choice == "required" and not self.in_thought:
+            self.held = ""  # In a forced call this began a marker, however it was spelled.
         super().finish(cut)
 
     def _drop_cut_marker(self) -> None:

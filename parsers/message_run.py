@@ -10,6 +10,7 @@ from thinkrelay.parsers.patterns import (
     FIRST_NONBLANK,
     HOLE,
     MISS,
+    NOTHING,
     Hit,
     Patterns,
     exact,
@@ -52,7 +53,9 @@ class MessageRun(Framing):
         while hit is not END and hit.name != "new_turn":
             first_token = 0 if hit.name == "prompt" else out.position
             blank: list[str] = []
+            start = ""  # This marker stands before the message's header.
             while hit.name in ("prompt", "start", "terminator"):
+                start = hit.text if hit.name == "start" else ""
                 blank.clear()
                 yield Until(FIRST_NONBLANK, blank.append)
                 hit = yield from self._read_header(follows_start=hit.name == "start")
@@ -63,7 +66,8 @@ class MessageRun(Framing):
                 hit = yield from self._read_after_interruption("".join(blank))
             elif hit is not END and hit.name != "new_turn":
                 self.thinking = Thinking.CLOSED
-                hit = yield from self._read_message(hit, "".join(blank))
+                hit = yield from self._read_message(start, "".join(blank), hit)
+        self.call_finder.end_turn(self.cut and hit is END)
         if hit is not END:
             self._end_at_new_turn(hit.text)
 
@@ -121,12 +125,14 @@ class MessageRun(Framing):
             out.decide("thought_never_closed")
         return hit
 
-    def _read_message(self, header: Hit, blank: str) -> Program[Hit]:
+    def _read_message(self, start: str, blank: str, header: Hit) -> Program[Hit]:
         out, native = self._out, self.call_finder.native
         recipient = header.holes.get("name", "")
+        if header.name == "miss" and self.cut and self._spec.tool_choice == "required":
+            return (yield Until(NOTHING))  # The token limit has cut a forced call's header.
         if header.name == "miss":
             out.decide("not_a_header", "content")
-            return (yield from self._read_body(calls=False, text=blank))
+            return (yield from self._read_body(calls=False, header=start, text=blank))
         out.decide("message_opened", "content", header.text)
         is_call = header.name == "call"
         if is_call and not native:
@@ -134,11 +140,11 @@ class MessageRun(Framing):
         elif is_call and native and not native.calls.open and recipient in ("", native.calls.name_prefix):
             out.decide("not_a_call", detail=header.text)
             is_call = False
-        return (yield from self._read_body(calls=is_call, recipient=recipient))
+        return (yield from self._read_body(is_call, recipient, header=start + blank + header.text))
 
-    def _read_body(self, calls: bool, recipient: str = "", text: str = "") -> Program[Hit]:
+    def _read_body(self, calls: bool, recipient: str = "", header: str = "", text: str = "") -> Program[Hit]:
         finder = self.call_finder
-        finder.open(calls=calls, recipient=recipient)
+        finder.open(calls=calls, recipient=recipient, header=header)
         finder.feed(text)
         while (hit := (yield Until(self._boundary, finder.feed, finder.fast_path))) is not END:
             if not finder.step.in_value or (finder.unconstrained and hit.name == "start"):
@@ -156,6 +162,8 @@ class MessageRun(Framing):
 
     def _end_body(self, hit: Hit) -> Hit:
         self.call_finder.finish(self.cut and hit is END)
+        if hit.name == "terminator":
+            self.call_finder.end_message(hit.text)
         if hit is not END:
             self._out.decide("message_closed" if hit.name == "terminator" else "closer_recovered", "header")
         return hit

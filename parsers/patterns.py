@@ -86,6 +86,7 @@ class Patterns:
 
     def __init__(self, *rows: tuple[str, Iterable[Pattern]], anchored: bool = False) -> None:
         self.anchored = anchored
+        self.rows = rows = tuple((name, tuple(row)) for name, row in rows)
         self._rows: dict[int, tuple[str, dict[str, int]]] = {}  # A row's key is its last group's number.
         sources, firsts, group = [], set(), 0
         for name, pattern in dict.fromkeys((name, pattern) for name, row in rows for pattern in row):

@@ -5,6 +5,7 @@ has gone to the sink by then. Once the stream has ended and all text is read, ev
 So the parser never sees where the pieces were cut, and chunking cannot matter.
 """
 
+import io
 from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeVar
 
@@ -49,6 +50,20 @@ class Until(NamedTuple):
 _T = TypeVar("_T")
 Program = Generator[Until, Hit, _T]
 _DONE = Until(NOTHING)
+
+
+class Transcript:
+    """The text that a reader was fed, by its positions. Text that took the fast path has none."""
+
+    def __init__(self) -> None:
+        self._text = io.StringIO(newline="")
+        self.add = self._text.write
+
+    def between(self, start: int, end: int) -> str:
+        self._text.seek(start)
+        text = self._text.read(max(end - start, 0))
+        self._text.seek(0, io.SEEK_END)
+        return text
 
 
 class Reader:

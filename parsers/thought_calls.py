@@ -21,7 +21,19 @@ class ThoughtCallFinder(CallFinder):
         self.unconstrained = True
         self._thought = thought
         self._first_call = 0  # Only whitespace has followed the calls from this one on.
+        self._given_back = 0  # The text before this position has become reasoning.
+        self._line: str | None = ""  # This is the current line, while it may be a blockquote's margin.
+        self._starts_quoted_line = False  # The first of the last calls does.
         self.open()
+
+    @property
+    def in_calls(self) -> bool:
+        """Whether the thought so far ends in calls, whole or open, that the request allows."""
+        names = self.out.calls[self._first_call :]
+        allowed = {tool.name for tool in self._spec.callable_tools}
+        only_one = self._spec.named_tool is not None or not self._spec.parallel_calls
+        too_many = only_one and len(names) > 1
+        return bool(names) and allowed.issuperset(names) and not (too_many or self._starts_quoted_line)
 
     def close(self) -> None:
         """All of the thought was reasoning."""
@@ -31,10 +43,7 @@ class ThoughtCallFinder(CallFinder):
         """The model has ended the thought. If not on calls that it may make, all of it is given back."""
         if not self.fast_path():  # Plain text, which most thoughts end in, has nothing to finish.
             self.finish(cut=False)
-        names = self.out.calls[self._first_call :]
-        allowed = {tool.name for tool in self._spec.callable_tools}
-        only_one = self._spec.named_tool is not None or not self._spec.parallel_calls
-        if not names or not allowed.issuperset(names) or (only_one and len(names) > 1):
+        if not self.in_calls:
             self.close()
             return False
         return True
@@ -66,15 +75,32 @@ class ThoughtCallFinder(CallFinder):
         # Once text has followed a call, that call's closers are reasoning like the rest of it.
         return not (self._in_text and hit.name in ("close", "section_close")) and super()._is_framing(hit)
 
-    def _content(self, text: str) -> None:
-        self._give_back(self.position)
+    def _place_call(self, name: str, start: int, margin: str) -> None:
+        """Only a blockquote matters here: the closer of any other quote is text after the call."""
+        if self._starts_quoted_line and "\n" in margin:
+            self._give_back(start)
+        self._follow_line(margin)
+        if len(self.out.calls) == self._first_call:
+            self._starts_quoted_line = ">" in (self._line or "")
+        self._line = None
+
+    def _follow_line(self, text: str) -> None:
+        _, newline, rest = text.rpartition("\n")
+        if newline or self._line is not None:
+            marks = rest if newline else f"{self._line}{rest}"
+            self._line = None if marks.replace(">", "").strip() else marks.strip()[:1]
+
+    def _content(self, text: str, end: int) -> None:
+        self._follow_line(text)
+        self._give_back(end)
 
     def _text_fast_path(self) -> FastPath | None:
-        return (Reasoning, "") if self._in_text else None
+        return (Reasoning, "") if self._in_text and self._line is None else None
 
     def _give_back(self, position: int) -> None:
         if len(self.out.calls) > self._first_call:
             self._thought.decide("markup_in_thought", detail=self.out.calls[-1])
             self._first_call = len(self.out.calls)
             self.out.take()
-        self._thought.reasoning(self.take_raw(position))
+        self._thought.reasoning(self._transcript.between(self._given_back, position))
+        self._given_back = max(self._given_back, position)

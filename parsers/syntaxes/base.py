@@ -21,7 +21,6 @@ class WrittenCall(NamedTuple):
 class CallReader(Protocol):
     """The reader that runs a body and takes its results."""
 
-    out: Output
     position: int
     cut: bool
     unconstrained: bool  # No grammar holds the model, so closers may be missing.
@@ -29,6 +28,8 @@ class CallReader(Protocol):
     recipient: str
     exhausted: bool  # The output has ended and all of it is read.
 
+    @property
+    def out(self) -> Output: ...
     def unread(self, text: str) -> None: ...
     def text(self, text: str) -> None: ...
     def offers(self, name: str) -> bool: ...

@@ -162,7 +162,7 @@ class JsonObjectState(NativeGrammarState):
                 value: list[str] = []
                 whole = yield from self._value(value.append)
                 self._written += value
-                if key in name_keys and not self._name:
+                if key in name_keys and not self._name and is_json("".join(value)):
                     self._name = _decoded("".join(value)).strip()
                 elif key not in labels or not is_json("".join(value)):
                     strays += [hit.text.lstrip("{, "), *value]

@@ -29,6 +29,7 @@ from thinkrelay.parsers import (
 )
 
 ROUNDS = 50
+MARKDOWN = ["`", "``", "```", "\n```\n", "```json\n", "\n~~~\n", "\n> ", "\n\n", "\n- "]
 every_family = pytest.mark.parametrize("syntax", EVERY_SYNTAX, ids=name_of)
 
 
@@ -38,10 +39,14 @@ def random_calls(random, syntax):
     return tools, [(tool.name, random_value(random, tool.parameters, tool.parameters)) for tool in chosen]
 
 
+def prose(random):
+    return "".join(random.choices([*MARKDOWN, *[random_text(random)] * 5], k=random.randint(1, 3)))
+
+
 def damaged_turn(random, syntax):
     """A good turn with pieces dropped, repeated and put in, and a request to read it under."""
     tools, calls = random_calls(random, syntax)
-    text = syntax.turn(random_text(random) if syntax.thought else "", random_text(random), calls)
+    text = syntax.turn(random_text(random) if syntax.thought else "", prose(random), calls)
     for _ in range(random.randint(0, 4)):
         at = random.randint(0, len(text))
         marker = random.choice(syntax.format.markers or "[]()")
@@ -51,6 +56,8 @@ def damaged_turn(random, syntax):
                 text[:at] + text[at:].replace(marker, "", 1),
                 text[:at] + text[at + random.randint(1, 12) :],
                 text[:at] + random_text(random) + text[at:],
+                text[:at] + random.choice(MARKDOWN) + text[at:],
+                text + prose(random),
                 text + text[at:],
                 text[:at],
             ]
@@ -59,6 +66,7 @@ def damaged_turn(random, syntax):
         [
             *[OutputSpec(tools)] * 4,
             OutputSpec(tools, "required"),
+            OutputSpec(tools, allowed_tools=("get_tide",)),
             OutputSpec(tools, stop=("a\n", "ords", "🧭 ")),
             OutputSpec(tools, response_schema={"type": "object"}),
             OutputSpec(),
