@@ -81,7 +81,7 @@ class Screen:
         yield "router", "Prompt tail", _text("…" + tail.replace("\n", "\\n"), "magenta")
         shown = ("tail", "marker", "starts_in_reasoning", "expects_reasoning")
         yield "", "ReasoningPrefill", _fields(**{name: prefill[name] for name in shown})
-        hand_off = self._explain["choices"][0]["attempts"][-1]["hand_off"]
+        hand_off = self._explain["choices"][0]["attempts"][0]["hand_off"]
         shown = ("thinking", "require_reasoning", "constraint_mode", "tokens")
         yield "prefill", "Hand-off", _fields(**{name: hand_off[name] for name in shown})
 

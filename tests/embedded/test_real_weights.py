@@ -180,7 +180,7 @@ async def test_the_relayed_state_decides_when_the_call_is_forced(
         calls = [
             (call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls or ()
         ]
-        [attempt] = answer.explain["choices"][0]["attempts"]
+        attempt = answer.explain["choices"][0]["attempts"][0]
         return (
             attempt["hand_off"]["thinking"],
             getattr(message, "reasoning_content", ""),
