@@ -32,6 +32,7 @@ from thinkrelay.parsers.syntaxes.base import NativeGrammarState
 from thinkrelay.parsers.syntaxes.json_arguments import JsonArgumentsState
 from thinkrelay.parsers.syntaxes.json_object import JsonObjectState
 from thinkrelay.parsers.syntaxes.json_text import is_json, json_value
+from thinkrelay.parsers.syntaxes.wrapped_arguments import WrappedArguments
 
 _MARGIN = re.compile(r"[\s>`~]*")
 
@@ -62,6 +63,7 @@ class CallFinder(Reader):
         self.native: NativeGrammarState | None = None
         self._holds_calls = False
         self._leads: LeadReader | None = None
+        self._arguments: WrappedArguments | None = None  # These are the open call's.
         self._recovery: tuple[str, str] | None = None  # This rule and detail await the call's name.
         if (calls := format.calls) and spec.callable_tools:
             self.native = SYNTAXES[calls.body](format, calls, self)
@@ -126,7 +128,7 @@ class CallFinder(Reader):
 
     def dispose(self) -> None:
         super().dispose()
-        self._leads = None
+        self._leads = self._arguments = None
         if self.native:
             del self.native.reader
 
@@ -240,6 +242,8 @@ class CallFinder(Reader):
     def _closes_nothing(self, hit: Hit) -> bool:
         if hit.name == "close":
             return not self._closer_owed
+        if hit.name == "think":
+            return self._follows_call
         return hit.name == "section_close" and self._section is not _Section.CALLED
 
     def _may_begin_lead(self, leads: LeadReader, hit: Hit) -> bool:
@@ -435,19 +439,30 @@ class CallFinder(Reader):
         self._held_arguments: list[str] = []
         if not self._holds_calls:
             self.out.start_call(resolved, id)
+        self._arguments = WrappedArguments(self._tools.get(resolved), self._write_arguments)
         return self._tools.get(resolved)
 
     def arguments(self, text: str) -> None:
+        assert self._arguments
+        self._arguments.write(text)
+
+    def _end_arguments(self) -> None:
+        if self._arguments and self._arguments.end():
+            self.out.decide("arguments_unwrapped", detail=self._call[0])
+
+    def _write_arguments(self, text: str) -> None:
         if self._holds_calls:
             self._held_arguments.append(text)
         else:
             self.out.arguments(text)
 
     def arguments_fast_path(self) -> FastPath | None:
-        return None if self._holds_calls or self._held_calls.holding else (Arguments, "")
+        is_held = self._holds_calls or self._held_calls.holding
+        return (Arguments, "") if self._arguments and self._arguments.is_plain and not is_held else None
 
     def end_call(self, *, complete: bool = True, closer_owed: bool = False) -> None:
         assert self.native
+        self._end_arguments()
         if self._holds_calls:
             self.out.start_call(*self._call)
             self.out.arguments("".join(self._held_arguments))
@@ -458,6 +473,7 @@ class CallFinder(Reader):
 
     def abandon_call(self) -> None:
         """The output or the message has ended inside the call."""
+        self._end_arguments()
         self.out.decide("call_cut", detail=self._call[0])
         self.out.leave_call_unfinished()
         self._held_calls.end_call(self._head_start, self.position, complete=False)

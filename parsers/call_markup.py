@@ -9,6 +9,7 @@ from thinkrelay.parsers.patterns import ANY, PEEK, SPACE, Pattern, Patterns, exa
 from thinkrelay.parsers.syntaxes import SYNTAXES
 
 _Row = tuple[str, Iterable[Pattern]]
+_SPECIAL_TOKEN = (*"<|", "{bare_key}", *"|>")
 NEXT_OBJECT = Patterns(("comma", [(SPACE, ",", SPACE, PEEK, "{", SPACE, '"')]), anchored=True)
 LIST_END = Patterns(("bracket", [(SPACE, "]")]), anchored=True)
 
@@ -67,17 +68,23 @@ def _peeked_heads(format: Format, calls: Calls) -> list[Pattern]:
 
 
 def _list_openers(format: Format, calls: Calls) -> list[Pattern]:
-    """A list that has no marker begins at its bracket or with its line, if a call follows."""
+    """A list that has no marker begins at its bracket or with its line, if a call follows.
+
+    A special token directly before or after its brackets is a marker that the template does not show.
+    """
     if marker := shape(calls.section_markers[0]):
         return [(*marker, SPACE, "["), marker] if calls.bracketed else [marker]
     start = ("[", PEEK, SPACE) if calls.bracketed else ("\n", PEEK)
-    return [(*start, *head) for head in _peeked_heads(format, calls)]
+    starts = [start, *[(*_SPECIAL_TOKEN, SPACE, *start)] * calls.bracketed]
+    return [(*start, *head) for start in starts for head in _peeked_heads(format, calls)]
 
 
 @cache
 def markup_in_list(format: Format, calls: Calls) -> Patterns:
     marker = shape(calls.section_markers[1])
     closers = [("]", SPACE, *marker), ("]",), marker] if calls.bracketed and marker else [marker or ("]",)]
+    if calls.bracketed and not marker:
+        closers.insert(0, ("]", SPACE, *_SPECIAL_TOKEN))
     return Patterns(
         ("head", SYNTAXES[calls.body].heads(format, calls)),
         ("close", map(shape, calls.close)),

@@ -53,6 +53,7 @@ _SUSPICIOUS = {
     "opener_recovered": "An opener was missing or garbled, and what came next has only one reading.",
     "header_recovered": "A message's header was garbled, and is read by the words that it holds.",
     "json_recovered": "A call was written as JSON inside the markup of another syntax.",
+    "arguments_unwrapped": "The arguments stood under a lone key `arguments` that the tool lacks.",
     "stray_closer": "A closer had nothing to close, so it is framing.",
     "unknown_tool": "The call names a tool that the request did not offer.",
     "tool_ruled_out": "The request's choice of tools rules this call out, so its markup is text.",

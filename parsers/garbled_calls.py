@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
-from thinkrelay.parsers.format import Calls, Format
+from thinkrelay.parsers.format import Calls, Format, Thought
 from thinkrelay.parsers.patterns import (
     ANY,
     AT_END,
@@ -30,9 +30,11 @@ from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.parsers.syntaxes.base import CallReader
 from thinkrelay.parsers.syntaxes.json_object import named_openings
 
+_ESCAPED_NEWLINE = "\\n"  # A model may write this for a line break of its markup.
 _MOST_PIECES = 32
 _LIKENESS = 0.65  # This is difflib's ratio, which `<toolcall>` and `<tool_call>` reach and `<top>` does not.
 _TAG = re.compile(r"<[^<>]+>?")
+_SPECIAL_TOKEN = re.compile(r"<[|｜]([\w▁]+)[|｜]?>")
 _NAME_GOES_ON = re.compile(r"[\w-]")
 
 
@@ -61,6 +63,12 @@ def _markers_in(literal: str) -> list[str]:
     return [tag for tag in tags if any(map(str.isalnum, tag))]
 
 
+def _without_bars(marker: str) -> str:
+    """A special token as a model spells it in ordinary ones, such as `<tool_call>` for `<|tool_call|>`."""
+    token = _SPECIAL_TOKEN.fullmatch(marker)
+    return f"<{token[1].replace('▁', '_')}>" if token else marker
+
+
 @cache
 def debris_of(format: Format) -> Debris | None:
     """None for a family whose calls have no markers, where nothing can show that one was meant."""
@@ -78,6 +86,11 @@ def debris_of(format: Format) -> Debris | None:
     if not markers:
         return None
     openers = [marker for parts in heads for marker in _markers_in(parts[0])[:1]]
+    spelled = [plain for marker in markers if (plain := _without_bars(marker)) != marker]
+    spelled_openers = [plain for plain in map(_without_bars, openers) if plain in spelled]
+    spelled_closers = [plain for plain in map(_without_bars, closers) if plain in spelled]
+    spelled_closers += [plain.replace("<", "</") for plain in spelled_openers]
+    markers, openers = (*markers, *spelled), [*openers, *spelled_openers]
     filling = " ".join(re.sub("|".join(map(re.escape, markers)), " ", piece) for piece in pieces)
     words = re.findall(r"[^\W\d_]{2,}|[^\w\s]", filling + " ".join(openers) + "\"':=<>[/")
     rows = (
@@ -88,7 +101,8 @@ def debris_of(format: Format) -> Debris | None:
         ("misspelt", [p for marker in sorted(markers, key=lambda m: m[-1] == ">") for p in misspelt(marker)]),
         ("filler", [exact(word) for word in sorted(words, key=len, reverse=True)]),
     )
-    spacing = ("spacing", [*((blank, SPACE, PEEK, ANY) for blank in " \n"), *map(exact, "0123456789")])
+    blanks = [(blank, SPACE, PEEK, ANY) for blank in " \n"]
+    spacing = ("spacing", [*blanks, *map(exact, [*"0123456789", _ESCAPED_NEWLINE])])
     native = ("arguments", SYNTAXES[calls.body].argument_starts(format, calls))
     inner = [marker for marker in markers if marker not in openers]
     return Debris(
@@ -100,7 +114,7 @@ def debris_of(format: Format) -> Debris | None:
         Patterns(("next_call", [exact(parts[0]) for parts in heads]), native, *rows, spacing, anchored=True),
         Patterns(("word", [("{bare_key}", PEEK, *marker) for marker in inner]), anchored=True),
         _later_markup(calls, closers, openers),
-        _stray_closers(closers, [parts[0] for parts in heads]),
+        _stray_closers([*closers, *spelled_closers], [parts[0] for parts in heads], format.thought),
     )
 
 
@@ -112,13 +126,14 @@ def _later_markup(calls: Calls, closers: list[str], openers: list[str]) -> Patte
     )
 
 
-def _stray_closers(closers: list[str], openers: list[str]) -> Patterns:
-    followers = [(AT_END,), *map(exact, "})]"), *map(shape, closers), *map(exact, openers)]
+def _stray_closers(closers: list[str], openers: list[str], thought: Thought | None) -> Patterns:
+    leftovers = [*"})]", _ESCAPED_NEWLINE, *([thought.close] if thought else ())]
+    followers = [(AT_END,), *map(exact, leftovers), *map(shape, closers), *map(exact, openers)]
     return Patterns(
         ("opener", [(PEEK, *opener) for opener in openers]),
         ("stray", map(shape, closers)),
         ("stray", [p for closer in closers if closer.count("<") < 2 for p in misspelt(closer, stem=4)]),
-        ("stray", [(bracket, PEEK, SPACE, *follower) for bracket in "})]" for follower in followers]),
+        ("stray", [(*stray, PEEK, SPACE, *follower) for stray in leftovers for follower in followers]),
         anchored=True,
     )
 
@@ -174,6 +189,8 @@ class LeadReader:
             hit = yield Until(debris.after_name if name else debris.before_name)
             if hit.name == "arguments":
                 pieces.append(hit.text)
+                if hit.text == "/>" and not self._marked:
+                    return None
                 self._marked |= self._arguments_are_markup
                 # In the middle of a line, only the format's own layout tells a call from a mention.
                 lacks_layout = self._calls.open[0].endswith("\n") and "\n" not in "".join(pieces[name_at:])

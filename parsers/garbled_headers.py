@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from thinkrelay.parsers.format import Format
-from thinkrelay.parsers.patterns import ANY, MISS, PEEK, Hit, Patterns, exact, literals, shape
+from thinkrelay.parsers.format import Format, Messages
+from thinkrelay.parsers.patterns import ANY, MISS, PEEK, Hit, Pattern, Patterns, exact, literals, shape
 from thinkrelay.parsers.reader import Program, Reader, Until
 
 _LONGEST_HEADER = 256
@@ -19,6 +19,7 @@ class _Wording(NamedTuple):
     tags: re.Pattern[str]
     known: re.Pattern[str]  # This matches as much as headers are made of.
     recipient: re.Pattern[str]
+    channel: re.Pattern[str]  # This finds the place before each tag that a header's kind follows.
     kinds: dict[str, set[str]]  # Each of these words is found only in the headers of one kind.
 
 
@@ -38,6 +39,7 @@ def _wording(format: Format) -> _Wording:
     parts = [part for header in (run.start, *headers) for part in literals(header)]
     tags = {tag for part in parts for tag in _TAG.findall(part)}
     last_tags = {tag for tag in tags for header in headers if header.rstrip().endswith(tag)}
+    channel_tags = {tag for tag in tags - last_tags for header in run.reasoning if header.startswith(tag)}
     words = {word for part in parts for word in _TAG.sub(" ", part).split()}
     before_names = [header.partition("{name}")[0].split() for header in run.call if "{name}" in header]
     recipient = rf"(?:{_either(before[-1] for before in before_names if before)}) ?([\w./:-]++)"
@@ -56,8 +58,18 @@ def _wording(format: Format) -> _Wording:
         re.compile(_either(tags)),
         re.compile(rf"(?:.*(?:{_either(tags)})[?!]*)?(?: *(?:{recipient}|{_either(words)})[?!]*)*+ ?"),
         re.compile(recipient),
+        re.compile(f"(?={_either(channel_tags)})"),
         {"call": call, "reasoning": reasoning},
     )
+
+
+def unmarked_headers(run: Messages, header: str) -> list[Pattern]:
+    """How a header that begins with no marker shows inside a message whose end is missing."""
+    if header in run.marked_headers:
+        return []
+    if header.startswith("{name}"):
+        return [shape(header.removeprefix("{name}"))]
+    return [] if header.startswith("{") else [(blank, *shape(header)) for blank in " \n"]
 
 
 def read_garbled_header(reader: Reader, format: Format, follows_start: bool) -> Program[str]:
@@ -84,10 +96,13 @@ def _may_become_header(wording: _Wording, text: str) -> bool:
 
 
 def classified(format: Format, header: str, offers: Callable[[str], bool]) -> Hit:
-    """An offered tool as its recipient makes it a call, whatever else the header says."""
+    """An offered tool as its recipient makes it a call. Otherwise its last channel decides."""
     wording = _wording(format)
-    recipient = wording.recipient.search(header)
-    if recipient and offers(recipient[1]):
-        return Hit("call", header, {"name": recipient[1]}, "")
-    kinds = (kind for kind, words in wording.kinds.items() if any(word in header for word in words))
+    if recipients := list(filter(offers, wording.recipient.findall(header))):
+        return Hit("call", header, {"name": recipients[-1]}, "")
+    channels = [
+        part for part in wording.channel.split(header) if re.search(r"\w", wording.tags.sub("", part))
+    ]
+    last = "".join(channels[-1:])
+    kinds = (kind for kind, words in wording.kinds.items() if any(word in last for word in words))
     return Hit(next(kinds, "content"), header, {}, "")

@@ -4,7 +4,7 @@ from functools import cache
 
 from thinkrelay.parsers.format import Messages
 from thinkrelay.parsers.framing import Framing
-from thinkrelay.parsers.garbled_headers import classified, read_garbled_header
+from thinkrelay.parsers.garbled_headers import classified, read_garbled_header, unmarked_headers
 from thinkrelay.parsers.patterns import (
     END,
     FIRST_NONBLANK,
@@ -33,6 +33,14 @@ def _message_patterns(run: Messages, new_turns: tuple[str, ...] = ()) -> tuple[P
     rows = [(kind, [shape(text)]) for kind, text in headers]
     marked = [(kind, [shape(text)]) for kind, text in headers if text in run.marked_headers]
     return Patterns(*bounds, *rows, anchored=True), Patterns(*bounds, *marked)
+
+
+@cache
+def _thought_boundary(run: Messages, boundary: Patterns, calls_possible: bool) -> Patterns:
+    """A thought whose end is missing also ends at a header that begins with no marker."""
+    kinds = [("reasoning", run.reasoning), ("content", run.content), ("call", run.call * calls_possible)]
+    rows = [(kind, unmarked_headers(run, header)) for kind, headers in kinds for header in headers]
+    return Patterns(*boundary.rows, *rows)
 
 
 class MessageRun(Framing):
@@ -113,11 +121,15 @@ class MessageRun(Framing):
         return hit
 
     def _read_thought(self) -> Program[Hit]:
-        out = self._out
-        hit = yield Until(self._boundary, out.reasoning, out.reasoning_fast_path)
+        out, run, finder = self._out, self._format.messages, self.call_finder
+        assert run
+        boundary = self._boundary
+        if finder.unconstrained:  # A grammar has not checked what follows such a header.
+            boundary = _thought_boundary(run, boundary, finder.native is not None)
+        hit = yield Until(boundary, out.reasoning, out.reasoning_fast_path)
         if hit is not END:
             self._close_thought("header")
-            if self._was_interrupted and (run := self._format.messages):
+            if self._was_interrupted:
                 self._header, self._boundary = _message_patterns(run, self._vocabulary.turn_starts.others)
             if hit.name != "terminator":
                 out.decide("closer_recovered", detail=self._format.thought_closer)

@@ -2,14 +2,17 @@
 
 import json
 from abc import ABC, abstractmethod
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 from thinkrelay.parsers.format import Calls, Elements, Format, require
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import HOLE, Hit, Pattern, exact, literals, shape
-from thinkrelay.parsers.reader import FastPath, Program, Sink
+from thinkrelay.parsers.patterns import HOLE, PEEK, SPACE, Hit, Pattern, Patterns, exact, literals, shape
+from thinkrelay.parsers.reader import FastPath, Program, Sink, Until
 from thinkrelay.parsers.spec import Schema, Tool
+
+_SELF_CLOSING = "/>"
 
 
 class WrittenCall(NamedTuple):
@@ -139,6 +142,26 @@ class ElementsState(NativeGrammarState):
         require(all("{key}" in head for head in openers), "arguments.open", "must hold {key}")
         require(bool(calls.close), "calls.close", "is required")
 
+    @classmethod
+    def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
+        """A call without arguments may also be one element that closes itself."""
+        tags = [head.strip()[:-1] for head in calls.open if head.strip().endswith('">')]
+        return [*super().heads(format, calls), *((*shape(tag), SPACE, *_SELF_CLOSING) for tag in tags)]
+
+    @classmethod
+    def argument_starts(cls, format: Format, calls: Calls) -> list[Pattern]:
+        return [exact(_SELF_CLOSING)]
+
+    def _read_empty_call(self, head: Hit) -> Program[bool]:
+        """True if the call was one element that closes itself, and has been ended."""
+        reader = self.reader
+        if not head.text.endswith(_SELF_CLOSING) or (yield Until(_more_of_call(self.format))).name == "more":
+            return False
+        reader.out.decide("closer_recovered", detail=_SELF_CLOSING)
+        reader.arguments("{}")
+        reader.end_call()
+        return True
+
     def _give_back_strays(self, strays: list[str], abandoned: bool) -> None:
         """Text between the elements is content. A held call that was abandoned has given back all of it."""
         if not (abandoned and self.calls.held) and (stray := "".join(strays)).strip():
@@ -149,6 +172,13 @@ class ElementsState(NativeGrammarState):
         """The rest of the hit is read again, since it may hold the value's closer."""
         sink(hit.text[0])
         self.reader.unread(hit.text[1:])
+
+
+@cache
+def _more_of_call(format: Format) -> Patterns:
+    assert format.calls
+    markup = (*elements_of(format).open, *format.calls.close)
+    return Patterns(("more", [(PEEK, SPACE, *shape(text)) for text in markup]), anchored=True)
 
 
 def elements_of(format: Format) -> Elements:

@@ -33,9 +33,14 @@ from thinkrelay.parsers.syntaxes.base import (
 )
 from thinkrelay.parsers.syntaxes.json_text import json_value, read_json_instead
 from thinkrelay.parsers.syntaxes.python_text import PYTHON, as_python
+from thinkrelay.parsers.syntaxes.wrapped_arguments import WRAPPER_KEY, may_wrap
 
 _STRING, _UNTYPED = Admitted(frozenset({"string"})), Admitted(frozenset())
+_OBJECT = Admitted(frozenset({"object"}))
+_ESCAPED_NEWLINE = exact("\\n")
+_ESCAPED_PADDING = Patterns(("padding", [_ESCAPED_NEWLINE]), anchored=True)
 _CDATA, _CDATA_END = "<![CDATA[", "]]>"
+_BARE_KEY = re.compile(r"[\w.-]+")
 _TWO_TAGS = re.compile(r"(<[^<>]+>)(\s*)(<[^<>]+>)")
 _CDATA_BEGINS = Patterns(("cdata", [(SPACE, *_CDATA)]), anchored=True)
 _NEXT_CDATA_MARKER = Patterns(("end_marker", [exact(_CDATA_END)]), ("cdata", [exact(_CDATA)]))
@@ -97,28 +102,38 @@ class TaggedState(ElementsState):
         exact_ones = [
             shape(markup) for markup in (*elements.open, *calls.close, elements.json_open) if markup
         ]
-        return [(PEEK, *start) for start in (*exact_ones, *_garbled_openers(elements))]
+        keys = [("{bare_key}", *tags) for tags in _tags_after_key(elements)]
+        starts = (*exact_ones, *_garbled_openers(elements), *keys)
+        return [*((PEEK, *start) for start in starts), *super().argument_starts(format, calls)]
 
     def name_in(self, head: Hit) -> str:
-        return self._unescaped(super().name_in(head))
+        name = super().name_in(head)
+        return self._unescaped(name.removesuffix("/") if head.text.endswith("/>") else name)
 
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader
-        tool = reader.begin_call(self.name_in(head))
-        if (yield from read_json_instead(reader, self.format)):
+        self._tool = tool = reader.begin_call(self.name_in(head))
+        if (yield from self._read_empty_call(head)) or (yield from read_json_instead(reader, self.format)):
             return
+        self._note_layout(escaped="\\n" in head.text)
         self._parameters = Parameters(tool.parameters if tool else None)
         self._keys: set[str] = set()
         strays: list[str] = []
         between = Until(self._searches.between_values, strays.append, in_markup=True)
         closing, whole = "{}", True
         while whole:
+            earlier_strays = len(strays)
             if reader.in_thought:  # Reasoning that goes on must not wait for the end of a mere mention.
                 yield Until(FIRST_NONBLANK)
                 if (hit := (yield Until(self._searches.next_value))) is patterns.MISS:
                     break
             else:
                 hit = yield between
+            if hit.name == "after_key" and _BARE_KEY.fullmatch(
+                key := "".join(strays[earlier_strays:]).strip()
+            ):
+                del strays[earlier_strays:]
+                hit = hit._replace(name="garbled_argument", holes={"key": key})
             if hit.name == "garbled_argument":
                 reader.out.decide("opener_recovered", detail=hit.text)
                 hit = hit._replace(name="argument", holes=hit.holes | {"key": hit.holes["key"].strip("\"'")})
@@ -132,8 +147,11 @@ class TaggedState(ElementsState):
                     reader, self.format, reader.arguments, reader.arguments_fast_path
                 )
                 whole = closed or not reader.exhausted
-            elif hit.name in ("argument", "json"):
+            elif hit.name in ("argument", "json", "after_key"):
                 strays.append(hit.text)
+            elif hit.name == "escaped_layout":
+                reader.out.decide("opener_recovered", detail=hit.text)
+                self._note_layout(escaped=True)
             elif hit.name == "stray":
                 reader.out.decide("stray_closer", detail=hit.text)
             elif hit.name != "json_close":
@@ -152,14 +170,24 @@ class TaggedState(ElementsState):
             reader.end_call(complete=hit.name in ("close", "section_close") or not reader.in_thought)
         self._give_back_strays(strays, abandoned=not whole)
 
+    def _note_layout(self, escaped: bool) -> None:
+        """A model that escapes the line breaks between its tags does so around its values too."""
+        self._escaped_padding = escaped and bool(self._elements.padding)
+        self._searches = _searches(type(self), self.format, self._escaped_padding)
+
     def _argument(self, opener: Hit) -> Program[bool]:
         """False if the output ends inside the value."""
         reader, elements = self.reader, self._elements
         key = self._key_in(opener)
         reader.arguments(f"{', ' if self._keys else '{'}{as_json(key)}: ")
         self._keys.add(key)
+        if opener.text.endswith('"/>') and elements.open[0].endswith('">'):
+            self._value(key, opener.holes.get("type"), in_cdata=False).end(closed=True)
+            return True
         forgotten = Until(self._searches.forgotten_value, in_value=True)
-        if not (reader.unconstrained and elements.padding and (yield forgotten).name == "argument"):
+        if self._escaped_padding:
+            yield Until(_ESCAPED_PADDING, in_value=True)
+        elif not (reader.unconstrained and elements.padding and (yield forgotten).name == "argument"):
             yield from skip_layout(elements.padding, in_value=True)
         in_cdata = elements.cdata and (yield Until(_CDATA_BEGINS, in_value=True)).name == "cdata"
         value = self._value(key, opener.holes.get("type"), in_cdata)
@@ -178,6 +206,8 @@ class TaggedState(ElementsState):
             is_string = marked == types["string"]
             return Value(self.reader, key, _STRING if is_string else _UNTYPED, not is_string, python)
         admitted = self._parameters.admitted(key)
+        if key == WRAPPER_KEY and len(self._keys) == 1 and may_wrap(self._tool):
+            admitted = _OBJECT
         is_string = in_cdata and (not admitted.types or "string" in admitted.types)
         return Value(self.reader, key, _STRING if is_string else admitted, python=python)
 
@@ -288,7 +318,7 @@ class GlmState(TaggedState):
 
 
 def _garbled_openers(elements: Elements) -> list[Pattern]:
-    """A value's opener whose first tag is misspelt, or that has a tag too few after the key."""
+    """A value's opener that is misspelt, has a tag too few after the key, or closes itself."""
     garbled: list[Pattern] = []
     for opener in elements.open:
         before, _, after = opener.partition("{key}")
@@ -297,17 +327,28 @@ def _garbled_openers(elements: Elements) -> list[Pattern]:
             key, (first, gap, second) = (*shape(before), "{key}"), tags.groups()
             last_tags = [*patterns.misspelt(second, stem=len(second) // 2 + 1), ()]
             garbled += [(*key, *first, *gap, *last) for last in last_tags] + [(*key, SPACE, *second)]
-    return sorted(garbled, key=len, reverse=True)  # Each is tried before those that are its beginning.
+            garbled.append((*key, *first, *_ESCAPED_NEWLINE, *second))
+        elif opener.endswith('">'):
+            garbled.append((*shape(opener[:-1]), *"/>"))
+    # Each is tried before those that are its beginning.
+    return sorted(garbled, key=len, reverse=True)
+
+
+def _tags_after_key(elements: Elements) -> list[Pattern]:
+    """Where two tags follow a key, they show it even if its opener is missing."""
+    tags = _TWO_TAGS.fullmatch(elements.open[0].partition("{key}")[2])
+    return [(*tags[1], SPACE, *tags[3])] if tags else []
 
 
 @cache
-def _searches(body: type[TaggedState], format: Format) -> _Searches:
+def _searches(body: type[TaggedState], format: Format, escaped_padding: bool = False) -> _Searches:
     calls, elements = format.calls, format.arguments
     assert calls and elements
     gap = exact(elements.after)
     openers = [shape(opener) for opener in elements.open]
     heads = body.heads(format, calls)
-    closer = ("closer", [exact(elements.padding + elements.close), exact(elements.close)])
+    padding = _ESCAPED_NEWLINE if escaped_padding else exact(elements.padding)
+    closer = ("closer", [(*padding, *elements.close), exact(elements.close)])
     section = [(*shape(calls.section_open), SPACE, *head) for head in heads] if calls.section_open else []
     closers = [shape(closer) for closer in (*calls.close, calls.section_close) if closer]
     next_argument = [(*gap, *opener) for opener in openers]
@@ -322,7 +363,9 @@ def _searches(body: type[TaggedState], format: Format) -> _Searches:
         ("stray", [shape(elements.close)]),
         ("section_close", [shape(calls.section_close)] if calls.section_close else []),
         ("outer", outer_markup(calls)),
+        ("escaped_layout", [(*_ESCAPED_NEWLINE, PEEK, SPACE, start) for start in (elements.close[0], "\\")]),
         ("garbled_argument", _garbled_openers(elements)),
+        ("after_key", _tags_after_key(elements)),
     )
     in_cdata = (
         ("next_block", [exact(_CDATA_END + _CDATA)]),

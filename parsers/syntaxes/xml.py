@@ -12,6 +12,7 @@ from thinkrelay.parsers.patterns import (
     END,
     FIRST_NONBLANK,
     PEEK,
+    SPACE,
     Hit,
     Pattern,
     Patterns,
@@ -33,6 +34,7 @@ from thinkrelay.parsers.syntaxes.base import (
     outer_markup,
 )
 from thinkrelay.parsers.syntaxes.json_text import read_json_instead
+from thinkrelay.parsers.syntaxes.wrapped_arguments import WRAPPER_KEY, may_wrap
 
 _EMPTY = {"array": "[]", "object": "{}", "null": "null"}
 
@@ -66,8 +68,11 @@ def _searches(format: Format) -> _Searches:
     calls, elements = format.calls, format.arguments
     assert calls and elements
     closer, openers = shape(elements.close), [shape(opener) for opener in elements.open]
+    heads = NestedXmlState.heads(format, calls)
+    section = shape(calls.section_open)
     rows = (
-        ("head", [shape(head) for head in calls.open]),
+        ("head", heads),
+        ("outer", [(*section, PEEK, SPACE, *head) for head in heads if section]),
         ("closer", [closer]),
         ("opener", openers),
         ("close", [shape(closer) for closer in calls.close]),
@@ -131,12 +136,13 @@ class NestedXmlState(ElementsState):
 
     @classmethod
     def argument_starts(cls, format: Format, calls: Calls) -> list[Pattern]:
-        return [(PEEK, *shape(markup)) for markup in (*elements_of(format).open, calls.close[0])]
+        starts = [(PEEK, *shape(markup)) for markup in (*elements_of(format).open, calls.close[0])]
+        return [*starts, *super().argument_starts(format, calls)]
 
     def read(self, head: Hit) -> Program[None]:
         reader = self.reader
-        tool = reader.begin_call(self.name_in(head))
-        if (yield from read_json_instead(reader, self.format)):
+        self._tool = tool = reader.begin_call(self.name_in(head))
+        if (yield from self._read_empty_call(head)) or (yield from read_json_instead(reader, self.format)):
             return
         # Nesting is kept on a stack, so that no depth can exhaust Python's own.
         self._open = [_Container("", Parameters(tool.parameters if tool else None))]
@@ -146,7 +152,9 @@ class NestedXmlState(ElementsState):
             if reader.in_thought:  # Reasoning that goes on must not wait for the end of a mere mention.
                 yield Until(FIRST_NONBLANK)
             search = self._searches.next_tag if reader.in_thought else self._searches.tags
-            hit = self._classified((yield Until(search, strays.append, in_markup=True)), self._open[-1].key)
+            hit, inner = (yield Until(search, strays.append, in_markup=True)), self._open[-1]
+            if hit.name != "opener" or inner.schema.keys or inner.brackets == "[]":
+                hit = self._classified(hit, inner.key)  # Only a free-form object may have any key.
             if hit.name not in ("opener", "closer"):
                 break
             if self._ends_container(hit):
@@ -214,6 +222,8 @@ class NestedXmlState(ElementsState):
         """Read a value, or up to a container's first entry. False if the output ends inside the value."""
         reader, parent = self.reader, self._open[-1]
         in_list = parent.brackets == "[]"
+        closes_itself = key.endswith("/") and reader.unconstrained and key not in parent.schema.keys
+        key = key[:-1].rstrip() if closes_itself else key
         place = parent.entries if in_list else key
         reader.arguments(
             (", " if parent.entries else parent.brackets[0]) + ("" if in_list else f"{as_json(key)}: ")
@@ -222,10 +232,16 @@ class NestedXmlState(ElementsState):
         parent.keys.add(key)
         admitted, declared = parent.schema.admitted(place), key in parent.schema.keys
         types, blank = admitted.types or {"string", "array", "object"}, list[str]()
+        if closes_itself:
+            kinds = (kind for kind in _EMPTY if kind in types and "string" not in types)
+            reader.arguments(_EMPTY.get(next(kinds, ""), '""'))
+            return True
         if types != {"string"}:
             yield Until(FIRST_NONBLANK, blank.append, in_value=True)
             first = yield Until(self._searches.peeked_tag, in_value=True)
             schema, inner_key = parent.schema.inside(place), first.holes.get("key", "")
+            if key == WRAPPER_KEY and parent is self._open[0] and may_wrap(self._tool):
+                schema, types = parent.schema, {"object"}
             is_tag = first.name == "opener" and (inner_key in schema.keys or inner_key.split() == [inner_key])
             is_list = "array" in types and inner_key == self._elements.item
             is_empty = first.name == "closer" and "string" not in types

@@ -13,6 +13,7 @@ from thinkrelay.parsers import SUSPICIOUS, Arguments, ChoiceState, OutputSpec, T
 STRING = {"type": "string"}
 TOOLS = (Tool("save", {"properties": {"path": STRING, "text": STRING}}), Tool("list_ports"))
 SAVE, PORTS = ("save", {"path": "a.txt", "text": "rope"}), ("list_ports", {})
+SAVE_A = ("save", {"path": "a"})
 FREE = OutputSpec(TOOLS)
 
 
@@ -109,6 +110,17 @@ def json_arguments(syntax, random, calls):
     return None
 
 
+def key_without_opener(syntax, random, calls):
+    before, opener, after = random.choice([str.partition, str.rpartition])(syntax.calls(calls), "<arg_key>")
+    return before + " " + after if opener and after.partition("<")[0].isidentifier() else None
+
+
+def thought_closer_after_call(syntax, random, calls):
+    if (thought := syntax.format.thought) and opener_of(syntax) and not syntax.format.wrapper:
+        return syntax.calls(calls) + thought.close
+    return None
+
+
 GARBLINGS = [
     without_opener,
     misspelt_opener,
@@ -119,6 +131,8 @@ GARBLINGS = [
     stray_brace,
     json_call,
     json_arguments,
+    key_without_opener,
+    thought_closer_after_call,
 ]
 GARBLED = [
     pytest.param(syntax, garble, id=f"{syntax.name}-{garble.__name__}")
@@ -228,6 +242,31 @@ def test_prose_about_tools_and_markers_stays_prose(syntax):
         ("qwen3.5", "<top>\n<function=list_ports>\n</function>", "<top>\n", [PORTS]),
         ("mistral-small-3.2", '[TOOL_CALLS]save{"path": "a"}', "", [("save", {"path": "a"})]),
         ("muse-spark", ' to=save<|message|>{"path": "a"}', "", [("save", {"path": "a"})]),
+        ("glm-5.3", "<tool_call>save path</arg_key><arg_value>a</arg_value></tool_call>", "", [SAVE_A]),
+        ("glm-5.3", "<tool_call>other path</arg_key><arg_value>a</arg_value></tool_call>", None, []),
+        ("glm-4.6", r"<tool_call>save\n<arg_key>path</arg_key>\n<arg_value>a\n</arg_value>\n</tool_call>",
+         "", [("save", {"path": r"a\n"})]),
+        ("glm-4.6", r"<tool_call>list_ports\n</tool_call>", "", [PORTS]),
+        ("qwen3", r'<tool_call>\n{"name": "save", "arguments": {"path": "a"}}\n</tool_call>', "", [SAVE_A]),
+        ("qwen3.5",
+         r"<tool_call>\n<function=save>\n<parameter=path>\na\n</parameter>\n</function>\n</tool_call>",
+         "", [SAVE_A]),
+        ("qwen3.5", "<tool_call>\n<function=list_ports/>\n</tool_call>", "", [PORTS]),
+        ("qwen3.5", "list_ports/>", None, []),
+        ("deepseek-v4", '<｜DSML｜tool_calls>\n<｜DSML｜invoke name="list_ports"/>\n</｜DSML｜tool_calls>',
+         "", [PORTS]),
+        ("minimax-m2", '<minimax:tool_call>\n<invoke name="list_ports" />\n<invoke name="save">\n'
+         '<parameter name="path"/>\n</invoke>\n</minimax:tool_call>', "", [PORTS, ("save", {"path": ""})]),
+        ("minimax-m2", 'Write <invoke name="list_ports"/> for that.', None, []),
+        ("nested-lines", '~<uses>~<use tool="list_ports"/>~<use tool="save">~<path/>~</use>~</uses>',
+         "", [PORTS, ("save", {"path": ""})]),
+        ("nested-lines", '~<uses>~<use tool="save">~<x>~<uses>a~</uses>~<use>b~</use>~</x>~</use>~</uses>',
+         "", [("save", {"x": {"uses": "a", "use": "b"}})]),
+        ("lfm2", "<tool_call_start>[save(path='a')]<tool_call_end>", "", [SAVE_A]),
+        ("gemma-4", '<tool_call>call:save{path:<|"|>a<|"|>}</tool_call>', "", [SAVE_A]),
+        ("gemma-4", "<|tool_call>call:list_ports{}<channel|><tool_call|><channel|>", "", [PORTS]),
+        ("python-bare-list", "So.<|python_start|>[save(path='a')]<|python_end|>", "So.", [SAVE_A]),
+        ("python-bare-list", "<|python_start|>[other(path='a')]<|python_end|>", None, []),
         ("muse-spark", ' to=user<|message|>save{"path": "a"}', 'save{"path": "a"}', []),
     ],
 )  # fmt: skip
@@ -250,6 +289,8 @@ def test_markup_with_one_reading_is_a_call_and_other_markup_is_text(name, text, 
         ("<|channel|>??<|end|><|start|>assistant<|channel|>analysis<|message|>Hm.", "Hm.", "", []),
         ("<|channel|>analysis<|message|>Hm.<|end|><|start|><|channel|>final<|message|>Noon.",
          "Hm.", "Noon.", []),
+        ("<|channel|>analysis<|channel|>final<|message|>Noon.", "", "Noon.", []),
+        ("<|channel|>final<|channel|>commentary<|channel|>analysis<|message|>Hm.", "Hm.", "", []),
         ("<|channel|>analysis Let me see.<|end|><|start|>assistant<|channel|>final It is noon.",
          "Let me see.", "It is noon.", []),
     ],
@@ -295,3 +336,11 @@ def test_wherever_the_model_stops_no_half_value_looks_whole(syntax):
 def test_a_call_that_is_broken_off_elsewhere_is_unfinished_too(name, text):
     whole, _ = read(BY_NAME[name], text, FREE)
     assert ([call.complete for call in whole.calls], whole.finish_reason) == ([False], "length")
+
+
+@pytest.mark.parametrize("name", ["muse-spark", "muse-glimmer", "gpt-oss", "inkling", "no-recipient"])
+def test_a_calls_header_ends_a_thought_that_lacks_its_end(name):
+    syntax = BY_NAME[name]
+    whole, state = read(syntax, syntax.thought.format("Go to it.") + syntax.calls([SAVE]), FREE)
+    assert (whole.reasoning.removesuffix("save"), whole.content, calls_of(whole)) == ("Go to it.", "", [SAVE])
+    assert "closer_recovered" in rules_of(state)

@@ -7,7 +7,7 @@ import pytest
 
 from support.syntaxes import BY_NAME, EVERY_SYNTAX, as_json, name_of
 from support.vocabularies import Speller, play, read
-from thinkrelay.parsers import ChoiceState, OutputSpec, Tool, collect
+from thinkrelay.parsers import Arguments, ChoiceState, OutputSpec, Tool, collect
 
 STRING = {"type": "string"}
 KEYS = {"command": STRING, "note": STRING, "args": {"type": "array"}, "env": {"type": "object"}}
@@ -189,3 +189,38 @@ def test_a_cut_call_is_valid_json_only_if_its_arguments_are_whole(syntax):
 def test_a_cut_after_what_looks_like_the_end_leaves_the_call_unfinished(name, text):
     whole = answer(name, text, cut=True)
     assert (values_of(whole), whole.calls[0].complete) == ([BROKEN], False)
+
+
+@pytest.mark.parametrize("syntax", EVERY_SYNTAX, ids=name_of)
+def test_a_lone_arguments_key_is_taken_off_unless_the_tool_may_have_it(syntax):
+    tools = (
+        *FREE.tools,
+        Tool("own", {"properties": {"arguments": {"type": "object", "properties": KEYS}}}),
+        Tool("free", {"additionalProperties": {"type": "object", "properties": KEYS}}),
+    )
+    for given in ({"command": "007"}, {"command": "echo } " * 60 + "end"}):
+        wrapped = {"arguments": given}
+        for name, expected in (("run", given), ("own", wrapped), ("free", wrapped)):
+            whole, state = read(syntax, syntax.turn("", "", [(name, wrapped)]), OutputSpec(tools))
+            assert values_of(whole) == [expected]
+            assert any(one.rule == "arguments_unwrapped" for one in state.decisions) == (name == "run")
+        beside = {"arguments": given, "note": "b"}
+        whole, _ = read(syntax, syntax.turn("", "", [("run", beside)]), FREE)
+        assert values_of(whole) == [beside if len(given["command"]) < 100 else BROKEN]
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen3.5", "gemma-4", "lfm2", "nested", "gpt-oss"])
+def test_wrapped_arguments_stream_and_never_look_whole_when_cut(name):
+    syntax, given = BY_NAME[name], {"command": "echo } " * 60 + "end"}
+    text, speller = syntax.turn("", "", [("run", {"arguments": given})]), Speller()
+    state = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, FREE)
+    events = state.feed(speller.encode(text[: text.index("} end") + 4]))
+    assert "".join(event.text for event in events if isinstance(event, Arguments)) == as_json(given)[:-3]
+    for end in range(text.index("} end"), len(text)):
+        whole, _ = read(syntax, text[:end], FREE, cut=True)
+        assert values_of(whole) == [given if whole.calls[0].complete else BROKEN], text[:end]
+
+
+def test_wrapped_arguments_may_be_written_as_a_string():
+    whole = answer("qwen3", in_call("qwen3", '"arguments": ' + as_json('{"command": "ls"}')))
+    assert values_of(whole) == [{"command": "ls"}]
