@@ -89,7 +89,7 @@ KNOWN = _named(
         "content refusal documents": use("a message's `content`", completions="`prompt`"),
         "text": use("a message's `content`, or a part of type text", completions="`prompt`"),
         "name": use("a named `tool_choice`, or put the name in the text", completions="`prompt`"),
-        "image_url image_data images multi_modal_data file_id": use(
+        "image_url image_data images multi_modal_data": use(
             "a part of type `image_url` that holds the image or its URL",
             responses="a part of type `input_image` that holds the image or its URL",
             messages="a block of type `image` that holds the image or its URL",
@@ -98,6 +98,7 @@ KNOWN = _named(
         "audio input_audio audio_url audio_data video_url video_data file file_data file_url": Refusal(
             "only text and images are supported"
         ),
+        "file_id": Refusal("this router stores no files: send the image itself, or its URL"),
         "modalities": only(["text"]),
         "previous_response_id conversation thread session_params": Refusal(
             _NO_STATE, by_api={"responses": "use `previous_response_id` at the top of the body"}
