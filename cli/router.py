@@ -27,8 +27,8 @@ from thinkrelay.cli.options import (
 )
 from thinkrelay.cli.served_models import load_served_model, model_flags
 from thinkrelay.cli.store_flags import store_config, store_options
+from thinkrelay.router.admission.tenants import Tenant
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.tenants import Tenant
 from thinkrelay.telemetry.environment import tracer_from_environment
 
 

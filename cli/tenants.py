@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import click
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints, ValidationError
 
-from thinkrelay.router.tenants import ADMIN, Tenant, numbered
+from thinkrelay.router.admission.tenants import ADMIN, Tenant, numbered
 
 
 class _Table(BaseModel):

@@ -15,7 +15,7 @@ from dataclasses import replace
 from functools import partial
 
 from thinkrelay.parsers import PLAIN, OutputSpec
-from thinkrelay.router.admission import Admission
+from thinkrelay.router.admission.admission import Admission
 from thinkrelay.router.errors import ContextOverflow, unhonoured
 from thinkrelay.router.fleet.features import IMAGES, needs_of
 from thinkrelay.router.fleet.fleet import Placement

@@ -17,11 +17,13 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.addresses import join_address
 from thinkrelay.relay.handoff import fingerprint
 from thinkrelay.relay.security import LinkSecurity
-from thinkrelay.router.admission import Admission
+from thinkrelay.router.admission.admission import Admission
+from thinkrelay.router.admission.keys import AdminKey, Keys
+from thinkrelay.router.admission.metrics import TenantMetrics
+from thinkrelay.router.admission.tenants import Tenant, numbered
 from thinkrelay.router.api.app import build_app
 from thinkrelay.router.api.connections import Connections, share_of_files
 from thinkrelay.router.api.inspector.routes import inspecting
-from thinkrelay.router.api.keys import AdminKey, Keys
 from thinkrelay.router.api.rpc.server import RpcServer
 from thinkrelay.router.api.services import ApiOptions, Services
 from thinkrelay.router.costly.helpers import Helpers
@@ -40,8 +42,6 @@ from thinkrelay.router.render import PromptRenderer
 from thinkrelay.router.served_model import ServedModel, ServedModels
 from thinkrelay.router.store.interface import StoreConfig
 from thinkrelay.router.store.keeper import Keeper
-from thinkrelay.router.tenant_metrics import TenantMetrics
-from thinkrelay.router.tenants import Tenant, numbered
 from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)

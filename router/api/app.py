@@ -5,10 +5,10 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from thinkrelay.router.admission.keys import AdminKey, Keys
 from thinkrelay.router.api import admin, completions, field_rule, models, tokens
 from thinkrelay.router.api.chat import endpoints as chat
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
-from thinkrelay.router.api.keys import AdminKey, Keys
 from thinkrelay.router.api.messages import endpoints as messages
 from thinkrelay.router.api.messages.response import anthropic_error
 from thinkrelay.router.api.responses import endpoints as responses

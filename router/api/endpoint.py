@@ -12,11 +12,11 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import Body, Decoded, decode, parse_body
 from thinkrelay.router.api.field_rule import Unheeded
 from thinkrelay.router.api.fields import SamplingParameters, fields_renamed
-from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.long_json import pieces
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError, internal, unhonoured

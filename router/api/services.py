@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from thinkrelay.router.admission import Admission
+from thinkrelay.router.admission.admission import Admission
 from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline

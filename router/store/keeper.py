@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter
 
-from thinkrelay.router.admission import Pool
+from thinkrelay.router.admission.shares import Pool
+from thinkrelay.router.admission.tenants import Tenant
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.store.interface import Record, Store, StoreConfig
 from thinkrelay.router.store.memory import MemoryStore
-from thinkrelay.router.tenants import Tenant
 
 
 class Keeper:

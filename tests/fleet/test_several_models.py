@@ -19,8 +19,8 @@ from support.two_models import OSS_SAYS, OSS_TURN, QWEN_SAYS, QWEN_TURN, ask, tw
 from thinkrelay.cli.status import status
 from thinkrelay.client import AsyncClient
 from thinkrelay.model.allowance import AllowanceSpent
+from thinkrelay.router.admission.tenants import Tenant
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.tenants import Tenant
 
 
 @pytest.fixture(scope="module")
@@ -191,7 +191,7 @@ async def test_requests_that_only_count_tokens_crowd_only_their_own_model(monkey
 
 @pytest.mark.parametrize(("model", "key"), [("oss", "key-a"), ("qwen", "key-b")])
 async def test_the_model_and_the_key_that_hold_the_most_answers_pay_for_them(monkeypatch, model, key):
-    monkeypatch.setattr("thinkrelay.router.admission.ANSWER_CHECK_SECONDS", 0.01)
+    monkeypatch.setattr("thinkrelay.router.admission.admission.ANSWER_CHECK_SECONDS", 0.01)
     go_on = asyncio.Event()
 
     async def wait_at_100(engine, position):

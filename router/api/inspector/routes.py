@@ -11,12 +11,12 @@ from importlib import resources
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from thinkrelay.router.admission.keys import AdminKey
 from thinkrelay.router.api.chat import endpoints as chat
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.inspector.effects import thinking_effects
 from thinkrelay.router.api.inspector.reading import annotated, file_summary
 from thinkrelay.router.api.inspector.recent import MOST_BYTES, Recent
-from thinkrelay.router.api.keys import AdminKey
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.costly.helpers import Result
 from thinkrelay.router.errors import ApiError

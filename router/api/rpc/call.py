@@ -14,9 +14,9 @@ from google.rpc import status_pb2  # type: ignore[import-untyped]
 
 from thinkrelay.model import allowance
 from thinkrelay.proto import api_pb2 as api
+from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import Decoded, decode
-from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError, internal, invalid
 from thinkrelay.router.lanes import Lanes

@@ -9,8 +9,8 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from thinkrelay.relay.security import listen
+from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.api.connections import share_of_files
-from thinkrelay.router.api.keys import Keys
 from thinkrelay.router.api.rpc.chat import CHAT
 from thinkrelay.router.api.rpc.health import Health
 from thinkrelay.router.api.rpc.parser import PARSER_METHODS

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from thinkrelay.router.admission import Admission
+from thinkrelay.router.admission.admission import Admission
 from thinkrelay.router.records.metrics import TOKEN_KINDS
 from thinkrelay.router.records.record import RequestRecord
 

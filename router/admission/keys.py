@@ -4,8 +4,8 @@ import hashlib
 import hmac
 from collections.abc import Mapping, Sequence
 
+from thinkrelay.router.admission.tenants import ADMIN, Tenant
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.tenants import ADMIN, Tenant
 
 
 class Keys:

@@ -6,79 +6,14 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from thinkrelay.router.admission.shares import ModelPool, Pool
+from thinkrelay.router.admission.tenants import Tenant
 from thinkrelay.router.errors import ApiError, unavailable
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.records.progress import Progress
-from thinkrelay.router.tenants import Tenant
 
-# Among several tenants, one may hold so many times what is still free. Alone, it stops at four fifths.
-SHARE = 4
-# A model stops sooner, at two thirds, so that a tenant who crowds one can still reach the others.
-MODEL_SHARE = 2
 ANSWER_CHECK_SECONDS = 1.0
-
-
-class Pool:
-    """How much of one thing each holder has. The holders are the tenants, or the models."""
-
-    def __init__(
-        self,
-        things: str,
-        most: int,
-        most_by_holder: Mapping[str, int | None],
-        kind: str = "key",
-        share: int = SHARE,
-    ) -> None:
-        self._things, self._most, self._most_by_holder = things, most, most_by_holder
-        self._kind, self._share = kind, share
-        self.held: Counter[str] = Counter()
-        self.total = 0
-
-    def check(self, holder: str, own: int, more: int, leaving: int = 0) -> None:
-        """Raise a 429 unless a request that holds `own` can have `more`, and still leave `leaving` free."""
-        before, free, kind = self.held[holder], self._most - self.total - more, self._kind
-        if (most := self._most_by_holder.get(holder)) and before + more > most:
-            problem = f"This {kind} may have {most} {self._things} at once."
-        elif self.total > own and free < leaving:
-            problem = f"The router has {self.total} {self._things}, and its limit is {self._most}."
-        elif before > own and len(self._most_by_holder) > 1 and before + more > self._share * free:
-            problem = f"This {kind} has {before} {self._things}, and the rest is kept for other {kind}s."
-        else:
-            return
-        raise ApiError(429, "too_many_requests", problem, retry_after=1)
-
-    def add(self, holder: str, amount: int) -> None:
-        self.held[holder] += amount
-        self.total += amount
-
-
-class ModelPool(Pool):
-    """The holders are the models. Tenants share each model's part as they share the router."""
-
-    def __init__(self, things: str, most: int, most_by_model: Mapping[str, int | None], tenants: int) -> None:
-        super().__init__(things, most, most_by_model, "model", MODEL_SHARE)
-        self._is_shared = tenants > 1
-        self._parts: Counter[tuple[str, str]] = Counter()
-
-    def check_for(self, tenant: str, model: str, own: int, more: int) -> None:
-        self.check(model, own, more)
-        before = self._parts[model, tenant]
-        if self._is_shared and before > own and before + more > SHARE * (self._room(model) - more):
-            problem = (
-                f"This key has {before} {self._things} for this model, whose rest is kept for other keys."
-            )
-            raise ApiError(429, "too_many_requests", problem, retry_after=1)
-
-    def add_for(self, tenant: str, model: str, amount: int) -> None:
-        self.add(model, amount)
-        self._parts[model, tenant] += amount
-
-    def _room(self, model: str) -> float:
-        """How much more `check` would let the model take."""
-        held, free = self.held[model], self._most - self.total
-        room = (self._share * free - held) / (self._share + 1) if len(self._most_by_holder) > 1 else free
-        return min(room, (self._most_by_holder[model] or self._most) - held)
 
 
 class Admission:
