@@ -1,6 +1,6 @@
 # Two images. From the repository's root:
-#   docker build -f deploy/Dockerfile --target router -t thinkrelay-router:0.1.0 .
-#   docker build -f deploy/Dockerfile --target shim -t thinkrelay-shim:0.1.0 .
+#   docker build -f deploy/Dockerfile --target router -t thinkrelay-router:0.2.0 .
+#   docker build -f deploy/Dockerfile --target shim -t thinkrelay-shim:0.2.0 .
 FROM python:3.12-slim AS build
 ENV PATH=/opt/thinkrelay/bin:$PATH PIP_NO_CACHE_DIR=1
 RUN python -m venv /opt/thinkrelay && pip install 'pip>=25.1'

@@ -55,8 +55,8 @@ shim:
     limits: {memory: 1Gi}
 
 images:
-  router: thinkrelay-router:0.1.0
-  shim: thinkrelay-shim:0.1.0
+  router: thinkrelay-router:0.2.0
+  shim: thinkrelay-shim:0.2.0
   vllm: vllm/vllm-openai:v0.35.0
   sglang: lmsysorg/sglang:v1.0.1
   pullSecrets: []

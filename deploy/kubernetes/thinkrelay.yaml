@@ -264,7 +264,7 @@ spec:
             - {name: shared-memory, mountPath: /dev/shm}
       containers:
         - name: shim
-          image: "thinkrelay-shim:0.1.0"
+          image: "thinkrelay-shim:0.2.0"
           args:
             - decode
             - "--model=Qwen/Qwen3-8B"
@@ -375,7 +375,7 @@ spec:
             - {name: shared-memory, mountPath: /dev/shm}
       containers:
         - name: shim
-          image: "thinkrelay-shim:0.1.0"
+          image: "thinkrelay-shim:0.2.0"
           args:
             - prefill
             - "--model=Qwen/Qwen3-8B"
@@ -447,7 +447,7 @@ spec:
       terminationGracePeriodSeconds: 330
       containers:
         - name: router
-          image: "thinkrelay-router:0.1.0"
+          image: "thinkrelay-router:0.2.0"
           args:
             - router
             - --config=/etc/thinkrelay/fleet.toml
