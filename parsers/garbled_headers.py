@@ -20,6 +20,7 @@ class _Wording(NamedTuple):
     known: re.Pattern[str]  # This matches as much as headers are made of.
     recipient: re.Pattern[str]
     channel: re.Pattern[str]  # This finds the place before each tag that a header's kind follows.
+    answer_words: set[str]  # These are found only in the header of the final answer.
     kinds: dict[str, set[str]]  # Each of these words is found only in the headers of one kind.
 
 
@@ -59,6 +60,7 @@ def _wording(format: Format) -> _Wording:
         re.compile(rf"(?:.*(?:{_either(tags)})[?!]*)?(?: *(?:{recipient}|{_either(words)})[?!]*)*+ ?"),
         re.compile(recipient),
         re.compile(f"(?={_either(channel_tags)})"),
+        _words(run.content[:1]) - _words((*run.reasoning, *run.call)),
         {"call": call, "reasoning": reasoning},
     )
 
@@ -95,14 +97,20 @@ def _may_become_header(wording: _Wording, text: str) -> bool:
     return bool(wording.known.fullmatch(text.rpartition(" ")[0]))
 
 
+def has_several_channels(format: Format, header: str) -> bool:
+    return len(_wording(format).channel.findall(header)) > 1
+
+
 def classified(format: Format, header: str, offers: Callable[[str], bool]) -> Hit:
-    """An offered tool as its recipient makes it a call. Otherwise its last channel decides."""
+    """An offered tool as its recipient makes it a call, unless the answer's channel follows.
+
+    Otherwise its last channel decides.
+    """
     wording = _wording(format)
-    if recipients := list(filter(offers, wording.recipient.findall(header))):
+    parts = wording.channel.split(header)
+    *earlier, last = [part for part in parts if re.search(r"\w", wording.tags.sub("", part))] or [""]
+    ends_as_answer = any(map(wording.channel.match, earlier)) and wording.answer_words & _words([last])
+    if recipients := list(filter(offers, wording.recipient.findall(last if ends_as_answer else header))):
         return Hit("call", header, {"name": recipients[-1]}, "")
-    channels = [
-        part for part in wording.channel.split(header) if re.search(r"\w", wording.tags.sub("", part))
-    ]
-    last = "".join(channels[-1:])
     kinds = (kind for kind, words in wording.kinds.items() if any(word in last for word in words))
     return Hit(next(kinds, "content"), header, {}, "")

@@ -4,7 +4,12 @@ from functools import cache
 
 from thinkrelay.parsers.format import Messages
 from thinkrelay.parsers.framing import Framing
-from thinkrelay.parsers.garbled_headers import classified, read_garbled_header, unmarked_headers
+from thinkrelay.parsers.garbled_headers import (
+    classified,
+    has_several_channels,
+    read_garbled_header,
+    unmarked_headers,
+)
 from thinkrelay.parsers.patterns import (
     END,
     FIRST_NONBLANK,
@@ -36,8 +41,8 @@ def _message_patterns(run: Messages, new_turns: tuple[str, ...] = ()) -> tuple[P
 
 
 @cache
-def _thought_boundary(run: Messages, boundary: Patterns, calls_possible: bool) -> Patterns:
-    """A thought whose end is missing also ends at a header that begins with no marker."""
+def _text_boundary(run: Messages, boundary: Patterns, calls_possible: bool) -> Patterns:
+    """A thought or a text whose end is missing also ends at a header that begins with no marker."""
     kinds = [("reasoning", run.reasoning), ("content", run.content), ("call", run.call * calls_possible)]
     rows = [(kind, unmarked_headers(run, header)) for kind, headers in kinds for header in headers]
     return Patterns(*boundary.rows, *rows)
@@ -116,17 +121,23 @@ class MessageRun(Framing):
             return hit
         self._out.decide("header_recovered", detail=text)
         # The table's last resort takes any header for content, so its words may say more.
-        if hit.name in ("miss", "content"):
-            hit = classified(self._format, text, self.call_finder.offers)
+        offers = self.call_finder.offers
+        is_overruled = has_several_channels(self._format, text) and offers(hit.holes.get("name", ""))
+        if hit.name in ("miss", "content") or is_overruled:
+            hit = classified(self._format, text, offers)
         return hit
 
-    def _read_thought(self) -> Program[Hit]:
-        out, run, finder = self._out, self._format.messages, self.call_finder
+    def _boundary_of_text(self) -> Patterns:
+        run, finder = self._format.messages, self.call_finder
         assert run
-        boundary = self._boundary
-        if finder.unconstrained:  # A grammar has not checked what follows such a header.
-            boundary = _thought_boundary(run, boundary, finder.native is not None)
-        hit = yield Until(boundary, out.reasoning, out.reasoning_fast_path)
+        if not finder.unconstrained:  # A grammar has not checked what follows a header with no marker.
+            return self._boundary
+        return _text_boundary(run, self._boundary, finder.native is not None)
+
+    def _read_thought(self) -> Program[Hit]:
+        out, run = self._out, self._format.messages
+        assert run
+        hit = yield Until(self._boundary_of_text(), out.reasoning, out.reasoning_fast_path)
         if hit is not END:
             self._close_thought("header")
             if self._was_interrupted:
@@ -158,7 +169,8 @@ class MessageRun(Framing):
         finder = self.call_finder
         finder.open(calls=calls, recipient=recipient, header=header)
         finder.feed(text)
-        while (hit := (yield Until(self._boundary, finder.feed, finder.fast_path))) is not END:
+        boundary = self._boundary_of_text() if finder.native and not calls else self._boundary
+        while (hit := (yield Until(boundary, finder.feed, finder.fast_path))) is not END:
             if not finder.step.in_value or (finder.unconstrained and hit.name == "start"):
                 break
             markup = [hit.text]

@@ -7,7 +7,7 @@ from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.grammar.json_schema import arguments_grammar
 from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.tags import Tag
-from thinkrelay.parsers.patterns import END, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
+from thinkrelay.parsers.patterns import END, NEXT_CHARACTER, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
 from thinkrelay.parsers.reader import Program, Until
 from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.spec import Schema
@@ -37,7 +37,9 @@ def _patterns(calls: Calls) -> tuple[Patterns, Patterns, Patterns, Patterns]:
             ("ordinary", map(exact, QUOTES)),
         ),
         Patterns(quote),
-        Patterns(quote, ("outer", closers)),
+        Patterns(
+            quote, ("outer", [*closers, *((ordinary, *closer) for ordinary in "\"'" for closer in closers)])
+        ),
         Patterns(quote, ("call", [(*shape(head), "{") for head in calls.open])),
     )
 
@@ -107,7 +109,9 @@ class DialectState(NativeGrammarState):
             is_string = hit.name in ("quote", "ordinary")
             after_value = (is_string and not at_key) or hit.text in ("}", "]")
             if is_string:
-                string = self._string() if hit.name == "quote" else strings.read(hit.text, brackets, at_key)
+                string = (
+                    self._string(strings) if hit.name == "quote" else strings.read(hit.text, brackets, at_key)
+                )
                 if not (yield from string):
                     return reader.abandon_call()
             elif hit.name != "mark":
@@ -132,7 +136,7 @@ class DialectState(NativeGrammarState):
             self.reader.arguments(closers)
         self.reader.end_call(complete=complete and not strings.ambiguous, closer_owed=True)
 
-    def _string(self) -> Program[bool]:
+    def _string(self, strings: QuotedStrings) -> Program[bool]:
         reader = self.reader
         _, bound, free, doubted = _patterns(self.calls)
 
@@ -153,6 +157,9 @@ class DialectState(NativeGrammarState):
                 write("".join(held))
             else:
                 reader.unread("".join(held) + hit.text)
+                if held[0][0] in "\"'":  # It may be the value's last character, or stand for the closer.
+                    write((yield Until(NEXT_CHARACTER, in_value=True)).text)
+                    strings.ambiguous = True
         if hit.name != "quote":
             self.recovered(self.calls.quote)
         reader.arguments('"')

@@ -291,6 +291,9 @@ def test_markup_with_one_reading_is_a_call_and_other_markup_is_text(name, text, 
          "Hm.", "Noon.", []),
         ("<|channel|>analysis<|channel|>final<|message|>Noon.", "", "Noon.", []),
         ("<|channel|>final<|channel|>commentary<|channel|>analysis<|message|>Hm.", "Hm.", "", []),
+        ("<|channel|>commentary to=functions.save<|channel|>final<|message|>Noon.", "", "Noon.", []),
+        ("<|channel|>commentary to=functions.save<|channel|>commentary to=functions.list_ports<|message|>{}",
+         "", "", [PORTS]),
         ("<|channel|>analysis Let me see.<|end|><|start|>assistant<|channel|>final It is noon.",
          "Let me see.", "It is noon.", []),
     ],
@@ -344,3 +347,13 @@ def test_a_calls_header_ends_a_thought_that_lacks_its_end(name):
     whole, state = read(syntax, syntax.thought.format("Go to it.") + syntax.calls([SAVE]), FREE)
     assert (whole.reasoning.removesuffix("save"), whole.content, calls_of(whole)) == ("Go to it.", "", [SAVE])
     assert "closer_recovered" in rules_of(state)
+
+
+@pytest.mark.parametrize("name", ["muse-spark", "gpt-oss"])
+def test_a_calls_header_ends_a_text_that_lacks_its_end_unless_it_is_quoted(name):
+    syntax = BY_NAME[name]
+    whole, _ = read(syntax, syntax.text.format("Go to it.") + syntax.calls([SAVE]), FREE)
+    assert (whole.content, calls_of(whole)) == ("Go to it.", [SAVE])
+    quoted = f"So:\n```\n{syntax.calls([SAVE])}\n```\nThat is all."
+    whole, _ = read(syntax, syntax.text.format(quoted), FREE)
+    assert (whole.content, whole.calls) == (quoted, [])

@@ -130,6 +130,7 @@ def test_escaped_strings_always_arrive(name):
         ("gemma-4", 'command:"echo "a", next: b"', {"command": 'echo "a", next: b'}),
         ("gemma-4", 'command:"a, b<|"|>,note:<|"|>"c"<|"|>', {"command": "a, b", "note": '"c"'}),
         ("gemma-4", "command:it's,note:b", {"command": "it's", "note": "b"}),
+        ("gemma-4", 'command:<|"|>echo a"', BROKEN),
         ("gemma-4", "command:echo a, next: b", BROKEN),
         ("gemma-4", "command:“echo a, note: b”", BROKEN),
         ("lfm2", "command='f(input('?'))) && ls'", {"command": "f(input('?'))) && ls"}),
