@@ -31,6 +31,7 @@ class Parts:
         self._read = self._placed = 0
         self._call_began = 0
         self._run: Part | None = None  # Text of this kind may go straight on at `_placed`.
+        self._guess = 0, 0, ""  # The last text was sought from the first place and put at the second.
         self._name: str | None = None  # This names the open call.
         self._arguments: list[str] = []
 
@@ -71,9 +72,14 @@ class Parts:
         self._place_call()
         # Words that were held as a possible call come late, and may have been written again since.
         is_next = not text.isspace() and self._unmarked.startswith(text, self._placed, self._read)
+        (floor, guessed, last), self._guess = self._guess, (0, 0, "")
         if is_next or (self._run == part and self._text.startswith(text, self._placed, self._read)):
             self._mark(self._placed, len(text), part)
+        elif last and self._run == part and (start := self._text.rfind(last + text, floor, self._read)) >= 0:
+            self._mark(guessed, len(last), "framing")  # It was found again in text that was still held.
+            self._mark(start, len(last + text), part)
         elif (start := self._last_free(text, self._placed, self._read)) >= 0:
+            self._guess = self._placed, start, text
             self._mark(start, len(text), part)
         else:
             self._place_scattered(text, part)

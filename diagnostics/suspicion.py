@@ -16,6 +16,7 @@ REASONS: dict[str, str] = {rule: why for rule, why in RULES.items() if rule in S
     "thought_cut": "The token limit cut the thought, so no answer came.",
     "forced_call_cut": "The token limit came before the forced call.",
 }
+_LEFT_AS_TEXT = {"quoted_call", "tool_ruled_out"}  # These already say why the content holds a call's markup.
 # A search of the content cannot be interrupted, so its cost is declared first.
 _CHARACTER_SECONDS, _TAG_SECONDS = 4e-8, 5e-7
 
@@ -35,7 +36,8 @@ def suspicions(
     found = [decision.rule for decision in decisions if decision.rule in SUSPICIOUS]
     if format:
         found += _missing(decisions, answer, spec)
-        found += _misplaced(answer.content, spec, format, allowance)
+        if not _LEFT_AS_TEXT.intersection(found):
+            found += _misplaced(answer.content, spec, format, allowance)
     found += [breach.reason for breach in breaches(answer, spec, allowance)]
     return tuple(reason for reason in dict.fromkeys(found) if reason != UNCHECKED)
 

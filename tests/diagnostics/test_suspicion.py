@@ -8,7 +8,7 @@ import pytest
 from thinkrelay.diagnostics.allowance import Allowance
 from thinkrelay.diagnostics.demands import breaches
 from thinkrelay.diagnostics.suspicion import REASONS, suspicions
-from thinkrelay.parsers import Call, Collected, Decision, OutputSpec, Tool
+from thinkrelay.parsers import FORMATS, Call, Collected, Decision, OutputSpec, Tool
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
@@ -23,6 +23,16 @@ def test_suspicious_rules_are_named_once_and_ordinary_ones_never():
     found = suspicions([Decision(rule, 0, "", "") for rule in rules], Collected(), OutputSpec())
     assert found == ("unknown_tool", "closer_recovered")
     assert set(found) < set(REASONS)
+
+
+@pytest.mark.parametrize("rule", ["quoted_call", "tool_ruled_out"])
+def test_a_call_that_the_parser_left_as_text_is_not_also_reported_as_lost(rule):
+    answer = Collected(content='> <tool_call>{"name": "f", "arguments": {}}</tool_call>')
+    for rules, found in (([], "call_as_text"), ([rule], rule)):
+        decisions = [Decision(one, 0, "", "") for one in rules]
+        assert suspicions(decisions, answer, OutputSpec((Tool("f"),)), Allowance(1), FORMATS["qwen3"]) == (
+            found,
+        )
 
 
 @pytest.mark.parametrize(
