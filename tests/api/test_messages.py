@@ -178,8 +178,9 @@ async def test_the_engine_is_asked_what_chat_would_ask(d, ours, chats):
 
 
 async def test_budget_tokens_closes_the_thought(d, ask):
-    d.write(f"<think>\n{THOUGHT}\n</think>\n\nHi{END}")
+    d.write(f"<think>\n{THOUGHT}{END}")  # After the router's closer, the rest of this is the answer.
     message = await ask(thinking={"type": "enabled", "budget_tokens": 8})
+    assert [block.type for block in message.content] == ["thinking", "text"]
     assert THOUGHT.startswith(message.content[0].thinking) and len(d.encode(message.content[0].thinking)) <= 8
 
 

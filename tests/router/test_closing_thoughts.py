@@ -72,8 +72,11 @@ async def test_each_cause_is_a_decision_of_its_own_live_and_replayed(d, folder, 
     result, [closing] = replay(capture), capture.closings
     assert (result.changes, result.decision_change, closing.cause) == ([], None, rule)
     assert [one.position for one in capture.decisions if one.rule == rule] == [closing.end - 1]
-    tokens = annotate(capture).tokens[closing.start : closing.end]
-    assert {part for token in tokens for part, text in token.spans if text.strip()} == {"framing"}
+    tokens = annotate(capture).tokens
+    written = tokens[closing.start : closing.end]
+    assert {part for token in written for part, text in token.spans if text.strip()} == {"framing"}
+    shown = "".join(text for token in tokens for part, text in token.spans if part == "reasoning")
+    assert shown.split() == reasoning.split()
 
 
 async def test_a_closing_sentence_is_framing_live_and_replayed(d, folder, monkeypatch):
