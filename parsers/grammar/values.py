@@ -11,6 +11,7 @@ from typing import Any
 
 from thinkrelay.parsers.ecma_regex import ranges_of
 from thinkrelay.parsers.grammar.ebnf import NOTHING, Rules, any_of, literal, one_of, repeated
+from thinkrelay.parsers.grammar.key_orders import key_orders
 from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.numbers import number
 from thinkrelay.parsers.grammar.strings import Strings, demands
@@ -100,7 +101,7 @@ class _Walk:
 
     def _object(self, schema: Schema, container: Container) -> str:
         """An object that lists its properties has others only if it says so."""
-        required, patterns = required_of(schema), schema.get("patternProperties") or {}
+        required, patterns = dict.fromkeys(required_of(schema)), schema.get("patternProperties") or {}
         properties, fewest = properties_of(schema), int(schema.get("minProperties", 0))
         unlisted = not (properties or patterns) or fewest > len(properties)
         other = schema.get("additionalProperties", schema.get("unevaluatedProperties", unlisted))
@@ -116,20 +117,27 @@ class _Walk:
             if self._possible(value)
         ]
         fewest, most = (0, None) if properties else (fewest, schema.get("maxProperties"))
-        # Going backwards, `starts` are the ways to begin at or after a key, and `rest` is what follows it.
-        starts = self._run(container, one_of(entries), fewest, most) if entries else []
-        rest = repeated(self._next(container, one_of(entries)), 0, None) if entries else NOTHING
-        sorted_in = rest if entries and self._key_order != "schema" else ""  # Otherwise they come last.
-        for key in reversed(ordered(properties, self._key_order)):
-            if key in required or self._possible(properties[key]):
-                entry = self._entry(container, self.value(properties[key]), self._strings.key(container, key))
-                starts = [f"{entry} {rest}", *([] if key in required else starts)]
-                rest = self._rules.name(
-                    f"({sorted_in} {self._next(container, entry)}){'?' * (key not in required)} {rest}"
-                )
-        if sorted_in and properties:
-            starts.append(f"{one_of(entries)} {rest}")
-        return self._enclosed(container, starts, not required and not fewest)
+        declared = {
+            key: self._entry(container, self.value(value), self._strings.key(container, key))
+            for key, value in ordered(properties, self._key_order).items()
+            if key in required or self._possible(value)
+        }
+        further = repeated(self._next(container, one_of(entries)), 0, None) if entries else NOTHING
+        sorted_in = further if entries and self._key_order != "schema" else ""  # Otherwise they come last.
+        all_starts = []
+        for order in key_orders(list(declared), required):
+            # Going backwards, `starts` are the ways to begin at or after a key, and `rest` follows it.
+            starts, rest = self._run(container, one_of(entries), fewest, most) if entries else [], further
+            for key in reversed(order):
+                if key in required:
+                    starts.clear()
+                starts.append(f"{declared[key]} {rest}")
+                entry = self._next(container, declared[key])
+                rest = self._rules.name(f"({sorted_in} {entry}){'?' * (key not in required)} {rest}")
+            if sorted_in and properties:
+                starts.append(f"{one_of(entries)} {rest}")
+            all_starts += starts
+        return self._enclosed(container, all_starts, not required and not fewest)
 
     def _possible(self, schema: Any) -> bool:
         return bool(branches(schema, self._root))
