@@ -156,7 +156,6 @@ class Model:
         if prefill.rule == "may_think" and switch.is_ignored(conversation):
             # The grammar admits the thought that was asked for, but no engine waits for it.
             prefill = reasoning_prefill(self.format, tail, thinks=False)
-            constraint = constraint and replace(constraint, after_thought="")
         # Sentinels go before the cut, so that no part of one is shown.
         shown = text[-SHOWN_TAIL * (len(SENTINEL) + 2) :].replace(SENTINEL, "")[-SHOWN_TAIL:]
         ids = self.encoder.encode(text, max_tokens)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from thinkrelay.parsers.format import Calls, Format, Messages, Wrapper
 from thinkrelay.parsers.grammar import tags
-from thinkrelay.parsers.grammar.automata import shared_effort
+from thinkrelay.parsers.grammar.automata import Text, within_one_allowance
 from thinkrelay.parsers.grammar.json_schema import json_answer, outline
 from thinkrelay.parsers.grammar.tags import (
     EMPTY,
@@ -32,6 +32,7 @@ _NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalPropert
 _UNSPELLABLE = re.compile(r'[\s<>"\[{`\x00-\x1f]|.{200}')
 _FAULTS = (ValueError, TypeError, AttributeError, ArithmeticError)  # A malformed schema raises one of these.
 _LARGEST_CACHED = 64_000  # Tools and schemas of more characters than this are not cached.
+_MOST_NAMED = 16  # No more omitted demands are reported.
 _DEMANDS = (
     *("tool_choice", "named_tool", "allowed_tools", "parallel_calls"),
     *("response_schema", "response_regex", "response_choices"),
@@ -46,6 +47,7 @@ class Constraint:
     # This is `whole` for a caller that closes thoughts itself: the turn may end in one that the model opened.
     # A model that never learnt to think can stray into a thought, and would otherwise never get out.
     open_ended: str = ""
+    omitted: tuple[str, ...] = ()  # The limit on pattern work left these demands out, in whole or in part.
 
 
 class _Tags(NamedTuple):
@@ -162,7 +164,6 @@ def build_constraint(format: Format, prefill: ReasoningPrefill, spec: OutputSpec
 
 
 @lru_cache(maxsize=64)
-@shared_effort()
 def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, demand: str) -> Constraint:
     tools, rest = json.loads(demand)
     spec = OutputSpec(tuple(Tool(*tool) for tool in tools), **rest)
@@ -172,16 +173,25 @@ def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, dem
         raise ConstraintError(why, "tools")
     calls = CallGrammar(format, format.calls, spec) if format.calls and may_call else None
     expects = expects and bool(format.thought_closer)
+    if format.messages:
+        write = partial(_message_run, format, format.messages, tail, expects, spec, calls)
+    else:
+        write = partial(_flat_turn, format, tail, expects, newlines_due, spec, calls)
     try:
-        if format.messages:
-            turn = _message_run(format, format.messages, tail, expects, spec, calls)
-        else:
-            turn = _flat_turn(format, tail, expects, newlines_due, spec, calls)
+        turn, omitted = within_one_allowance(write)
     except SchemaError as error:
         raise ConstraintError(str(error), "tools") from None
     answer, open_ended = (tags.to_json(tag) if tag else "" for tag in (turn.answer, turn.open_ended))
     # A model that skips its thought writes no closer, and would escape a grammar that waits for one.
-    return Constraint(tags.to_json(turn.whole), answer if tail is Thinking.OPEN else "", answer, open_ended)
+    after_thought = answer if tail is Thinking.OPEN else ""
+    named = tuple(map(_described, omitted[:_MOST_NAMED]))
+    return Constraint(tags.to_json(turn.whole), after_thought, answer, open_ended, named)
+
+
+def _described(text: Text) -> str:
+    parts = [f"pattern {pattern[:200]}" for pattern in text.patterns]
+    parts += [f"minLength {text.least}"] * (text.least > 1) + [f"maxLength {text.most}"] * bool(text.most)
+    return ", ".join(parts + ["no declared key again"] * bool(text.other_than))
 
 
 def _demanded_answer(spec: OutputSpec) -> Tag:

@@ -15,6 +15,7 @@ class Decision:
 _ORDINARY = {
     "starts_in_thought": "The prompt ends inside an open thought, so the output starts as reasoning.",
     "starts_in_answer": "The prompt leaves no thought to open, so the output starts as content.",
+    "demand_omitted": "The limit on pattern work left this demand to the check after the grammar.",
     "thought_opened": "The model opened a thought, which the prompt had left to it.",
     "no_thought": "The model could have opened a thought and did not.",
     "thought_closed": "The thought's closer came, so reasoning ends here.",

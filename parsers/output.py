@@ -30,6 +30,8 @@ class Output:
         self.complete_calls = 0
         self.has_unfinished_call = False
         self.stop_string: str | None = None
+        for demand in spec.omitted_demands:
+            self.decide("demand_omitted", detail=demand)
 
     def decide(self, rule: str, after: str | None = None, detail: str = "") -> None:
         """Past the cap, only a rule's first use is kept, so that the ending always is."""

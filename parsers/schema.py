@@ -1,20 +1,14 @@
-"""Reading JSON Schema: which types a value may have, for the parser and the grammar alike."""
+"""Reading JSON Schema: its references, its keywords, and the alternatives that a grammar is written from."""
 
-import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
-from thinkrelay.parsers.spec import Schema
-
+Schema = dict[str, Any]
 JSON_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 _PYTHON_TYPES = dict(zip((str, int, float, bool, type(None), list, dict), JSON_TYPES, strict=True))
 _MOST_STEPS = 2000
 _ITEMS = {"items", "prefixItems", "additionalItems"}
-_MOST_ENTRIES = 20_000  # So many take a few milliseconds, and the following count as so many.
-_NODE_ENTRIES, _PATTERN_CHARACTER_ENTRIES, _WIDE_RANGE_ENTRIES = 10, 20, 10_000
-_WALKED = ("$ref", "allOf", "anyOf", "oneOf", "enum", "properties", "required", "type")
-_WIDE_RANGE = re.compile(r"-(?:[^\x00-\xff]|\\[uUN])")  # Compiling one visits each character in it.
 _COMBINERS = ("$ref", "allOf", "anyOf", "oneOf", "if", "then", "else", "nullable")
 
 
@@ -22,38 +16,13 @@ class SchemaError(ValueError):
     pass
 
 
-class Admitted(NamedTuple):
-    types: frozenset[str]  # This is empty where the schema says nothing.
-    strings: frozenset[str] = frozenset()  # These are the strings that the schema lists.
-
-
-class _Effort:
-    """Bounds a look-up while a stream is parsed. It counts entries, not time, so a replay reads alike."""
-
-    def __init__(self) -> None:
-        self._left = _MOST_ENTRIES
-
-    def spend(self, entries: int) -> None:
-        self._left -= entries
-        if self._left < 0:
-            raise SchemaError("it is too large")
-
-    def copy(self, node: Schema) -> None:
-        """Each of a schema's types is a copy of it."""
-        walked = (node.get(key) for key in _WALKED)
-        entries = len(node) + sum(len(part) for part in walked if isinstance(part, list | dict | str))
-        self.spend(_NODE_ENTRIES + entries * max(len(as_list(node.get("type"))), 1))
-
-
-def branches(schema: Any, root: Schema, effort: _Effort | None = None) -> list[Schema]:
+def branches(schema: Any, root: Schema) -> list[Schema]:
     """`schema` as alternatives that each have one type at most and no reference or combinator on top."""
     steps = iter(range(_MOST_STEPS))
 
     def expand(node: Any, seen: tuple[str, ...]) -> list[Schema]:
         if len(seen) > 50:
             raise SchemaError("its references nest too deeply")
-        if effort:
-            effort.copy(node if isinstance(node, dict) else {})
         if not isinstance(node, dict):
             return [] if node is False else [{}]
         own = {key: value for key, value in node.items() if key not in _COMBINERS}
@@ -69,10 +38,6 @@ def branches(schema: Any, root: Schema, effort: _Effort | None = None) -> list[S
             for one, other in ((one, other) for one in found for other in factor):
                 if next(steps, None) is None:
                     raise SchemaError("it has too many alternatives")
-                if effort:
-                    effort.copy(one)
-                    effort.copy(other)
-                    effort.spend(len(one.get("enum", ())) * len(other.get("enum", ())) // 8)
                 merged.append(_merge(one, other))
             found = [branch for branch in merged if branch is not None]
         if next(steps, None) is None:
@@ -108,70 +73,9 @@ def items_of(branch: Schema) -> tuple[list[Any], Any]:
     return as_list(branch.get("prefixItems")), further
 
 
-class Parameters:
-    """One tool's parameters, as far as they can be understood: a bad schema only types nothing."""
-
-    def __init__(self, schema: Schema | None, root: Schema | None = None) -> None:
-        self._root = (schema or {}) if root is None else root
-        self._branches = self._expand(schema or {}, _Effort(), otherwise=schema or {})
-        self.keys = {key for branch in self._branches for key in properties_of(branch)}
-
-    def inside(self, place: str | int) -> "Parameters":
-        """The members or entries of the value at a key, or at a position in an array."""
-        return Parameters({"anyOf": self._schemas_at(place, _Effort())}, self._root)
-
-    def _schemas_at(self, place: str | int, effort: _Effort) -> list[Any]:
-        found = (
-            _entry_of(place, one) if isinstance(place, int) else _schema_of(place, one, effort)
-            for one in self._branches
-        )
-        try:
-            return [schema for schema in found if schema is not None]
-        except SchemaError:
-            return []
-
-    def admitted(self, place: str | int) -> Admitted:
-        schemas = self._schemas_at(place, effort := _Effort())
-        options = [branch for schema in schemas for branch in self._expand(schema, effort, otherwise={})]
-        if not all("type" in branch for branch in options):
-            return Admitted(frozenset())
-        listed = (value for branch in options for value in branch.get("enum", ()) if isinstance(value, str))
-        return Admitted(frozenset(branch["type"] for branch in options), frozenset(listed))
-
-    def _expand(self, schema: Any, effort: _Effort, otherwise: Schema) -> list[Schema]:
-        try:
-            return branches(schema, self._root, effort)
-        except (SchemaError, RecursionError):
-            return [otherwise]
-
-
 def _entry_of(position: int, branch: Schema) -> Any:
     leading, further = items_of(branch)
     return leading[position] if position < len(leading) else further
-
-
-def _schema_of(key: str, branch: Schema, effort: _Effort) -> Any:
-    if key in (properties := properties_of(branch)):
-        return properties[key]
-    if isinstance(patterns := branch.get("patternProperties"), dict):
-        for pattern, schema in patterns.items():
-            effort.spend((len(pattern) + 1) * _PATTERN_CHARACTER_ENTRIES)
-            effort.spend(len(_WIDE_RANGE.findall(pattern)) * _WIDE_RANGE_ENTRIES)
-            if _matches_safely(pattern, key):
-                return schema
-    other = branch.get("additionalProperties", branch.get("unevaluatedProperties"))
-    return other if isinstance(other, dict) else None
-
-
-def _matches_safely(pattern: str, key: str) -> bool:
-    """A request's regular expression runs here only if it cannot backtrack for long."""
-    repeats, choices = len(re.findall(r"[*+{]", pattern)), len(re.findall(r"[?|]", pattern))
-    if repeats > 2 or choices > 4 or len(key) > 64 or re.search(r"\)[*+{]", pattern):
-        return False
-    try:
-        return re.search(pattern, key) is not None
-    except (re.error, OverflowError):
-        return False
 
 
 def as_list(value: Any) -> list[Any]:

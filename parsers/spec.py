@@ -1,18 +1,26 @@
 """What a request allows or demands of the model's output."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Literal
 
-Schema = dict[str, Any]
+from thinkrelay.parsers.parameter_types import ParameterTypes
+from thinkrelay.parsers.schema import Schema as Schema
+
 ToolChoice = Literal["none", "auto", "required"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Tool:
     name: str
     parameters: Schema | None = None
     description: str | None = None
     strict: bool = False
+
+    @cached_property
+    def types(self) -> ParameterTypes:
+        """Worked out on first use, and then kept, also when the tool is pickled."""
+        return ParameterTypes.of(self.parameters)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +38,7 @@ class OutputSpec:
     stop_after: int = 0  # Stop strings count only after so many tokens.
     strict_response: bool = False  # An answer that breaks `response_schema` is an error.
     allowed_tools: tuple[str, ...] | None = None  # Only these may be called, though the prompt shows all.
+    omitted_demands: tuple[str, ...] = ()  # The request's `Constraint.omitted`, each of which is a decision.
 
     @property
     def callable_tools(self) -> tuple[Tool, ...]:

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from thinkrelay.model import Model, Prompt, PromptError, PromptTooLong, allowance
-from thinkrelay.parsers import PLAIN, ConstraintError, build_constraint, reasoning_prefill
+from thinkrelay.parsers import PLAIN, ConstraintError, OutputSpec, build_constraint, reasoning_prefill
 from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ContextOverflow, invalid
 from thinkrelay.router.fleet.routing import Affinity, stable_hash
@@ -25,6 +25,7 @@ from thinkrelay.router.template_defaults import with_defaults
 from thinkrelay.router.validation import check_scoring, validate
 
 Render = Callable[[Request], Prompt]
+_QUICKLY_READ_BYTES = 8192  # A smaller schema is read only if its tool is called.
 
 
 @dataclass(slots=True)
@@ -68,12 +69,24 @@ def _render_to_fit(render: Render, model: Model, given: Request, context: int) -
         prompts.append(prompt := render(one))
         if len(prompt.ids) >= context:
             raise ContextOverflow(len(prompt.ids), context)
+    work_out_types(model, prompts[0].spec)
+    if (constraint := prompts[0].constraint) and constraint.omitted:
+        spec = replace(prompts[0].spec, omitted_demands=constraint.omitted)
+        prompts = [replace(prompt, spec=spec) for prompt in prompts]
     check_scoring(request, sum(len(prompt.ids) for prompt in prompts))
     kept = _kept_bytes(prompts) if request.caller.size > UNCOUNTED_BYTES else 0
     rendered = Rendered(prompts, _affinity(request, _as_routed(model, request, prompts[0])), kept)
     if not (allowance.is_limited() or given.packed_input or isinstance(request.input, RawPrompt)):
         rendered.segments = model.encoder.latest_segments()
     return rendered
+
+
+def work_out_types(model: Model, spec: OutputSpec) -> None:
+    """Read large schemas in this job, so that the parser need not do so on the event loop."""
+    if model.format.calls:
+        for tool in spec.tools:
+            if len(to_json(tool.parameters)) > _QUICKLY_READ_BYTES:
+                _ = tool.types
 
 
 def _token_ids(render: Render, request: Request) -> "array[int]":

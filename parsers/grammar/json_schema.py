@@ -5,13 +5,14 @@ from typing import Any
 from thinkrelay.parsers.grammar.notation import JSON, Notation
 from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.grammar.values import value_grammar
-from thinkrelay.parsers.schema import Parameters, SchemaError, properties_of, required_of
+from thinkrelay.parsers.parameter_types import ParameterTypes
+from thinkrelay.parsers.schema import SchemaError, properties_of, required_of
 from thinkrelay.parsers.spec import Schema
 
 
 def outline(schema: Schema) -> Schema:
     """Only the parameters' names and types, for a schema that no grammar can be written from."""
-    parameters, properties = Parameters(schema), {}
+    parameters, properties = ParameterTypes.of(schema), {}
     for key in (*properties_of(schema), *required_of(schema)):
         types = sorted(parameters.admitted(key).types)
         properties[key] = {"type": types} if types else {}

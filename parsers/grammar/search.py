@@ -35,6 +35,7 @@ class Search:
 
     def __init__(self, pattern: Group, most_counted: int, spend: Callable[[int], None]) -> None:
         self._most_counted, self._spend, self._size = most_counted, spend, 2
+        self.lost_a_count = False
         self._reads: dict[int, tuple[Ranges, int]] = {}
         self._skips: dict[int, list[tuple[Anchor | None, int]]] = defaultdict(list)
         self._skip(self._add(pattern, _START), _MATCHED)
@@ -99,6 +100,7 @@ class Search:
                         last = self._add(part, last)
                     self._skip(last, end)
             case Repeat(part, least, most):
+                self.lost_a_count |= max(least, most or 0) > self._most_counted
                 for _ in range(min(least, self._most_counted)):
                     source = self._add(part, source)
                 if most is None or most > self._most_counted:

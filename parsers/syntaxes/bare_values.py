@@ -3,8 +3,9 @@
 import re
 from json.encoder import encode_basestring
 
+from thinkrelay.parsers.parameter_types import Admitted
 from thinkrelay.parsers.reader import FastPath
-from thinkrelay.parsers.schema import JSON_TYPES, Admitted
+from thinkrelay.parsers.schema import JSON_TYPES
 from thinkrelay.parsers.syntaxes.base import CallReader
 from thinkrelay.parsers.syntaxes.json_text import (
     CONTAINERS,

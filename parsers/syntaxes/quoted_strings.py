@@ -15,7 +15,6 @@ from typing import NamedTuple
 from thinkrelay.parsers.format import Calls
 from thinkrelay.parsers.patterns import ANY, AT_END, END, HEX, PEEK, SPACE, Hit, Pattern, Patterns, exact
 from thinkrelay.parsers.reader import FastPath, Program, Sink, Until
-from thinkrelay.parsers.schema import Parameters
 from thinkrelay.parsers.spec import Tool
 from thinkrelay.parsers.syntaxes.base import CallReader, outer_markup
 from thinkrelay.parsers.syntaxes.json_text import decoded, escaped, string_fast_path
@@ -132,7 +131,7 @@ class QuotedStrings:
 
     @cached_property
     def _declared(self) -> set[str]:
-        return Parameters(self._tool.parameters).keys if self._tool else set()
+        return set(self._tool.types.keys) if self._tool else set()
 
     def note_word(self, word: str, depth: int, is_key: bool) -> None:
         """Take note of a key or a value without quotes. Nothing shows where such a string ends."""

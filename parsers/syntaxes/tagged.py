@@ -13,13 +13,15 @@ from thinkrelay.parsers.grammar import tags
 from thinkrelay.parsers.grammar.automata import Text
 from thinkrelay.parsers.grammar.ebnf import CONTROLS, any_but
 from thinkrelay.parsers.grammar.json_schema import arguments_grammar, satisfiable
+from thinkrelay.parsers.grammar.key_orders import in_key_orders
 from thinkrelay.parsers.grammar.notation import Notation
 from thinkrelay.parsers.grammar.strings import demands, raw_text
 from thinkrelay.parsers.grammar.tags import Tag, either, layout, optional, regex, sequence
 from thinkrelay.parsers.grammar.values import value_grammar
+from thinkrelay.parsers.parameter_types import NO_TYPES, Admitted
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
 from thinkrelay.parsers.reader import Program, Until, skip_layout
-from thinkrelay.parsers.schema import Admitted, Parameters, SchemaError, branches, ordered, type_of
+from thinkrelay.parsers.schema import SchemaError, branches, ordered, type_of
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
 from thinkrelay.parsers.syntaxes.base import (
@@ -116,7 +118,7 @@ class TaggedState(ElementsState):
         if (yield from self._read_empty_call(head)) or (yield from read_json_instead(reader, self.format)):
             return
         self._note_layout(escaped="\\n" in head.text)
-        self._parameters = Parameters(tool.parameters if tool else None)
+        self._parameters = tool.types if tool else NO_TYPES
         self._keys: set[str] = set()
         strays: list[str] = []
         between = Until(self._searches.between_values, strays.append, in_markup=True)
@@ -412,7 +414,7 @@ def _type_attribute(elements: Elements, kind: str) -> str:
 
 
 def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) -> Tag:
-    required = schemas.required_of(branch)
+    required = dict.fromkeys(schemas.required_of(branch))
     other = branch.get("additionalProperties", branch.get("unevaluatedProperties", False))
     properties = schemas.properties_of(branch)
     # Beside declared parameters, further ones are only allowed, so the declared ones alone satisfy it.
@@ -425,16 +427,15 @@ def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) ->
         any_key = regex(any_but(_after_key(elements) + CONTROLS) + "{1,64}")
         return tags.star(_element(calls, elements, any_key, [{}], {}))
     properties = properties | {key: other or {} for key in required if key not in properties}
-    parts = []
+    parts = {}
     for key in ordered(properties, calls.key_order):
         written = _escaped(key, elements)
         if _after_key(elements) in written or not written.isprintable() or len(written) > 256:
             raise SchemaError(f"this model's call syntax cannot spell the parameter {key!r}")
         options = branches(properties[key], root)
         if options or key in required:
-            element = _element(calls, elements, written, satisfiable(options), root)
-            parts.append(element if key in required else optional(element))
-    return sequence(*parts)
+            parts[key] = _element(calls, elements, written, satisfiable(options), root)
+    return in_key_orders(parts, required)
 
 
 def _element(calls: Calls, elements: Elements, key: Tag | str, options: list[Schema], root: Schema) -> Tag:

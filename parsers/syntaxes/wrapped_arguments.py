@@ -5,7 +5,7 @@ import re
 from enum import Enum, auto
 
 from thinkrelay.parsers.reader import Sink
-from thinkrelay.parsers.schema import Parameters, required_of
+from thinkrelay.parsers.schema import required_of
 from thinkrelay.parsers.spec import Tool
 from thinkrelay.parsers.syntaxes.json_text import is_json
 
@@ -21,7 +21,7 @@ def may_wrap(tool: Tool | None) -> bool:
     if tool is None:
         return False
     schema = tool.parameters or {}
-    keys = Parameters(schema).keys
+    keys = tool.types.keys
     is_free_form = schema.get("additionalProperties", False) is not False and not keys
     return not (
         is_free_form or schema.get("patternProperties") or WRAPPER_KEY in (*keys, *required_of(schema))

@@ -8,6 +8,7 @@ from thinkrelay.parsers.format import Calls, Elements, Format, require
 from thinkrelay.parsers.grammar.json_schema import arguments_grammar
 from thinkrelay.parsers.grammar.notation import Container, Notation
 from thinkrelay.parsers.grammar.tags import Tag
+from thinkrelay.parsers.parameter_types import NO_TYPES, ParameterTypes
 from thinkrelay.parsers.patterns import (
     END,
     FIRST_NONBLANK,
@@ -21,7 +22,7 @@ from thinkrelay.parsers.patterns import (
     shape,
 )
 from thinkrelay.parsers.reader import Program, Until
-from thinkrelay.parsers.schema import Parameters, ordered
+from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
 from thinkrelay.parsers.syntaxes.base import (
@@ -44,7 +45,7 @@ class _Container:
     """An element whose closer is still to come."""
 
     key: str
-    schema: Parameters
+    schema: ParameterTypes
     brackets: str = "{}"
     declared: bool = True
     entries: int = 0
@@ -145,7 +146,7 @@ class NestedXmlState(ElementsState):
         if (yield from self._read_empty_call(head)) or (yield from read_json_instead(reader, self.format)):
             return
         # Nesting is kept on a stack, so that no depth can exhaust Python's own.
-        self._open = [_Container("", Parameters(tool.parameters if tool else None))]
+        self._open = [_Container("", tool.types if tool else NO_TYPES)]
         strays: list[str] = []
         unfinished = False
         while True:

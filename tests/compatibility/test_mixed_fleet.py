@@ -118,7 +118,6 @@ async def test_any_mix_answers_and_forces_a_call_after_a_thought(fleet, engine, 
         # The grammar either waits for the thought's end or admits the thought, and it always holds the call.
         seen = writer.seen[-1]
         assert seen.constrained.strip() == (call() if seen.waits else turn().removesuffix(END))
-        assert seen.waits or engine == "vllm"
 
 
 @pytest.mark.parametrize(("first", "second"), [AGES, AGES[::-1]])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from functools import cache
 from random import Random
 
@@ -225,6 +226,71 @@ def test_under_auto_only_strict_tools_are_held_to_their_schema(syntax):
     assert auto.admits(turn(syntax, "Looking.", [GOOD]))
     assert auto.admits(turn(syntax, calls=[("store", {"any": [1], "key": "x"})]))
     assert not auto.admits(turn(syntax, "Looking.", [BAD]))
+
+
+@every_family
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_grammar_admits_only_the_allowed_tools(syntax, choice):
+    held = grammar(syntax, OutputSpec((TIDE, HOURS), choice, allowed_tools=("hours",)))
+    assert held.admits(turn(syntax, calls=[("hours", {})]))
+    assert not held.admits(turn(syntax, calls=[GOOD]))
+    assert held.admits(turn(syntax, "No need.")) == (choice == "auto")
+
+
+def with_keys(syntax, order, nested):
+    """A call with these keys in this order, even where the template sorts them or one comes twice."""
+    arguments = {f"{place}k{key}q": 1 for place, key in enumerate(order)}
+    text = turn(syntax, calls=[("act", {"rows": [arguments]} if nested else arguments)])
+    return re.sub(r"\d(k[a-e]q)", r"\1", text)
+
+
+@pytest.mark.parametrize("syntax", KINDS.values(), ids=name_of)
+@pytest.mark.parametrize("nested", [False, True])
+def test_optional_keys_may_follow_the_required_ones_but_no_key_comes_twice(syntax, nested):
+    properties = {f"k{key}q": {"type": "integer"} for key in "abcde"}
+    schema = {"type": "object", "properties": properties, "required": ["kdq", "kbq"]}
+    if nested:
+        schema = {"properties": {"rows": {"type": "array", "items": schema}}, "required": ["rows"]}
+    held = grammar(syntax, OutputSpec((Tool("act", schema, strict=True),), "required"))
+    for order in ("bd", "abcde", "bcd", "bda", "bdc", "bdace", "bdeac"):
+        assert held.admits(with_keys(syntax, order, nested)), order
+    for order in ("b", "da", "abda", "bcdc", "bdaa", "bdeae", "bdb"):
+        assert not held.admits(with_keys(syntax, order, nested)), order
+
+
+@pytest.mark.parametrize("syntax", KINDS.values(), ids=name_of)
+def test_a_grammar_grows_no_faster_than_its_schema(syntax):
+    def size(keys, depth):
+        schema = {"type": "integer"}
+        for _ in range(depth):
+            properties = {"inner": schema} | {f"k{n:03}": {"type": "integer"} for n in range(keys)}
+            schema = {"type": "object", "properties": properties, "required": list(properties)[1::2]}
+        spec = OutputSpec((Tool("act", schema, strict=True),), "required")
+        return len(build_constraint(syntax.format, syntax.prefill, spec).whole)
+
+    assert size(200, 2) < 12 * size(20, 2) and size(4, 20) < 12 * size(4, 2)
+
+
+COSTLY = {
+    "long": [f"^[A-Za-z0-9_.-]{{1,{100 + n}}}$" for n in range(12)],
+    "short with many states": [f"^[01]*1[01]{{{14 + n}}}$" for n in range(12)],
+}
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen3.5", "gemma-4"])
+@pytest.mark.parametrize("costly", COSTLY.values(), ids=COSTLY)
+def test_the_cheapest_patterns_are_kept_wherever_they_are_listed(name, costly):
+    syntax, cheap, omitted = BY_NAME[name], "^ord-[a-z]{6}$", set()
+    for patterns in ([*costly, cheap], [cheap, *costly]):
+        schemas = ({"properties": {"v": {"type": "string", "pattern": one}}} for one in patterns)
+        tools = (Tool(f"t{n}", schema, strict=True) for n, schema in enumerate(schemas))
+        constraint = build_constraint(syntax.format, syntax.prefill, OutputSpec(tuple(tools), "required"))
+        held, tool = Grammar(syntax, constraint.whole), f"t{patterns.index(cheap)}"
+        assert held.admits(turn(syntax, calls=[(tool, {"v": "ord-abcdef"})]))
+        assert not held.admits(turn(syntax, calls=[(tool, {"v": "ord-abc"})]))
+        omitted.add(constraint.omitted)
+    [named] = omitted
+    assert f"pattern {costly[-1]}" in named and f"pattern {cheap}" not in named
 
 
 @every_family

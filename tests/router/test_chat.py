@@ -110,6 +110,27 @@ async def test_explain_shows_the_prefill_the_relay_and_the_decisions_but_no_addr
     assert "127.0.0.1" not in reply.text
 
 
+@pytest.mark.parametrize(("pattern", "is_omitted"), [("^[a-z ]{1,200}$", True), ("^[a-z ]+$", False)])
+async def test_a_demand_that_the_grammar_leaves_out_is_a_decision(d, pattern, is_omitted):
+    schema = {"properties": {"text": {"type": "string", "pattern": pattern}}}
+    tools = [{"type": "function", "function": {"name": "note", "parameters": schema}}]
+    d.write(turn(note="a"))
+    reply = await d.chat(tools=tools, tool_choice="required", explain=True)
+    decisions = reply.explain["choices"][0]["decisions"]
+    details = [one["detail"] for one in decisions if one["rule"] == "demand_omitted"]
+    assert details == [f"pattern {pattern}"] * is_omitted
+
+
+async def test_allowed_tools_change_the_grammar_and_leave_the_prompt_alone(d):
+    tools = [*TOOLS, {"type": "function", "function": {"name": "erase"}}]
+    script = d.write(turn())
+    await d.chat(tools=tools)
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS}}
+    assert (await d.chat(tools=tools, tool_choice=allowed)).summary == expected()
+    free, held = script.decodes
+    assert free.prompt == held.prompt and "note" in held.grammar and "erase" not in held.grammar
+
+
 IN_THOUGHT = {
     "messages": [*HELLO, {"role": "assistant", "content": "<think>\n"}],
     "continue_final_message": True,

@@ -13,7 +13,7 @@ import pytest
 from support.deployment import HELLO, MODEL, deploy, until
 from support.turns import END, TOOLS
 from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
-from thinkrelay.parsers.schema import Parameters
+from thinkrelay.parsers.parameter_types import ParameterTypes
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import api_pb2_grpc as rpc
 from thinkrelay.router.api.long_json import Sliced, pieces
@@ -169,21 +169,13 @@ def test_sliced_json_is_the_same_json_and_is_made_late(step):
     assert first + b"".join(written) == orjson.dumps(value(list))
 
 
-@pytest.mark.parametrize(
-    "patterns",
-    [["a" * 100_000], [f"^{n}$" for n in range(50_000)], ["[\0-\uffff]" * 10], [r"[a-\uffff]" * 10]],
-)
-def test_the_parser_compiles_no_costly_patterns(patterns):
-    schema = {"patternProperties": {pattern: {"type": "integer"} for pattern in patterns}}
-    with mock.patch("re.search", return_value=None) as search:
-        assert not Parameters(schema).admitted("key").types
-    assert sum(len(call.args[0]) for call in search.call_args_list if call.args[1] == "key") < 1000
-    assert len(patterns) > 1 or not search.called
-
-
-def test_the_parser_does_not_multiply_out_a_large_schema():
-    def typed(size):
-        listed = {"enum": list(range(size))}
-        return Parameters({"properties": {"key": {"allOf": [listed, listed]}}}).admitted("key").types
-
-    assert (typed(100), typed(5000)) == ({"integer"}, set())
+async def test_a_large_schemas_types_are_worked_out_by_a_helper():
+    options = [{"const": str(number), "title": f"Item {number}"} for number in range(20_000)]
+    schema = {"type": "object", "properties": {"sku": {"oneOf": options}}}
+    tools = [{"type": "function", "function": {"name": "order", "parameters": schema}}]
+    call = "<tool_call>\n<function=order>\n<parameter=sku>\n10007\n</parameter>\n</function>\n</tool_call>"
+    async with deploy("qwen3.5") as d:
+        d.write(f"Hm.\n</think>\n\n{call}{END}")
+        with in_helpers(), mock.patch.object(ParameterTypes, "of", wraps=ParameterTypes.of) as here:
+            assert (await d.chat(tools=tools)).summary[2] == [("order", {"sku": "10007"})]
+    assert mock.call(schema) not in here.call_args_list

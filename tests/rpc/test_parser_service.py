@@ -28,7 +28,10 @@ async def test_prepare_says_what_our_own_engines_are_told(d, client, thinking):
     assert prepared.prompt_ids == list(task.prompt)
     assert prepared.reasoning_prefill.expects_reasoning is thinking
     assert prepared.reasoning_prefill.tail == ("undecided" if thinking else "closed")
-    assert (prepared.constraint.whole, prepared.constraint.after_thought) == (task.grammar, "")
+    # The router also lets a turn end inside its thought, which it then closes.
+    assert (
+        prepared.constraint.whole == task.grammar
+    ) is not thinking and not prepared.constraint.after_thought
     assert prepared.require_reasoning is task.require_reasoning is False
     assert ("</think>" in prepared.constraint.whole) is thinking
     assert prepared.stop_token_ids == list(task.sampling.stop_token_ids)

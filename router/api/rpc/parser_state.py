@@ -12,6 +12,7 @@ from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.request import FIELDS, TOOL_MODES, to_output
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
+from thinkrelay.router.render import work_out_types
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.router.validation import validate
 
@@ -85,6 +86,7 @@ def check_state(
         field = error.field or ""
         problem = error.message.removeprefix(f"{field}: ")
         raise invalid(f"parser_state.{FIELDS.get(field, field)}", problem) from None
+    work_out_types(served.model, spec)
     return served, prefill, spec
 
 
