@@ -4,12 +4,13 @@ import re
 from json.encoder import encode_basestring
 
 from thinkrelay.parsers.parameter_types import Admitted
-from thinkrelay.parsers.reader import FastPath
+from thinkrelay.parsers.reader import FastPath, Reader
 from thinkrelay.parsers.schema import JSON_TYPES
 from thinkrelay.parsers.syntaxes.base import CallReader
 from thinkrelay.parsers.syntaxes.json_text import (
     CONTAINERS,
     LITERALS,
+    JsonContainer,
     decoded,
     escaped,
     is_json,
@@ -48,7 +49,7 @@ class Value:
         self._decodable = types if types and self.may_be_string else frozenset(JSON_TYPES)
         self._mode = "undecided"
         self._python = python
-        self._container: PythonContainer | None = None  # It rewrites a container that streams.
+        self._container: Reader | None = None  # It reads a container that streams.
         self._held: list[str] = []
         self._start = ""  # The first characters after any whitespace decide the type.
         self._start_known = False  # No further text could change what the value reads as.
@@ -61,7 +62,7 @@ class Value:
         elif self._container:
             self._container.feed(text)
         else:
-            self._reader.arguments(escaped(text) if self._mode == "string" else text)
+            self._reader.arguments(escaped(text))
         if not self._start_known:
             self._start = (self._start + text).lstrip()[:_EVIDENCE]
             self._start_known = len(self._start) == _EVIDENCE or not _MAY_DECODE.fullmatch(self._start)
@@ -73,15 +74,13 @@ class Value:
             return None
         if self._container:
             return self._container.fast_path()
-        return (
-            string_fast_path(self._reader) if self._mode == "string" else self._reader.arguments_fast_path()
-        )
+        return string_fast_path(self._reader)
 
     def end(self, closed: bool) -> None:
         """Unless it was `closed`, the output ended inside it, and what is held goes out as it is."""
         if self._container:
             self._container.finish(cut=not closed)
-        elif closed and self._mode != "json":
+        elif closed:
             self._close()
         elif self._mode == "undecided":
             # Inside an open string, no bracket of the text can close the arguments.
@@ -138,8 +137,11 @@ class Value:
 
     def _stream(self, mode: str) -> None:
         self._mode, text = mode, "".join(self._held)
-        if mode == "json" and self._python:
-            self._container = PythonContainer(self._reader, self._reader.arguments)
-            self._container.feed(text)
+        if mode == "string":
+            self._reader.arguments('"' + escaped(text))
         else:
-            self._reader.arguments('"' + escaped(text) if mode == "string" else text.lstrip())
+            reader = self._reader
+            self._container = (
+                PythonContainer(reader, reader.arguments) if self._python else JsonContainer(reader)
+            )
+            self._container.feed(text.lstrip())

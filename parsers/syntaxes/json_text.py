@@ -7,8 +7,8 @@ from json.encoder import encode_basestring
 
 from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.passage import Promise
-from thinkrelay.parsers.patterns import END, PEEK, SPACE, Patterns, exact
-from thinkrelay.parsers.reader import FastPath, FastPathSource, Program, Sink, Until, no_fast_path
+from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, NOTHING, PEEK, SPACE, Patterns, exact
+from thinkrelay.parsers.reader import FastPath, FastPathSource, Program, Reader, Sink, Until, no_fast_path
 from thinkrelay.parsers.syntaxes.base import CallReader, outer_markup
 
 LITERALS = {
@@ -157,6 +157,26 @@ def json_value(
             return False
         if depth <= 0:
             return True
+
+
+class JsonContainer(Reader):
+    """An array or an object that is fed as a tagged value's text."""
+
+    def __init__(self, reader: CallReader) -> None:
+        super().__init__()
+        self.start(_read_container(reader))
+
+
+def _read_container(reader: CallReader) -> Program[None]:
+    yield from json_value(reader, None, reader.arguments, reader.arguments_fast_path)
+    yield from spoil_what_follows(reader.arguments)
+
+
+def spoil_what_follows(sink: Sink) -> Program[None]:
+    """Text after a value's container must not pass for further arguments, so it goes into an open string."""
+    if (yield Until(FIRST_NONBLANK)) is not END:
+        sink('"')
+        yield Until(NOTHING, lambda text: sink(escaped(text)))
 
 
 def _string(reader: CallReader, step: Until) -> Program[bool]:

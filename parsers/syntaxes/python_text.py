@@ -1,16 +1,15 @@
 """Turning Python's literals into JSON while they arrive. JSON's own spellings are read as well."""
 
-import re
 from functools import cache
 from typing import Any
 
 from thinkrelay.parsers.format import Calls
 from thinkrelay.parsers.grammar.notation import Notation
-from thinkrelay.parsers.patterns import END, NOTHING, PEEK, Hit, Patterns, exact
+from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, Hit, Patterns, exact
 from thinkrelay.parsers.reader import Program, Reader, Sink, Until
 from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.syntaxes.base import CallReader, as_json, outer_markup
-from thinkrelay.parsers.syntaxes.json_text import decoded
+from thinkrelay.parsers.syntaxes.json_text import decoded, spoil_what_follows
 from thinkrelay.parsers.syntaxes.quoted_strings import (
     CODE_ESCAPES,
     QUOTES,
@@ -157,11 +156,9 @@ class PythonContainer(Reader):
     def _read(self) -> Program[None]:
         closed = (yield from self._literal.read()) is not END
         self._literal.well_formed &= closed
-        yield Until(NOTHING, self._after_the_end)
-
-    def _after_the_end(self, text: str) -> None:
-        self._literal.well_formed &= text.isspace()
-        self._sink(re.sub(r"\s", "", text))
+        if (yield Until(FIRST_NONBLANK)) is not END:
+            self._literal.well_formed = False
+            yield from spoil_what_follows(self._sink)
 
 
 def pass_arguments(reader: CallReader, calls: Calls) -> Program[None]:

@@ -152,13 +152,12 @@ class TaggedState(ElementsState):
             elif hit.name in ("argument", "json", "after_key"):
                 strays.append(hit.text)
             elif hit.name == "escaped_layout":
-                reader.out.decide("opener_recovered", detail=hit.text)
                 self._note_layout(escaped=True)
             elif hit.name == "stray":
                 reader.out.decide("stray_closer", detail=hit.text)
             elif hit.name != "json_close":
                 break
-        if hit is END:
+        if hit is END and closing:  # Arguments in one JSON element are whole without a closer.
             whole = reader.unconstrained and not (
                 reader.cut or ends_in_opener("".join(strays), self._elements)
             )
@@ -174,6 +173,8 @@ class TaggedState(ElementsState):
 
     def _note_layout(self, escaped: bool) -> None:
         """A model that escapes the line breaks between its tags does so around its values too."""
+        if escaped:
+            self.reader.out.decide("opener_recovered", detail="\\n")
         self._escaped_padding = escaped and bool(self._elements.padding)
         self._searches = _searches(type(self), self.format, self._escaped_padding)
 
@@ -312,6 +313,9 @@ class GlmState(TaggedState):
     def heads(cls, format: Format, calls: Calls) -> list[Pattern]:
         followers = (patterns.literals(elements_of(format).open[0])[0], calls.close[0].strip())
         return [(*shape(head), PEEK, *follower) for head in calls.open for follower in followers]
+
+    def name_in(self, head: Hit) -> str:
+        return super().name_in(head).removesuffix("\\n")
 
     @classmethod
     def unclosed_heads(cls, calls: Calls) -> list[Pattern]:

@@ -246,6 +246,7 @@ def test_prose_about_tools_and_markers_stays_prose(syntax):
         ("glm-5.3", "<tool_call>other path</arg_key><arg_value>a</arg_value></tool_call>", None, []),
         ("glm-4.6", r"<tool_call>save\n<arg_key>path</arg_key>\n<arg_value>a\n</arg_value>\n</tool_call>",
          "", [("save", {"path": r"a\n"})]),
+        ("glm-4.6", r"So.<tool_call>list_ports\n</tool_call>", "So.", [PORTS]),
         ("glm-4.6", r"<tool_call>list_ports\n</tool_call>", "", [PORTS]),
         ("qwen3", r'<tool_call>\n{"name": "save", "arguments": {"path": "a"}}\n</tool_call>', "", [SAVE_A]),
         ("qwen3.5",

@@ -163,6 +163,20 @@ def test_a_set_in_a_tagged_value_is_an_array():
     assert values_of(whole) == [{"args": ["a", "b"], "note": "{'a'}"}]
 
 
+@pytest.mark.parametrize("name", ["qwen3.5", "glm-5.3", "printed"])
+def test_text_after_a_long_container_does_not_become_another_argument(name):
+    text = BY_NAME[name].calls([("run", {"args": as_json([1] * 60) + ', "env": {}'})])
+    assert values_of(answer(name, text)) == [BROKEN]
+
+
+def test_arguments_in_one_element_are_whole_or_broken_wherever_they_are_cut():
+    text = '<|open|>tools<|sep|><|open|>call tool="run" index="1"<|sep|>'
+    text += '<|open|>json type="object"<|sep|>{"n": 1}'
+    for end, expected in ((-1, (BROKEN, False)), (None, ({"n": 1}, True))):
+        whole = answer("kimi-k3", text[:end], cut=True)
+        assert (*values_of(whole), whole.calls[0].complete) == expected
+
+
 def test_text_after_a_list_of_calls_does_not_reopen_its_string():
     whole = answer("python-bare-list", "[run(command='ls')] I've run 'ls', so wait.")
     assert (values_of(whole), whole.content) == ([{"command": "ls"}], " I've run 'ls', so wait.")
