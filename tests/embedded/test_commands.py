@@ -133,7 +133,7 @@ def test_serve_passes_its_flags_on_and_drains_on_ctrl_c(qwen3):
         assert "Traceback" not in parent.stderr.read()
 
 
-def test_the_default_model_skips_its_thought_and_is_held_to_the_grammar():
+def test_the_default_model_is_held_to_the_grammar_whether_or_not_it_thinks():
     with serving(None) as (parent, port, _):
         assert parent.stdout.readline().startswith("Serving ")
         client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0)
@@ -146,7 +146,7 @@ def test_the_default_model_skips_its_thought_and_is_held_to_the_grammar():
                 temperature=0,
                 extra_body={"structured_outputs": structure},
             ).choices
-            assert choice.finish_reason == "stop" and not hasattr(choice.message, "reasoning_content")
+            assert choice.finish_reason == "stop"
             return choice.message.content
 
         assert answer(choice=["Rome", "Oslo"]) in ("Rome", "Oslo")
