@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from thinkrelay.parsers.events import Arguments, Content, Reasoning
-from thinkrelay.parsers.patterns import MORE, Patterns
+from thinkrelay.parsers.patterns import MORE, PEEK, Patterns
 
 TextKind = type[Reasoning] | type[Content] | type[Arguments]
 
@@ -28,7 +29,8 @@ class Passage:
         self.kind, characters, self.rewrite, self.searches = promise
         self.blocks = _any_of("" if self.rewrite else characters)
         # A text in which this finds nothing passes as it is.
-        self.needs_a_look = _any_of(characters + "".join(one.first_characters for one in self.searches))
+        firsts = "".join(one.first_characters for one in self.searches).replace(" ", "")
+        self.needs_a_look = _any_of(characters + firsts, *_after_space(self.searches))
 
 
 passage_for: Callable[..., Passage] = lru_cache(maxsize=512)(Passage)
@@ -48,5 +50,13 @@ def divide(passage: Passage, text: str) -> tuple[str, str] | None:
     return passage.rewrite(passing) if passage.rewrite else passing, text[len(passing) :]
 
 
-def _any_of(characters: str) -> Callable[[str], object]:
-    return re.compile(f"[{re.escape(characters)}]" if characters else "(?!)").search
+def _after_space(searches: tuple[Patterns, ...]) -> set[str]:
+    """Most tokens hold a space, so markup that begins with one is told by its next characters too."""
+    patterns = (pattern for search in searches for _, row in search.rows for pattern in row)
+    starts = ([atom for atom in pattern[:5] if atom != PEEK] for pattern in patterns)
+    literal = (takewhile(lambda atom: len(atom) == 1, start[1:]) for start in starts if start[0] == " ")
+    return {" " + "".join(rf"(?:{re.escape(atom)}|\Z)" for atom in atoms) for atoms in literal}
+
+
+def _any_of(characters: str, *patterns: str) -> Callable[[str], object]:
+    return re.compile("|".join([f"[{re.escape(characters)}]" if characters else "(?!)", *patterns])).search
