@@ -7,7 +7,6 @@ type, the key may have any type that some alternative gives it. A part that is m
 import json
 from collections import defaultdict
 from collections.abc import Iterable, KeysView
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from thinkrelay.parsers.key_patterns import KeyMatcher, TooManySteps, needed_text
@@ -50,14 +49,13 @@ class _Place(NamedTuple):
 _UNKNOWN = _Place()
 
 
-@dataclass(slots=True)
-class _Table:
-    members: dict[str, _Place] = field(default_factory=dict)
-    patterns: list[tuple[str, str, _Place]] = field(default_factory=list)  # Each follows its `needed_text`.
+class _Table(NamedTuple):
+    members: dict[str, _Place]
+    entries: dict[int, _Place]
+    patterns: tuple[tuple[str, str, _Place], ...] = ()  # Each pattern follows its `needed_text`.
     other_members: _Place = _UNKNOWN
-    unmatchable: _Place = _UNKNOWN  # This is for a key on which the patterns take too long.
-    entries: dict[int, _Place] = field(default_factory=dict)
     other_entries: _Place = _UNKNOWN
+    unmatchable: _Place = _UNKNOWN  # This is for a key on which the patterns take too long.
 
 
 class ParameterTypes:
@@ -102,7 +100,7 @@ class ParameterTypes:
         return found or table.other_members
 
 
-NO_TYPES = ParameterTypes([_Table()], 0)
+NO_TYPES = ParameterTypes([_Table({}, {})], 0)
 
 
 class _Reading(NamedTuple):
@@ -138,7 +136,7 @@ class _Tabulator:
 
     def tables(self) -> tuple[list[_Table], int]:
         """All tables, and the number of the outermost."""
-        outermost, tables = self._place(_Said([self._root], [])).inside, [_Table()]
+        outermost, tables = self._place(_Said([self._root], [])).inside, [_Table({}, {})]
         for always, sometimes in self._pending:  # It grows as tables lead to others.
             tables.append(self._table(always, sometimes) if self._steps_left > 0 else tables[0])
         return tables, outermost
@@ -162,14 +160,14 @@ class _Tabulator:
             self._steps_left -= 1 + len(contents.always) + len(contents.sometimes)
         table = _Table(
             members={key: self._place(said) for key, said in members.items()},
-            patterns=[(needed_text(one), one, self._place(said)) for one, said in patterns.items()],
+            patterns=tuple((needed_text(one), one, self._place(said)) for one, said in patterns.items()),
             other_members=self._place(other_members),
             entries={position: self._place(said) for position, said in entries.items()},
             other_entries=self._place(other_entries),
         )
         undeclared = (table.other_members, *(place for _, _, place in table.patterns))
         if any("string" in place.admitted.types for place in undeclared):  # Then the value stays as written.
-            table.unmatchable = _Place(Admitted(frozenset(["string"])))
+            return table._replace(unmatchable=_Place(Admitted(frozenset(["string"]))))
         return table
 
     def _place(self, said: _Said) -> _Place:
