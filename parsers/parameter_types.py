@@ -239,7 +239,7 @@ class _Tabulator:
 
 
 def _own_reading(node: Schema) -> _Reading:
-    stated = given if isinstance(given := node.get("type"), list) else [given]
+    stated: list[Any] = given if isinstance(given := node.get("type"), list) else [given]
     types = None
     if stated and all(kind in JSON_TYPES for kind in stated):
         types = frozenset([*stated, "integer"] if "number" in stated else stated)

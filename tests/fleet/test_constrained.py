@@ -242,3 +242,17 @@ async def test_a_turn_that_ends_without_its_call_all_the_same_is_an_error(d, max
     script = ends_in_its_thought(d, "Hm.", "\n\n")
     reply = await d.chat(**FORCED, max_tokens=max_tokens)
     assert (reply.error["code"], len(script.decodes)) == ("constraint_unmet", attempts)
+
+
+async def test_a_capture_keeps_the_allowed_tools_and_the_omitted_demands(d, folder):
+    schema = {"properties": {"text": {"type": "string", "pattern": "^[a-z ]{1,200}$"}}}
+    note = {"type": "function", "function": {"name": "note", "parameters": schema}}
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [note]}}
+    d.write(turn(note="a"))
+    reply = await d.chat(
+        tools=[note, {"type": "function", "function": {"name": "erase"}}], tool_choice=allowed
+    )
+    await replayed(folder, reply)
+    capture = Capture.loads(next(folder.glob(f"[!.]*{reply.headers['X-Request-Id']}*.json")).read_bytes())
+    assert (len(capture.spec.tools), capture.spec.allowed_tools) == (2, ("note",))
+    assert capture.decisions[0].rule == "demand_omitted"
