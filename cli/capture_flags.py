@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from thinkrelay.cli.options import option, options
+from thinkrelay.cli.options import SIZE, option, options
 from thinkrelay.relay.addresses import is_loopback
 
 
@@ -38,7 +38,7 @@ capture_options = options(
     ),
     option(
         "--capture-max-bytes",
-        type=click.IntRange(1),
+        type=SIZE,
         default=256 * 2**20,
         help="Then the oldest are deleted.",
     ),

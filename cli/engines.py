@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import click
 
 from thinkrelay.cli.options import SECONDS, option, options, require_authentication
+from thinkrelay.cli.setting_types import EngineUrl
 from thinkrelay.relay.addresses import is_loopback
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ engine_options = options(
     option("--engine", type=click.Choice(["embedded", *_ADAPTERS]), default="embedded"),
     option(
         "--engine-url",
-        metavar="URL",
+        type=EngineUrl(),
         help="grpc://HOST:PORT or http://HOST:PORT; not for the embedded engine.",
     ),
     option(
@@ -56,7 +57,13 @@ engine_options = options(
         default="auto",
         help="Embedded: auto is float32 on a CPU with room for it, and otherwise the checkpoint's type.",
     ),
-    option("--device", default="auto", help="Embedded: auto, cpu, cuda or cuda:N."),
+    option(
+        "--device",
+        type=str.lower,
+        metavar="DEVICE",
+        default="auto",
+        help="Embedded: auto, cpu, cuda or cuda:N.",
+    ),
 )
 
 

@@ -5,6 +5,9 @@ import pkgutil
 
 import click
 
+from thinkrelay.cli.setting_types import usual_spelling
+from thinkrelay.cli.variables import warn_of_unknown_variables
+
 COMMANDS = {
     "demo": "demo:demo",
     "serve": "serve:serve",
@@ -29,14 +32,21 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name not in COMMANDS:
-            return None
-        command: click.Command = pkgutil.resolve_name(f"thinkrelay.cli.{COMMANDS[name]}")
-        return command
+        return _command(name) if name in COMMANDS else None
+
+
+def _command(name: str) -> click.Command:
+    command: click.Command = pkgutil.resolve_name(f"thinkrelay.cli.{COMMANDS[name]}")
+    return command
 
 
 @click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    cls=_Commands,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 110,
+        "token_normalize_func": usual_spelling,
+    },
 )
 @click.version_option(package_name="thinkrelay", message="thinkrelay %(version)s")
 def thinkrelay() -> None:
@@ -45,6 +55,8 @@ def thinkrelay() -> None:
     Every flag of the commands that serve can also come from a variable: --served-model-name from
     THINKRELAY_SERVED_MODEL_NAME.
     """
+    invoked = str(click.get_current_context().invoked_subcommand)
+    warn_of_unknown_variables(map(_command, [invoked, *COMMANDS]))
 
 
 def main() -> None:

@@ -1,15 +1,15 @@
 """Flags that several commands share. Each also reads a THINKRELAY_* variable."""
 
 import json
-import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from thinkrelay.relay.addresses import is_loopback, split_address
+from thinkrelay.cli.setting_types import Duration, Secret, Size
+from thinkrelay.cli.variables import PREFIX, Setting
+from thinkrelay.relay.addresses import is_loopback
 
 if TYPE_CHECKING:
     from thinkrelay.relay.security import LinkSecurity
@@ -18,53 +18,8 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 PORT = click.IntRange(1, 65535)
-SECONDS = click.FloatRange(0, min_open=True)
-
-
-class Listed(click.types.StringParamType):
-    """For a flag that may be repeated: its variable separates values by commas or spaces."""
-
-    def split_envvar_value(self, rv: str) -> list[str]:
-        return rv.replace(",", " ").split()
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not value:
-            self.fail("it is empty", param, ctx)
-        return value
-
-
-class Address(Listed):
-    name = "HOST:PORT"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            split_address(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
-        return value
-
-
-class ImageHost(Listed):
-    name = "HOST[:PORT]"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from thinkrelay.router.images.fetch import listed_host
-
-        try:
-            listed_host(value)
-        except ValueError:
-            self.fail(f"{value!r} is not one host's name, with its port if that is not 443", param, ctx)
-        return value
-
-
-class Origin(Listed):
-    name = "ORIGIN"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        origin = value.lower().removesuffix("/")  # Browsers send it so.
-        if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/?#*\s]+", origin):
-            self.fail(f"{value!r} is neither * nor an origin such as https://chat.example.com", param, ctx)
-        return origin
+SECONDS = Duration(0, min_open=True)
+SIZE = Size(1)
 
 
 def json_object(flag: str, text: str | None) -> dict[str, Any]:
@@ -78,31 +33,12 @@ def json_object(flag: str, text: str | None) -> dict[str, Any]:
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
-    variable = "THINKRELAY_" + flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, *names, envvar=variable, **{"show_default": True, **settings})
-
-
-class _SecretOption(click.Option):
-    def value_from_envvar(self, ctx: click.Context) -> Any:
-        """click takes an empty variable for an unset one, which would turn authentication off."""
-        value = super().value_from_envvar(ctx)
-        if not value and self.envvar in os.environ:
-            raise click.UsageError(f"{self.envvar} is empty: give it a value, or unset it to do without")
-        return value
-
-
-class _Secret(Listed):
-    def __init__(self, stripped: bool) -> None:
-        self._stripped = stripped
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        bare = super().convert(value.strip(), param, ctx)
-        return bare if self._stripped else value
+    variable = PREFIX + flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *names, cls=Setting, envvar=variable, **{"show_default": True, **settings})
 
 
 def secret_option(flag: str, stripped: bool = True, **settings: Any) -> Callable[[Command], Command]:
-    """Secrets often come from files, with a newline at the end that no header could carry."""
-    return option(flag, cls=_SecretOption, type=_Secret(stripped), **{"metavar": "KEY", **settings})
+    return option(flag, type=Secret(stripped), protects=True, **{"metavar": "KEY", **settings})
 
 
 def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -123,7 +59,9 @@ model_option = options(
 )
 
 prompt_options = options(
-    option("--chat-template", type=FILE, help="A Jinja template to use instead of the model's."),
+    option(
+        "--chat-template", type=FILE, help="A template to use instead of the model's, as Jinja or in JSON."
+    ),
     option(
         "--format",
         "format_name",

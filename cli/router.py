@@ -12,9 +12,7 @@ from thinkrelay.cli.options import (
     FILE,
     PORT,
     SECONDS,
-    Address,
-    ImageHost,
-    Origin,
+    SIZE,
     check_certificate,
     link_options,
     link_security,
@@ -25,7 +23,8 @@ from thinkrelay.cli.options import (
     revision_option,
     secret_option,
 )
-from thinkrelay.cli.served_models import load_served_model, model_flags
+from thinkrelay.cli.served_models import load_served_models, model_flags
+from thinkrelay.cli.setting_types import Address, ImageHost, ModelName, Origin
 from thinkrelay.cli.store_flags import store_config, store_options
 from thinkrelay.router.admission.tenants import Tenant
 from thinkrelay.router.limits import Limits
@@ -33,9 +32,9 @@ from thinkrelay.telemetry.environment import tracer_from_environment
 
 
 def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
-    """A flag for the field of `Limits` that has its name. Those that begin with --max are counts."""
+    """A flag for the field of `Limits` that has its name. The name also says what it measures."""
     name = flag.removeprefix("--").removeprefix("max-").replace("-", "_")
-    kind = click.IntRange(1) if flag.startswith("--max-") else SECONDS
+    kind = SIZE if flag.endswith("-bytes") else click.IntRange(1) if flag.startswith("--max-") else SECONDS
     return option(flag, name, type=kind, default=getattr(Limits, name), help=summary)
 
 
@@ -43,7 +42,12 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @option("--config", type=FILE, help="A TOML file of several models, instead of --model and its workers.")
 @option("--model", metavar="NAME|FOLDER", help="A Hugging Face Hub name or a folder.")
 @revision_option
-@option("--served-model-name", metavar="ID", help="What clients call the model.  [default: --model]")
+@option(
+    "--served-model-name",
+    type=ModelName(),
+    multiple=True,
+    help="What clients call the model. Repeatable, for aliases.  [default: --model]",
+)
 @option("--port", type=PORT, default=8000, help="For the HTTP APIs, health and metrics.")
 @option("--grpc-port", type=PORT, help="For the gRPC API.  [default: none]")
 @option(
@@ -91,7 +95,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 )
 @process_options
 @secret_option("--api-key", multiple=True, help="A key that clients may use. Repeatable.")
-@option("--tenants", type=FILE, help="A TOML file of named keys, with their own limits.")
+@option("--tenants", type=FILE, protects=True, help="A TOML file of named keys, with their own limits.")
 @option("--separate-caches", is_flag=True, help="Keep tenants' prefix caches apart, with a cache salt.")
 @secret_option("--admin-key", help="Turns the admin API on.")
 @option("--tls-cert", type=FILE, help="A certificate, for TLS to clients.")
@@ -122,7 +126,7 @@ def router(**flags: Any) -> None:
     tenants = _tenants(flags)
     link, response_store = link_security(flags), store_config(flags)
     process.set_up_logging(flags)
-    served = [load_served_model(one) for one in wanted]
+    served = load_served_models(wanted)
 
     from thinkrelay.model.memory import release_large_blocks_at_once
     from thinkrelay.router.api.services import ApiOptions

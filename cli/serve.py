@@ -54,7 +54,7 @@ def serve(**flags: Any) -> None:
         model, flags["host"], flags["port"], router_flags, given(_LOG_FLAGS), tls, **engine
     ) as fleet:
         try:
-            click.echo(f"Serving {flags['served_model_name'] or model} at {fleet.url}/v1")
+            click.echo(f"Serving {', '.join(flags['served_model_name']) or model} at {fleet.url}/v1")
             if page:
                 click.echo(f"Inspect its answers at {fleet.url}{page}")
             fleet.show_logs()

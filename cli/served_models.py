@@ -1,8 +1,9 @@
 """From the router's flags, or its `--config` file, to the models that it serves."""
 
 import contextlib
+import difflib
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _POOLS = ("prefill", "decode", "worker")
+_DEFAULTS = "default-chat-template-kwargs"
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,11 @@ class ModelFlags:
 
     flags: dict[str, Any]
     table: str = ""  # Errors name this place in the file, such as "fleet.toml: models[1]".
+    own: Collection[str] = ()  # The flags that the table sets itself.
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The flag gives one name, and the file a list."""
-        given = self.flags["served_model_name"] or self.flags["model"]
-        return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
+        return tuple(dict.fromkeys(self.flags["served_model_name"] or [self.flags["model"]]))
 
     def place(self, key: str) -> str:
         return f"{self.table}.{key}" if self.table else f"--{key}"
@@ -56,7 +57,7 @@ def model_flags(flags: dict[str, Any]) -> list[ModelFlags]:
                 given = f"--{key} (or {options[key].envvar})"
                 raise click.UsageError(f"{given} cannot go with --config: put `{key}` in a [[models]] table")
         tables = enumerate(read_config(file, options))
-        wanted = [ModelFlags(flags | table, f"{file}: models[{index}]") for index, table in tables]
+        wanted = [ModelFlags(flags | table, f"{file}: models[{index}]", table) for index, table in tables]
     elif flags["model"]:
         wanted = [ModelFlags(flags)]
     else:
@@ -95,9 +96,22 @@ def _check_workers(wanted: list[ModelFlags]) -> None:
                         raise click.UsageError(f"{address} is listed in two roles")
 
 
-def load_served_model(one: ModelFlags) -> "ModelConfig":
-    flags, defaults_key = one.flags, "default-chat-template-kwargs"
-    defaults = json_object(one.place(defaults_key), flags["default_chat_template_kwargs"])
+def load_served_models(wanted: list[ModelFlags]) -> list["ModelConfig"]:
+    served = [_load(one) for one in wanted]
+    sharing = []  # The flag gives these their defaults, and each may read only some.
+    for one, config in zip(wanted, served, strict=True):
+        if "default_chat_template_kwargs" in one.own:
+            _require_read([config], one.place(_DEFAULTS))
+        else:
+            sharing.append(config)
+    if sharing:
+        _require_read(sharing, f"--{_DEFAULTS}")
+    return served
+
+
+def _load(one: ModelFlags) -> "ModelConfig":
+    flags = one.flags
+    defaults = json_object(one.place(_DEFAULTS), flags["default_chat_template_kwargs"])
     with one.blaming("model"):
         beside_file = flags["config"] and flags["config"].parent / flags["model"]
         source = str(beside_file) if beside_file and beside_file.is_dir() else flags["model"]
@@ -110,7 +124,12 @@ def load_served_model(one: ModelFlags) -> "ModelConfig":
     about = f"{one.names[0]}: " if one.table else ""
     log.info("%sformat %s: %s", about, model.format.name, model.format_reason)
     if defaults:
-        _check_template_defaults(model, defaults, one.place(defaults_key))
+        _check_template_defaults(model, defaults, one.place(_DEFAULTS))
+    if model.unread_thought and not flags["format_name"]:
+        with one.blaming("format"):
+            raise click.ClickException(
+                f"{models.format_warning(model)}. To serve its thoughts as content, give --format plain"
+            )
     if model.format_fault:
         log.warning("%s%s", about, models.format_warning(model))
 
@@ -148,3 +167,13 @@ def _check_template_defaults(model: "Model", defaults: dict[str, Any], place: st
         model.render(Conversation([Message("user", "Hello")], template_kwargs=defaults))
     except PromptError as error:
         raise click.UsageError(f"{place}: {error}") from None
+
+
+def _require_read(served: list["ModelConfig"], place: str) -> None:
+    """A default that no template reads is misspelled or meant for another model."""
+    read = sorted({name for one in served for name in one.model.template_variables})
+    for name in served[0].template_defaults:
+        if name not in read:
+            near = difflib.get_close_matches(name.lower(), read, 1, cutoff=0)
+            advice = f"the nearest that it reads is {near[0]}" if near else "it reads no variable"
+            raise click.UsageError(f"{place}: the chat template never reads {name!r}; {advice}")

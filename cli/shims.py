@@ -16,6 +16,7 @@ from thinkrelay.cli.options import (
     process_options,
     require_authentication,
 )
+from thinkrelay.cli.setting_types import ModelName
 from thinkrelay.relay.addresses import join_address
 from thinkrelay.telemetry.environment import tracer_from_environment
 
@@ -24,7 +25,10 @@ def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.
     @click.command(name, help=summary)
     @model_option
     @option(
-        "--served-model-name", metavar="ID", help="The model that this worker is for. Any other refuses it."
+        "--served-model-name",
+        type=ModelName(),
+        multiple=True,
+        help="The model that this worker is for. Any other refuses it. Of several names, the first counts.",
     )
     @option("--port", type=PORT, default=port, help="For routers' links and gRPC health.")
     @engine_options
@@ -49,7 +53,7 @@ def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.
             link=security,
             engine_timeout=flags["engine_timeout"],
             drain_timeout=flags["drain_timeout"],
-            model_name=flags["served_model_name"] or "",
+            model_name=next(iter(flags["served_model_name"]), ""),
             tracer=click.get_current_context().with_resource(tracer_from_environment(f"thinkrelay-{name}")),
         )
         try:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from thinkrelay.cli.options import SECONDS, option, options
+from thinkrelay.cli.options import SECONDS, SIZE, option, options
 from thinkrelay.router.store.interface import StoreConfig
 
 store_options = options(
@@ -16,7 +16,7 @@ store_options = options(
     ),
     option(
         "--response-store-max-bytes",
-        type=click.IntRange(1),
+        type=SIZE,
         default=StoreConfig.most_bytes,
         help="Then the key that holds the most loses its oldest.",
     ),

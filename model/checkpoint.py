@@ -1,6 +1,7 @@
 """What a model's folder says about its tokenizer, template and limits. No code in it is ever run."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) 
     ends = [tokenizer.token_to_id(special_tokens.get("eos_token", ""))]
     for stated in (generation.get("eos_token_id"), config.get("eos_token_id")):
         ends += stated if isinstance(stated, list) else [stated]
-    named = {"default": _read_text(chat_template)} if chat_template else _own_templates(folder, settings)
+    named = _given_templates(chat_template) if chat_template else _own_templates(folder, settings)
     if not (template := named.get("default") or named.get("tool_use")):
         raise ModelError(f"{name} ships no default Jinja chat template; give one with --chat-template FILE")
     return Checkpoint(
@@ -83,6 +84,21 @@ def _read_tokenizer(folder: Path, name: str) -> Tokenizer:
     return tokenizer
 
 
+def _given_templates(file: Path) -> dict[str, str]:
+    """The file is Jinja, or JSON such as chat_template.json. A mounted file's name need not say which."""
+    text = _read_text(file)
+    try:
+        content = json.loads(text)
+    except json.JSONDecodeError as error:
+        if file.suffix.lower() == ".json" or re.match(r'\s*\{\s*"', text):
+            raise ModelError(f"{file} is not valid JSON: {error}") from None
+        return {"default": text}
+    named = _by_name(content.get("chat_template") if isinstance(content, dict) else content)
+    if not (named.get("default") or named.get("tool_use")):
+        raise ModelError(f"{file} is JSON, and has no default template under the key chat_template")
+    return named
+
+
 def _own_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
     """Return the templates by name. As in transformers, template files replace all that the settings hold."""
     files = {file.stem: file for file in folder.glob(f"{NAMED_TEMPLATES}/*.jinja")}
@@ -91,6 +107,10 @@ def _own_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
     if files:
         return {name: _read_text(file) for name, file in files.items()}
     stated = settings.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template")
+    return _by_name(stated)
+
+
+def _by_name(stated: object) -> dict[str, str]:
     if isinstance(stated, list):
         stated = {entry.get("name"): entry.get("template") for entry in stated if isinstance(entry, dict)}
     named = stated if isinstance(stated, dict) else {"default": stated}

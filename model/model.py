@@ -94,7 +94,10 @@ class Model:
             except FormatError as error:
                 raise ModelError(str(error)) from None
         self.format, self.format_reason, self.format_fault = found.format, found.reason, found.fault
+        self.unread_thought = detector.unread_thought(self.format)
         self.trials = detector.trials
+        read = {name for one in fitted for name in one.template.names.variables}
+        self.template_variables = read - template.reserved  # A request may set these.
 
         opener, closer = self.format.thought_opener, self.format.thought_closer
         self.thought_opener_ids = self._marker_ids(opener)

@@ -70,18 +70,24 @@ class Detector:
         return next(chain(usable, (one for one in flawed if not one.format.calls)))
 
     def judge(self, format: Format, reason: str) -> Detection:
-        return Detection(format, reason, self._unread(format) or self.trials.first_fault(format))
+        unread = self.unread_thought(format) or self._unread_calls(format)
+        return Detection(format, reason, unread or self.trials.first_fault(format))
 
-    def _unread(self, format: Format) -> str:
+    def unread_thought(self, format: Format) -> str:
+        """The evidence for a thought that the format does not read; empty if there is none."""
+        if format.thought_closer:
+            return ""
+        if self._thought:
+            return f"the model marks its thought with {self._thought.open}, and the format has no thought"
+        if self._renderings.switch.on or ABOUT_THOUGHT.search(opened_by_prompt(self._renderings)):
+            return "the chat template has the model think, and the thought's markers are not known"
+        if _NAMED_THINKER.search(self._names[1]):
+            return "the model's name says that it thinks, and the thought's markers are not known"
+        return ""
+
+    def _unread_calls(self, format: Format) -> str:
         renderings = self._renderings
         offers_tools = renderings.traits.tools and not renderings.template.shape.tools_field
-        if not format.thought_closer:
-            if self._thought:
-                return f"the model marks its thought with {self._thought.open}, and the format has no thought"
-            if renderings.switch.on or ABOUT_THOUGHT.search(opened_by_prompt(renderings)):
-                return "the chat template has the model think, and the thought's markers are not known"
-            if _NAMED_THINKER.search(self._names[1]):
-                return "the model's name says that it thinks, and the thought's markers are not known"
         if not format.calls and (renderings.traits.calls or offers_tools):
             return "the chat template offers the model tools, and the syntax of its calls is not known"
         return ""

@@ -6,9 +6,9 @@ import click
 import pytest
 
 from support.deployment import model_folder
+from support.settings import settings
 from support.tools import ROOT
-from thinkrelay.cli.router import router
-from thinkrelay.cli.served_models import load_served_model, model_flags
+from thinkrelay.cli.served_models import load_served_models, model_flags
 
 FIRST = 'version = 1\n[[models]]\nmodel = "a"\nworker = ["a:1"]\n'
 SECOND = FIRST + '[[models]]\nmodel = "b"\n'
@@ -19,8 +19,8 @@ WORKING = SECOND + 'worker = ["b:1"]\n'
 def read(tmp_path):
     def read(text, *flags):
         (tmp_path / "fleet.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        with router.make_context("router", [f"--config={tmp_path}/fleet.toml", *flags]) as context:
-            return model_flags(context.params)
+        with settings("router", f"--config={tmp_path}/fleet.toml", *flags) as given:
+            return model_flags(given)
 
     return read
 
@@ -43,7 +43,8 @@ def read(tmp_path):
         (SECOND + "worker = [8103]", "models[1].worker: must be a string or a list of strings"),
         (SECOND + "worker = 'a:1'", "models[1].worker: a:1 is listed under models[0] too"),
         (WORKING + "prefill = 'b:1'", "models[1].worker: b:1 is listed in two roles"),
-        (WORKING + "served_model_name = 'c'", "did you mean served-model-name?"),
+        (WORKING + "served_model_nam = 'c'", "did you mean served-model-name?"),
+        (WORKING + "queue_timeout = 1\nQueue-Timeout = 2", "models[1].queue-timeout: is given twice"),
         (
             WORKING + "served-model-name = ['c', 'a']",
             "models[1].served-model-name: models[0] is called 'a' too",
@@ -51,9 +52,9 @@ def read(tmp_path):
         (WORKING + "served-model-name = ''", "models[1].served-model-name: is empty"),
         (WORKING + "routing = 'best'", "models[1].routing: 'best' is not one of"),
         (WORKING + "queue-timeout = 0", "models[1].queue-timeout: "),
-        (WORKING + "queue-timeout = nan", "models[1].queue-timeout: must be a number"),
-        (WORKING + "max-open-requests = 1.5", "models[1].max-open-requests: must be a whole number"),
-        (WORKING + "required-first = 'no'", "models[1].required-first: must be true or false"),
+        (WORKING + "queue-timeout = nan", "models[1].queue-timeout: 'nan' is neither"),
+        (WORKING + "max-open-requests = 1.5", "models[1].max-open-requests: '1.5' is not"),
+        (WORKING + "required-first = 'maybe'", "models[1].required-first: 'maybe' is not"),
         (WORKING + "chat-template = 'missing.jinja'", "models[1].chat-template: "),
         (WORKING + "model = 'c'", "line 8"),
         (WORKING.encode("utf-16"), "UTF-8"),
@@ -77,7 +78,7 @@ def test_paths_begin_at_the_file_and_values_reach_the_model(read, tmp_path):
     (tmp_path / "mine.toml").write_text((ROOT / "parsers/formats/qwen3.toml").read_text())
     keys = "served-model-name = ['x', 'y']\nformat = 'mine.toml'\nmax-open-requests = 5\n"
     [one] = read("\ufeff" + FIRST + keys + "default-chat-template-kwargs = {enable_thinking = false}")
-    served = load_served_model(one)
+    [served] = load_served_models([one])
     assert (served.names, served.own_limits["open_requests"]) == (("x", "y"), 5)
     assert served.template_defaults == {"enable_thinking": False} and "--format" in served.model.format_reason
 
@@ -87,7 +88,22 @@ def test_a_model_that_does_not_load_names_the_key(read, keys, place):
     folder = model_folder("qwen3") if keys else "./missing"
     [one] = read(FIRST.replace('"a"', f'"{folder}"') + keys)
     with pytest.raises(click.UsageError, match=rf"models\[0\]\.{place}: "):
-        load_served_model(one)
+        load_served_models([one])
+
+
+def test_a_file_is_read_as_flags_are(read):
+    keys = "Worker = 'b:1, b:2'\nqueue_timeout = '2m'\nROUTING = 'Round_Robin'\nrequired-first = 'no'\n"
+    flags = read(SECOND + keys + "max-open-requests = '5'", "--required-first")[1].flags
+    names = ("worker", "queue_timeout", "routing", "required_first", "open_requests")
+    assert [flags[name] for name in names] == [("b:1", "b:2"), 120, "round-robin", False, 5]
+
+
+def test_a_default_variable_for_all_models_must_be_read_by_one_and_a_tables_own_by_its_own(read):
+    text = WORKING.replace('"a"', f'"{model_folder("qwen3")}"').replace('"b"', f'"{model_folder("gpt-oss")}"')
+    flag = '--default-chat-template-kwargs={"enable_thinking": false}'
+    assert len(load_served_models(read(text, flag))) == 2
+    with pytest.raises(click.UsageError, match=r"models\[1\].* never reads 'enable_thinking'"):
+        load_served_models(read(text + "default-chat-template-kwargs = {enable_thinking = false}"))
 
 
 def test_the_documented_file_is_read(read):

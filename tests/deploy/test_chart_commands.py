@@ -81,7 +81,7 @@ def test_each_address_in_the_routers_config_leads_to_shims_of_that_model_and_rol
                 shim = started.pop(host)
                 assert (shim["command"], shim["port"]) == (role, int(port))
                 assert (shim["model"], shim["revision"]) == (model.flags["model"], model.flags["revision"])
-                assert shim["served_model_name"] == model.names[0]
+                assert shim["served_model_name"] == model.names[:1]
                 assert shim["link_secret"] == router["link_secret"] == "link"
                 assert (tmp_path / host / "weights").exists() == shim["model"].startswith("/weights/")
     assert not started, "no router knows these pools"

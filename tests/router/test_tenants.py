@@ -130,11 +130,21 @@ def test_a_file_of_tenants_is_read(tmp_path):
     assert read_tenants(file, ["plain"], "admin") == (SMALL,)
 
 
+def test_a_file_of_tenants_is_read_as_flags_are(tmp_path):
+    text = 'Version = 1\n[[Tenants]]\nName = "a"\nkeys = "one long key"\nmax_open_bytes = "2 KiB"'
+    (file := tmp_path / "tenants.toml").write_text(text)
+    [tenant] = read_tenants(file, [], None)
+    assert (tenant.name, tenant.keys, tenant.open_bytes) == ("a", ("one long key",), 2048)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
         (FILE + "max-requests = 1", r"tenants\[0\].max-requests"),
-        (FILE.replace("small-old", " "), r"tenants\[0\].keys\[0\]"),
+        (FILE.replace("small-old", " "), r"tenants\[0\].keys: is empty"),
+        (FILE.replace("small-old", "${small-key}"), r"tenants\[0\].keys: it is a placeholder"),
+        (FILE.replace('["small-old", "small-new\\n"]', '"small-1,small-2"'), "one key or several"),
+        (FILE.replace('"small"', '"small one"'), r"tenants\[0\].name"),
         (FILE.replace("version = 1", "version = 2"), "version"),
         (FILE.replace("small-old", "plain"), "small and key-1 have the same key"),
         (FILE + '[[tenants]]\nname = "small"\nkeys = ["other"]', "the name small is taken"),
