@@ -1,6 +1,7 @@
 """One request's failures. Its choices share the log, so that what befalls them all counts once."""
 
 import logging
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,11 +15,13 @@ from thinkrelay.router.generation.failure_policy import ANSWERED, BLAMELESS, Cra
 log = logging.getLogger(__name__)
 
 PROGRESS_TOKENS = 32
+# An absolute path that begins a word. The route of an engine's API, which has its version in it, is none.
+_PATH = re.compile(r"(?<![^\s'\"`(=])(?!(?:/\w+)?/v\d+/)(?:/[\w.@+-]*[\w@+-]){2,}/?")
 
 
 class FailureLog:
-    def __init__(self, fleet: Fleet, queue_timeout: float) -> None:
-        self._fleet, self._queue_timeout = fleet, queue_timeout
+    def __init__(self, fleet: Fleet, served_name: str, queue_timeout: float) -> None:
+        self._fleet, self._served_name, self._queue_timeout = fleet, served_name, queue_timeout
         self._blamed: set[tuple[Worker, int]] = set()  # The number is the attempt's.
         self._crashes: dict[Outage, Crash] = {}
 
@@ -40,7 +43,7 @@ class FailureLog:
             self._blame(last.culprit, last.outcome, len(attempts), tokens - last.first_position)
         return History(
             token_counts,
-            message=last.message,
+            message=_for_client(last, self._served_name),
             crashes=tuple(replace(crash, survived=at.survived) for at, crash in self._crashes.items()),
             out_of_retries=last.culprit.usable and fleet.retry_budget.spent,
             out_of_patience=self.queue_seconds_left(attempts) <= 0,
@@ -62,6 +65,14 @@ class FailureLog:
         if outcome is Outcome.CRASHED and not worker.retired:
             crash = Crash(worker.role, after_progress=tokens_gained >= PROGRESS_TOKENS)
             self._crashes.setdefault(worker.outage, crash)
+
+
+def _for_client(attempt: AttemptRecord, served_name: str) -> str:
+    """A worker's words about an attempt, with the served name for its model's folder, and no other path."""
+    models = {worker.capabilities.model.rstrip("/") for worker in attempt.pair.workers}
+    folders = sorted((model for model in models if "/" in model), key=len, reverse=True)
+    pieces = re.split("|".join(map(re.escape, folders)), attempt.message) if folders else [attempt.message]
+    return served_name.join(_PATH.sub("(path)", piece) for piece in pieces)
 
 
 def _log_failure(choice: int, record: AttemptRecord, worker: str, tokens: int) -> None:

@@ -32,7 +32,8 @@ class Generation:
         """Every choice ends in one `Finish`, or this raises `ApiError`. Cancelling frees the workers."""
         fleet = self.plan.served.fleet
         fleet.retry_budget.earn()
-        shared = (sink, self._placement, FailureLog(fleet, self._limits.queue_timeout), self._limits)
+        failures = FailureLog(fleet, self.plan.served.name, self._limits.queue_timeout)
+        shared = (sink, self._placement, failures, self._limits)
         self.choices = [Choice(index, plan, *shared) for index, plan in enumerate(self.plans)]
         self._tasks = [asyncio.create_task(self._run_choice(choice)) for choice in self.choices]
         self.running = True

@@ -8,7 +8,9 @@ import pytest
 from support import scripted
 from support.deployment import deploy, model_folder, until
 from support.turns import END
+from thinkrelay.engines.protocol import EngineError
 from thinkrelay.model import Model
+from thinkrelay.proto import relay_pb2 as wire
 
 WORDS = "Pay the gardener on the first day of each month, and never on any other day."
 STEPS = pytest.mark.parametrize("step", [1, 7, 500])
@@ -69,3 +71,15 @@ async def test_nothing_after_an_end_token_counts(step):
         reply = await d.chat()
         assert reply.summary == ("", WORDS, [], ["stop"])
         assert reply.usage["completion_tokens"] == len(d.encode(WORDS + END))
+
+
+@pytest.mark.parametrize("outcome", [wire.OUTCOME_REJECTED, wire.OUTCOME_MISMATCH])
+async def test_an_engines_complaint_names_the_served_model_and_no_folder(outcome):
+    async def complain(*_):
+        words = "`/weights/my model` has no '/srv/lora/a.bin' for #/properties/a at /inference/v1/generate."
+        raise EngineError(outcome, words)
+
+    async with deploy(engine={"model": "/weights/my model/"}) as d:
+        d.write("Hi", before_step=complain)
+        message = (await d.chat()).error["message"]
+    assert "`test-model` has no '(path)' for #/properties/a at /inference/v1/generate." in message
