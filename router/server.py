@@ -41,7 +41,7 @@ from thinkrelay.router.records.spans import export_spans
 from thinkrelay.router.render import PromptRenderer
 from thinkrelay.router.served_model import ServedModel, ServedModels
 from thinkrelay.router.store.interface import StoreConfig
-from thinkrelay.router.store.keeper import Keeper
+from thinkrelay.router.store.responses import ResponseStore
 from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)
@@ -115,9 +115,9 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     for observer in (metrics.observe, by_tenant.observe, spans, log_ending):
         recorder.subscribe(observer)
     recorder.subscribe(IgnoredFieldLog().observe)
-    keeper = Keeper(config.response_store, tenants, metrics.registry) if config.response_store else None
+    store = ResponseStore(config.response_store, tenants, metrics.registry) if config.response_store else None
     services = Services(
-        pipeline, models, limits, admission, recorder, config.strict_fields, work, keeper, config.api
+        pipeline, models, limits, admission, recorder, config.strict_fields, work, store, config.api
     )
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(helpers.close)
@@ -128,8 +128,8 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
         stack.callback(asyncio.create_task(admission.limit_answers(limits.answer_bytes)).cancel)
         if config.captures:
             await stack.enter_async_context(capturing(recorder, config.captures))
-        if keeper:
-            await stack.enter_async_context(keeper.running())
+        if store:
+            await stack.enter_async_context(store.opened())
         listener = await _serve_http(stack, services, metrics, keys, config)
         rpc = None
         if config.grpc_port is not None:

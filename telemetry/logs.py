@@ -20,11 +20,17 @@ _STANDARD_ERROR = 2
 _WITHHELD = "(withheld: see --log-message-text)"
 _LONGEST_ID = 128
 _UNSAFE_IN_ID = re.compile(r"[^A-Za-z0-9._:/+=@-]")
+_ID_WITH_SECRET = re.compile(r"(_(?<=[a-z]{2}_)[0-9a-f]{24})[0-9a-f]{24}(?![0-9a-f])")
+
+
+def without_id_secrets(text: str) -> str:
+    """Cuts the id of any stored response or item down to its request's id, which opens nothing."""
+    return _ID_WITH_SECRET.sub(r"\1", text)
 
 
 def safe_id(given: str) -> str:
     """A caller's request id, cut and spelled so that it is plain text wherever it is shown."""
-    return given and _UNSAFE_IN_ID.sub("_", given[:_LONGEST_ID])
+    return given and _UNSAFE_IN_ID.sub("_", without_id_secrets(given)[:_LONGEST_ID])
 
 
 def bind(request_id: str, trace: TraceContext, caller_id: str = "") -> None:
@@ -47,7 +53,7 @@ class JsonFormatter(logging.Formatter):
         self._with_text = with_text
 
     def format(self, record: logging.LogRecord) -> str:
-        return json.dumps(self._entry(record), default=str)
+        return without_id_secrets(json.dumps(self._entry(record), default=str))
 
     def _entry(self, record: logging.LogRecord) -> dict[str, object]:
         error = record.exc_info[1] if record.exc_info else None
@@ -88,7 +94,7 @@ class TextFormatter(JsonFormatter):
         _, level, logger, message = (entry.pop(key) for key in ("time", "level", "logger", "message"))
         fields = "".join(f" {key}={value}" for key, value in entry.items())
         line = f"{self.formatTime(record)} {str(level).upper()} {logger}: {message}{fields}"
-        return "\n  ".join(map(printable, [line, *exception.splitlines()]))
+        return without_id_secrets("\n  ".join(map(printable, [line, *exception.splitlines()])))
 
 
 def printable(text: str) -> str:

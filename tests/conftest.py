@@ -3,10 +3,13 @@
 import gc
 import os
 import sys
+import tempfile
 
 import pytest
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # As in cli/main.py: routers in this process fork too.
+_STATE = tempfile.TemporaryDirectory()  # The routers that tests start keep their responses here.
+os.environ["XDG_STATE_HOME"] = _STATE.name
 
 # Under tests/. Each needs a process or torch throughout, or takes too long.
 SLOW = (

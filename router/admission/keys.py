@@ -3,8 +3,9 @@
 import hashlib
 import hmac
 from collections.abc import Mapping, Sequence
+from urllib.parse import quote
 
-from thinkrelay.router.admission.tenants import ADMIN, Tenant
+from thinkrelay.router.admission.tenants import ADMIN, Owner, Tenant
 from thinkrelay.router.errors import ApiError
 
 
@@ -13,14 +14,15 @@ class Keys:
 
     def __init__(self, tenants: Sequence[Tenant]) -> None:
         self._keys = [(key.encode(), tenant.name) for tenant in tenants for key in tenant.keys]
+        self._owners = {tenant.name: _owner(tenant) for tenant in tenants}
 
     def check(self, headers: Mapping[str, str]) -> str:
         """Name the tenant of `Authorization: Bearer KEY` or `x-api-key: KEY`. With no keys set, all pass."""
         return self._find(headers)[1]
 
-    def owner(self, headers: Mapping[str, str]) -> str:
-        """Name the key alike on every router. A tenant's name may depend on the order of a router's flags."""
-        return hashlib.blake2b(self._find(headers)[0], digest_size=16, person=b"thinkrelay owner").hexdigest()
+    def owner(self, headers: Mapping[str, str]) -> Owner:
+        """Name whose stored responses the request may see, alike on every router."""
+        return self._owners[self.check(headers)] if self._keys else Owner(_digest(""))
 
     def _find(self, headers: Mapping[str, str]) -> tuple[bytes, str]:
         if not self._keys:
@@ -33,6 +35,16 @@ class Keys:
                     return key, tenant
         problem = "is wrong" if any(offered) else "is missing: send it as `Authorization: Bearer KEY`"
         raise ApiError(401, "invalid_api_key", f"The {self.name} {problem}.")
+
+
+def _owner(tenant: Tenant) -> Owner:
+    """A named tenant also owns what its keys stored by themselves. Any other is known by its key's digest."""
+    digests = tuple(map(_digest, tenant.keys))
+    return Owner(f"tenant:{quote(tenant.name)}", digests) if tenant.named else Owner(digests[0])
+
+
+def _digest(key: str) -> str:
+    return hashlib.blake2b(key.encode(), digest_size=16, person=b"thinkrelay owner").hexdigest()
 
 
 class AdminKey(Keys):

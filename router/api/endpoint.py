@@ -13,6 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from thinkrelay.router.admission.keys import Keys
+from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import Body, Decoded, decode, parse_body
 from thinkrelay.router.api.field_rule import Unheeded
@@ -40,12 +41,12 @@ class Exchange:
     def __init__(self, http: web.Request, services: Services, keys: Keys, progress: Progress) -> None:
         self.http, self.caller, self.progress = http, progress.caller, progress
         self.pipeline, self.models, self.limits = services.pipeline, services.models, services.limits
-        self.admission, self.work, self.keeper = services.admission, services.work, services.keeper
+        self.admission, self.work, self.store = services.admission, services.work, services.store
         self.options, self._strict_fields, self._keys = services.options, services.strict_fields, keys
         self.field_names: dict[str, str] = {}  # Errors use the body's own words.
 
     @property
-    def owner(self) -> str:
+    def owner(self) -> Owner:
         """Whose stored responses the request may see."""
         return self._keys.owner(self.http.headers)
 

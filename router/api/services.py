@@ -8,7 +8,7 @@ from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.records.recorder import Recorder
 from thinkrelay.router.served_model import ServedModel, ServedModels
-from thinkrelay.router.store.keeper import Keeper
+from thinkrelay.router.store.responses import ResponseStore
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Services:
     recorder: Recorder
     strict_fields: bool  # An unknown field is refused, and not ignored.
     work: CostlyWork
-    keeper: Keeper | None  # With none, no response is stored.
+    store: ResponseStore | None  # With none, no response is stored.
     options: ApiOptions
 
     @property

@@ -21,6 +21,7 @@ from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.records.background import BackgroundObserver
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RequestRecord
 from thinkrelay.router.records.recorder import Recorder
+from thinkrelay.telemetry.logs import without_id_secrets
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def captures_of(record: RequestRecord, only_suspicious: bool = False) -> Iterato
             prompt_tail=choice.prompt.tail,
             raw=record.raw,
             body=body,
-            prompt=None if prompt is None else prompt.decode(errors="replace"),
+            prompt=None if prompt is None else without_id_secrets(prompt.decode(errors="replace")),
             prefill=plan.prompt.prefill,
             spec=plan.prompt.spec,
             include_reasoning=plan.request.include_reasoning,
@@ -83,7 +84,7 @@ def _body(record: RequestRecord) -> Any:
     if record.caller.api == "grpc":
         message = api_pb2.ChatRequest.FromString(record.body)
         return without_keys(MessageToDict(message, preserving_proto_field_name=True))
-    return without_keys(json.loads(record.body))
+    return without_keys(json.loads(without_id_secrets(record.body.decode("utf-8-sig"))))
 
 
 def _origin(record: RequestRecord, answer: AnswerRecord, choice: ChoiceRecord) -> Origin:

@@ -8,6 +8,7 @@ from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.records.record import ChoiceRecord, RenderRecord, RequestRecord
 from thinkrelay.telemetry.context import TraceContext
+from thinkrelay.telemetry.logs import without_id_secrets
 from thinkrelay.telemetry.tracing import ERROR_TYPE, Attributes, Span, SpanEvent, Tracer, relayed
 
 _NOTABLE_WAIT_SECONDS = 0.005  # A shorter wait in the queue gets no span.
@@ -74,7 +75,7 @@ def _request(record: RequestRecord, tracer: Tracer) -> Span:
     if record.error:
         attributes[ERROR_TYPE] = record.error.code
         if tracer.with_text:
-            attributes["thinkrelay.error.message"] = record.error.message[:_LONGEST_TEXT]
+            attributes["thinkrelay.error.message"] = without_id_secrets(record.error.message)[:_LONGEST_TEXT]
     return Span(name, caller.trace, record.parent, record.began, record.ended, attributes, kind="server")
 
 
@@ -173,4 +174,4 @@ def _most_telling(decisions: Sequence[Decision], most: int) -> Sequence[Decision
 
 
 def _short(name: str | None) -> str | None:
-    return name[:_LONGEST_NAME].encode(errors="replace").decode() if name else None
+    return without_id_secrets(name)[:_LONGEST_NAME].encode(errors="replace").decode() if name else None

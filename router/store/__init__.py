@@ -1,1 +1,1 @@
-"""Keeps finished responses for later requests, in the router's memory or in Valkey or Redis."""
+"""Keeps finished responses for later requests, in SQLite or in Valkey or Redis."""

@@ -1,17 +1,26 @@
-"""What a store of responses does. It never looks inside the JSON that it keeps."""
+"""What every kind of store does. A store never looks inside the JSON that it keeps."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
+from thinkrelay.router.admission.tenants import Owner
+from thinkrelay.router.errors import ApiError, unavailable
+
+log = logging.getLogger(__name__)
+
 Part = Literal["input", "output", "rest"]
 
+FILE, MEMORY = "file", "memory"
 RECORD_BYTES = 512  # A record counts so much more than its parts, for its name and the bookkeeping.
+SECONDS_PER_BYTE = 5e-8  # A write gets so much more time for its size.
 
 
 @dataclass(frozen=True)
 class StoreConfig:
-    place: str = field(default="memory", repr=False)  # This is `memory`, or a URL that may hold a password.
+    place: str = field(default=MEMORY, repr=False)  # This is FILE, MEMORY, or a URL that may hold a password.
     most_bytes: int = 256 * 2**20
     most_age: float = 7 * 24 * 3600  # These seconds count from a record's last use.
 
@@ -29,7 +38,7 @@ class Record(NamedTuple):
         return len(self.input) + len(self.output) + len(self.rest) + RECORD_BYTES
 
 
-class Turn(NamedTuple):
+class StoredTurn(NamedTuple):
     id: str
     input: bytes
     output: bytes
@@ -45,27 +54,45 @@ class TooLarge(Exception):
     pass
 
 
-class Store(Protocol):
-    """Each owner sees only its own records, and reading a record renews it.
+class Health:
+    """Whether a store works. The log gets one line for each change."""
+
+    def __init__(self) -> None:
+        self.working = True
+
+    def note_failure(self, cause: str) -> ApiError:
+        """Returns the error for a request that needed the store. `cause` must not quote anyone's text."""
+        if self.working:
+            log.warning("the response store fails", extra={"fields": {"error": cause}})
+        self.working = False
+        return unavailable("store_unavailable", "The store of responses cannot be reached.")
+
+    def note_success(self) -> None:
+        if not self.working:
+            log.info("the response store works again")
+        self.working = True
+
+
+class Backend(Protocol):
+    """Where records are kept. Each owner sees only its own, and reading a record renews it.
 
     A full store drops the least recently used record of the owner that holds the most. The reads raise
     `Missing`, or `TooLarge` past `most_bytes`. All but `put` raise a 503 if the store cannot be reached.
     """
 
-    @property
-    def working(self) -> bool:
-        """False while a `put` is likely to fail."""
+    health: Health
 
-    async def put(self, owner: str, id: str, record: Record, patient: bool) -> bool:
-        """True once every router can read the record. Only a `patient` caller waits for a slow store."""
+    def opened(self) -> AbstractAsyncContextManager[None]:
+        """Keeps the store open and in order inside the block."""
 
-    async def parts(self, owner: str, wanted: Sequence[tuple[str, Part]], most_bytes: int) -> list[bytes]: ...
+    async def put(self, owner: Owner, id: str, record: Record, patient: bool) -> bool:
+        """Returns True once every router can read it. Only a `patient` caller waits for a stalled store."""
 
-    async def chain(self, owner: str, id: str, most_bytes: int) -> list[Turn]:
-        """A record and all that it continues, with the oldest first."""
+    async def parts(self, owner: Owner, wanted: Sequence[tuple[str, Part]], most_bytes: int) -> list[bytes]:
+        """Returns the wanted part of each record, in order."""
 
-    async def delete(self, owner: str, id: str) -> None:
-        """Raises `Missing`."""
+    async def chain(self, owner: Owner, id: str, most_bytes: int) -> list[StoredTurn]:
+        """Returns a record and all that it continues, with the oldest first."""
 
-    async def maintain(self) -> None:
-        """Runs until it is cancelled, which closes the store."""
+    async def delete(self, owner: Owner, id: str) -> None:
+        """Removes a record, or raises `Missing`."""

@@ -22,7 +22,7 @@ from support.valkey import PASSWORD, running_valkey
 from thinkrelay.cli.store_flags import store_config
 from thinkrelay.router.costly import work
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.store import shared
+from thinkrelay.router.store import valkey as shared
 from thinkrelay.router.store.interface import StoreConfig
 
 TOOLS = [{"type": "function", "name": "note", "parameters": SCHEMA, "strict": False}]
@@ -243,7 +243,7 @@ async def test_a_failing_store_fails_only_the_requests_that_need_it(valkey, faul
             status, refusal = await post(d, "/v1/responses", input="Hi", previous_response_id=first["id"])
             assert (status, refusal["error"]["code"]) == (503, "store_unavailable")
         valkey.process.send_signal(signal.SIGCONT) if fault == "frozen" else valkey.start()
-        await until(lambda: d.router.keeper.store.working)
+        await until(lambda: d.router.store.working)
         assert (await respond(d))["store"] is True
     assert caplog.text.count("the response store fails") == 1 and PASSWORD not in caplog.text
 

@@ -6,6 +6,7 @@ import logging
 from types import SimpleNamespace
 
 import grpc
+import openai
 import pytest
 
 from support.captures import TIDE_SCHEMA, TIDE_TOOLS, pasted, run, saved
@@ -131,15 +132,18 @@ async def test_each_choice_of_a_batch_of_completions_is_sent_again(tmp_path):
 
 async def test_a_request_that_named_stored_items_is_kept_whole_and_found_by_its_responses_id(live):
     live.write(f"{THOUGHT}Which port?{END}")
-    first = await send(live, "responses", "first")
-    live.write(AS_TEXT)
-    named = [{"type": "item_reference", "id": f"msg_{first}_1"}, {"role": "user", "content": "Brest"}]
-    second = await send(live, "responses", "second", previous_response_id=f"resp_{first}", input=named)
+    gpt = openai.AsyncOpenAI(base_url=f"{live.url}/v1", api_key=KEY)
+    async with gpt:
+        first = await gpt.responses.create(model=MODEL, **BODIES["responses"])
+        live.write(AS_TEXT)
+        named = [{"type": "item_reference", "id": first.output[1].id}, {"role": "user", "content": "Brest"}]
+        more = BODIES["responses"] | {"input": named, "previous_response_id": first.id}
+        second = await gpt.responses.create(model=MODEL, **more)
     prompt = live.script.prefills[-1].prompt
-    await capture_of(live, second)
+    await capture_of(live, second._request_id)
     async with deploy() as other:
         script = other.write(AS_TEXT)
-        status, _ = await resend(live.folder, "--request-id", f"resp_{second}", "--send", other.url)
+        status, _ = await resend(live.folder, "--request-id", second.id, "--send", other.url)
     assert status == 0 and script.prefills[0].prompt == prompt
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from aiohttp import web
 
+from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.responses import stored
@@ -14,16 +15,16 @@ from thinkrelay.router.api.responses.response import ResponseStream
 from thinkrelay.router.errors import ContextOverflow
 from thinkrelay.router.request import Request
 from thinkrelay.router.store.interface import Record
-from thinkrelay.router.store.keeper import Keeper
+from thinkrelay.router.store.responses import ResponseStore
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:
     asked = await read(exchange, may_store=True)
-    if (keeper := exchange.keeper) and asked.input:
-        with keeper.room_for(exchange.caller.tenant, len(asked.input)) as has_room:
+    if (store := exchange.store) and asked.input:
+        with store.room_for(exchange.caller.tenant, len(asked.input)) as has_room:
             if has_room:
-                asked.renderer.say_stored(keeper.store.working)
-                keep = partial(_keep, keeper, exchange.owner, asked)
+                asked.renderer.say_stored(store.working)
+                keep = partial(_keep, store, exchange.owner, asked)
                 return await _answer(exchange, asked.request, asked.renderer, keep)
     asked = asked._replace(input=b"")
     return await _answer(exchange, asked.request, asked.renderer, None)
@@ -51,7 +52,7 @@ async def _answer(
     return exchange.reply(renderer.snapshot())
 
 
-async def _keep(keeper: Keeper, owner: str, asked: Asked, last_event: bytes) -> bytes:
+async def _keep(store: ResponseStore, owner: Owner, asked: Asked, last_event: bytes) -> bytes:
     """Store the response before the client sees its end, since its next request may come at once.
 
     Returns the last event, written again if what it said of `store` has turned out to be wrong.
@@ -60,7 +61,7 @@ async def _keep(keeper: Keeper, owner: str, asked: Asked, last_event: bytes) -> 
     rest = renderer.snapshot()
     output, said, rest["store"] = rest.pop("output"), rest["store"], True
     record = Record(asked.previous, asked.input, compact_json(output), compact_json(rest))
-    renderer.say_stored(is_stored := await keeper.put(owner, renderer.id, record, patient=asked.uses_store))
+    renderer.say_stored(is_stored := await store.put(owner, renderer.id, record, patient=asked.uses_store))
     return last_event if is_stored == said else renderer.last_again()
 
 

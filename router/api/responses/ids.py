@@ -1,6 +1,11 @@
-"""An item's id names its response and its place there, so a reference to it needs no index."""
+"""The ids of responses and their items.
+
+A response's id is its request's id and then a secret, since without keys the id alone opens the response.
+An item's id names its response and its place there, so a reference to it needs no index.
+"""
 
 import re
+import secrets
 from typing import NamedTuple
 
 from thinkrelay.router.store.interface import Part
@@ -13,14 +18,20 @@ _PREFIXES = {
     "custom_tool_call": "ctc",
     "custom_tool_call_output": "ctco",
 }
-_RESPONSE_ID = re.compile(r"resp_[0-9a-f]{24}")
-_ITEM_ID = re.compile(r"[a-z]{2,4}_([0-9a-f]{24})_(in)?([0-9]{1,9})")
+_DIGITS = "(?:[0-9a-f]{24}){1,2}"  # What version 0.1.0 stored has no secret.
+_RESPONSE_ID = re.compile(f"resp_{_DIGITS}")
+_ITEM_ID = re.compile("[a-z]{2,4}_(" + _DIGITS + ")_(in)?([0-9]{1,9})")
 
 
 class Place(NamedTuple):
     response: str
     part: Part
     position: int
+
+
+def new_response_id(request_id: str) -> str:
+    """`telemetry.logs.without_id_secrets` knows this shape."""
+    return f"resp_{request_id}{secrets.token_hex(12)}"
 
 
 def is_response_id(id: str) -> bool:

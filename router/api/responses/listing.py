@@ -9,7 +9,7 @@ from thinkrelay.router.api.responses.ids import Place, item_id
 from thinkrelay.router.api.responses.items import Item, kind_of
 from thinkrelay.router.api.responses.recall import opened
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.store.interface import Part, Turn
+from thinkrelay.router.store.interface import Part, StoredTurn
 
 _LIMITS = {str(number): number for number in range(1, 101)}
 # Clients may leave these out of a part, and the API's types require them of a listed one.
@@ -34,7 +34,7 @@ class Paging(NamedTuple):
         return cls(limit, order == "desc", query.get("after"), query.get("before"))
 
 
-def page(turns: list[Turn], paging: Paging) -> bytes:
+def page(turns: list[StoredTurn], paging: Paging) -> bytes:
     items = _by_id(turns)
     ids = list(reversed(items) if paging.descending else items)
     for name, id in (("after", paging.after), ("before", paging.before)):
@@ -55,7 +55,7 @@ def page(turns: list[Turn], paging: Paging) -> bytes:
     )
 
 
-def _by_id(turns: list[Turn]) -> dict[str, Item]:
+def _by_id(turns: list[StoredTurn]) -> dict[str, Item]:
     """An item keeps the id that it came with, unless an earlier one has it: ids are the pages' cursors."""
     items: dict[str, Item] = {}
     parts: list[tuple[str, Part, bytes]] = []

@@ -25,15 +25,15 @@ class Asked(NamedTuple):
 
 async def read(exchange: Exchange, may_store: bool) -> Asked:
     """A job cannot wait for the store. So one that needs it says what for, and runs again with that."""
-    translate = partial(_translate, exchange.models.directory(), may_store and bool(exchange.keeper))
-    if not exchange.keeper:
+    translate = partial(_translate, exchange.models.directory(), may_store and bool(exchange.store))
+    if not exchange.store:
         return await exchange.read(StatelessBody, partial(translate, None))
     data = await exchange.receive()
     asked = await exchange.read(ResponsesBody, partial(_translate_or_want, translate), data)
     if isinstance(asked, Asked):
         return asked
     spare_bytes = exchange.limits.body_bytes - len(data)
-    recalled = await recall(exchange.keeper.store, exchange.owner, asked, spare_bytes)
+    recalled = await recall(exchange.store, exchange.owner, asked, spare_bytes)
     exchange.hold(recalled.size)
     if exchange.progress.keeps_body:
         whole = await exchange.work.run(exchange.caller, partial(_self_contained, data, recalled))

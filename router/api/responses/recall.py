@@ -6,14 +6,16 @@ import orjson
 
 from thinkrelay.model import allowance
 from thinkrelay.router import limits
+from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.api.bodies import expect_json
 from thinkrelay.router.api.fields import required
 from thinkrelay.router.api.responses.ids import Place, is_response_id, item_id, place_of
 from thinkrelay.router.api.responses.items import Item, kind_of
 from thinkrelay.router.errors import ApiError, invalid
-from thinkrelay.router.store.interface import Missing, Part, Store, TooLarge, Turn
+from thinkrelay.router.store.interface import Missing, Part, StoredTurn, TooLarge
+from thinkrelay.router.store.responses import ResponseStore
 
-GONE = "it has expired, was deleted, or was never stored for this key"
+GONE = "it has expired, was deleted, or was never stored for this key or its tenant"
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Recalled:
     """It stays JSON until a job opens it."""
 
     spare_bytes: int  # The request may grow by so much, which makes it as large as the largest body.
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[StoredTurn] = field(default_factory=list)
     parts: dict[tuple[str, Part], bytes] = field(default_factory=dict)
     size: int = 0
 
@@ -68,7 +70,7 @@ class Recalled:
         return items
 
 
-async def recall(store: Store, owner: str, wanted: Wanted, spare_bytes: int) -> Recalled:
+async def recall(store: ResponseStore, owner: Owner, wanted: Wanted, spare_bytes: int) -> Recalled:
     recalled = Recalled(spare_bytes)
     try:
         if wanted.previous:
@@ -90,7 +92,7 @@ async def recall(store: Store, owner: str, wanted: Wanted, spare_bytes: int) -> 
     return recalled
 
 
-def size_of(turns: list[Turn]) -> int:
+def size_of(turns: list[StoredTurn]) -> int:
     return sum(len(turn.input) + len(turn.output) for turn in turns)
 
 

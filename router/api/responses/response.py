@@ -11,7 +11,7 @@ from thinkrelay.router.api.blocks import BlockStream, Closing, Json, Opener, nam
 from thinkrelay.router.api.fields import explanation
 from thinkrelay.router.api.history import seal
 from thinkrelay.router.api.responses.custom_input import CustomInput
-from thinkrelay.router.api.responses.ids import Place, item_id
+from thinkrelay.router.api.responses.ids import Place, item_id, new_response_id
 from thinkrelay.router.api.responses.tools import Callee, Toolbox
 from thinkrelay.router.errors import ApiError, ContextOverflow
 from thinkrelay.router.event_stream import Collector, Usage, merged
@@ -40,7 +40,7 @@ class ResponseStream(BlockStream):
     def __init__(self, id: str, model: str, echo: Json, toolbox: Toolbox, seals_reasoning: bool) -> None:
         super().__init__()
         self.generation: Generation | None = None  # A request that fails early has none.
-        self.id, self._callees, self._seals = f"resp_{id}", toolbox.callees, seals_reasoning
+        self.id, self._callees, self._seals = new_response_id(id), toolbox.callees, seals_reasoning
         # It may be large, and is sent three times. A schema may hold an integer that is too large for orjson.
         self._echo = {name: to_json(value, inf_nan_mode="null") for name, value in echo.items()}
         self._response: Json = {

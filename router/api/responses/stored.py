@@ -6,27 +6,29 @@ from functools import partial
 
 from aiohttp import web
 
+from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.responses.ids import is_response_id
 from thinkrelay.router.api.responses.items import STATELESS
 from thinkrelay.router.api.responses.listing import Paging, page
 from thinkrelay.router.api.responses.recall import GONE, broken_chain, size_of
 from thinkrelay.router.errors import ApiError, invalid
-from thinkrelay.router.store.interface import Missing, Store, TooLarge
+from thinkrelay.router.store.interface import Missing, TooLarge
+from thinkrelay.router.store.responses import ResponseStore
 
 _PATH = "/v1/responses/{id:resp_[^/]*}"
 
 
 @contextlib.contextmanager
-def _finding(exchange: Exchange) -> Iterator[tuple[Store, str, str]]:
-    """Gives the store, the owner and the id. Another key's response looks like one that never was."""
+def _finding(exchange: Exchange) -> Iterator[tuple[ResponseStore, Owner, str]]:
+    """Gives the store, the owner and the id. Another owner's response looks like one that never was."""
     id = exchange.http.match_info["id"]
-    if not exchange.keeper:
+    if not exchange.store:
         raise ApiError(404, "not_found", f"id: {STATELESS}")
     try:
         if not is_response_id(id):
             raise Missing(id)
-        yield exchange.keeper.store, exchange.owner, id
+        yield exchange.store, exchange.owner, id
     except Missing as missing:
         lost = f"The response {id[:128]!r} was not found: {GONE}."
         message = lost if missing.id == id else f"The input is incomplete: {broken_chain(id, missing.id)}."

@@ -5,12 +5,14 @@
 --   thinkrelay:sizes:OWNER         their sizes, which must outlast a record that the server has expired
 --   thinkrelay:held                the bytes that each owner holds, and under TOTAL their sum
 --
+-- An owner comes with its aliases after it, divided by spaces.
 -- A reply is 'ok' and the values, or the name of a problem and the id that has it.
 
 local VERSION, HELD, TOTAL = '1', 'thinkrelay:held', '*'
 local SWEPT_AT_ONCE, PIECE_BYTES = 32, 256 * 1024
 
-local operation, owner, age, most_bytes = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+local operation, age, most_bytes = ARGV[1], ARGV[3], tonumber(ARGV[4])
+local owner, aliases = string.match(ARGV[2], '(%S+)(.*)')
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 local expiry = string.format('%.0f', now + age * 1000)
@@ -22,6 +24,12 @@ local function sizes(holder) return 'thinkrelay:sizes:' .. holder end
 local function count(holder, bytes)
   redis.call('ZINCRBY', HELD, bytes, TOTAL)
   if tonumber(redis.call('ZINCRBY', HELD, bytes, holder)) <= 0 then redis.call('ZREM', HELD, holder) end
+end
+
+local function add_to_count(id, size)
+  redis.call('ZADD', expiries(owner), expiry, id)
+  -- A write is sent again if its connection broke, and must count once.
+  if redis.call('HSETNX', sizes(owner), id, size) == 1 then count(owner, size) end
 end
 
 local function drop(holder, id)
@@ -59,9 +67,23 @@ local function make_room()
   end
 end
 
+-- Moves a record to the owner if one of its aliases holds it, and returns whether one did.
+local function take_from_alias(id)
+  for alias in string.gmatch(aliases, '%S+') do
+    if redis.call('EXISTS', record(alias, id)) == 1 then
+      local size = redis.call('HGET', sizes(alias), id)
+      redis.call('RENAME', record(alias, id), record(owner, id))
+      drop(alias, id)
+      if size then add_to_count(id, size) end
+      return true
+    end
+  end
+end
+
 -- Renews a record, or returns the reply that says why it cannot be read.
 local function use(id)
   local version = redis.call('HGET', record(owner, id), 'version')
+  if not version and take_from_alias(id) then version = redis.call('HGET', record(owner, id), 'version') end
   if version ~= VERSION then return {version and 'version' or 'missing', id} end
   redis.call('PEXPIRE', record(owner, id), age)
   redis.call('ZADD', expiries(owner), 'XX', expiry, id)
@@ -83,9 +105,7 @@ function operations.put()
     'previous', ARGV[7], 'input', ARGV[8], 'output', ARGV[9], 'rest', ARGV[10])
   redis.call('PEXPIRE', record(owner, id), age)
   sweep(owner)
-  redis.call('ZADD', expiries(owner), expiry, id)
-  -- A write is sent again if its connection broke, and must count once.
-  if redis.call('HSETNX', sizes(owner), id, size) == 1 then count(owner, size) end
+  add_to_count(id, size)
   -- An owner that no longer writes is swept by the others.
   local other = redis.call('ZRANDMEMBER', HELD)
   if other and other ~= TOTAL and other ~= owner then sweep(other) end
@@ -123,6 +143,7 @@ end
 
 function operations.delete()
   sweep(owner)
+  take_from_alias(ARGV[5])
   return drop(owner, ARGV[5]) and {'ok'} or {'missing', ARGV[5]}
 end
 
