@@ -63,8 +63,7 @@ def _print(fleet: dict[str, Any]) -> None:
         return Text(printable(str(value)), style)
 
     console = Console()
-    # An older router has one model, and lists neither its models nor the model of each worker.
-    models = fleet.get("models") or [fleet]
+    models = fleet["models"]
     for model in models:
         if model is not models[0]:
             console.print()
@@ -73,16 +72,16 @@ def _print(fleet: dict[str, Any]) -> None:
         readiness = "ready" if model["ready"] else "NOT READY"
         console.print(plain(f"{model['model']} ({model['format']}): {readiness}, {summary}"))
         for names in ("aliases", "adapters"):
-            if model.get(names):
+            if model[names]:
                 console.print(plain(f"{names}: {', '.join(model[names])}"))
-        if warning := model.get("warning"):
+        if warning := model["warning"]:
             console.print(plain(f"WARNING: {warning}", "red"), soft_wrap=True)
         table = Table(
             "role", "address", "state", "load", "outages", "engine or problem", box=None, pad_edge=False
         )
         table.columns[1].no_wrap = True
         for worker in fleet["workers"]:
-            if worker.get("served_model", model["model"]) == model["model"]:
+            if worker["served_model"] == model["model"]:
                 state = plain(worker["state"], _COLOURS.get(worker["state"], "red"))
                 engine = f"{worker['engine']} with {worker['model']}" if warning else worker["engine"]
                 rest = (worker["load"], worker["outages"], worker["problem"] or engine)

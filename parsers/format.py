@@ -14,13 +14,6 @@ from thinkrelay.parsers.patterns import HOLE, literals
 from thinkrelay.parsers.spec import Tool
 
 TABLE_VERSIONS = (1, 2)
-# A table is written without these keys where they have their defaults, so that version 1 can hold it.
-_KEYS_OF_VERSION_2 = {
-    "thought": ("ended_by_calls",),
-    "wrapper": ("prefix",),
-    "calls": ("separator", "layout", "notation"),
-    "arguments": ("cdata", "item"),
-}
 _ANY_ID = "call_{random}"
 _WILDCARDS = ("word", "any")
 _PLACEHOLDERS = {
@@ -230,28 +223,9 @@ class Format:
         return re.fullmatch(pattern, id) is not None
 
     def to_dict(self) -> dict[str, Any]:
-        """The table as JSON values, in the form of a table file of the oldest version that can hold it."""
-        table = json.loads(json.dumps(dataclasses.asdict(self)))
-        version = 2 if self._has_shape_of_version_2 else 1
-        for name, keys in _KEYS_OF_VERSION_2.items():
-            for key in keys if table[name] else ():
-                if table[name][key] == getattr(type(getattr(self, name)), key):
-                    del table[name][key]
-                else:
-                    version = 2
-        return {"version": version} | {key: value for key, value in table.items() if value is not None}
-
-    @property
-    def _has_shape_of_version_2(self) -> bool:
-        thought, calls = self.thought, self.calls
-        spacing = (thought.padding + thought.after if thought else "") + (calls.before if calls else "")
-        return bool(
-            " " in spacing
-            or (self.wrapper and not self.wrapper.end)
-            or (self.messages and any("{name}" not in header for header in self.messages.call))
-            or (calls and calls.section_open and not calls.section_close)
-            or (calls and _syntaxes()[calls.body].version == 2)
-        )
+        """The table as JSON values, in the form of a table file of the newest version."""
+        table = {"version": TABLE_VERSIONS[-1]} | json.loads(json.dumps(dataclasses.asdict(self)))
+        return {key: value for key, value in table.items() if value is not None}
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> "Format":
@@ -314,7 +288,13 @@ def _check(format: Format) -> None:
     require(not (run and (format.thought or wrapper)), "messages", "excludes thought and wrapper")
     require(not format.tools_text or "{tools}" in format.tools_text, "tools_text", "must hold {tools}")
     parts = {name: part for name, part in format.to_dict().items() if isinstance(part, dict)}
-    given = {f"{name}.{key}": value for name, part in parts.items() for key, value in part.items()}
+    # A key that holds its default counts as left out.
+    given = {
+        f"{name}.{key}": value
+        for name, part in parts.items()
+        for key, value in part.items()
+        if value != getattr(type(getattr(format, name)), key, None)
+    }
     for key, value in given.items():
         _check_text(key, value)
     if run:

@@ -48,7 +48,6 @@ class NativeGrammarState(ABC):
 
     own_keys: tuple[str, ...] = ()  # It needs these table keys, and other syntaxes refuse them.
     optional_keys: tuple[str, ...] = ()  # It takes these too, and other syntaxes refuse them.
-    version = 1  # This version of format files was the first to have it.
     names_in_head = True  # `calls.open` holds the tool's name, where otherwise the body does.
     body_ends_name = False  # No markup has to follow that name.
 
@@ -83,10 +82,6 @@ class NativeGrammarState(ABC):
     def fixed_words(cls, calls: Calls) -> list[str]:
         """What every call holds besides the table's markers."""
         return []
-
-    def proof_of_call(self) -> None:
-        """No syntax asks for a proof of its own: see `garbled_calls`. Older programs may still call this."""
-        return
 
     @classmethod
     def is_listed(cls, calls: Calls) -> bool:

@@ -23,7 +23,6 @@ _FIRST_KEYS = (("{keyword}",), ('"', "{key}", '"'), ("'", "{key}", "'"))
 class PythonState(NativeGrammarState):
     """A name is a call only once a keyword or the closing parenthesis follows it."""
 
-    version = 2
     optional_keys = ("calls.notation",)
     names_in_head = False
 

@@ -106,7 +106,6 @@ def _written(value: Any, elements: Elements, key_order: str) -> str:
 class NestedXmlState(ElementsState):
     """Nothing is escaped or typed, so the tool's schema tells a string from the elements of a container."""
 
-    version = 2
     own_keys = ("arguments", "arguments.item")
 
     def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:

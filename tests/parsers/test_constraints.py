@@ -480,7 +480,6 @@ def test_a_list_whose_commas_are_filler_is_forced_with_them():
     calls = dataclasses.replace(syntax.format.calls, separator="", filler=(",",))
     format = dataclasses.replace(syntax.format, calls=calls)
     forced, text = grammar(syntax, OutputSpec((TIDE,), "required"), format=format), syntax.calls([GOOD, GOOD])
-    assert format.to_dict()["version"] == 1
     assert forced.admits(text) and not forced.admits(text.replace("}, {", "}{"))
 
 

@@ -33,18 +33,8 @@ def test_a_table_survives_json(format):
     assert all(load_format(name.upper()) is format for name in (format.name, *format.aliases))
 
 
-@pytest.mark.parametrize(
-    "format", [f for f in FORMATS.values() if f.name not in ("lfm2", "hunyuan-a13b")], ids=name_of
-)
-def test_a_table_that_needs_nothing_new_is_written_in_version_1(format):
-    table = format.to_dict()
-    keys = {key for part in table.values() if isinstance(part, dict) for key in part}
-    assert table["version"] == 1
-    assert keys.isdisjoint({"separator", "layout", "notation", "cdata", "item", "ended_by_calls", "prefix"})
-
-
 @pytest.mark.parametrize("syntax", INVENTED, ids=name_of)
-def test_any_other_table_is_written_in_version_2(syntax):
+def test_an_invented_table_is_written_in_version_2(syntax):
     table = json.loads(json.dumps(syntax.format.to_dict()))
     assert table["version"] == 2 and Format.from_dict(table) == syntax.format
 
