@@ -49,6 +49,7 @@ def read_config(file: Path, options: Mapping[str, click.Parameter]) -> list[dict
             required=key == "model",
             json=key == "default-chat-template-kwargs",
             path_suffix=_PATH_SUFFIXES.get(key),
+            successors={"prefix": "cost"} if key == "routing" else {},
         )
         for key in KEYS
     }

@@ -4,7 +4,7 @@ import difflib
 import json
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ class Key:
     required: bool = False
     json: bool = False  # A TOML table may stand for its JSON text.
     path_suffix: str | None = None  # A value that ends so is a path, and begins at the file's folder.
+    successors: Mapping[str, str] = field(default_factory=dict)  # These replace values that are gone.
 
 
 class _BadKey(Exception):
@@ -120,4 +121,4 @@ def _one(value: Any, key: Key, folder: Path) -> Any:
         raise click.BadParameter("is empty")
     if key.path_suffix is not None and text.lower().endswith(key.path_suffix):
         text = str(folder / Path(text).expanduser())
-    return key.type.convert(text, None, click.get_current_context(silent=True))
+    return key.type.convert(key.successors.get(text, text), None, click.get_current_context(silent=True))

@@ -60,6 +60,8 @@ def test_a_file_of_models_means_what_it_did(file):
     with settings("router", "--config", file) as flags:
         models = model_flags(flags)
     for model, then in zip(models, as_read(file), strict=True):
+        if then.get("routing") == "prefix":  # It is gone, and the changelog names its successor.
+            then["routing"] = "cost"
         assert json.loads(json.dumps({key: model.flags[names[key]] for key in then})) == then
 
 
