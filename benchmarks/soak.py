@@ -33,7 +33,7 @@ async def fleet(step_seconds):
             live = LiveFleet(processes, http, step_seconds)
             for role in ("prefill", "prefill", "decode", "decode"):
                 live.add_shim(role)
-            live.add_router()
+            live.add_router("--response-store=memory")
             await live.until(up)
             yield live
 

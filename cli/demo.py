@@ -85,7 +85,8 @@ def demo(model: str | None, question: str, thinking_budget: int | None, **engine
     }
     screen = Screen(question, thinking_budget, name, example=[] if model else EARLIER_TURN)
     [port] = free_ports(1)
-    deployment = local_fleet(name, "127.0.0.1", port, template_flags(model), (), False, **engine)
+    router_flags = [*template_flags(model), "--response-store=off"]
+    deployment = local_fleet(name, "127.0.0.1", port, router_flags, (), False, **engine)
     with deployment as fleet, Live(screen, refresh_per_second=10):
         try:
             for chunk in _ask(fleet, request):

@@ -5,20 +5,20 @@ from typing import Any
 import click
 
 from thinkrelay.cli.options import SECONDS, SIZE, option, options
-from thinkrelay.router.store.interface import StoreConfig
+from thinkrelay.router.store.interface import FILE, MEMORY, StoreConfig
 
 store_options = options(
     option(
         "--response-store",
-        default=StoreConfig.place,
-        metavar="memory|off|URL",
-        help="Where Responses are stored. Routers share a redis:// URL, of Valkey or Redis.",
+        default=FILE,
+        metavar="file|memory|off|URL",
+        help="Where Responses are stored: in a file under $XDG_STATE_HOME, in memory, or in Valkey or Redis.",
     ),
     option(
         "--response-store-max-bytes",
         type=SIZE,
         default=StoreConfig.most_bytes,
-        help="Then the key that holds the most loses its oldest.",
+        help="Then the tenant that holds the most loses its oldest.",
     ),
     option(
         "--response-store-max-age",
@@ -31,13 +31,15 @@ store_options = options(
 
 def store_config(flags: dict[str, Any]) -> StoreConfig | None:
     place = flags["response_store"].strip()
-    if place == "off":
+    if place.lower() == "off":
         return None
-    if place != "memory":
-        from thinkrelay.router.store.shared import connection_pool
+    if place.lower() in (FILE, MEMORY):
+        place = place.lower()
+    else:
+        from thinkrelay.router.store.valkey_connection import ValkeyConnection
 
         try:
-            connection_pool(place)
+            ValkeyConnection(place)
         except ValueError as error:
             raise click.UsageError(f"--response-store: {error}") from None
     return StoreConfig(place, flags["response_store_max_bytes"], flags["response_store_max_age"])

@@ -26,4 +26,6 @@ FROM run AS shim
 COPY --from=build-shim /opt/thinkrelay /opt/thinkrelay
 
 FROM run AS router
+# This user has no home folder for the default store's file.
+ENV THINKRELAY_RESPONSE_STORE=memory
 COPY --from=build-router /opt/thinkrelay /opt/thinkrelay

@@ -131,7 +131,8 @@ async def _until_answering(gateway):
 @contextlib.asynccontextmanager
 async def deploy(name, pairs=1, variables=None):
     """Warmed up, with `pairs` prefill and as many decode engines."""
-    stage, environment = Stage(model_folder()), os.environ | (variables or {})
+    state = {"XDG_STATE_HOME": tempfile.mkdtemp(dir=_FOLDER.name)}
+    stage, environment = Stage(model_folder()), os.environ | state | (variables or {})
     engines = [await Engine(stage, role).start() for role in ("prefill", "decode") for _ in range(pairs)]
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         gateway = Gateway(stage, http)

@@ -22,7 +22,7 @@ from support.valkey import PASSWORD, running_valkey
 from thinkrelay.cli.store_flags import store_config
 from thinkrelay.router.costly import work
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.store import valkey as shared
+from thinkrelay.router.store import valkey as backend
 from thinkrelay.router.store.interface import StoreConfig
 
 TOOLS = [{"type": "function", "name": "note", "parameters": SCHEMA, "strict": False}]
@@ -197,7 +197,7 @@ def valkey():
 
 
 async def test_a_conversation_moves_between_routers_and_outlives_them(valkey, monkeypatch):
-    monkeypatch.setattr(shared, "BRIEF_SECONDS", 60)  # A busy test machine is no stalled store.
+    monkeypatch.setattr(backend, "BRIEF_SECONDS", 60)  # A busy test machine is no stalled store.
     store, latest, said = StoreConfig(valkey.url), None, []
     for _ in range(2):
         async with deploy(response_store=store, api_keys=("mine", "theirs")) as d:
@@ -234,12 +234,12 @@ async def test_a_failing_store_fails_only_the_requests_that_need_it(valkey, faul
         assert (await respond(d, stream=True))["store"] is False
         with monkeypatch.context() as patch:
             # From now on no request waits for the store, however long it would be allowed to.
-            patch.setattr(shared, "BRIEF_SECONDS", 600)
-            patch.setattr(shared, "_BYTE_SECONDS", 1)
+            patch.setattr(backend, "BRIEF_SECONDS", 600)
+            patch.setattr(backend, "SECONDS_PER_BYTE", 1)
             _, events = await asyncio.wait_for(post(d, "/v1/responses", input="Hi", stream=True), 60)
             assert [events[n]["response"]["store"] for n in (0, -1)] == [False, False]
             assert (await asyncio.wait_for(respond(d), 60))["store"] is False
-            patch.setattr(shared, "PATIENT_SECONDS", 0.05)
+            patch.setattr(backend, "PATIENT_SECONDS", 0.05)
             status, refusal = await post(d, "/v1/responses", input="Hi", previous_response_id=first["id"])
             assert (status, refusal["error"]["code"]) == (503, "store_unavailable")
         valkey.process.send_signal(signal.SIGCONT) if fault == "frozen" else valkey.start()
@@ -255,6 +255,10 @@ async def test_a_failing_store_fails_only_the_requests_that_need_it(valkey, faul
         "redis://127.0.0.1:secret",
         "redis://127.0.0.1?secret=1",
         "http://:secret@127.0.0.1",
+        "valkey+sentinel://:secret@127.0.0.1",
+        "valkey+sentinel://:secret/x@127.0.0.1/main",
+        "valkey+sentinel://127.0.0.1:secret/main",
+        "valkey+sentinel://127.0.0.1/main?secret=1",
     ],
 )
 def test_a_wrong_url_is_refused_without_being_shown(url):
