@@ -1,4 +1,4 @@
-"""What the sandbox's overrides and its cache of JSON each save on an `agent-turn` request's template."""
+"""What the sandbox's `getattr` and its cache of JSON each save on an `agent-turn` request's template."""
 
 import json
 import statistics
@@ -11,7 +11,7 @@ from support.models import TEMPLATES
 from thinkrelay.model.template.sandbox import Sandbox
 
 ROUNDS = 100
-OVERRIDES = ("code_generator_class", "getattr", "call")
+OVERRIDES = ("getattr",)
 JINJAS_OWN = {name: getattr(ImmutableSandboxedEnvironment, name) for name in OVERRIDES}
 
 

@@ -1,8 +1,7 @@
 """A conversation as every API hands it over."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from itertools import pairwise
-from operator import attrgetter
 from typing import Any, Literal
 
 from thinkrelay.parsers.spec import OutputSpec
@@ -54,20 +53,6 @@ class Message:
         """The content before, between and after the images."""
         cuts = [0, *(image.at for image in self.images), len(self.content)]
         return [self.content[start:end] for start, end in pairwise(cuts)]
-
-
-_values_of = attrgetter(*(one.name for one in fields(Message)))
-
-
-@dataclass(slots=True)
-class FixedMessage(Message):
-    """One whose text and calls stay as they are, and that may come again in the conversation's next turn."""
-
-    shaped: Any = field(default=None, init=False, repr=False, compare=False)  # `History` keeps its work here.
-
-    def __reduce__(self) -> tuple[type[Message], tuple[Any, ...]]:
-        """A helper gets the message without that work."""
-        return Message, _values_of(self)
 
 
 @dataclass(slots=True)

@@ -3,14 +3,14 @@
 import contextlib
 from array import array
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from pydantic_core import to_json
 
-from thinkrelay.model import Model, Prompt, PromptError, PromptTooLong, allowance
+from thinkrelay.model import Model, Prompt, PromptError, PromptTooLong
 from thinkrelay.parsers import PLAIN, ConstraintError, OutputSpec, build_constraint, reasoning_prefill
 from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ContextOverflow, invalid
@@ -33,7 +33,6 @@ class Rendered:
     prompts: list[Prompt]  # Only a batch has several.
     affinity: Affinity
     kept_bytes: int  # The request keeps about this much of its body until it ends.
-    segments: dict[str, bytes] = field(default_factory=dict)  # A helper has tokenized these.
 
 
 class PromptRenderer:
@@ -45,7 +44,6 @@ class PromptRenderer:
         """Validate and render prompts that must leave room in the context, and check their grammar."""
         job = partial(_render_to_fit, self._render_with(served, context), served.model, request, context)
         rendered = await self._work.run(request.caller, job)
-        served.model.encoder.learn(rendered.segments)  # So the conversation's next turn may need no helper.
         spec, constraint = rendered.prompts[0].spec, rendered.prompts[0].constraint
         if constraint:
             shaped = spec.response_schema is not None or spec.demands_text
@@ -75,10 +73,7 @@ def _render_to_fit(render: Render, model: Model, given: Request, context: int) -
         prompts = [replace(prompt, spec=spec) for prompt in prompts]
     check_scoring(request, sum(len(prompt.ids) for prompt in prompts))
     kept = _kept_bytes(prompts) if request.caller.size > UNCOUNTED_BYTES else 0
-    rendered = Rendered(prompts, _affinity(request, _as_routed(model, request, prompts[0])), kept)
-    if not (allowance.is_limited() or given.packed_input or isinstance(request.input, RawPrompt)):
-        rendered.segments = model.encoder.latest_segments()
-    return rendered
+    return Rendered(prompts, _affinity(request, _as_routed(model, request, prompts[0])), kept)
 
 
 def work_out_types(model: Model, spec: OutputSpec) -> None:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
-from thinkrelay.model.conversation import FixedMessage, Message, PromptError
+from thinkrelay.model.conversation import Message, PromptError
 from thinkrelay.model.template.chat_template import Json
 from thinkrelay.model.template.pairing import joined, paired
 from thinkrelay.model.template.probes import call_json, say
@@ -77,14 +77,7 @@ class History:
         calls = 0
         for message in messages:
             is_open, answered = continued and message is messages[-1], made.get(message.call_id)
-            place = self, calls, answered, is_open  # Nothing else bears on a message's shape.
-            if not isinstance(message, FixedMessage):
-                entry, labels = self._shaped(message, calls, answered, is_open)
-            elif message.shaped and message.shaped[0] == place:
-                _, entry, labels = message.shaped
-            else:
-                entry, labels = self._shaped(message, calls, answered, is_open)
-                message.shaped = place, entry, labels
+            entry, labels = self._shaped(message, calls, answered, is_open)
             converted.append(entry)
             if labels:
                 made |= labels

@@ -10,25 +10,22 @@ from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.filters import do_items
 from jinja2.parser import Parser
-from jinja2.runtime import Context, LoopContext, Macro
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace, missing
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
-from thinkrelay.model.template.direct_code import DICT_ATTRIBUTES, DirectCode
 
+DICT_ATTRIBUTES = frozenset(dir(dict))
 FORMATTERS = ("format", "format_map")  # The sandbox wraps these.
 JSON_CACHE_BYTES = 4 * 2**20
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    """Its overrides and its cache render a long history five times as fast (`benchmarks/sandbox.py`)."""
-
-    code_generator_class = DirectCode
+    """Its `getattr` and its cache of JSON speed up a long history (see `benchmarks/sandbox.py`)."""
 
     def __init__(self) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
-        self.namespace_class = _Namespace
         self._safe: set[tuple[type, str]] = set()
         self._json: Cache[int, tuple[object, str]] = Cache(JSON_CACHE_BYTES)
         self.filters.update(tojson=self._remembered_json, items=_items)
@@ -49,17 +46,6 @@ class Sandbox(ImmutableSandboxedEnvironment):
         ):
             self._safe.add((kind, attribute))
         return super().getattr(obj, attribute)
-
-    def call(
-        self, context: Context, callee: Any, /, *args: Any, _loop_vars: Any = None, **kwargs: Any
-    ) -> Any:
-        """A template's own macro is safe to call, and takes none of the variables of the loop around it."""
-        if type(callee) is not Macro or kwargs or context.eval_ctx.autoescape:
-            return super().call(context, callee, *args, _loop_vars=_loop_vars, **kwargs)
-        omitted = len(callee.arguments) - len(args)
-        if omitted < 0 or callee.caller or callee.catch_kwargs or callee.catch_varargs:
-            return callee(context.eval_ctx, *args)
-        return callee._func(*args, *[missing] * omitted)  # This is all that the macro's own call would do.
 
     def _remembered_json(self, value: object, *args: Any, **options: Any) -> str:
         """Tools and past arguments come back as the same objects, which nothing changes."""

@@ -1,7 +1,6 @@
 """Rendered text to token ids, one segment between control tokens at a time.
 
-A conversation's earlier turns are found in long stretches. If a template rewrites one, its segments may
-still be known singly.
+Segments are cached, so a conversation's earlier turns are tokenized only once.
 """
 
 import re
@@ -14,7 +13,6 @@ from tokenizers import AddedToken, Tokenizer
 
 from thinkrelay.model.cache import Cache
 from thinkrelay.model.conversation import PromptTooLong
-from thinkrelay.model.stretches import SHORTEST, Stretches
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, any_of, private_mark
 from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
 
@@ -22,7 +20,6 @@ CACHE_BYTES = 16 * 2**20
 # SentencePiece may put a space before the very first text only, so that is cached apart.
 BEGINNING = private_mark()
 SLICE = 2**16  # A segment that may be too long is counted in slices of so many characters.
-LONG_SEGMENT = 256
 AMPLE_TOKEN = 6  # Few texts average more characters in a token.
 # What `lstrip` and `rstrip` tokens swallow: Unicode's White_Space, which is not quite Python's.
 WHITESPACE = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and not "\x1c" <= c <= "\x1f")
@@ -51,54 +48,20 @@ class Encoder:
         self._strip_left = {token.content for token in control.values() if token.lstrip}
         self._strip_right = {token.content for token in control.values() if token.rstrip}
         self._cache: Cache[str, bytes] = Cache(cache_bytes)
-        self._stretches: Stretches[str, tuple[int, bytes]] = Stretches(cache_bytes)
-        self._longest_token = max(map(len, self._tokens), default=0)
-        self._latest = ""
 
     def encode(self, text: str, max_tokens: int | None = None) -> "array[int]":
         """Intact control tokens become their ids. All else is ordinary text, less its sentinels."""
-        ids = array("I")
-        start = learned = 0
-        while start < len(text):
-            if not (stretch := self._stretches.at(text, start)):
-                stretch = self._encode_stretch(text, start, learned, max_tokens)
-                learned += len(stretch[1]) // 4
-            start += stretch[0]
-            ids.frombytes(stretch[1])
-        if max_tokens is not None and len(ids) > max_tokens:
-            raise PromptTooLong(len(ids), max_tokens)
-        self._latest = text
-        return ids
-
-    def latest_segments(self) -> dict[str, bytes]:
-        """The longer texts of the latest prompt with their ids, for a copy of this encoder to `learn`."""
-        longer = (part for part in self._split(self._latest) if len(part) > LONG_SEGMENT)
-        return {part: packed for part in longer if (packed := self._cache.get(part))}
-
-    def learn(self, segments: dict[str, bytes]) -> None:
-        for part, packed in segments.items():
-            self._cache.put(part, packed, sys.getsizeof(part) + len(packed))
-
-    def _encode_stretch(
-        self, text: str, start: int, tokens_before: int, max_tokens: int | None
-    ) -> tuple[int, bytes]:
-        """The length and the ids of the text from `start` up to a control token, or up to the end."""
-        tokens = self._splitter.finditer(text, start) if len(text) - start > SHORTEST else ()
-        following = next((token for token in tokens if token.start() >= start + SHORTEST), None)
-        parts = self._split(text[start : following.end()])[:-2] if following else self._split(text[start:])
+        parts = self._split(text)
         packed: list[Any] = list(map(self._cache.young.get, parts))
-        index = 0
+        index = new_tokens = 0
         for _ in range(packed.count(None)):
             index = packed.index(None, index)
-            packed[index] = self._learn(parts[index], tokens_before, max_tokens)
-            tokens_before += len(packed[index]) // 4
-        end = following.start() if following else len(text)
-        stretch = end - start, b"".join(packed)
-        # The ids hold wherever the same token follows, and not a longer token that begins like it.
-        if (seen := end + self._longest_token) < len(text):
-            known = text[start:seen]
-            self._stretches.put(known, stretch, sys.getsizeof(known) + len(stretch[1]))
-        return stretch
+            packed[index] = self._learn(parts[index], new_tokens, max_tokens)
+            new_tokens += len(packed[index]) // 4
+        ids = array("I", b"".join(packed))
+        if max_tokens is not None and len(ids) > max_tokens:
+            raise PromptTooLong(len(ids), max_tokens)
+        return ids
 
     def _split(self, text: str) -> list[str]:
         """Texts and tokens alternate, with a text at each end."""

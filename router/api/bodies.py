@@ -12,7 +12,6 @@ from pydantic_core import ErrorDetails
 from thinkrelay.model import allowance
 from thinkrelay.router import limits
 from thinkrelay.router.api.field_rule import Parameters
-from thinkrelay.router.api.repeated_lists import count_values, with_known_items
 from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.request import Caller, Request
@@ -55,7 +54,8 @@ def expect_json(data: bytes) -> None:
     """Call this before a JSON parser, which cannot be interrupted."""
     if len(data) > _SMALL_BYTES:
         allowance.expect(len(data) * _BYTE_SECONDS)
-        if (values := count_values(data)) > limits.JSON_VALUES:
+        values = data.count(b",") + data.count(b"[") + data.count(b"{")
+        if values > limits.JSON_VALUES:
             raise ApiError(413, "request_too_large", f"The body has over {limits.JSON_VALUES} JSON values.")
         allowance.expect(values * _VALUE_SECONDS)
 
@@ -63,8 +63,6 @@ def expect_json(data: bytes) -> None:
 def parse_body(data: bytes, shape: type[Body]) -> Body:
     expect_json(data)
     data = data.removeprefix(codecs.BOM_UTF8)
-    if allowance.is_limited() and (body := with_known_items(data, shape)):  # Helpers keep no items.
-        return body
     try:
         return shape.model_validate_json(data)
     except ValidationError as error:

@@ -116,28 +116,19 @@ def test_a_long_prompt_that_grows_and_is_rewritten_has_the_tokenizers_own_ids(ki
     for turn in range(120):
         prompt += "".join(texts(4, turn))
         at = dice.randrange(len(prompt))
-        if turn % 2:  # Most changes are made just after a token, where a stretch may end.
+        if turn % 2:  # Most changes are made just after a token, where a segment begins.
             at = prompt.find("<|a|>", at) + len("<|a|>")
         prompt = prompt[:at] + dice.choice(["", "", "the", " ", "x"]) + prompt[at + dice.randrange(2) :]
         assert list(encoder.encode(prompt)) == tokenizer.encode(prompt, add_special_tokens=False).ids
 
 
-def test_a_stretch_is_not_reused_if_the_token_after_it_has_become_another():
-    tokenizer, stretch = make("contractions apart"), "tide " * 1000
-    tokenizer.add_special_tokens([AddedToken("<|a|>the", lstrip=True)])
-    encoder = encoder_for(tokenizer)
-    for ending in ("<|a|>" + "x" * 50, "<|a|>the" + "x" * 50):
-        assert list(encoder.encode(stretch + ending)) == tokenizer.encode(stretch + ending).ids
-
-
-def test_a_turn_reads_little_more_than_what_is_new(monkeypatch):
+def test_a_turn_tokenizes_only_what_is_new(monkeypatch):
     encoder, turn = encoder_for(make("contractions apart")), "<|a|>High water is at {}.\n"
     history = "".join(map(turn.format, range(5000)))
     encoder.encode(history)
-    split = mock.Mock(wraps=encoder._split)
-    monkeypatch.setattr(encoder, "_split", split)
+    monkeypatch.setattr(encoder._text, "encode", encode := mock.Mock(wraps=encoder._text.encode))
     encoder.encode(history + turn.format("noon"))
-    assert 0 < sum(len(call.args[0]) for call in split.call_args_list) < len(history) / 10
+    assert [call.args[0] for call in encode.call_args_list] == [["High water is at noon.\n"]]
 
 
 def test_threads_share_the_caches():

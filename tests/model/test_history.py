@@ -1,4 +1,3 @@
-import pickle
 import re
 
 import pytest
@@ -7,7 +6,6 @@ from support.conversations import ASK, TIDE, call, chat, result, text_of
 from support.models import FAMILIES, build_model
 from support.templates import DROPS_TEXT, NAME_IN_ID, STRICT
 from thinkrelay.model import Message, Model, PastCall, PromptError
-from thinkrelay.model.conversation import FixedMessage
 from thinkrelay.parsers import Tool
 
 NO_PAST_REASONING = {"qwen3-instruct-2507", "qwen3-coder", "llama-3.1", "deepseek-r1", "deepseek-v3.1"}
@@ -38,27 +36,6 @@ def test_nothing_in_a_history_is_lost(family, model_of):
     assert '\\"Ostby' not in text
 
 
-def test_a_message_that_comes_again_is_shaped_for_its_new_place_and_model(model_of):
-    turns = [
-        [Message("assistant", calls=(PastCall("same", name, "{}"),)), result("Done.", "same")]
-        for name in ("get_tide", "get_wind")
-    ]
-    plain = [ASK, *turns[0], *turns[1], Message("assistant", "So<think>")]
-    fixed = [FixedMessage(one.role, one.content, calls=one.calls, call_id=one.call_id) for one in plain]
-    for model in map(model_of, FAMILIES):
-        for order in ([0, 1, 2], [0, 3, 2], [0, 3, 4, 1, 2], [0, 1, 2, 5, 0], [0, 1, 2, 5]):
-            texts = [
-                text_of(
-                    model, chat(*(messages[n] for n in order), tools=(TIDE,), continue_final_message=last)
-                )
-                for last in [order[-1] == 5]
-                for messages in (plain, fixed)
-            ]
-            assert texts[0] == texts[1]
-    assert pickle.loads(pickle.dumps(fixed)) == plain
-
-
-@pytest.mark.parametrize("family", ["gpt-oss", "llama-3.1"])
 def test_parallel_calls_are_paired_with_their_results(family, model_of):
     text = text_of(model_of(family), chat(ASK, TWO_CALLS, result("Second.", "b"), result("First.", "a")))
     assert re.findall("Ostby|Varnes|First|Second", text) == ["Ostby", "First", "Varnes", "Second"]

@@ -12,7 +12,6 @@ import pytest
 
 from support.deployment import HELLO, MODEL, deploy, until
 from support.turns import END, TOOLS
-from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
 from thinkrelay.parsers.parameter_types import ParameterTypes
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import api_pb2_grpc as rpc
@@ -95,20 +94,6 @@ async def test_the_router_is_not_ready_until_a_helper_is(tmp_path):
                 assert (response.status, await response.json()) == (503, {"status": "starting"})
             gate.write_text("")
             await until(lambda: d.router.ready)
-
-
-async def test_the_router_learns_what_a_helper_tokenized(d):
-    """Otherwise every later turn of the conversation would need a helper too."""
-    text = "没有空格的一段话" * 5000
-    with mock.patch.object(work, "INLINE_SECONDS_ALONE", 0.02):
-        await d.chat(messages=[{"role": "user", "content": text}], max_tokens=1)
-    with mock.patch.object(
-        TextTokenizer, "encode", autospec=True, side_effect=TextTokenizer.encode
-    ) as encode:
-        script = d.write(f"Hi{END}")
-        assert (await d.chat(messages=[{"role": "user", "content": text}])).status == 200
-    assert text in d.model.decode(script.prefills[0].prompt)
-    assert not [call for call in encode.call_args_list if text in "".join(call.args[1])]
 
 
 async def test_large_bodies_that_are_still_arriving_leave_room_for_small_ones(d):

@@ -7,7 +7,6 @@ from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from thinkrelay.model import Conversation, ImagePart, Message, PastCall
-from thinkrelay.model.conversation import FixedMessage
 from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.parsers.spec import Schema, ToolChoice
 from thinkrelay.router import limits
@@ -88,7 +87,7 @@ _USUAL_KEYS = frozenset(
 
 
 def _early(message: _Message) -> _Message | Message:
-    """Most messages can have no further fault. They are translated at once, and remembered in that form."""
+    """Most messages can have no further fault. They are translated at once, which is quicker."""
     content, usual = message.get("content") or "", _USUAL_KEYS.issuperset(message)
     for call in message.get("tool_calls") or ():
         function = call["function"]
@@ -217,7 +216,7 @@ def _translated(message: _Message, content: str, images: tuple[ImagePart, ...]) 
         content = content or message.get("refusal") or ""
         given = message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
         thought = given if isinstance(given, str) else ""
-    return FixedMessage(
+    return Message(
         role,
         content,
         thought,
