@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from thinkrelay.cli.setting_types import Listed, Secret, usual_spelling
+from thinkrelay.cli.setting_types import Listed, ModelName, Secret, usual_spelling
 
 VERSION = 1
 
@@ -105,8 +105,8 @@ def _value(value: Any, key: Key, folder: Path) -> Any:
         return _one(value, key, folder)
     if isinstance(value, str) and isinstance(key.type, Secret) and "," in value:
         raise click.BadParameter('has a comma, so it could be one key or several: write a list, as in ["…"]')
-    if isinstance(value, str) and isinstance(key.type, Listed):
-        value = key.type.split(value)
+    if isinstance(value, str) and isinstance(key.type, Listed) and not isinstance(key.type, ModelName):
+        value = key.type.split(value)  # A name may hold a comma, and a file has lists for several.
     return tuple(_one(one, key, folder) for one in (value if isinstance(value, list) else [value]))
 
 

@@ -315,6 +315,8 @@ def _check(format: Format) -> None:
     if calls:
         syntaxes[calls.body].check(format, calls)
         require(bool(calls.section_open) or not calls.section_close, "calls.section_close", "is unpaired")
+        require(bool(calls.id), "calls.id", "is empty")
+        require(bool(calls.arguments_key), "calls.arguments_key", "is empty")
         require(0 < calls.id_length <= 64, "calls.id_length", "must be from 1 to 64")
 
 

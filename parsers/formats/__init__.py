@@ -62,7 +62,9 @@ def load_format(name_or_path: str | Path) -> Format:
     path = Path(name_or_path)
     if path.suffix.lower() == ".toml":
         try:
-            return _from_table({"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig")))
+            if not (table := tomllib.loads(path.read_text("utf-8-sig"))):
+                raise FormatError("it is empty; the format with no markup is called plain")
+            return _from_table({"name": path.stem} | table)
         except OSError as error:
             raise FormatError(f"cannot read {path}: {error.strerror}") from None
         except ValueError as error:

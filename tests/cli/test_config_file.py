@@ -98,6 +98,10 @@ def test_a_file_is_read_as_flags_are(read):
     assert [flags[name] for name in names] == [("b:1", "b:2"), 120, "round-robin", False, 5]
 
 
+def test_one_string_is_one_name(read):
+    assert read(FIRST + "served-model-name = 'Small, fast'")[0].names == ("Small, fast",)
+
+
 def test_a_default_variable_for_all_models_must_be_read_by_one_and_a_tables_own_by_its_own(read):
     text = WORKING.replace('"a"', f'"{model_folder("qwen3")}"').replace('"b"', f'"{model_folder("gpt-oss")}"')
     flag = '--default-chat-template-kwargs={"enable_thinking": false}'
