@@ -23,7 +23,6 @@ from thinkrelay.model.template.traits import learn_traits
 from thinkrelay.model.template.turn_starts import learn_turn_starts
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, ControlTokenEscaper, check_unicode
 from thinkrelay.model.tokenize.encoder import AMPLE_TOKEN, Encoder, control_tokens
-from thinkrelay.model.tokenize.text_tokenizer import expect_tokenizing
 from thinkrelay.parsers import (
     PLAIN,
     Constraint,
@@ -174,7 +173,6 @@ class Model:
         check_unicode(text, "prompt")
         if max_tokens is not None:
             self.encoder.refuse_if_too_long(text, max_tokens)
-        expect_tokenizing(text)
         return array("I", self.tokenizer.encode_batch_fast([text], add_special_tokens=special)[0].ids)
 
     def decode(self, ids: Sequence[int]) -> str:

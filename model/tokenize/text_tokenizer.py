@@ -6,17 +6,11 @@ from array import array
 
 from tokenizers import AddedToken, Tokenizer
 
-from thinkrelay.model import allowance
 from thinkrelay.model.tokenize.control_tokens import any_of, private_mark
 from thinkrelay.model.tokenize.tiktoken_copy import faithful_copy
 
 # One request's text gains nothing from a thread pool, whose idle threads spin.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-BYTE_SECONDS, COPY_BYTE_SECONDS = 6e-7, 2e-7
-
-
-def expect_tokenizing(text: str, byte_seconds: float = BYTE_SECONDS) -> None:
-    allowance.expect(len(text.encode(errors="ignore")) * byte_seconds)
 
 
 class TextTokenizer:
@@ -46,15 +40,13 @@ class TextTokenizer:
         return packed
 
     def _encode(self, text: str, first: bool) -> bytes:
-        if self._copy and not (self._ordinary_token and self._ordinary_token.search(text)):
-            expect_tokenizing(text, COPY_BYTE_SECONDS)
-            if (packed := self._copy.encode(text)) is not None:
-                return packed
+        copy = None if self._ordinary_token and self._ordinary_token.search(text) else self._copy
+        if copy and (packed := copy.encode(text)) is not None:
+            return packed
         return self._encode_all([text] if first else ["", text])[-1]
 
     def _encode_all(self, texts: list[str]) -> list[bytes]:
         """Tokenize all in one call, which computes no offsets and releases the GIL."""
-        expect_tokenizing("".join(texts))
         joined = self._anchor.join([*texts, ""])
         ids: list[int] = self._plain.encode_batch_fast([joined], add_special_tokens=False)[0].ids
         own = array("I", [self._own_ids.get(id, id) for id in ids] if self._own_ids else ids)
