@@ -8,9 +8,9 @@ Python. A name that a sentence leads up to or quotes is prose. Each name costs a
 import re
 from collections.abc import Collection, Sequence
 
-from thinkrelay.diagnostics.allowance import Allowance
 from thinkrelay.diagnostics.markers import CALL_MARKER
 from thinkrelay.parsers import Tool
+from thinkrelay.schema.allowance import Allowance
 
 _BEFORE, _AFTER = 160, 400  # So many characters around a name are read.
 

@@ -11,7 +11,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from thinkrelay.diagnostics.allowance import Allowance
 from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.parsers import (
     FORMATS,
@@ -29,6 +28,7 @@ from thinkrelay.parsers import (
     load_format,
     reasoning_prefill,
 )
+from thinkrelay.schema.allowance import Allowance
 
 VERSION = 2
 READABLE_VERSIONS = (1, 2)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from thinkrelay.diagnostics.allowance import Allowance, TooCostly
 from thinkrelay.diagnostics.calls_as_text import call_as_text
 from thinkrelay.diagnostics.markers import ANY_MARKER
 from thinkrelay.diagnostics.probe_reply import Reply
 from thinkrelay.diagnostics.probe_scenarios import Scenario
-from thinkrelay.diagnostics.schema_check import schema_breach
 from thinkrelay.parsers import FORMATS
+from thinkrelay.schema.allowance import Allowance, TooCostly
+from thinkrelay.schema.check import schema_breach
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from thinkrelay.diagnostics.allowance import Allowance, TooCostly
 from thinkrelay.diagnostics.calls_as_text import call_as_text
 from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.markers import CALL_MARKER, leftover_marker
@@ -17,6 +16,7 @@ from thinkrelay.parsers import (
     collect,
     reasoning_prefill,
 )
+from thinkrelay.schema.allowance import Allowance, TooCostly
 
 _FORCE = 'force the call with tool_choice "required"'
 _STRICT = 'set "strict": true on the tool'

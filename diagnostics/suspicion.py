@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from thinkrelay.diagnostics.allowance import Allowance, TooCostly
 from thinkrelay.diagnostics.calls_as_text import call_as_text
-from thinkrelay.diagnostics.demands import UNCHECKED, breaches
 from thinkrelay.diagnostics.markers import leftover_marker
 from thinkrelay.parsers import RULES, SUSPICIOUS, Collected, Decision, Format, OutputSpec
+from thinkrelay.parsers.demands import UNCHECKED, breaches
+from thinkrelay.schema.allowance import Allowance, TooCostly
 
 REASONS: dict[str, str] = {rule: why for rule, why in RULES.items() if rule in SUSPICIOUS} | {
     "schema_violation": "A call's arguments or the answer are JSON, but they break their schema.",

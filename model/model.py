@@ -9,7 +9,6 @@ from thinkrelay.model.checkpoint import Checkpoint, ModelError, read_checkpoint
 from thinkrelay.model.conversation import Conversation, Message, PromptError, PromptTooLong
 from thinkrelay.model.detect.detection import Detector
 from thinkrelay.model.memory import release_freed_memory
-from thinkrelay.model.required_first import with_required_first
 from thinkrelay.model.template.chat_template import Json, Template
 from thinkrelay.model.template.fitting import fit_template
 from thinkrelay.model.template.history import History
@@ -35,6 +34,7 @@ from thinkrelay.parsers import (
     load_format,
     reasoning_prefill,
 )
+from thinkrelay.schema.required_first import with_required_first
 
 SHOWN_TAIL = 300
 UNSTATED_PADDING = 1024  # An embedding whose size the config leaves out may have this many spare rows.
@@ -202,7 +202,10 @@ class Model:
         if self.format is PLAIN and conversation.thinking:
             raise PromptError(f"{self.name} {NO_FORMAT.format('be made to think')}", "thinking")
         if self._required_first:
-            spec = with_required_first(spec)
+            tools = tuple(
+                replace(tool, parameters=with_required_first(tool.parameters)) for tool in spec.tools
+            )
+            spec = replace(spec, tools=tools, response_schema=with_required_first(spec.response_schema))
         return replace(spec, earlier_calls=sum([len(message.calls) for message in conversation.messages]))
 
     def _variables(self, conversation: Conversation, template: Template, switch: ThinkingSwitch) -> Json:

@@ -8,25 +8,25 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from thinkrelay.parsers.format import Calls, Format, Messages, Wrapper
-from thinkrelay.parsers.grammar import tags
-from thinkrelay.parsers.grammar.automata import Text, within_one_allowance
-from thinkrelay.parsers.grammar.json_schema import json_answer, outline
-from thinkrelay.parsers.grammar.tags import (
+from thinkrelay.parsers.markup_grammar import INDEX, call_id, forceable, layout
+from thinkrelay.parsers.patterns import literals
+from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
+from thinkrelay.parsers.spec import OutputSpec, Schema, Tool
+from thinkrelay.parsers.syntaxes import SYNTAXES
+from thinkrelay.schema.grammar import tags
+from thinkrelay.schema.grammar.automata import Text, within_one_allowance
+from thinkrelay.schema.grammar.json_schema import json_answer, outline
+from thinkrelay.schema.grammar.tags import (
     EMPTY,
     Tag,
     either,
-    layout,
     newlines,
     optional,
     sequence,
     spacing,
     star,
 )
-from thinkrelay.parsers.patterns import literals
-from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
-from thinkrelay.parsers.schema import SchemaError
-from thinkrelay.parsers.spec import OutputSpec, Schema, Tool
-from thinkrelay.parsers.syntaxes import SYNTAXES
+from thinkrelay.schema.reading import SchemaError
 
 _NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
 _UNSPELLABLE = re.compile(r'[\s<>"\[{`\x00-\x1f]|.{200}')
@@ -90,7 +90,7 @@ class CallGrammar:
     def message(self) -> Tag:
         """One message of calls, with its header."""
         assert self._format.messages
-        headers = tags.forceable(self._format.messages.call)
+        headers = forceable(self._format.messages.call)
         unaddressed = [layout(header) for header in headers if "{name}" not in header]
         options = [sequence(either(unaddressed), self.block())] if unaddressed else []
         addressed = [header for header in headers if "{name}" in header]
@@ -141,8 +141,8 @@ class CallGrammar:
         except _FAULTS as error:
             raise SchemaError(f"the tool {tool.name!r} cannot be enforced: {error}") from None
         name = syntax.spelled(format, tool.name)
-        holes: dict[str, Tag | str] = {"name": name, "id": tags.call_id(calls, name), "index": tags.INDEX}
-        head = either(layout(head, **holes) for head in tags.forceable(calls.open) or [""])
+        holes: dict[str, Tag | str] = {"name": name, "id": call_id(calls, name), "index": INDEX}
+        head = either(layout(head, **holes) for head in forceable(calls.open) or [""])
         return sequence(head, body, layout("".join(calls.close[:1])))
 
 
@@ -273,7 +273,7 @@ def _message_run(
     end, then = run.ends[0], run.ends[0] + run.start
     marked = (literals(header)[0] for header in run.marked_headers)
     prose = tags.any_text(dict.fromkeys((run.start, *run.ends, *marked)))
-    content_header = either(map(layout, tags.forceable(run.content)))
+    content_header = either(map(layout, forceable(run.content)))
     answer = _demanded_answer(spec)
     options = [sequence(content_header, answer)] if answer else []
     called = EMPTY
@@ -284,7 +284,7 @@ def _message_run(
             # Inkling's template writes an empty text message before its calls.
             options.append(sequence(optional(layout(run.content[0]), then), called))
         else:
-            headers = tags.forceable((*run.content, *run.reasoning * expects))
+            headers = forceable((*run.content, *run.reasoning * expects))
             other = sequence(either(map(layout, headers)), prose)
             later = either([other, call]) if calls.parallel else other
             called = sequence(star(other, then), either([other, sequence(call, star(then, later))]))

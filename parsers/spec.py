@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from thinkrelay.parsers.parameter_types import ParameterTypes
-from thinkrelay.parsers.schema import Schema as Schema
+from thinkrelay.schema.parameter_types import ParameterTypes
+from thinkrelay.schema.reading import Schema as Schema
 
 ToolChoice = Literal["none", "auto", "required"]
 

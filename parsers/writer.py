@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.patterns import filled
-from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.parsers.syntaxes.base import WrittenCall
+from thinkrelay.schema.reading import ordered
 
 __all__ = ["WrittenCall", "write_calls"]
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 
 from thinkrelay.model.detect.call_probes import SECOND
-from thinkrelay.parsers.grammar.tags import Tag
+from thinkrelay.schema.grammar.tags import Tag
 
 
 def markup_fault(grammar: str, text: str) -> str:

@@ -25,8 +25,8 @@ from thinkrelay.parsers import (
     reasoning_prefill,
 )
 from thinkrelay.parsers.format import Thought
-from thinkrelay.parsers.schema import type_of
 from thinkrelay.parsers.writer import WrittenCall, write_calls
+from thinkrelay.schema.reading import type_of
 
 # The keys are in alphabetical order, which is every template's.
 HARD = FIRST._replace(

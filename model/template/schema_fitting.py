@@ -9,12 +9,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from thinkrelay.model.required_first import NAMED_SCHEMAS, SCHEMAS
 from thinkrelay.model.template.chat_template import Json, Template
-from thinkrelay.model.template.plain_schema import DEFINITIONS, plain_parameters
 from thinkrelay.model.template.probes import ASK, TOOL, tool_json
 from thinkrelay.parsers import Tool
-from thinkrelay.parsers.schema import properties_of
+from thinkrelay.schema.plain import DEFINITIONS, plain_parameters
+from thinkrelay.schema.reading import properties_of
+from thinkrelay.schema.required_first import NAMED_SCHEMAS, SCHEMAS
 
 SCHEMA_NOTE = "Parameters in full, as JSON Schema: {}"
 _WORD = "probingword"

@@ -3,9 +3,7 @@
 import re
 from json.encoder import encode_basestring
 
-from thinkrelay.parsers.parameter_types import Admitted
 from thinkrelay.parsers.reader import FastPath, Reader
-from thinkrelay.parsers.schema import JSON_TYPES
 from thinkrelay.parsers.syntaxes.base import CallReader
 from thinkrelay.parsers.syntaxes.json_text import (
     CONTAINERS,
@@ -17,6 +15,8 @@ from thinkrelay.parsers.syntaxes.json_text import (
     string_fast_path,
 )
 from thinkrelay.parsers.syntaxes.python_text import PythonContainer
+from thinkrelay.schema.parameter_types import Admitted
+from thinkrelay.schema.reading import JSON_TYPES
 
 _NUMBER_START = re.compile(r"[-0-9][-+.0-9eE]*\s*")
 _STRING_BODY = r'"(?:[^"\\\x00-\x1f]|\\.)*+'

@@ -4,12 +4,8 @@ from functools import cache
 from typing import Any
 
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.grammar.json_schema import arguments_grammar
-from thinkrelay.parsers.grammar.notation import Container, Notation
-from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.patterns import END, NEXT_CHARACTER, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
 from thinkrelay.parsers.reader import Program, Until
-from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import (
     CallReader,
@@ -20,6 +16,10 @@ from thinkrelay.parsers.syntaxes.base import (
 )
 from thinkrelay.parsers.syntaxes.json_text import decoded, escaped, string_fast_path
 from thinkrelay.parsers.syntaxes.quoted_strings import QUOTES, Bracket, FailedSearch, QuotedStrings
+from thinkrelay.schema.grammar.json_schema import arguments_grammar
+from thinkrelay.schema.grammar.notation import Container, Notation
+from thinkrelay.schema.grammar.tags import Tag
+from thinkrelay.schema.reading import ordered
 
 _CLOSERS = {"{": "}", "[": "]"}
 

@@ -1,8 +1,6 @@
 """Calls whose opener names the tool, and whose body is the arguments as JSON."""
 
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.grammar.json_schema import arguments_grammar
-from thinkrelay.parsers.grammar.tags import Tag
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, Hit
 from thinkrelay.parsers.reader import Program, Until
 from thinkrelay.parsers.spec import Schema
@@ -13,6 +11,8 @@ from thinkrelay.parsers.syntaxes.json_text import (
     until_outer_markup,
     visibly_broken,
 )
+from thinkrelay.schema.grammar.json_schema import arguments_grammar
+from thinkrelay.schema.grammar.tags import Tag
 
 
 class JsonArgumentsState(NativeGrammarState):

@@ -7,8 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from thinkrelay.parsers.format import Calls, Format, require
-from thinkrelay.parsers.grammar.json_schema import arguments_grammar
-from thinkrelay.parsers.grammar.tags import INDEX, Tag, call_id, optional, sequence, spacing
+from thinkrelay.parsers.markup_grammar import INDEX, call_id
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, shape
 from thinkrelay.parsers.reader import FastPathSource, Program, Sink, Until, no_fast_path
 from thinkrelay.parsers.spec import Schema
@@ -20,6 +19,8 @@ from thinkrelay.parsers.syntaxes.json_text import (
     until_outer_markup,
     visibly_broken,
 )
+from thinkrelay.schema.grammar.json_schema import arguments_grammar
+from thinkrelay.schema.grammar.tags import Tag, optional, sequence, spacing
 
 _KEY = (SPACE, '"', "{key}", '"', SPACE, ":")
 _MEMBER = Patterns(

@@ -5,16 +5,16 @@ import re
 from typing import Any
 
 from thinkrelay.parsers.format import Calls, Format, require
-from thinkrelay.parsers.grammar.json_schema import arguments_grammar
-from thinkrelay.parsers.grammar.notation import Container
-from thinkrelay.parsers.grammar.tags import Tag, sequence
 from thinkrelay.parsers.patterns import CALLEE, END, HOLE, KEYWORD, PEEK, SPACE, Hit, Pattern, shape
 from thinkrelay.parsers.reader import Program
-from thinkrelay.parsers.schema import SchemaError
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import CallReader, NativeGrammarState, WrittenCall, as_json
 from thinkrelay.parsers.syntaxes.python_text import PYTHON, PythonLiteral, as_python, pass_arguments
 from thinkrelay.parsers.syntaxes.quoted_strings import FailedSearch, QuotedStrings
+from thinkrelay.schema.grammar.json_schema import arguments_grammar
+from thinkrelay.schema.grammar.notation import Container
+from thinkrelay.schema.grammar.tags import Tag, sequence
+from thinkrelay.schema.reading import SchemaError
 
 _KEYWORDS = dataclasses.replace(PYTHON, outermost=Container("(", "{key}={value}", ",", ")", bare_keys=True))
 _FIRST_KEYS = (("{keyword}",), ('"', "{key}", '"'), ("'", "{key}", "'"))

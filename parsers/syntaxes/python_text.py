@@ -4,10 +4,8 @@ from functools import cache
 from typing import Any
 
 from thinkrelay.parsers.format import Calls
-from thinkrelay.parsers.grammar.notation import Notation
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, Hit, Patterns, exact
 from thinkrelay.parsers.reader import Program, Reader, Sink, Until
-from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.syntaxes.base import CallReader, as_json, outer_markup
 from thinkrelay.parsers.syntaxes.json_text import decoded, spoil_what_follows
 from thinkrelay.parsers.syntaxes.quoted_strings import (
@@ -17,6 +15,8 @@ from thinkrelay.parsers.syntaxes.quoted_strings import (
     QuotedStrings,
     pass_string,
 )
+from thinkrelay.schema.grammar.notation import Notation
+from thinkrelay.schema.reading import ordered
 
 PYTHON = Notation(
     quotes=("'", '"'),

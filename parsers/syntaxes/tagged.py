@@ -7,21 +7,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from thinkrelay.parsers import patterns
-from thinkrelay.parsers import schema as schemas
 from thinkrelay.parsers.format import Calls, Elements, Format, require
-from thinkrelay.parsers.grammar import tags
-from thinkrelay.parsers.grammar.automata import Text
-from thinkrelay.parsers.grammar.ebnf import CONTROLS, any_but
-from thinkrelay.parsers.grammar.json_schema import arguments_grammar, satisfiable
-from thinkrelay.parsers.grammar.key_orders import in_key_orders
-from thinkrelay.parsers.grammar.notation import Notation
-from thinkrelay.parsers.grammar.strings import demands, raw_text
-from thinkrelay.parsers.grammar.tags import Tag, either, layout, optional, regex, sequence
-from thinkrelay.parsers.grammar.values import value_grammar
-from thinkrelay.parsers.parameter_types import NO_TYPES, Admitted
+from thinkrelay.parsers.markup_grammar import layout
 from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
 from thinkrelay.parsers.reader import Program, Until, skip_layout
-from thinkrelay.parsers.schema import SchemaError, branches, ordered, type_of
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
 from thinkrelay.parsers.syntaxes.base import (
@@ -36,6 +25,18 @@ from thinkrelay.parsers.syntaxes.base import (
 from thinkrelay.parsers.syntaxes.json_text import json_value, read_json_instead
 from thinkrelay.parsers.syntaxes.python_text import PYTHON, as_python
 from thinkrelay.parsers.syntaxes.wrapped_arguments import WRAPPER_KEY, may_wrap
+from thinkrelay.schema import reading as schemas
+from thinkrelay.schema.grammar import tags
+from thinkrelay.schema.grammar.automata import Text
+from thinkrelay.schema.grammar.ebnf import CONTROLS, any_but
+from thinkrelay.schema.grammar.json_schema import arguments_grammar, satisfiable
+from thinkrelay.schema.grammar.key_orders import in_key_orders
+from thinkrelay.schema.grammar.notation import Notation
+from thinkrelay.schema.grammar.strings import demands, raw_text
+from thinkrelay.schema.grammar.tags import Tag, either, optional, regex, sequence
+from thinkrelay.schema.grammar.values import value_grammar
+from thinkrelay.schema.parameter_types import NO_TYPES, Admitted
+from thinkrelay.schema.reading import SchemaError, branches, ordered, type_of
 
 _STRING, _UNTYPED = Admitted(frozenset({"string"})), Admitted(frozenset())
 _OBJECT = Admitted(frozenset({"object"}))

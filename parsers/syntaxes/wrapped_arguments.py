@@ -5,9 +5,9 @@ import re
 from enum import Enum, auto
 
 from thinkrelay.parsers.reader import Sink
-from thinkrelay.parsers.schema import required_of
 from thinkrelay.parsers.spec import Tool
 from thinkrelay.parsers.syntaxes.json_text import is_json
+from thinkrelay.schema.reading import required_of
 
 WRAPPER_KEY = "arguments"
 _START = f'{{"{WRAPPER_KEY}":'

@@ -5,10 +5,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from thinkrelay.parsers.format import Calls, Elements, Format, require
-from thinkrelay.parsers.grammar.json_schema import arguments_grammar
-from thinkrelay.parsers.grammar.notation import Container, Notation
-from thinkrelay.parsers.grammar.tags import Tag
-from thinkrelay.parsers.parameter_types import NO_TYPES, ParameterTypes
 from thinkrelay.parsers.patterns import (
     END,
     FIRST_NONBLANK,
@@ -22,7 +18,6 @@ from thinkrelay.parsers.patterns import (
     shape,
 )
 from thinkrelay.parsers.reader import Program, Until
-from thinkrelay.parsers.schema import ordered
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
 from thinkrelay.parsers.syntaxes.base import (
@@ -36,6 +31,11 @@ from thinkrelay.parsers.syntaxes.base import (
 )
 from thinkrelay.parsers.syntaxes.json_text import read_json_instead
 from thinkrelay.parsers.syntaxes.wrapped_arguments import WRAPPER_KEY, may_wrap
+from thinkrelay.schema.grammar.json_schema import arguments_grammar
+from thinkrelay.schema.grammar.notation import Container, Notation
+from thinkrelay.schema.grammar.tags import Tag
+from thinkrelay.schema.parameter_types import NO_TYPES, ParameterTypes
+from thinkrelay.schema.reading import ordered
 
 _EMPTY = {"array": "[]", "object": "{}", "null": "null"}
 

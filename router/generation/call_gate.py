@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from thinkrelay.diagnostics.demands import is_json
 from thinkrelay.parsers import Arguments, Call, CallEnd, Collected, Content, Finish, OutputSpec, Reasoning
+from thinkrelay.parsers.demands import is_json
 from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Logprob
 from thinkrelay.router.generation.strict_check import strict_breaches
 

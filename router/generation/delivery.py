@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Sequence
 
-from thinkrelay.diagnostics.demands import is_json
 from thinkrelay.parsers import (
     Arguments,
     Call,
@@ -15,6 +14,7 @@ from thinkrelay.parsers import (
     OutputSpec,
     Reasoning,
 )
+from thinkrelay.parsers.demands import is_json
 from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Sink, Tokens
 from thinkrelay.router.generation.call_gate import CallGate
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from thinkrelay.diagnostics.demands import UNCHECKED
 from thinkrelay.parsers import Collected
+from thinkrelay.parsers.demands import UNCHECKED
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.strict_check import find_breaches

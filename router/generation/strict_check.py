@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from thinkrelay.diagnostics.allowance import Allowance
-from thinkrelay.diagnostics.demands import UNCHECKED, Breach, breaches
 from thinkrelay.parsers import Collected, OutputSpec
+from thinkrelay.parsers.demands import UNCHECKED, Breach, breaches
 from thinkrelay.router.errors import ApiError
+from thinkrelay.schema.allowance import Allowance
 
 INLINE_SECONDS = 0.002
 SLICED_SECONDS = 2.0

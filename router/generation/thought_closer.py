@@ -3,11 +3,11 @@
 import sys
 from array import array
 
-from thinkrelay.diagnostics.allowance import Allowance
-from thinkrelay.diagnostics.demands import breaches
 from thinkrelay.parsers import ClosingCause, Thinking
+from thinkrelay.parsers.demands import breaches
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.transcript import Transcript
+from thinkrelay.schema.allowance import Allowance
 
 NEVER = sys.maxsize
 CLOSING_SENTENCE = ""  # If there is one, it ends a thought that the model had not meant to end.

@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from thinkrelay.diagnostics.allowance import Allowance
 from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.router.errors import ApiError, internal
 from thinkrelay.router.generation.choice import Choice
@@ -13,6 +12,7 @@ from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.recording_parser import RecordingParser
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RenderRecord, RequestRecord
 from thinkrelay.router.request import Caller, RawPrompt, Request
+from thinkrelay.schema.allowance import Allowance
 from thinkrelay.telemetry.context import TraceContext
 from thinkrelay.telemetry.logs import safe_id
 

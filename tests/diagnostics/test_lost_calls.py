@@ -6,10 +6,10 @@ import pytest
 
 from support.captures import TIDE, TIDE_SCHEMA, pasted, run, saved
 from support.syntaxes import BY_NAME, EVERY_SYNTAX, SYNTAXES, name_of
-from thinkrelay.diagnostics.allowance import Allowance
 from thinkrelay.diagnostics.annotation import annotate
 from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.parsers import FORMATS, ChoiceState, Collected, OutputSpec, Tool, Vocabulary, collect, parse
+from thinkrelay.schema.allowance import Allowance
 
 SEARCH = Tool("search", {"properties": {"query": {"type": "string"}}, "required": ["query"]})
 TOOLS = (TIDE, SEARCH, Tool("ping"), Tool("files.read-all", {"properties": {"path": {}}}))

@@ -5,10 +5,10 @@ import socket
 
 import pytest
 
-from thinkrelay.diagnostics.allowance import Allowance
-from thinkrelay.diagnostics.demands import breaches
 from thinkrelay.diagnostics.suspicion import REASONS, suspicions
 from thinkrelay.parsers import FORMATS, Call, Collected, Decision, OutputSpec, Tool
+from thinkrelay.parsers.demands import breaches
+from thinkrelay.schema.allowance import Allowance
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 

@@ -7,8 +7,8 @@ import pytest
 from pydantic import BaseModel
 
 from support.conversations import ASK, chat, text_of
-from thinkrelay.model.template.plain_schema import MOST_GROWTH, plain_parameters
 from thinkrelay.parsers import Tool
+from thinkrelay.schema.plain import MOST_GROWTH, plain_parameters
 
 NOTE = "as JSON Schema"
 

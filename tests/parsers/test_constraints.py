@@ -15,8 +15,6 @@ from support.awkward_schemas import LEAVES, is_valid, wrapped
 from support.random_schemas import random_parameters, random_value
 from support.syntaxes import BY_NAME, EVERY_SYNTAX, SYNTAXES, name_of
 from support.vocabularies import Speller, play
-from thinkrelay.diagnostics.allowance import Allowance
-from thinkrelay.diagnostics.demands import breaches
 from thinkrelay.parsers import (
     PLAIN,
     ChoiceState,
@@ -29,7 +27,9 @@ from thinkrelay.parsers import (
     parse,
     reasoning_prefill,
 )
+from thinkrelay.parsers.demands import breaches
 from thinkrelay.parsers.writer import WrittenCall, write_calls
+from thinkrelay.schema.allowance import Allowance
 
 every_family = pytest.mark.parametrize("syntax", EVERY_SYNTAX, ids=name_of)
 KINDS = {

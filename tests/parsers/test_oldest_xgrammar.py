@@ -19,6 +19,13 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[2:]]))
 @pytest.mark.skipif(not OLDEST.exists(), reason="run `make build/oldest-xgrammar/.installed` first")
 def test_every_grammar_means_the_same():
     path = os.pathsep.join(filter(None, [str(OLDEST), os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, "-c", RUN, OLDEST, HERE / "test_constraints.py", HERE / "test_notations.py"]
+    command = [
+        sys.executable,
+        "-c",
+        RUN,
+        OLDEST,
+        HERE / "test_constraints.py",
+        HERE / "../schema/test_notations.py",
+    ]
     result = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -12,13 +12,13 @@ import pytest
 
 from support.deployment import HELLO, MODEL, deploy, until
 from support.turns import END, TOOLS
-from thinkrelay.parsers.parameter_types import ParameterTypes
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import api_pb2_grpc as rpc
 from thinkrelay.router.api.long_json import Sliced, pieces
 from thinkrelay.router.costly import work
 from thinkrelay.router.costly.helpers import Helpers
 from thinkrelay.router.limits import Limits
+from thinkrelay.schema.parameter_types import ParameterTypes
 
 CHAT = "/v1/chat/completions"
 TOOL = {"type": "function", **TOOLS[0]["function"], "strict": False}

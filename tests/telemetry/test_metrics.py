@@ -9,11 +9,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.deployment import deploy, until
 from support.scripted import fail_at
 from support.turns import END, THOUGHT, TOOLS, call, turn
-from thinkrelay.diagnostics.allowance import Allowance
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.grammar_check.checker import GrammarChecker
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.records import progress
+from thinkrelay.schema.allowance import Allowance
 
 
 @pytest.fixture(scope="module")

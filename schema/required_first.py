@@ -1,9 +1,6 @@
 """Lists a schema's required properties first, the order in which models tend to write them."""
 
-from dataclasses import replace
 from typing import Any
-
-from thinkrelay.parsers import OutputSpec
 
 # Only these hold schemas. Under any other keyword, such as `const` or `default`, an object is data.
 NAMED_SCHEMAS = {
@@ -21,22 +18,17 @@ SCHEMAS = {
 }
 
 
-def with_required_first(spec: OutputSpec) -> OutputSpec:
-    tools = tuple(replace(tool, parameters=_reordered(tool.parameters)) for tool in spec.tools)
-    return replace(spec, tools=tools, response_schema=_reordered(spec.response_schema))
-
-
-def _reordered(schema: Any) -> Any:
+def with_required_first(schema: Any) -> Any:
     if isinstance(schema, list):
-        return [_reordered(item) for item in schema]
+        return [with_required_first(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in SCHEMAS:
-            copy[keyword] = _reordered(value)
+            copy[keyword] = with_required_first(value)
         elif keyword in NAMED_SCHEMAS and isinstance(value, dict):
-            copy[keyword] = {name: _reordered(item) for name, item in value.items()}
+            copy[keyword] = {name: with_required_first(item) for name, item in value.items()}
     properties, required = copy.get("properties"), copy.get("required")
     if isinstance(properties, dict) and isinstance(required, list):
         names = {name for name in required if isinstance(name, str)}

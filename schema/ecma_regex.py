@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from thinkrelay.parsers.schema import SchemaError
+from thinkrelay.schema.reading import SchemaError
 
 Ranges = tuple[tuple[int, int], ...]  # Each has its first and last code point. They rise and never touch.
 

@@ -6,8 +6,15 @@ The form is only for the prompt, and may admit more than the schema does.
 import json
 from typing import Any
 
-from thinkrelay.model.template.chat_template import Json
-from thinkrelay.parsers.schema import SchemaError, as_list, properties_of, required_of, resolve, type_of
+from thinkrelay.schema.reading import (
+    Schema,
+    SchemaError,
+    as_list,
+    properties_of,
+    required_of,
+    resolve,
+    type_of,
+)
 
 DEFINITIONS = ("$defs", "definitions")
 MOST_GROWTH = 8  # What is inlined may be this many times the size of the schema.
@@ -15,7 +22,7 @@ MOST_REFERENCES_DEEP = 16
 _REWRITTEN = {*DEFINITIONS, "$ref", "allOf", "anyOf", "oneOf", "const", "required"}
 
 
-def plain_parameters(parameters: Json) -> Json:
+def plain_parameters(parameters: Schema) -> Schema:
     """`anyOf` and `prefixItems` stay where one type cannot say it all, and so does a `$ref` past a limit."""
     plain = _Inliner(parameters).plain(parameters, ("#",))
     for branch in plain.get("anyOf", ()):
@@ -24,12 +31,12 @@ def plain_parameters(parameters: Json) -> Json:
 
 
 class _Inliner:
-    def __init__(self, root: Json) -> None:
+    def __init__(self, root: Schema) -> None:
         self._root = root
         self._room = MOST_GROWTH * len(json.dumps(root))
         self._sizes: dict[int, int] = {}
 
-    def plain(self, schema: Any, inside: tuple[str, ...]) -> Json:
+    def plain(self, schema: Any, inside: tuple[str, ...]) -> Schema:
         """`inside` holds the references that led here."""
         if not isinstance(schema, dict):
             return {"not": {}} if schema is False else {}
@@ -42,7 +49,7 @@ class _Inliner:
                 parts.append(_either([self.plain(branch, inside) for branch in branches]))
         return _typed(_all_of(parts))
 
-    def _own(self, schema: Json, inside: tuple[str, ...]) -> Json:
+    def _own(self, schema: Schema, inside: tuple[str, ...]) -> Schema:
         own = {keyword: value for keyword, value in schema.items() if keyword not in _REWRITTEN}
         if "const" in schema:
             own["enum"] = [schema["const"]]
@@ -59,7 +66,7 @@ class _Inliner:
                 own[keyword] = self.plain(own[keyword], inside)
         return own
 
-    def _target(self, reference: str, inside: tuple[str, ...]) -> Json:
+    def _target(self, reference: str, inside: tuple[str, ...]) -> Schema:
         try:
             target = resolve(reference, self._root)
         except SchemaError:
@@ -74,9 +81,9 @@ class _Inliner:
         return self.plain(target, (*inside, reference))
 
 
-def _all_of(parts: list[Json]) -> Json:
+def _all_of(parts: list[Schema]) -> Schema:
     """Where the parts disagree on a keyword, the first holds."""
-    merged: Json = {}
+    merged: Schema = {}
     for part in reversed(parts):
         merged |= part
     if "properties" in merged:
@@ -94,7 +101,7 @@ def _all_of(parts: list[Json]) -> Json:
     return merged
 
 
-def _either(branches: list[Json]) -> Json:
+def _either(branches: list[Schema]) -> Schema:
     others = [branch for branch in branches if branch.get("type") != "null"] or branches
     nullable = {"nullable": True} if len(others) < len(branches) else {}
     if len(others) == 1:
@@ -106,7 +113,7 @@ def _either(branches: list[Json]) -> Json:
     return typed | {"anyOf": others} | nullable
 
 
-def _typed(schema: Json) -> Json:
+def _typed(schema: Schema) -> Schema:
     stated = schema.pop("type", None) or [type_of(value) for value in as_list(schema.get("enum"))]
     kinds = list(dict.fromkeys(map(str, stated if isinstance(stated, list) else [stated])))
     if not kinds and schema.keys() & {"properties", "items", "prefixItems"}:

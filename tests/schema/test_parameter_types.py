@@ -9,11 +9,12 @@ import pytest
 
 from support.awkward_schemas import random_pattern
 from support.syntaxes import EVERY_SYNTAX, name_of
-from thinkrelay.diagnostics.allowance import Allowance
-from thinkrelay.diagnostics.pattern_search import matches
-from thinkrelay.parsers import OutputSpec, Tool, key_patterns, parse
-from thinkrelay.parsers.key_patterns import KeyMatcher, needed_text
-from thinkrelay.parsers.parameter_types import ParameterTypes, _Tabulator
+from thinkrelay.parsers import OutputSpec, Tool, parse
+from thinkrelay.schema import key_patterns
+from thinkrelay.schema.allowance import Allowance
+from thinkrelay.schema.key_patterns import KeyMatcher, needed_text
+from thinkrelay.schema.parameter_types import ParameterTypes, _Tabulator
+from thinkrelay.schema.pattern_search import matches
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, KeysView
 from typing import Any, NamedTuple
 
-from thinkrelay.parsers.key_patterns import KeyMatcher, TooManySteps, needed_text
-from thinkrelay.parsers.schema import (
+from thinkrelay.schema.key_patterns import KeyMatcher, TooManySteps, needed_text
+from thinkrelay.schema.reading import (
     JSON_TYPES,
     Schema,
     SchemaError,

@@ -13,7 +13,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
-from thinkrelay.parsers.ecma_regex import (
+from thinkrelay.schema.ecma_regex import (
     Characters,
     Group,
     Node,
@@ -24,8 +24,8 @@ from thinkrelay.parsers.ecma_regex import (
     ranges_of,
     united,
 )
-from thinkrelay.parsers.grammar.search import Search, holds
-from thinkrelay.parsers.schema import SchemaError
+from thinkrelay.schema.grammar.search import Search, holds
+from thinkrelay.schema.reading import SchemaError
 
 _MOST_COST = 70  # One string may have this many states that admit any word, and more that admit less.
 _MOST_STEPS = 40_000  # This bounds our own work on one string, in states of a pattern visited.

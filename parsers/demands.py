@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import regex
 
-from thinkrelay.diagnostics.allowance import Allowance, TooCostly
-from thinkrelay.diagnostics.pattern_search import matches
-from thinkrelay.diagnostics.schema_check import schema_breach
-from thinkrelay.parsers import Collected, OutputSpec, Schema
-from thinkrelay.parsers.schema import SchemaError
+from thinkrelay.parsers.events import Collected
+from thinkrelay.parsers.spec import OutputSpec, Schema
+from thinkrelay.schema.allowance import Allowance, TooCostly
+from thinkrelay.schema.check import schema_breach
+from thinkrelay.schema.pattern_search import matches
+from thinkrelay.schema.reading import SchemaError
 
 UNCHECKED = "unchecked"
 _NO_ARGUMENTS: Schema = {"type": "object", "additionalProperties": False}

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from decimal import Decimal
 
-from thinkrelay.parsers.grammar.ebnf import literal, one_of, repeated
-from thinkrelay.parsers.spec import Schema
+from thinkrelay.schema.grammar.ebnf import literal, one_of, repeated
+from thinkrelay.schema.reading import Schema
 
 _INTEGER = '"-"? ("0" | [1-9] [0-9]*)'
 _MOST_MULTIPLES = 1000

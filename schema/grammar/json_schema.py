@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from thinkrelay.parsers.grammar.notation import JSON, Notation
-from thinkrelay.parsers.grammar.tags import Tag
-from thinkrelay.parsers.grammar.values import value_grammar
-from thinkrelay.parsers.parameter_types import ParameterTypes
-from thinkrelay.parsers.schema import SchemaError, properties_of, required_of
-from thinkrelay.parsers.spec import Schema
+from thinkrelay.schema.grammar.notation import JSON, Notation
+from thinkrelay.schema.grammar.tags import Tag
+from thinkrelay.schema.grammar.values import value_grammar
+from thinkrelay.schema.parameter_types import ParameterTypes
+from thinkrelay.schema.reading import Schema, SchemaError, properties_of, required_of
 
 
 def outline(schema: Schema) -> Schema:

@@ -7,8 +7,8 @@ import re
 import unicodedata
 from bisect import bisect
 
-from thinkrelay.parsers.ecma_regex import Anchor, Characters, Group, Node, Repeat, parse_pattern
-from thinkrelay.parsers.schema import SchemaError
+from thinkrelay.schema.ecma_regex import Anchor, Characters, Group, Node, Repeat, parse_pattern
+from thinkrelay.schema.reading import SchemaError
 
 _MOST_STEPS = 10_000  # This bounds the work on one key. It counts steps, not time, so a replay reads alike.
 _LEADING_TEXT = re.compile(r"\^?([\w -]+)(?![*?{])")

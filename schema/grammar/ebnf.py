@@ -4,9 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
-from thinkrelay.parsers.ecma_regex import Ranges, complement, ranges_of
-from thinkrelay.parsers.grammar.tags import Tag
-from thinkrelay.parsers.schema import SchemaError
+from thinkrelay.schema.ecma_regex import Ranges, complement, ranges_of
+from thinkrelay.schema.grammar.tags import Tag
+from thinkrelay.schema.reading import SchemaError
 
 CONTROLS = "".join(map(chr, range(32)))
 NOTHING = '""'

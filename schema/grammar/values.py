@@ -9,15 +9,22 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from thinkrelay.parsers.ecma_regex import ranges_of
-from thinkrelay.parsers.grammar.ebnf import NOTHING, Rules, any_of, literal, one_of, repeated
-from thinkrelay.parsers.grammar.key_orders import key_orders
-from thinkrelay.parsers.grammar.notation import Container, Notation
-from thinkrelay.parsers.grammar.numbers import number
-from thinkrelay.parsers.grammar.strings import Strings, demands
-from thinkrelay.parsers.grammar.tags import MOST_WHITESPACE, Tag
-from thinkrelay.parsers.schema import JSON_TYPES, branches, items_of, ordered, properties_of, required_of
-from thinkrelay.parsers.spec import Schema
+from thinkrelay.schema.ecma_regex import ranges_of
+from thinkrelay.schema.grammar.ebnf import NOTHING, Rules, any_of, literal, one_of, repeated
+from thinkrelay.schema.grammar.key_orders import key_orders
+from thinkrelay.schema.grammar.notation import Container, Notation
+from thinkrelay.schema.grammar.numbers import number
+from thinkrelay.schema.grammar.strings import Strings, demands
+from thinkrelay.schema.grammar.tags import MOST_WHITESPACE, Tag
+from thinkrelay.schema.reading import (
+    JSON_TYPES,
+    Schema,
+    branches,
+    items_of,
+    ordered,
+    properties_of,
+    required_of,
+)
 
 _ALL_TYPES = [kind for kind in JSON_TYPES if kind != "integer"]
 

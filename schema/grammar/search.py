@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from thinkrelay.parsers.ecma_regex import (
+from thinkrelay.schema.ecma_regex import (
     EVERYTHING,
     Anchor,
     Characters,

@@ -5,10 +5,10 @@ import sys
 from functools import lru_cache, partial
 from typing import Any
 
-from thinkrelay.parsers.ecma_regex import EVERYTHING, Ranges, ranges_of, without
-from thinkrelay.parsers.grammar import tags
-from thinkrelay.parsers.grammar.automata import Automaton, Moves, Spelling, State, Text, automaton
-from thinkrelay.parsers.grammar.ebnf import (
+from thinkrelay.schema.ecma_regex import EVERYTHING, Ranges, ranges_of, without
+from thinkrelay.schema.grammar import tags
+from thinkrelay.schema.grammar.automata import Automaton, Moves, Spelling, State, Text, automaton
+from thinkrelay.schema.grammar.ebnf import (
     CONTROLS,
     NOTHING,
     Rules,
@@ -19,10 +19,9 @@ from thinkrelay.parsers.grammar.ebnf import (
     one_of,
     repeated,
 )
-from thinkrelay.parsers.grammar.notation import Container, Notation
-from thinkrelay.parsers.grammar.tags import Tag
-from thinkrelay.parsers.schema import SchemaError
-from thinkrelay.parsers.spec import Schema
+from thinkrelay.schema.grammar.notation import Container, Notation
+from thinkrelay.schema.grammar.tags import Tag
+from thinkrelay.schema.reading import Schema, SchemaError
 
 _DATE = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"
 _TIME = r"([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)"

@@ -9,13 +9,13 @@ import xgrammar
 
 from support.awkward_schemas import ecma_search, random_pattern
 from support.syntaxes import gemma_value
-from thinkrelay.diagnostics.allowance import Allowance
-from thinkrelay.diagnostics.pattern_search import matches
-from thinkrelay.parsers.grammar.notation import Container, Notation
-from thinkrelay.parsers.grammar.tags import to_json
-from thinkrelay.parsers.grammar.values import value_grammar
-from thinkrelay.parsers.schema import SchemaError
 from thinkrelay.parsers.syntaxes.dialect import dialect
+from thinkrelay.schema.allowance import Allowance
+from thinkrelay.schema.grammar.notation import Container, Notation
+from thinkrelay.schema.grammar.tags import to_json
+from thinkrelay.schema.grammar.values import value_grammar
+from thinkrelay.schema.pattern_search import matches
+from thinkrelay.schema.reading import SchemaError
 
 COMPILER = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), max_threads=1)
 GEMMA = dialect('<|"|>')

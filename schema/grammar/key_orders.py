@@ -6,7 +6,7 @@ No small grammar admits every order without also admitting a key twice, so there
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 
-from thinkrelay.parsers.grammar.tags import Tag, either, optional, sequence
+from thinkrelay.schema.grammar.tags import Tag, either, optional, sequence
 
 
 def key_orders(keys: Sequence[str], required: Collection[str]) -> list[tuple[str, ...]]:

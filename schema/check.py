@@ -12,10 +12,9 @@ import attrs
 from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
-from thinkrelay.diagnostics.allowance import Allowance, TooCostly
-from thinkrelay.diagnostics.pattern_search import matches
-from thinkrelay.parsers import Schema
-from thinkrelay.parsers.schema import items_of, resolve
+from thinkrelay.schema.allowance import Allowance, TooCostly
+from thinkrelay.schema.pattern_search import matches
+from thinkrelay.schema.reading import Schema, items_of, resolve
 
 _SECONDS_AN_ENTRY = 1e-6  # A keyword may pass over a list or an object without a look at the clock.
 
