@@ -104,7 +104,7 @@ class ImageHost(Listed):
     name = "HOST[:PORT]"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from thinkrelay.router.images.fetch import listed_host
+        from thinkrelay.router.prepare.image_fetch import listed_host
 
         try:
             listed_host(value)

@@ -23,10 +23,10 @@ from thinkrelay.router.fleet.ranks import RoutedPrompt
 from thinkrelay.router.fleet.routing import Affinity, stable_hash
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.generation.plan import Plan, PromptImages
-from thinkrelay.router.images.loader import ImageLoader, why_unseen
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.prepare.loader import ImageLoader, why_unseen
+from thinkrelay.router.prepare.render import PromptRenderer
 from thinkrelay.router.records.progress import Progress
-from thinkrelay.router.render import PromptRenderer
 from thinkrelay.router.request import RawPrompt, Request, Sampling
 from thinkrelay.router.served_model import ServedModel, ServedModels
 

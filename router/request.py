@@ -3,7 +3,7 @@
 import math
 import pickle
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from thinkrelay.model import Conversation, ImagePart, Message, Role, allowance
@@ -135,3 +135,19 @@ def _without_sources(message: Message) -> Message:
     if not message.images:
         return message
     return replace(message, images=tuple(replace(part, source="") for part in message.images))
+
+
+def joined(parts: Iterable[str]) -> str:
+    """Join with a newline where two parts would otherwise run into one word."""
+    pieces: list[str] = []
+    for part in filter(None, parts):
+        if pieces and not (pieces[-1][-1].isspace() or part[0].isspace()):
+            pieces.append("\n")
+        pieces.append(part)
+    return "".join(pieces)
+
+
+def left_out(kind: str) -> str:
+    """Stands for media that the model cannot be given. A refusal would end an agent's session."""
+    reason = "reads only text" if kind == "image" else "cannot be given it"
+    return f"[{kind} left out: this model {reason}]"

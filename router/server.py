@@ -26,19 +26,19 @@ from thinkrelay.router.api.connections import Connections, share_of_files
 from thinkrelay.router.api.inspector.routes import inspecting
 from thinkrelay.router.api.rpc.server import RpcServer
 from thinkrelay.router.api.services import ApiOptions, Services
-from thinkrelay.router.costly.helpers import Helpers
-from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.fleet.discovery import discover
 from thinkrelay.router.fleet.fleet import ROUTINGS, Fleet
-from thinkrelay.router.grammar_check.compiler import load_compiler
-from thinkrelay.router.images.loader import ImageLoader, ImageOptions
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.prepare.grammar_check import load_compiler
+from thinkrelay.router.prepare.helpers import Helpers
+from thinkrelay.router.prepare.loader import ImageLoader, ImageOptions
+from thinkrelay.router.prepare.render import PromptRenderer
+from thinkrelay.router.prepare.scheduler import CostlyWork
 from thinkrelay.router.records.captures import CaptureConfig, capturing
 from thinkrelay.router.records.metrics import Metrics
 from thinkrelay.router.records.recorder import IgnoredFieldLog, Recorder, log_ending
 from thinkrelay.router.records.spans import export_spans
-from thinkrelay.router.render import PromptRenderer
 from thinkrelay.router.served_model import ServedModel, ServedModels
 from thinkrelay.router.store.interface import StoreConfig
 from thinkrelay.router.store.responses import ResponseStore

@@ -12,8 +12,8 @@ from pydantic_core import ErrorDetails
 from thinkrelay.model import allowance
 from thinkrelay.router import limits
 from thinkrelay.router.api.field_rule import Parameters
-from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.prepare.scheduler import CostlyWork
 from thinkrelay.router.request import Caller, Request
 
 Body = TypeVar("Body", bound=Parameters)

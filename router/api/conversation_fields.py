@@ -18,8 +18,7 @@ from thinkrelay.router.api.fields import (
 )
 from thinkrelay.router.api.known_fields import Refusal, is_hosted, only, use
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.request import Caller, Request, Sampling
-from thinkrelay.router.texts import joined
+from thinkrelay.router.request import Caller, Request, Sampling, joined
 
 Effort = Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")]
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from thinkrelay.router.admission.admission import Admission
-from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.prepare.scheduler import CostlyWork
 from thinkrelay.router.records.recorder import Recorder
 from thinkrelay.router.served_model import ServedModel, ServedModels
 from thinkrelay.router.store.responses import ResponseStore

@@ -24,8 +24,8 @@ from thinkrelay.router.api.messages.request import MessagesBody
 from thinkrelay.router.api.responses.request import ResponsesBody, StatelessBody
 from thinkrelay.router.api.responses.tools import Toolbox
 from thinkrelay.router.errors import ApiError, unhonoured
+from thinkrelay.router.prepare.validation import validate
 from thinkrelay.router.request import Caller
-from thinkrelay.router.validation import validate
 
 ASK = {"role": "user", "content": "Hello"}
 SCHEMA = {"type": "object", "properties": {"shelf": {"type": "integer"}}}

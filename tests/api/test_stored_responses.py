@@ -20,8 +20,8 @@ from support.seeing import body as showing
 from support.turns import END, SCHEMA, turn
 from support.valkey import PASSWORD, running_valkey
 from thinkrelay.cli.store_flags import store_config
-from thinkrelay.router.costly import work
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.prepare import scheduler as work
 from thinkrelay.router.store import valkey as backend
 from thinkrelay.router.store.interface import StoreConfig
 

@@ -14,7 +14,7 @@ from support.tools import go_turn
 from support.turns import END, TOOLS
 from thinkrelay.client import AsyncClient, InvalidRequest
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.images.loader import ImageOptions
+from thinkrelay.router.prepare.loader import ImageOptions
 from thinkrelay.router.records.captures import CaptureConfig
 from thinkrelay.telemetry.environment import tracer_from_environment
 

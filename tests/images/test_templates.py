@@ -10,7 +10,7 @@ from support.conversations import ASK, call, chat, result, text_of
 from support.models import FAMILIES, TEMPLATES, Family, tiny_checkpoint
 from support.seeing import PAD, SEEING
 from thinkrelay.model import ImagePart, Message, Model, PromptError
-from thinkrelay.router.api.history import message_of
+from thinkrelay.router.api.message_parts import message_of
 
 IMAGE = ImagePart("", "part")
 MISTRAL = "[INST] [/INST] [TOOL_CALLS] [ARGS] [TOOL_RESULTS] [/TOOL_RESULTS] [IMG]"

@@ -15,9 +15,9 @@ from support.turns import END, TOOLS
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import api_pb2_grpc as rpc
 from thinkrelay.router.api.long_json import Sliced, pieces
-from thinkrelay.router.costly import work
-from thinkrelay.router.costly.helpers import Helpers
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.prepare import scheduler as work
+from thinkrelay.router.prepare.helpers import Helpers
 from thinkrelay.schema.parameter_types import ParameterTypes
 
 CHAT = "/v1/chat/completions"

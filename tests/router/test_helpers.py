@@ -12,12 +12,12 @@ import pytest
 from support.deployment import until
 from thinkrelay.model import PromptError, allowance
 from thinkrelay.parsers import Constraint
-from thinkrelay.router.costly.child import Bounds
-from thinkrelay.router.costly.helpers import Helpers, OutOfBounds
-from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ApiError, ContextOverflow
-from thinkrelay.router.grammar_check.checker import GrammarChecker
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.prepare.child import Bounds
+from thinkrelay.router.prepare.grammar_check import GrammarChecker
+from thinkrelay.router.prepare.helpers import Helpers, OutOfBounds
+from thinkrelay.router.prepare.scheduler import CostlyWork
 from thinkrelay.router.request import Caller
 
 pytestmark = pytest.mark.slow
@@ -140,7 +140,7 @@ async def test_idle_helpers_that_were_killed_cost_no_request(helpers):
 
 
 async def test_slow_jobs_never_keep_every_lane(work, tmp_path, monkeypatch):
-    monkeypatch.setattr("thinkrelay.router.costly.work.QUICK_SECONDS", 0.05)
+    monkeypatch.setattr("thinkrelay.router.prepare.scheduler.QUICK_SECONDS", 0.05)
     endless = noting_pid(tmp_path / "pids", SPIN)
     slow = [asyncio.create_task(work.run_in_helper("", endless, 0, 200)) for _ in range(4)]
     await pids(tmp_path / "pids", 3)

@@ -13,10 +13,10 @@ from thinkrelay.cli.tenants import read_tenants
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import api_pb2_grpc as rpc
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.router.admission.fair_queue import FairQueue
 from thinkrelay.router.admission.shares import Pool
 from thinkrelay.router.admission.tenants import Tenant
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.lanes import Lanes
 
 SMALL = Tenant("small", ("small-old", "small-new"), open_requests=1, open_bytes=2000)
 TENANTS = (SMALL, Tenant("large", ("large-key",)))
@@ -85,7 +85,7 @@ async def test_tenants_take_turns_in_the_queue_for_workers():
 
 
 async def test_tenants_take_turns_for_a_lane_and_one_that_leaves_passes_its_turn_on():
-    lanes, order = Lanes(1), []
+    lanes, order = FairQueue(1), []
 
     async def use(name):
         async with lanes.take(name[0], 60):

@@ -10,8 +10,8 @@ from support.deployment import deploy, until
 from support.scripted import fail_at
 from support.turns import END, THOUGHT, TOOLS, call, turn
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.grammar_check.checker import GrammarChecker
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.prepare.grammar_check import GrammarChecker
 from thinkrelay.router.records import progress
 from thinkrelay.schema.allowance import Allowance
 

@@ -14,11 +14,10 @@ from thinkrelay.router.api.chunks import ChunkParameters
 from thinkrelay.router.api.conversation_fields import ConversationParameters
 from thinkrelay.router.api.field_rule import Shape
 from thinkrelay.router.api.fields import Items, required, tool_schema
-from thinkrelay.router.api.history import ImageUrl, Piece, arguments_text, message_of, url_of
 from thinkrelay.router.api.known_fields import is_hosted, use
+from thinkrelay.router.api.message_parts import ImageUrl, Piece, arguments_text, message_of, url_of
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.request import Caller, Request
-from thinkrelay.router.texts import left_out
+from thinkrelay.router.request import Caller, Request, left_out
 
 _IMAGE_PARTS = ("image_url", "image", "input_image")
 _MEDIA_PARTS = {

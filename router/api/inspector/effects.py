@@ -5,7 +5,7 @@ from typing import Any
 
 from thinkrelay.model import Conversation, Message, Model, Prompt, PromptError
 from thinkrelay.parsers import OutputSpec, Thinking, Tool
-from thinkrelay.router.template_defaults import with_defaults
+from thinkrelay.router.prepare.render import with_defaults
 
 _LEVELS = {"default": None, "off": "none", "low": "low", "medium": "medium", "high": "high"}
 

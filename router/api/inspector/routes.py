@@ -18,8 +18,8 @@ from thinkrelay.router.api.inspector.effects import thinking_effects
 from thinkrelay.router.api.inspector.reading import annotated, file_summary
 from thinkrelay.router.api.inspector.recent import MOST_BYTES, Recent
 from thinkrelay.router.api.services import Services
-from thinkrelay.router.costly.helpers import Result
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.prepare.helpers import Result
 from thinkrelay.router.records.background import BackgroundObserver
 from thinkrelay.router.served_model import ServedModel
 

@@ -9,10 +9,17 @@ from thinkrelay.model import ImagePart, Message, PastCall
 from thinkrelay.router.api.conversation_fields import Effort
 from thinkrelay.router.api.field_rule import Shape
 from thinkrelay.router.api.fields import Items, required
-from thinkrelay.router.api.history import History, Piece, arguments_text, message_of, only_text, unseal
 from thinkrelay.router.api.known_fields import Refusal
+from thinkrelay.router.api.message_parts import (
+    MessageList,
+    Piece,
+    arguments_text,
+    message_of,
+    only_text,
+    unseal,
+)
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.texts import joined, left_out
+from thinkrelay.router.request import joined, left_out
 
 # Claude Code's differs from request to request, so no prefix that held it would ever be found in a cache.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
@@ -88,7 +95,7 @@ TURN = Shape.by(
 
 def read_messages(turns: list[Turn]) -> tuple[list[Message], str | None]:
     """The messages, and the effort that the last `system` message to set one asks for."""
-    history, effort = History(), None
+    history, effort = MessageList(), None
     last_user = next((at for at in reversed(range(len(turns))) if turns[at]["role"] == "user"), -1)
     for index, turn in enumerate(turns):
         role, field = turn["role"], f"messages[{index}].content"
@@ -114,7 +121,7 @@ def system_text(content: str | list[Block], field: str) -> str:
     return joined([_BILLING_HEADER.sub("", _text(*block)) for block in _numbered(content, field)])
 
 
-def _read_user(history: History, blocks: list[tuple[Block, str]]) -> None:
+def _read_user(history: MessageList, blocks: list[tuple[Block, str]]) -> None:
     """Results come first, since templates want them straight after their calls."""
     pieces: list[Piece] = []
     for block, field in blocks:
@@ -130,7 +137,7 @@ def _read_user(history: History, blocks: list[tuple[Block, str]]) -> None:
         history.add(message_of("user", pieces))
 
 
-def _read_assistant(history: History, blocks: list[tuple[Block, str]]) -> None:
+def _read_assistant(history: MessageList, blocks: list[tuple[Block, str]]) -> None:
     turn = history.turn
     for block, field in blocks:
         if block["type"] == "thinking":

@@ -6,7 +6,7 @@ from pydantic_core import from_json
 from thinkrelay.parsers import Arguments, CallEnd, CallStart, Content, Finish, Reasoning
 from thinkrelay.router.api.blocks import BlockStream, Closing, Json, Opener, State, named_event
 from thinkrelay.router.api.fields import explanation
-from thinkrelay.router.api.history import seal
+from thinkrelay.router.api.message_parts import seal
 from thinkrelay.router.errors import ApiError, ContextOverflow
 from thinkrelay.router.event_stream import Collector, Usage, merged
 from thinkrelay.router.generation.generation import Generation

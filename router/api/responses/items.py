@@ -7,9 +7,9 @@ from typing_extensions import TypedDict
 from thinkrelay.model import ImagePart, Message, PastCall, Role
 from thinkrelay.router.api.field_rule import Shape
 from thinkrelay.router.api.fields import Items, required, without_nulls
-from thinkrelay.router.api.history import (
-    History,
+from thinkrelay.router.api.message_parts import (
     ImageUrl,
+    MessageList,
     Piece,
     arguments_text,
     message_of,
@@ -19,7 +19,7 @@ from thinkrelay.router.api.history import (
 )
 from thinkrelay.router.api.responses.tools import CUSTOM_ARGUMENT, flat_name
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.texts import left_out
+from thinkrelay.router.request import left_out
 
 STATELESS = "this router stores no responses: set `store` to false, and send every earlier item in `input`"
 _TEXT_PARTS = ("input_text", "output_text", "text", "reasoning_text", "summary_text")
@@ -83,14 +83,14 @@ def kind_of(item: Item) -> str:
 
 def read_input(earlier: list[Item], items: list[Item]) -> list[Message]:
     """`earlier` has the items of the stored responses that the request continues."""
-    history = History()
+    history = MessageList()
     for name, listed in (("previous_response_id", earlier), ("input", items)):
         for index, item in enumerate(listed):
             _read_item(history, item, f"{name}[{index}]")
     return history.messages()
 
 
-def _read_item(history: History, item: Item, field: str) -> None:
+def _read_item(history: MessageList, item: Item, field: str) -> None:
     match kind_of(item):
         case "message":
             _read_message(history, item, field)
@@ -111,7 +111,7 @@ def _read_item(history: History, item: Item, field: str) -> None:
             raise invalid(f"{field}.type", f"items of type {other[:64]!r} are not supported")
 
 
-def _read_message(history: History, item: Item, field: str) -> None:
+def _read_message(history: MessageList, item: Item, field: str) -> None:
     role = required(item.get("role"), f"{field}.role")
     pieces = _pieces(required(item.get("content"), f"{field}.content"), f"{field}.content")
     if role == "tool":

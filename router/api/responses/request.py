@@ -12,8 +12,8 @@ from thinkrelay.router import limits
 from thinkrelay.router.api.conversation_fields import OneAnswerParameters
 from thinkrelay.router.api.field_rule import Shape, Unheeded
 from thinkrelay.router.api.fields import Items, required, without_nulls
-from thinkrelay.router.api.history import arguments_text
 from thinkrelay.router.api.known_fields import KNOWN, Refusal, is_hosted
+from thinkrelay.router.api.message_parts import arguments_text
 from thinkrelay.router.api.responses.items import ITEM, STATELESS, Item, read_input
 from thinkrelay.router.api.responses.tools import TOOL, Toolbox, ToolParam
 from thinkrelay.router.errors import invalid

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from thinkrelay.parsers import CallStart, Finish, Reasoning
 from thinkrelay.router.api.blocks import BlockStream, Closing, Json, Opener, named_event
 from thinkrelay.router.api.fields import explanation
-from thinkrelay.router.api.history import seal
+from thinkrelay.router.api.message_parts import seal
 from thinkrelay.router.api.responses.custom_input import CustomInput
 from thinkrelay.router.api.responses.ids import Place, item_id, new_response_id
 from thinkrelay.router.api.responses.tools import Callee, Toolbox

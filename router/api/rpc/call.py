@@ -14,12 +14,12 @@ from google.rpc import status_pb2  # type: ignore[import-untyped]
 
 from thinkrelay.model import allowance
 from thinkrelay.proto import api_pb2 as api
+from thinkrelay.router.admission.fair_queue import FairQueue
 from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import Decoded, decode
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError, internal, invalid
-from thinkrelay.router.lanes import Lanes
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
 
@@ -53,7 +53,7 @@ _BY_CODE = {"request_crashes_workers": grpc.StatusCode.INTERNAL, "constraint_unm
 class Call:
     """One RPC, as a method sees it."""
 
-    def __init__(self, context: Context, services: Services, reading: Lanes, progress: Progress) -> None:
+    def __init__(self, context: Context, services: Services, reading: FairQueue, progress: Progress) -> None:
         self._context, self.caller, self.progress = context, progress.caller, progress
         self.pipeline, self.models, self.limits = services.pipeline, services.models, services.limits
         self.strict_fields = services.strict_fields
@@ -142,7 +142,7 @@ class Method:
     within: str = ""  # The request's fields lie inside this one.
 
     def handler(
-        self, services: Services, keys: Keys, reading: Lanes
+        self, services: Services, keys: Keys, reading: FairQueue
     ) -> "grpc.RpcMethodHandler[bytes, bytes]":
         async def handle(_: object, context: Context) -> None:
             headers = {

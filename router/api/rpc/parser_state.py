@@ -12,9 +12,9 @@ from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.request import FIELDS, TOOL_MODES, to_output
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.render import work_out_types
+from thinkrelay.router.prepare.render import work_out_types
+from thinkrelay.router.prepare.validation import validate
 from thinkrelay.router.request import Caller, Request
-from thinkrelay.router.validation import validate
 
 _TAILS = {
     api.TAIL_OPEN: Thinking.OPEN,

@@ -15,10 +15,10 @@ from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
 from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import expect_json
-from thinkrelay.router.api.history import Piece, message_of
+from thinkrelay.router.api.message_parts import Piece, message_of
 from thinkrelay.router.errors import invalid, unhonoured
+from thinkrelay.router.prepare.validation import at_most
 from thinkrelay.router.request import Caller, Request, Sampling
-from thinkrelay.router.validation import at_most
 
 FIELDS = {
     "response_format": "response_schema_json",

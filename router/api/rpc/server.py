@@ -9,13 +9,13 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from thinkrelay.relay.security import listen
+from thinkrelay.router.admission.fair_queue import FairQueue
 from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.api.connections import share_of_files
 from thinkrelay.router.api.rpc.chat import CHAT
 from thinkrelay.router.api.rpc.health import Health
 from thinkrelay.router.api.rpc.parser import PARSER_METHODS
 from thinkrelay.router.api.services import Services
-from thinkrelay.router.lanes import Lanes
 
 CHAT_SERVICE = "thinkrelay.v1.ChatService"
 PARSER_SERVICE = "thinkrelay.v1.ParserService"
@@ -53,7 +53,7 @@ class RpcServer:
                 ("grpc.server.max_pending_requests_hard_limit", most_pending),
             ]
         )
-        reading = Lanes(_READING_AT_ONCE)
+        reading = FairQueue(_READING_AT_ONCE)
         offered = {CHAT_SERVICE: [CHAT], PARSER_SERVICE: PARSER_METHODS}
         for service, methods in offered.items():
             handlers = {method.name: method.handler(services, keys, reading) for method in methods}

@@ -72,6 +72,6 @@ class Bench(contextlib.AsyncExitStack):
             self.push_async_callback(shim.kill)
             deployment.shims.append(shim)
         # The stand-ins compile each grammar, and a checker's child would load torch again for every router.
-        with mock.patch("thinkrelay.router.render.GrammarChecker", autospec=True):
+        with mock.patch("thinkrelay.router.prepare.render.GrammarChecker", autospec=True):
             await deployment.add_router()
         return deployment

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.costly.helpers import OutOfBounds
-from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.fleet.features import IMAGES
-from thinkrelay.router.images.fetch import Fetcher
-from thinkrelay.router.images.files import DECODING_BYTES_A_PIXEL, check_files
 from thinkrelay.router.limits import JOB_SECONDS, SENT_IMAGE_BYTES, Limits
+from thinkrelay.router.prepare.helpers import OutOfBounds
+from thinkrelay.router.prepare.image_fetch import Fetcher
+from thinkrelay.router.prepare.images import DECODING_BYTES_A_PIXEL, check_files
+from thinkrelay.router.prepare.scheduler import CostlyWork
 from thinkrelay.router.request import Request
 from thinkrelay.router.served_model import ServedModel
 

@@ -12,8 +12,8 @@ from yarl import URL
 
 from thinkrelay.model import ImagePart
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.images.files import too_many_bytes
 from thinkrelay.router.limits import IMAGE_REDIRECTS, IMAGE_URL_LENGTH, Limits
+from thinkrelay.router.prepare.images import too_many_bytes
 
 _CONNECTIONS = 4  # One request opens at most so many.
 _REDIRECTS = (301, 302, 303, 307, 308)

@@ -1,21 +1,31 @@
 """Asks a helper whether xgrammar compiles a constraint, so that no engine is sent one that it cannot.
 
 Some schemas take xgrammar minutes or crash it. Each verdict is kept, so that such a schema costs that once.
+Only helpers compile, so the serving process never imports xgrammar.
 """
 
 import asyncio
 import hashlib
+import os
+import re
+import sys
 from collections import OrderedDict
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
+from typing import Any
 from weakref import WeakValueDictionary
 
 from thinkrelay.model.conversation import PromptError
 from thinkrelay.parsers import Constraint
-from thinkrelay.router.costly.helpers import OutOfBounds
-from thinkrelay.router.costly.work import CostlyWork
-from thinkrelay.router.grammar_check.compiler import find_fault
+from thinkrelay.router.prepare.helpers import OutOfBounds
+from thinkrelay.router.prepare.scheduler import CostlyWork
 
 VERDICTS = 4096
+_LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+:\d+: ")  # xgrammar begins its errors with a time and a place.
+_UNUSED_MODULES = ("transformers", "xgrammar.contrib", "xgrammar.matcher", "xgrammar.testing")
+
+if not find_spec("xgrammar"):  # Otherwise a router would start, and fail at its first forced call.
+    raise ModuleNotFoundError("a router needs xgrammar, which `pip install --no-deps --group grammar` adds")
 
 
 class GrammarChecker:
@@ -48,3 +58,30 @@ class GrammarChecker:
                 return f"takes more than {self._cpu_seconds:g} s to compile"
             return "crashes the grammar compiler, or takes too much memory to compile"
         return fault and f"cannot be compiled: {fault}"
+
+
+@cache
+def load_compiler() -> Any:
+    from unittest.mock import Mock
+
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Importing numpy would start threads in a process that forks.
+    if "xgrammar" not in sys.modules:
+        # Compiling needs neither torch nor transformers, which are most of xgrammar's start-up and memory.
+        sys.modules.update(dict.fromkeys(_UNUSED_MODULES, Mock()), torch=None)  # type: ignore[call-overload]
+    import xgrammar
+
+    pieces = [bytes([byte]) for byte in range(256)] + [b"<end>"]
+    vocabulary = xgrammar.TokenizerInfo(pieces, stop_token_ids=[256])
+    return xgrammar.GrammarCompiler(vocabulary, max_threads=1, cache_enabled=False)
+
+
+def find_fault(tag: str) -> str:
+    """Why a structural tag does not compile. The text is empty if it does."""
+    compiler = load_compiler()
+    try:
+        compiler.compile_structural_tag(tag)
+    except Exception as error:
+        if isinstance(error, MemoryError) or "std::bad_alloc" in str(error):
+            raise MemoryError from None
+        return " ".join(_LOG_PREFIX.sub("", str(error)).split())[:300] or type(error).__name__
+    return ""

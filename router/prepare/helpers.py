@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
-from thinkrelay.router.costly.child import Bounds, Reply, inherited, run_nursery
 from thinkrelay.router.errors import internal, unavailable
+from thinkrelay.router.prepare.child import Bounds, Reply, inherited, run_nursery
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable
 
 from thinkrelay.model.allowance import AllowanceSpent, run_within
-from thinkrelay.router.costly.child import Bounds
-from thinkrelay.router.costly.helpers import Helpers, OutOfBounds, Result
+from thinkrelay.router.admission.fair_queue import FairQueue
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.lanes import Lanes
 from thinkrelay.router.limits import JOB_SECONDS, Limits
+from thinkrelay.router.prepare.child import Bounds
+from thinkrelay.router.prepare.helpers import Helpers, OutOfBounds, Result
 from thinkrelay.router.request import Caller
 
 INLINE_SECONDS = 0.015  # Nearly every request is done by then, with the serving process's warm caches.
@@ -27,8 +27,8 @@ class CostlyWork:
     def __init__(self, helpers: Helpers, limits: Limits, open_requests: Callable[[], int]) -> None:
         self._helpers, self._limits, self._open_requests = helpers, limits, open_requests
         # Only the slow lane lets a job run for long, so no job can keep the quick ones.
-        self._slow, self._quick = Lanes(1), Lanes(2)
-        self._inline = Lanes(1)
+        self._slow, self._quick = FairQueue(1), FairQueue(2)
+        self._inline = FairQueue(1)
         self._spent_this_turn = 0.0
         self.warming_up = False
 

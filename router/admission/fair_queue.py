@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from thinkrelay.router.errors import unavailable
 
 
-class Lanes:
+class FairQueue:
     def __init__(self, count: int) -> None:
         self._unused = count
         self._lines: OrderedDict[str, deque[asyncio.Event]] = OrderedDict()  # The first has its turn.
@@ -19,7 +19,7 @@ class Lanes:
 
     @contextlib.asynccontextmanager
     async def take(self, tenant: str, timeout: float) -> AsyncIterator[None]:
-        """Raises a 503 if no lane comes free in time."""
+        """Raises a 503 if no place comes free in time."""
         if not self.free:
             await self._wait(tenant, timeout)
         self._unused -= 1

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from thinkrelay.model import ImagePart, Message, PastCall, Role
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.texts import joined
+from thinkrelay.router.request import joined
 
 _SEAL = "tr1."  # This gives a sealed thought's version.
 
@@ -21,18 +21,18 @@ class ImageUrl(TypedDict, total=False):
 
 
 @dataclass(slots=True)
-class AssistantTurn:
+class AssistantParts:
     thoughts: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     calls: list[PastCall] = field(default_factory=list)
 
 
-class History:
+class MessageList:
     """Gathers an assistant's neighbouring thoughts, texts and calls into the one turn that they were."""
 
     def __init__(self) -> None:
         self._messages: list[Message] = []
-        self.turn = AssistantTurn()
+        self.turn = AssistantParts()
 
     def add(self, message: Message) -> None:
         self.end_turn()
@@ -43,7 +43,7 @@ class History:
         if turn.thoughts or turn.texts or turn.calls:
             thought = turn.thoughts[0] if len(turn.thoughts) == 1 else joined(turn.thoughts)
             self._messages.append(Message("assistant", "".join(turn.texts), thought, tuple(turn.calls)))
-            self.turn = AssistantTurn([], [], [])
+            self.turn = AssistantParts([], [], [])
 
     def messages(self) -> list[Message]:
         self.end_turn()

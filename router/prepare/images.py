@@ -4,15 +4,17 @@ import base64
 import contextlib
 import hashlib
 import io
+from array import array
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes
 
-from thinkrelay.model import ImagePart
+from thinkrelay.model import Conversation, ImagePart, Message
 from thinkrelay.model.cache import Cache
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.limits import LARGEST_IMAGES, Limits
-from thinkrelay.router.request import ImageFacts
+from thinkrelay.router.request import ImageFacts, joined, left_out
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 # A progressive JPEG takes this much to decode. A WebP takes as much to open, and twice as much to decode.
 DECODING_BYTES_A_PIXEL = 8
 
+_PIXELS_A_TOKEN, _FEWEST_TOKENS, _MOST_TOKENS = 1024, 64, 4096
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 # An agent sends its screenshots again with every turn, and each needs decoding only once.
@@ -89,3 +92,27 @@ def _opened(data: bytes, field: str) -> Iterator["Image"]:
     except Exception as error:  # A decoder fails in many ways, and a huge header can exhaust its memory.
         reason = str(error)[:200] or type(error).__name__
         raise invalid(field, f"the image is broken, or has too many pixels to open: {reason}") from None
+
+
+def routing_ids(ids: "array[int]", placeholder: int, images: Sequence[ImageFacts]) -> "array[int]":
+    """The prompt as routing must see it: an image is about as long as to an engine, and like no other."""
+    spelled, start = array("I"), 0
+    for image in images:
+        end = ids.index(placeholder, start)
+        tokens = min(max(image.pixels // _PIXELS_A_TOKEN, _FEWEST_TOKENS), _MOST_TOKENS)
+        spelled += ids[start:end]
+        spelled.frombytes(image.digest * (tokens * spelled.itemsize // len(image.digest)))
+        start = end + 1
+    return spelled + ids[start:]
+
+
+def with_notes(conversation: Conversation) -> Conversation:
+    return replace(
+        conversation, messages=[_noted(one) if one.images else one for one in conversation.messages]
+    )
+
+
+def _noted(message: Message) -> Message:
+    first, *rest = message.texts()
+    content = joined([first, *(piece for text in rest for piece in (left_out("image"), text))])
+    return replace(message, content=content, images=())

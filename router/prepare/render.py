@@ -10,19 +10,17 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from thinkrelay.model import Model, Prompt, PromptError, PromptTooLong
+from thinkrelay.model import Conversation, Model, Prompt, PromptError, PromptTooLong
 from thinkrelay.parsers import PLAIN, ConstraintError, OutputSpec, build_constraint, reasoning_prefill
-from thinkrelay.router.costly.work import CostlyWork
 from thinkrelay.router.errors import ContextOverflow, invalid
 from thinkrelay.router.fleet.routing import Affinity, stable_hash
-from thinkrelay.router.grammar_check.checker import GrammarChecker
-from thinkrelay.router.images.facts import routing_ids
-from thinkrelay.router.images.notes import with_notes
 from thinkrelay.router.limits import UNCOUNTED_BYTES, Limits
+from thinkrelay.router.prepare.grammar_check import GrammarChecker
+from thinkrelay.router.prepare.images import routing_ids, with_notes
+from thinkrelay.router.prepare.scheduler import CostlyWork
+from thinkrelay.router.prepare.validation import check_scoring, validate
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.served_model import ServedModel
-from thinkrelay.router.template_defaults import with_defaults
-from thinkrelay.router.validation import check_scoring, validate
 
 Render = Callable[[Request], Prompt]
 _QUICKLY_READ_BYTES = 8192  # A smaller schema is read only if its tool is called.
@@ -151,3 +149,27 @@ def _as_api_error(most_tokens: int | None = None) -> Iterator[None]:
         raise ContextOverflow(error.tokens, most_tokens or 0) from None
     except (PromptError, ConstraintError) as error:
         raise invalid(error.field, str(error).removeprefix(f"{error.field}: ")) from None
+
+
+def with_defaults(conversation: Conversation, defaults: Mapping[str, Any], model: Model) -> Conversation:
+    """Add the operator's `chat_template_kwargs`, which give way to whatever the request says itself.
+
+    A template variable outranks an API's switch and effort, so the defaults that would are taken out.
+    """
+    own, thinking = model.switch.as_meant(conversation.template_kwargs), conversation.thinking
+    defaults = model.switch.as_meant(dict(defaults))
+    effort_name = model.switch.effort or ""
+    switches = {name: off for name, off in model.switch.off.items() if name != effort_name}
+    effort = own.get(effort_name, conversation.reasoning_effort)
+    switch = next((own[name] != off for name, off in switches.items() if name in own), thinking)
+    if switch is None and effort is not None and not defaults.keys().isdisjoint(switches):
+        thinking = effort != "none"  # To ask for an effort is to ask for a thought.
+
+    def gives_way(name: str, value: object) -> bool:
+        if name == effort_name:
+            means_off = value in ("none", model.switch.off.get(name))
+            return effort is not None or switch is means_off
+        return name in switches and (switch is not None or effort is not None)
+
+    kept = {name: value for name, value in defaults.items() if not gives_way(name, value)}
+    return replace(conversation, template_kwargs=kept | own, thinking=thinking)

@@ -1,1 +1,0 @@
-"""Finding out, in a helper, whether a grammar compiles."""
