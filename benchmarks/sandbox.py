@@ -8,7 +8,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from rig.work import agent_turns
 
 from support.models import TEMPLATES
-from thinkrelay.model.template.sandbox import Sandbox
+from thinkrelay.model.template.jinja import Sandbox
 
 ROUNDS = 100
 OVERRIDES = ("getattr",)

@@ -1,10 +1,10 @@
 """From a conversation to token ids, a ReasoningPrefill and a constraint."""
 
-from thinkrelay.model.checkpoint import ModelError
 from thinkrelay.model.conversation import (
     Conversation,
     ImagePart,
     Message,
+    ModelError,
     PastCall,
     PromptError,
     PromptTooLong,

@@ -8,6 +8,10 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from thinkrelay.model.conversation import ModelError
+from thinkrelay.model.template.jinja import JinjaRenderer
+from thinkrelay.model.template.renderer import Renderer
+
 SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "seq_length", "n_positions")
 IMAGE_TOKEN_KEYS = ("image_token_id", "image_token_index", "media_placeholder_token_id")
@@ -16,15 +20,11 @@ DEFAULT_CONTEXT = 32768
 NAMED_TEMPLATES = "additional_chat_templates"
 
 
-class ModelError(ValueError):
-    """The model cannot be served as it is. The message is one line, and names the remedy."""
-
-
 @dataclass(frozen=True)
 class Checkpoint:
     tokenizer: Tokenizer
-    template: str
-    tools_template: str  # This serves requests with tools, and is mostly the same template.
+    renderer: Renderer
+    tools_renderer: Renderer  # This serves requests with tools, and is mostly the same object.
     special_tokens: dict[str, str]  # Templates read these, such as bos_token.
     model_type: str
     context_length: int
@@ -56,10 +56,12 @@ def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) 
     named = _given_templates(chat_template) if chat_template else _own_templates(folder, settings)
     if not (template := named.get("default") or named.get("tool_use")):
         raise ModelError(f"{name} ships no default Jinja chat template; give one with --chat-template FILE")
+    for_tools = named.get("tool_use") or template
+    renderers = {source: JinjaRenderer(source) for source in {template, for_tools}}
     return Checkpoint(
         tokenizer=tokenizer,
-        template=template,
-        tools_template=named.get("tool_use") or template,
+        renderer=renderers[template],
+        tools_renderer=renderers[for_tools],
         special_tokens=special_tokens,
         model_type=model_type,
         context_length=_context_length(config, settings),

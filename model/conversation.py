@@ -9,6 +9,10 @@ from thinkrelay.parsers.spec import OutputSpec
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 
+class ModelError(ValueError):
+    """The model cannot be served as it is. The message is one line, and names the remedy."""
+
+
 class PromptError(ValueError):
     """The conversation cannot become a prompt for this model. `field` names the part at fault."""
 

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from thinkrelay.model.checkpoint import Checkpoint, ModelError, read_checkpoint
-from thinkrelay.model.conversation import Conversation, Message, PromptError, PromptTooLong
+from thinkrelay.model.checkpoint import Checkpoint, read_checkpoint
+from thinkrelay.model.conversation import Conversation, Message, ModelError, PromptError, PromptTooLong
 from thinkrelay.model.detect.detection import Detector
 from thinkrelay.model.memory import release_freed_memory
-from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.chat_template import Template
 from thinkrelay.model.template.fitting import fit_template
-from thinkrelay.model.template.history import History
+from thinkrelay.model.template.history import HistoryShaper
 from thinkrelay.model.template.images import fit_images
 from thinkrelay.model.template.probes import ASK, REMARK, TOOLS, say, tool_loop
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.shape import image_numbers
 from thinkrelay.model.template.tail import render_with_tail
 from thinkrelay.model.template.thinking_switch import ThinkingSwitch
@@ -81,8 +82,8 @@ class Model:
         self.embedding_size = max(known, checkpoint.vocab_size or known + UNSTATED_PADDING)
         self._required_first = required_first
 
-        sources = dict.fromkeys([checkpoint.tools_template, checkpoint.template])
-        fitted = [fit_template(source, checkpoint.special_tokens) for source in sources]
+        renderers = dict.fromkeys([checkpoint.tools_renderer, checkpoint.renderer])
+        fitted = [fit_template(renderer, checkpoint.special_tokens) for renderer in renderers]
         template, self.switch, self.traits = fitted[0].template, fitted[0].switch, fitted[0].traits
         detector = Detector(checkpoint, fitted[0], self.vocabulary, name)
         if format is None:
@@ -109,6 +110,7 @@ class Model:
 
         loop = tool_loop(as_text=not self.traits.object_arguments)
         sample = template.attempt([say("system", REMARK), *loop], TOOLS, self.switch.on)
+        sources = [renderer.source for renderer in renderers]
         used = [*sources, sample, *self.format.markers, *checkpoint.special_tokens.values()]
         images = [fit_images(one, checkpoint) for one in fitted]
         # The prompt holds this token once for each image. It is None if the model cannot be shown any.
@@ -121,7 +123,7 @@ class Model:
         self.encoder = Encoder(self.tokenizer, control)
         bare = replace(fitted[-1], traits=learn_traits(fitted[-1].template, fitted[-1].switch.on, tools=None))
         self._with_tools, self._without_tools = (
-            (one.template, one.switch, History(one.traits, self.format, self._escaper), with_images)
+            (one.template, one.switch, HistoryShaper(one.traits, self.format, self._escaper), with_images)
             for one, with_images in ((fitted[0], images[0]), (bare, images[-1]))
         )
         self._tools = ToolPresenter(template, self.traits, self.format, self._escaper)

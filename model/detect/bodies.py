@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from thinkrelay.model.detect.call_probes import FIRST, KEYS, SECOND, VALUES, CallWriter, with_arguments
 from thinkrelay.model.detect.lexer import Lexer, common_length, leading_space, trailing_space
-from thinkrelay.model.template.chat_template import Json
+from thinkrelay.model.template.renderer import Json
 
 _ARGUMENTS = rf'\{{\s*"{KEYS[0]}"\s*:\s*"{VALUES[0]}"\s*,\s*"{KEYS[1]}"\s*:\s*"{VALUES[1]}"\s*\}}'
 _NAME = f"(?:{FIRST.name}|{SECOND.name})"

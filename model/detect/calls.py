@@ -5,8 +5,8 @@ import re
 from thinkrelay.model.detect.bodies import find_body, with_placeholders
 from thinkrelay.model.detect.call_probes import FIRST, SECOND, CallWriter, with_arguments
 from thinkrelay.model.detect.lexer import Lexer, leading_space
-from thinkrelay.model.template.chat_template import Json
 from thinkrelay.model.template.markup import closers_of
+from thinkrelay.model.template.renderer import Json
 
 # Where a template writes only the id, no probe shows how the model names the tool. This is the known way.
 _NAME_IN_ID = {"id": "functions.{name}:{index}", "name_prefix": "functions."}

@@ -9,9 +9,9 @@ from thinkrelay.model.detect.calls import derive_calls
 from thinkrelay.model.detect.lexer import leading_space
 from thinkrelay.model.detect.renderings import Renderings
 from thinkrelay.model.detect.thoughts import without_thought
-from thinkrelay.model.template.chat_template import Json
 from thinkrelay.model.template.markup import pairs_described, pairs_in
 from thinkrelay.model.template.probes import REMARK, THOUGHT
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers.format import Thought
 from thinkrelay.parsers.writer import WrittenCall
 

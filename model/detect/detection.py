@@ -18,9 +18,9 @@ from thinkrelay.model.detect.renderings import Renderings
 from thinkrelay.model.detect.response_template import ResponseTemplate
 from thinkrelay.model.detect.thoughts import find_thought, in_added_tokens, opened_by_prompt
 from thinkrelay.model.detect.trials import Trials
-from thinkrelay.model.template.chat_template import Json
 from thinkrelay.model.template.fitting import FittedTemplate
-from thinkrelay.model.template.source import ABOUT_THOUGHT
+from thinkrelay.model.template.markup import ABOUT_THOUGHT
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import FORMATS, PLAIN, Format, FormatError, Vocabulary
 from thinkrelay.parsers.format import Thought
 from thinkrelay.parsers.writer import WrittenCall, write_calls

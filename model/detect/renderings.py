@@ -6,9 +6,9 @@ from typing import Any
 
 from thinkrelay.model.checkpoint import Checkpoint
 from thinkrelay.model.detect.lexer import Lexer
-from thinkrelay.model.template.chat_template import Json
 from thinkrelay.model.template.fitting import FittedTemplate
 from thinkrelay.model.template.probes import ASK, QUESTION, REMARK, RESULT, TOOLS, call_json, say
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.tokenize.control_tokens import any_of
 from thinkrelay.parsers.syntaxes.base import as_json
 from thinkrelay.parsers.writer import WrittenCall

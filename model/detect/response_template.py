@@ -10,8 +10,8 @@ from typing import Any
 
 from thinkrelay.model.detect.call_probes import CallWriter
 from thinkrelay.model.detect.instructions import python_call
-from thinkrelay.model.template.chat_template import Json
-from thinkrelay.model.template.source import ABOUT_THOUGHT
+from thinkrelay.model.template.markup import ABOUT_THOUGHT
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers.format import Thought
 from thinkrelay.parsers.writer import WrittenCall
 

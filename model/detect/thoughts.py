@@ -7,9 +7,15 @@ from dataclasses import replace
 from thinkrelay.model.detect.call_probes import FIRST
 from thinkrelay.model.detect.lexer import Lexer, leading_space, trailing_space
 from thinkrelay.model.detect.renderings import Renderings
-from thinkrelay.model.template.markup import TAG, closers_of, pairs_described, pairs_in, thought_pairs_in
+from thinkrelay.model.template.markup import (
+    ABOUT_THOUGHT,
+    TAG,
+    closers_of,
+    pairs_described,
+    pairs_in,
+    thought_pairs_in,
+)
 from thinkrelay.model.template.probes import REMARK, THOUGHT
-from thinkrelay.model.template.source import ABOUT_THOUGHT
 from thinkrelay.parsers.format import Thought
 
 _QUOTED_LEAD_IN = re.compile(r"""['"`]([A-Z][^'"`\n]{3,60}:)['"`]""")

@@ -10,8 +10,8 @@ from thinkrelay.model.detect.call_probes import FIRST, KEYS, SECOND, with_argume
 from thinkrelay.model.detect.markup_match import markup_fault
 from thinkrelay.model.detect.renderings import Renderings
 from thinkrelay.model.detect.thoughts import without_thought
-from thinkrelay.model.template.chat_template import Json
 from thinkrelay.model.template.probes import REMARK, THOUGHT
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import (
     ChoiceState,
     ConstraintError,

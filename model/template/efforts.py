@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from thinkrelay.model.template.shape import Json
-from thinkrelay.model.template.source import Source
+from thinkrelay.model.template.renderer import Json, SourceNames
 
 LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
 OFF_WORDS = (
@@ -40,7 +39,7 @@ class Efforts:
         return min(reversed(self.levels), key=lambda level: abs(LEVELS.index(level) - LEVELS.index(effort)))
 
 
-def learn_efforts(names: Source, render: Callable[[Json], str]) -> Efforts | None:
+def learn_efforts(names: SourceNames, render: Callable[[Json], str]) -> Efforts | None:
     """`render` gives a prompt under some variables, or nothing if the template refuses them."""
     for variable in filter(ABOUT_EFFORT.search, names.variables):
         shown = {

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from thinkrelay.model.template.chat_template import Json, Template
-from thinkrelay.model.template.markup import thought_pairs_in
+from thinkrelay.model.template.chat_template import Template
+from thinkrelay.model.template.markup import ABOUT_THOUGHT, thought_pairs_in
 from thinkrelay.model.template.probes import (
     ARGUMENTS,
     ASK,
@@ -18,8 +18,8 @@ from thinkrelay.model.template.probes import (
     say,
     tool_loop,
 )
+from thinkrelay.model.template.renderer import Json, Renderer
 from thinkrelay.model.template.shape import THOUGHT_FIELD, ThoughtPart
-from thinkrelay.model.template.source import ABOUT_THOUGHT
 from thinkrelay.model.template.thinking_switch import ThinkingSwitch
 from thinkrelay.model.template.traits import TemplateTraits, learn_traits, reasoning_keys
 
@@ -34,8 +34,8 @@ class FittedTemplate:
     traits: TemplateTraits
 
 
-def fit_template(source: str, special_tokens: dict[str, str]) -> FittedTemplate:
-    template = Template(source, special_tokens)
+def fit_template(renderer: Renderer, special_tokens: dict[str, str]) -> FittedTemplate:
+    template = Template(renderer, special_tokens)
     template = _first(template, _tool_places(template), lambda t: TOOL.name in t.attempt([ASK], TOOLS))
     empties = ({"empty_content": way} for way in ("none", "parts", "absent"))
     template = _first(template, empties, lambda t: _loop_shows(t, str(ARGUMENTS[0]["city"])))

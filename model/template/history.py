@@ -9,9 +9,9 @@ from typing import Any
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
 from thinkrelay.model.conversation import Message, PromptError
-from thinkrelay.model.template.chat_template import Json
 from thinkrelay.model.template.pairing import joined, paired
 from thinkrelay.model.template.probes import call_json, say
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.traits import Opening, TemplateTraits
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, ControlTokenEscaper, any_of, private_mark
 from thinkrelay.parsers import Format
@@ -27,7 +27,7 @@ SYSTEM_ROLES = ("system", "developer")
 Label = tuple[str, str]  # A template knows a call by this id and name.
 
 
-class History:
+class HistoryShaper:
     def __init__(self, traits: TemplateTraits, format: Format, escaper: ControlTokenEscaper) -> None:
         self._traits = traits
         self._format = format

@@ -8,9 +8,10 @@ from itertools import count, groupby
 
 from thinkrelay.model.checkpoint import Checkpoint
 from thinkrelay.model.conversation import Message
-from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.chat_template import Template
 from thinkrelay.model.template.fitting import FittedTemplate
 from thinkrelay.model.template.probes import ASK, QUESTION, RESULT, TOOLS, say, tool_loop
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.shape import image_mark
 from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper
 

@@ -2,8 +2,11 @@
 
 import re
 
-from thinkrelay.model.template.source import ABOUT_THOUGHT
-
+# The words by which a variable, a field or a marker shows that it concerns the thought.
+ABOUT_THOUGHT = re.compile(
+    r"think|thought|reason|reflect|deliberat|ponder|inner|scratch|analysis|(?<![a-z])(?:cot|plan)(?![a-z])",
+    re.IGNORECASE,
+)
 TAG = re.compile(
     r"<<[^<>\s]{1,60}>>|<[^<>\s]{1,60}>|\[\[/?\w{1,60}\]\]|\[[/|]?[A-Za-z][\w |:-]{0,60}\]"
     r"|[◁⟦⟨«【][^◁▷⟦⟧⟨⟩«»【】\s]{1,60}[▷⟧⟩»】]"

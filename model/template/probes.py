@@ -2,7 +2,7 @@
 
 import json
 
-from thinkrelay.model.template.chat_template import Json
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import Tool
 
 QUESTION, THOUGHT, REMARK, RESULT = "Probing question", "Probing thought", "Probing remark", "Probing result"

@@ -9,8 +9,9 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.chat_template import Template
 from thinkrelay.model.template.probes import ASK, TOOL, tool_json
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import Tool
 from thinkrelay.schema.plain import DEFINITIONS, plain_parameters
 from thinkrelay.schema.reading import properties_of

@@ -7,11 +7,10 @@ variable `tools`.
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.tokenize.control_tokens import private_mark
-
-Json = dict[str, Any]
 
 THOUGHT_FIELD = "reasoning_content"  # where a thought stands until it becomes a part or inline text
 COMMAND = "thinking_command"  # a variable whose text, such as /no_think, goes into the first message

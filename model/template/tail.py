@@ -1,7 +1,8 @@
 """Renders a prompt and finds its tail: what the template wrote after the last text that it was given."""
 
 from thinkrelay.model.conversation import PromptError
-from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.chat_template import Template
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.shape import IMAGE
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, append_mark, private_mark
 

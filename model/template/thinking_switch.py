@@ -3,12 +3,12 @@
 import re
 
 from thinkrelay.model.conversation import Conversation
-from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.chat_template import Template
 from thinkrelay.model.template.efforts import ABOUT_EFFORT, OFF_WORDS, learn_efforts
-from thinkrelay.model.template.markup import TAG, pairs_in
+from thinkrelay.model.template.markup import ABOUT_THOUGHT, TAG, pairs_in
 from thinkrelay.model.template.probes import ASK, QUESTION, REMARK, THOUGHT, TOOLS, say, tool_loop
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.shape import COMMAND, THOUGHT_FIELD
-from thinkrelay.model.template.source import ABOUT_THOUGHT
 
 ON_WORDS = ("thinking", "think", "enabled", "enable", "on", "reasoning", "true", "yes")
 _TRUTHS = {"true": True, "false": False}

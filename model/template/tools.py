@@ -4,8 +4,9 @@ import marshal
 from dataclasses import replace
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
-from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.chat_template import Template
 from thinkrelay.model.template.probes import tool_json
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.schema_fitting import SchemaFitter
 from thinkrelay.model.template.traits import TemplateTraits
 from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper

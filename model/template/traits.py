@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.chat_template import Template
+from thinkrelay.model.template.markup import ABOUT_THOUGHT
 from thinkrelay.model.template.probes import (
     ARGUMENTS,
     ASK,
@@ -21,7 +22,7 @@ from thinkrelay.model.template.probes import (
     tool_json,
     tool_loop,
 )
-from thinkrelay.model.template.source import ABOUT_THOUGHT
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import Tool
 
 # transformers fills in the first two from one another.

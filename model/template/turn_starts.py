@@ -3,8 +3,9 @@
 import re
 from collections.abc import Collection
 
-from thinkrelay.model.template.chat_template import Json, Template
+from thinkrelay.model.template.chat_template import Template
 from thinkrelay.model.template.probes import ASK, QUESTION, REMARK, say
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.tokenize.control_tokens import any_of
 from thinkrelay.parsers import Format, TurnStarts
 

@@ -12,8 +12,9 @@ from support.models import FAMILIES, TEMPLATES, tiny_checkpoint
 from thinkrelay.diagnostics.check import check_model, grammar_refusal
 from thinkrelay.model import Conversation, Model
 from thinkrelay.model.detect.detection import Detector
-from thinkrelay.model.template import sandbox
+from thinkrelay.model.template import jinja
 from thinkrelay.model.template.fitting import fit_template
+from thinkrelay.model.template.jinja import JinjaRenderer
 from thinkrelay.model.template.probes import call_json
 from thinkrelay.parsers import FORMATS, PLAIN, OutputSpec, Tool, Vocabulary, parse
 
@@ -49,7 +50,7 @@ def read(model, output, **fields):
 def test_an_invented_template_is_derived_and_read_back(syntax):
     for framing in FRAMINGS:
         invented = Invented(random.Random(f"{syntax} {framing}"), syntax, framing)
-        model, template = load(invented.checkpoint), sandbox.Sandbox().from_string(invented.source)
+        model, template = load(invented.checkpoint), jinja.Sandbox().from_string(invented.source)
         assert model.format.name.startswith("derived-") and not model.format_fault, invented.source
 
         asked = [{"role": "user", "content": "Go."}]
@@ -77,7 +78,9 @@ def test_each_built_in_family_is_also_derived_without_its_table(name):
     tokens = f"{family.special} {family.added}".split()
     checkpoint = tiny_checkpoint(source, family.ends.split(), tokens, bos=family.bos)
     vocabulary = Vocabulary.from_tokenizer(checkpoint.tokenizer, checkpoint.end_ids)
-    found = Detector(checkpoint, fit_template(source, checkpoint.special_tokens), vocabulary, "m").detect(())
+    found = Detector(
+        checkpoint, fit_template(JinjaRenderer(source), checkpoint.special_tokens), vocabulary, "m"
+    ).detect(())
     table = next(format for format in FORMATS.values() if name in (format.name, *format.aliases))
     assert found.fault == "" and found.format.name.startswith("derived-")
     assert (found.format.calls.body, found.format.thought_closer) == (table.calls.body, table.thought_closer)
@@ -97,7 +100,7 @@ def test_the_name_follows_the_table_and_nothing_else(monkeypatch):
         return load(tiny_checkpoint(source, ["<|stop|>"])).format.name
 
     first = name(1)
-    monkeypatch.setattr(sandbox, "datetime", type("Later", (), {"now": lambda: datetime(2040, 2, 2)}))
+    monkeypatch.setattr(jinja, "datetime", type("Later", (), {"now": lambda: datetime(2040, 2, 2)}))
     assert name(1) == first != name(2)
 
 

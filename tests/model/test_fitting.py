@@ -8,6 +8,7 @@ import pytest
 from support.models import TEMPLATES
 from thinkrelay.model import Conversation, Message
 from thinkrelay.model.template.fitting import fit_template
+from thinkrelay.model.template.jinja import JinjaRenderer
 from thinkrelay.model.template.probes import ASK, RESULT, THOUGHT, TOOL, TOOLS, say, tool_loop
 from thinkrelay.model.template.tail import render_with_tail
 
@@ -29,11 +30,13 @@ def fitted(**parts):
     source = SKELETON
     for name, part in (PARTS | parts).items():
         source = source.replace(name, part)
-    return fit_template(source, {})
+    return fit_template(JinjaRenderer(source), {})
 
 
 def real(name):
-    return fit_template((TEMPLATES / f"{name}.jinja").read_text(), {"bos_token": "<s>", "eos_token": "</s>"})
+    return fit_template(
+        JinjaRenderer((TEMPLATES / f"{name}.jinja").read_text()), {"bos_token": "<s>", "eos_token": "</s>"}
+    )
 
 
 def variables(fit, **fields):

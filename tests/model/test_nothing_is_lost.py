@@ -16,6 +16,7 @@ from support.random_histories import RandomHistory, RandomTools
 from support.templates import WRITTEN
 from thinkrelay.model import Conversation, Model, PromptError
 from thinkrelay.model.checkpoint import Checkpoint
+from thinkrelay.model.template.jinja import JinjaRenderer
 from thinkrelay.model.template.markup import TAG
 from thinkrelay.parsers import OutputSpec
 
@@ -41,7 +42,8 @@ def model_with(source, markup):
     ends = {"bos_token": "<s>", "eos_token": "</s>"}
     tokenizer.add_special_tokens([*ends.values(), *markup])
     end_ids = frozenset([tokenizer.token_to_id("</s>")])
-    return Model(Checkpoint(tokenizer, source, source, ends, "", 10**6, end_ids, {}), "any", None, False)
+    renderer = JinjaRenderer(source)
+    return Model(Checkpoint(tokenizer, renderer, renderer, ends, "", 10**6, end_ids, {}), "any", None, False)
 
 
 def faults(text, history, tools):

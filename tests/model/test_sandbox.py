@@ -4,7 +4,7 @@ import pytest
 from jinja2.exceptions import SecurityError, UndefinedError
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-from thinkrelay.model.template.sandbox import Sandbox
+from thinkrelay.model.template.jinja import Sandbox
 
 MESSAGES = [
     {"role": "user", "items": 3, "_own": "x", "call": {"function": {"name": "é", "b": [1], "a": None}}},

@@ -10,6 +10,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from thinkrelay.model.checkpoint import Checkpoint
+from thinkrelay.model.template.jinja import JinjaRenderer
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT = 131072
@@ -152,4 +153,5 @@ def tiny_checkpoint(template, ends, added=(), *, bos=None, response_template=Non
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in (*ends, *added, bos) if text])
     special = {"eos_token": ends[0]} | ({"bos_token": bos} if bos else {})
     end_ids = frozenset(map(tokenizer.token_to_id, ends))
-    return Checkpoint(tokenizer, template, template, special, "", CONTEXT, end_ids, {}, response_template)
+    renderer = JinjaRenderer(template)
+    return Checkpoint(tokenizer, renderer, renderer, special, "", CONTEXT, end_ids, {}, response_template)

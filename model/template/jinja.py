@@ -1,11 +1,13 @@
-"""Jinja's sandbox, with the tags, filters and functions that chat templates expect from transformers."""
+"""Renders a Jinja template in a sandbox that has the tags, filters and functions of transformers."""
 
 import json
+import time
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import islice
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, nodes
+from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.filters import do_items
@@ -15,10 +17,58 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace, missing
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
+from thinkrelay.model.conversation import ModelError, PromptError
+from thinkrelay.model.template.renderer import Json, SourceNames
 
 DICT_ATTRIBUTES = frozenset(dir(dict))
 FORMATTERS = ("format", "format_map")  # The sandbox wraps these.
 JSON_CACHE_BYTES = 4 * 2**20
+CPU_SECONDS = 10.0  # Some templates scan the whole history for each message.
+
+
+class JinjaRenderer:
+    def __init__(self, source: str) -> None:
+        try:
+            self._compiled = Sandbox().from_string(source)
+        except TemplateSyntaxError as error:
+            raise ModelError(
+                f"the chat template has an error in line {error.lineno}: {error.message}"
+            ) from None
+        self.source = source
+        self.names = _names_in(self._compiled.environment.parse(source))
+        self.reserved = frozenset(self._compiled.globals)
+
+    def render(self, variables: Json) -> str:
+        context = self._compiled.new_context(variables)
+        output = self._compiled.root_render_func(context)
+        deadline = time.thread_time() + CPU_SECONDS
+        pieces: list[str] = []
+        while more := list(islice(output, 512)):
+            pieces += more
+            if time.thread_time() > deadline:
+                complaint = (
+                    f"the model's chat template needs more than {CPU_SECONDS:g} s for this many messages"
+                )
+                raise PromptError(complaint, "messages")
+        # A macro and its context refer to each other, and would keep the history until a collection.
+        context.parent, context.vars = {}, {}
+        return "".join(pieces)
+
+
+def _names_in(tree: nodes.Template) -> SourceNames:
+    variables = dict.fromkeys(name.name for name in tree.find_all(nodes.Name) if name.ctx == "load")
+    texts = dict.fromkeys(_texts(tree))
+    attributes = (node.attr for node in tree.find_all(nodes.Getattr))
+    fields = dict.fromkeys([*attributes, *filter(str.isidentifier, texts)])
+    compared: dict[str, list[str]] = {}
+    for comparison in tree.find_all(nodes.Compare):
+        for name in comparison.find_all(nodes.Name):
+            compared.setdefault(name.name, []).extend(_texts(comparison))
+    return SourceNames(list(variables), list(texts), list(fields), compared)
+
+
+def _texts(node: nodes.Node) -> list[str]:
+    return [const.value for const in node.find_all(nodes.Const) if isinstance(const.value, str)]
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
