@@ -10,7 +10,15 @@ import sys
 import time
 from collections.abc import Iterator
 
-from thinkrelay.parsers import FORMATS, ChoiceState, Format, OutputSpec, Tool, Vocabulary, reasoning_prefill
+from thinkrelay.parsers import (
+    FORMATS,
+    ChoiceState,
+    OutputSpec,
+    Tool,
+    Vocabulary,
+    format_from_dict,
+    reasoning_prefill,
+)
 from thinkrelay.parsers.writer import WrittenCall, write_calls
 
 SMALL, LARGE, MOST = 100_000, 1_000_000, 12
@@ -54,7 +62,7 @@ TABLES = {
 }
 THOUGHT = {"open": "<think>", "close": "</think>"}
 OTHERS = {
-    name: Format.from_dict({"name": name, "thought": THOUGHT} | table) for name, table in TABLES.items()
+    name: format_from_dict({"name": name, "thought": THOUGHT} | table) for name, table in TABLES.items()
 }
 
 

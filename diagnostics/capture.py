@@ -25,6 +25,7 @@ from thinkrelay.parsers import (
     ReasoningPrefill,
     TurnStarts,
     Vocabulary,
+    format_from_dict,
     load_format,
     reasoning_prefill,
 )
@@ -149,7 +150,7 @@ class Capture(BaseModel):
 
     def load_format(self) -> Format:
         if self.format_table is not None:
-            return Format.from_dict(self.format_table)
+            return format_from_dict(self.format_table)
         if self.format.lower().endswith(".toml"):  # A capture from elsewhere must not make us open files.
             raise FormatError("a format that is not built in needs its format_table")
         return load_format(self.format)

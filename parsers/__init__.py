@@ -19,6 +19,7 @@ from thinkrelay.parsers.events import (
 )
 from thinkrelay.parsers.format import Format, FormatError
 from thinkrelay.parsers.formats import FORMATS, PLAIN, load_format
+from thinkrelay.parsers.formats.tables import format_from_dict
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking, reasoning_prefill
 from thinkrelay.parsers.spec import OutputSpec, Schema, Tool, ToolChoice
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState
@@ -58,6 +59,7 @@ __all__ = [
     "Vocabulary",
     "build_constraint",
     "collect",
+    "format_from_dict",
     "load_format",
     "parse",
     "reasoning_prefill",

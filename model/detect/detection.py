@@ -21,7 +21,7 @@ from thinkrelay.model.detect.trials import Trials
 from thinkrelay.model.template.fitting import FittedTemplate
 from thinkrelay.model.template.markup import ABOUT_THOUGHT
 from thinkrelay.model.template.renderer import Json
-from thinkrelay.parsers import FORMATS, PLAIN, Format, FormatError, Vocabulary
+from thinkrelay.parsers import FORMATS, PLAIN, Format, FormatError, Vocabulary, format_from_dict
 from thinkrelay.parsers.format import Thought
 from thinkrelay.parsers.writer import WrittenCall, write_calls
 
@@ -205,7 +205,7 @@ def _ranked(formats: list[Format], evidence: str, names: list[str]) -> Iterator[
 def _as_format(table: Json, reason: str) -> Iterator[Proposal]:
     """Nothing, if no table can say what was found."""
     with suppress(FormatError):
-        yield _named(Format.from_dict(table | {"name": DERIVED})), reason
+        yield _named(format_from_dict(table | {"name": DERIVED})), reason
 
 
 def _named(format: Format) -> Format:

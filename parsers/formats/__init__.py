@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from thinkrelay.parsers.format import Format, FormatError
+from thinkrelay.parsers.formats.tables import format_from_dict
 
 # Of two tables that read the same turn, the one whose grammar admits both layouts comes first.
 _DETECTION_ORDER = (
@@ -43,14 +44,14 @@ def _built_in(name: str) -> Format:
 
 def _from_table(table: dict[str, Any]) -> Format:
     if (parent := table.pop("extends", None)) is None:
-        return Format.from_dict(table)
+        return format_from_dict(table)
     if parent not in _DETECTION_ORDER:
         raise FormatError(f"extends must be one of {', '.join(_DETECTION_ORDER)}")
     merged = {key: value for key, value in _built_in(parent).to_dict().items() if key not in _NOT_INHERITED}
     for key, value in table.items():
         both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = merged[key] | value if both_tables else value
-    return Format.from_dict(merged)
+    return format_from_dict(merged)
 
 
 FORMATS: dict[str, Format] = {name: _built_in(name) for name in _DETECTION_ORDER}

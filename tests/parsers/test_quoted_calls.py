@@ -9,7 +9,16 @@ import pytest
 from support.random_schemas import random_parameters, random_value
 from support.syntaxes import BY_NAME, EVERY_SYNTAX, name_of
 from support.vocabularies import Speller, play, read
-from thinkrelay.parsers import SUSPICIOUS, ChoiceState, Content, OutputSpec, Tool, collect, parse
+from thinkrelay.parsers import (
+    SUSPICIOUS,
+    ChoiceState,
+    Content,
+    OutputSpec,
+    Tool,
+    collect,
+    format_from_dict,
+    parse,
+)
 
 STRING = {"type": "string"}
 TOOLS = (Tool("run", {"properties": {"command": STRING}}), Tool("save", {"properties": {"text": STRING}}))
@@ -201,7 +210,7 @@ def test_a_string_that_runs_on_over_its_fence_makes_no_call():
 def test_a_formats_own_fence_quotes_nothing():
     calls = {"body": "object", "open": "", "section_open": "```\n[", "separator": ", "}
     table = {"name": "fenced", "version": 2, "calls": calls | {"section_close": "]\n```"}}
-    format = type(BY_NAME["qwen3"].format).from_dict(table)
+    format = format_from_dict(table)
     call = '```\n[{"name": "run", "arguments": {"command": "make clean"}}]\n```'
     whole = parse(f"First:\n{call}\nThen:\n{call}\nDone.", format, tools=TOOLS)
     assert (whole.content.split(), calls_of(whole)) == (["First:", "Then:", "Done."], [RUN, RUN])

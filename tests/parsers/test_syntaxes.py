@@ -9,7 +9,15 @@ import pytest
 from support.random_schemas import random_text
 from support.syntaxes import BY_NAME
 from support.vocabularies import Speller, read
-from thinkrelay.parsers import ChoiceState, Format, OutputSpec, Tool, collect, parse, reasoning_prefill
+from thinkrelay.parsers import (
+    ChoiceState,
+    OutputSpec,
+    Tool,
+    collect,
+    format_from_dict,
+    parse,
+    reasoning_prefill,
+)
 
 STRING = {"type": "string"}
 ROWS = {"type": "array", "items": {"type": "object", "properties": {"id": STRING, "n": {"type": "integer"}}}}
@@ -126,5 +134,5 @@ def test_the_prompt_may_open_the_answer(tail, continued, output, content):
 
 
 def test_a_name_may_hold_the_first_letter_of_the_words_that_follow_it():
-    format = Format.from_dict({"name": "words", "calls": {"body": "json", "open": "Action: {name}\nInput:"}})
+    format = format_from_dict({"name": "words", "calls": {"body": "json", "open": "Action: {name}\nInput:"}})
     assert [call.name for call in parse("Action: getId\nInput: {}", format, tools=TOOLS).calls] == ["getId"]

@@ -12,9 +12,9 @@ from support.syntaxes import INVENTED, name_of
 from thinkrelay.parsers import (
     FORMATS,
     PLAIN,
-    Format,
     FormatError,
     Tool,
+    format_from_dict,
     load_format,
     parse,
     reasoning_prefill,
@@ -29,14 +29,14 @@ def example(page, language):
 
 @pytest.mark.parametrize("format", [*FORMATS.values(), PLAIN], ids=lambda format: format.name)
 def test_a_table_survives_json(format):
-    assert Format.from_dict(json.loads(json.dumps(format.to_dict()))) == format
+    assert format_from_dict(json.loads(json.dumps(format.to_dict()))) == format
     assert all(load_format(name.upper()) is format for name in (format.name, *format.aliases))
 
 
 @pytest.mark.parametrize("syntax", INVENTED, ids=name_of)
 def test_an_invented_table_is_written_in_version_2(syntax):
     table = json.loads(json.dumps(syntax.format.to_dict()))
-    assert table["version"] == 2 and Format.from_dict(table) == syntax.format
+    assert table["version"] == 2 and format_from_dict(table) == syntax.format
 
 
 def test_the_documented_table_is_a_working_family(tmp_path):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from xml.sax.saxutils import escape
 
-from thinkrelay.parsers import FORMATS, Format, reasoning_prefill
+from thinkrelay.parsers import FORMATS, format_from_dict, reasoning_prefill
 
 
 def as_json(value):
@@ -141,7 +141,7 @@ class Syntax:
     @cached_property
     def format(self):
         return (
-            Format.from_dict({"name": self.name} | tomllib.loads(self.table))
+            format_from_dict({"name": self.name} | tomllib.loads(self.table))
             if self.table
             else FORMATS[self.name]
         )
