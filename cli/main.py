@@ -2,6 +2,8 @@
 
 import os
 import pkgutil
+import signal
+import sys
 
 import click
 
@@ -21,6 +23,7 @@ COMMANDS = {
     "status": "status:status",
     "probe": "probe:probe",
 }
+SERVERS = ("serve", "router", "prefill", "decode", "worker")
 SMALL_INSTALL = (
     "A small install runs only a router, or only shims for remote engines; "
     "`pip install .` in thinkrelay's source adds everything else."
@@ -60,6 +63,8 @@ def thinkrelay() -> None:
 
 
 def main() -> None:
+    if sys.argv[1:] and usual_spelling(sys.argv[1]) in SERVERS:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it asks for a reload, which must not end a start
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its core would repeat our errors, less clearly
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # or gRPC would start its threads again in a forked helper
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 )
 @option("--port", type=PORT, default=8000, help="For the HTTP APIs, health and metrics.")
 @option("--grpc-port", type=PORT, help="For the gRPC API.  [default: none]")
+@option("--metrics-port", type=PORT, help="For all metrics, tenants' too, with no key.  [default: none]")
 @option(
     "--prefill", type=Address(), multiple=True, help="A prefill shim, or a DNS name for several. Repeatable."
 )
@@ -96,7 +98,11 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @process_options
 @secret_option("--api-key", multiple=True, help="A key that clients may use. Repeatable.")
 @option("--tenants", type=FILE, protects=True, help="A TOML file of named keys, with their own limits.")
-@option("--separate-caches", is_flag=True, help="Keep tenants' prefix caches apart, with a cache salt.")
+@option(
+    "--separate-caches/--no-separate-caches",
+    default=None,
+    help="Keep tenants' prefix caches apart, with a cache salt.  [default: if --tenants has several]",
+)
 @secret_option("--admin-key", help="Turns the admin API on.")
 @option("--tls-cert", type=FILE, help="A certificate, for TLS to clients.")
 @option("--tls-key", type=FILE, help="Its private key.")
@@ -107,7 +113,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @_limit("--max-body-bytes", "The largest request.")
 @_limit("--max-choices", "The largest n, times the prompts of a batch.")
 @_limit("--max-open-requests", "More get a 429.")
-@_limit("--max-open-bytes", "Of all bodies that are being read or rendered. More get a 429.")
+@_limit("--max-open-bytes", "Of open requests' bodies and images. More get a 429.")
 @_limit("--max-answer-bytes", "Of all answers that are held in memory. The largest then ends.")
 @_limit("--max-helper-bytes", "The memory that preparing one request may take.")
 @_limit("--max-images", "In one request.")
@@ -128,6 +134,7 @@ def router(**flags: Any) -> None:
     process.set_up_logging(flags)
     served = load_served_models(wanted)
 
+    from thinkrelay.cli.tenants import tenants_file
     from thinkrelay.model.memory import release_large_blocks_at_once
     from thinkrelay.router.api.services import ApiOptions
     from thinkrelay.router.prepare.loader import ImageOptions
@@ -145,10 +152,14 @@ def router(**flags: Any) -> None:
         host=flags["host"],
         port=flags["port"],
         grpc_port=flags["grpc_port"],
+        metrics_port=flags["metrics_port"],
+        allow_unauthenticated=flags["allow_unauthenticated"],
         drain_timeout=flags["drain_timeout"],
         tls=(flags["tls_cert"], flags["tls_key"]) if flags["tls_cert"] else None,
         api_keys=flags["api_key"],
         tenants=tenants,
+        tenants_file=flags["tenants"]
+        and tenants_file(flags["tenants"], flags["api_key"], flags["admin_key"]),
         separate_caches=flags["separate_caches"],
         admin_key=flags["admin_key"],
         captures=captures if flags["capture"] else None,
@@ -160,10 +171,10 @@ def router(**flags: Any) -> None:
         api=ApiOptions(flags["reasoning_field"], flags["cors_origin"]),
         images=ImageOptions(flags["image_host"], flags["note_unseen_images"]),
         strict_fields=flags["strict_fields"],
-        labels_models=bool(flags["config"]),
     )
 
     async def serve(stop: asyncio.Event) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, config.reloader.reload_now)
         async with running_router(config, helpers):
             await stop.wait()
 
@@ -187,9 +198,10 @@ def _check(flags: dict[str, Any]) -> None:
         raise click.UsageError("TLS needs both --tls-cert and --tls-key")
     if flags["tls_cert"]:
         check_certificate("--tls-cert and --tls-key", flags["tls_cert"], flags["tls_key"])
-    if flags["port"] == flags["grpc_port"]:
-        raise click.UsageError("--port and --grpc-port must differ")
+    ports = list(filter(None, (flags["port"], flags["grpc_port"], flags["metrics_port"])))
+    if len(set(ports)) < len(ports):
+        raise click.UsageError("--metrics-port, --port and --grpc-port must differ")
     capture_flags.check(flags)
     require_authentication(flags, bool(flags["api_key"] or flags["tenants"]), "--api-key")
-    for port in filter(None, (flags["port"], flags["grpc_port"])):
+    for port in ports:
         process.require_free_port(flags["host"], port)

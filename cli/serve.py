@@ -1,5 +1,6 @@
 """`thinkrelay serve`. It takes the router's own flags, so a flag added there works here too."""
 
+import signal
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,7 @@ def serve(**flags: Any) -> None:
     with local_fleet(
         model, flags["host"], flags["port"], router_flags, given(_LOG_FLAGS), tls, **engine
     ) as fleet:
+        signal.signal(signal.SIGHUP, lambda *_: fleet.reload())
         try:
             click.echo(f"Serving {', '.join(flags['served_model_name']) or model} at {fleet.url}/v1")
             if page:

@@ -67,6 +67,9 @@ class Child:
             f"the {self.command} process exited with status {status}: {self._last_line}"
         )
 
+    def reload(self) -> None:
+        self._process.send_signal(signal.SIGHUP)
+
     def drain(self) -> None:
         self._process.terminate()
         self._process.wait()
@@ -127,6 +130,10 @@ class LocalFleet:
                     line = child.log.popleft()  # a line of JSON has to stay one
                     click.echo(line if line.startswith("{") else f"{child.command:7} {line}", err=True)
             time.sleep(_POLL_SECONDS)
+
+    def reload(self) -> None:
+        """Have the router read its files again."""
+        self.children[0].reload()
 
     def drain(self) -> None:
         """Let open requests finish. After that the shims hold nothing."""

@@ -121,6 +121,7 @@ def _load(one: ModelFlags) -> "ModelConfig":
         _check_format(flags["format_name"], one.place("format"))
     with one.blaming("chat-template" if flags["chat_template"] else "model"):
         model = models.load_model(folder, flags)
+    model.served_name = one.names[0]
     about = f"{one.names[0]}: " if one.table else ""
     log.info("%sformat %s: %s", about, model.format.name, model.format_reason)
     if defaults:

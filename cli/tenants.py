@@ -10,6 +10,8 @@ import click
 from thinkrelay.cli.setting_types import Secret, Size
 from thinkrelay.cli.settings_file import Key, read_tables
 from thinkrelay.router.admission.tenants import ADMIN, Tenant, numbered
+from thinkrelay.router.admission.tenants_file import TenantsFile
+from thinkrelay.router.reloading import Unusable
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 _KEYS = {
@@ -40,3 +42,13 @@ def read_tenants(file: Path, api_keys: Sequence[str], admin_key: str | None) -> 
             if owners.setdefault(key, tenant.name) != tenant.name:
                 raise click.UsageError(f"{file}: {owners[key]} and {tenant.name} have the same key")
     return tuple(tenants)
+
+
+def tenants_file(file: Path, api_keys: Sequence[str], admin_key: str | None) -> TenantsFile:
+    def read() -> tuple[Tenant, ...]:
+        try:
+            return read_tenants(file, api_keys, admin_key)
+        except click.ClickException as error:
+            raise Unusable(error.message) from None
+
+    return TenantsFile(file, read)

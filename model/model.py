@@ -72,6 +72,7 @@ class Model:
 
     def __init__(self, checkpoint: Checkpoint, name: str, format: str | None, required_first: bool) -> None:
         self.name = name
+        self.served_name = name  # Errors for clients use this one, since `name` may be a path.
         self.tokenizer = checkpoint.tokenizer
         self.context_length = checkpoint.context_length
         self.end_ids = checkpoint.end_ids
@@ -200,9 +201,9 @@ class Model:
         if spec.named_tool is not None and all(tool.name != spec.named_tool for tool in spec.tools):
             raise PromptError(f"the tool {spec.named_tool!r} is not among those offered", "tool_choice")
         if not self.format.calls and spec.tools and spec.tool_choice != "none":
-            raise PromptError(f"{self.name} {NO_FORMAT.format('call tools')}", "tools")
+            raise PromptError(f"{self.served_name} {NO_FORMAT.format('call tools')}", "tools")
         if self.format is PLAIN and conversation.thinking:
-            raise PromptError(f"{self.name} {NO_FORMAT.format('be made to think')}", "thinking")
+            raise PromptError(f"{self.served_name} {NO_FORMAT.format('be made to think')}", "thinking")
         if self._required_first:
             tools = tuple(
                 replace(tool, parameters=with_required_first(tool.parameters)) for tool in spec.tools

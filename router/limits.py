@@ -7,10 +7,10 @@ from dataclasses import dataclass
 class Limits:
     """The limits that flags can change. Times are in seconds."""
 
-    body_bytes: int = 16 * 2**20
+    body_bytes: int = 64 * 2**20
     choices: int = 128
     open_requests: int = 8192
-    open_bytes: int = 128 * 2**20
+    open_bytes: int = 2 * 2**30
     answer_bytes: int = 512 * 2**20
     helper_bytes: int = 256 * 2**20
     images: int = 100

@@ -41,10 +41,9 @@ class Pipeline:
         renderer: PromptRenderer,
         admission: Admission,
         keeps_output: bool,
-        separate_caches: bool,
     ) -> None:
         self._models, self._images, self._renderer, self._admission = models, images, renderer, admission
-        self._keeps_output, self._separate_caches = keeps_output, separate_caches
+        self._keeps_output = keeps_output
 
     async def prepare(self, request: Request, progress: Progress) -> Generation:
         """Resolve, render and place. A bad request is refused here, before any worker is asked."""
@@ -52,12 +51,10 @@ class Pipeline:
         return progress.generation
 
     async def _placed(self, request: Request, progress: Progress) -> tuple[list[Plan], Placement, Limits]:
-        if self._separate_caches:  # No name holds a colon, so no client's own salt can spell another's.
+        if request.caller.has_own_cache:  # No name holds a colon, so no client's salt can spell another's.
             request.sampling.cache_salt = f"{request.caller.tenant}:{request.sampling.cache_salt}"
         needs = needs_of(request.sampling)
         if needs and (problems := self._resolve(request).fleet.lacking(needs)):
-            if self._separate_caches and "cache_salt" in problems:  # The client may have sent none.
-                problems["cache_salt"] += ", and the router's --separate-caches gives every request one"
             raise unhonoured(problems)
         plans, affinity = await self.plans(request, progress)
         served = plans[0].served

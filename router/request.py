@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from thinkrelay.model import Conversation, ImagePart, Message, Role, allowance
 from thinkrelay.parsers import OutputSpec
+from thinkrelay.router.admission.tenants import EVERYONE, Owner
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.limits import MESSAGES
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
@@ -53,6 +54,8 @@ class Caller:
     traceparent: str = ""
     session: str = ""  # This names a conversation, for routing.
     tenant: str = ""  # The key has this name. It is empty where the router asks for no key.
+    owner: Owner = EVERYONE
+    has_own_cache: bool = False  # The tenant's name goes into the cache salt.
     model: str = ""  # This is the served model's main name, once the request has been resolved.
     size: int = 0  # The body had this many bytes.
     ignored_fields: Sequence[str] = ()  # The body's unknown fields and hosted tools, named safely.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from thinkrelay.model import Model
+from thinkrelay.router.admission.tenants import Tenants
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.limits import Limits
@@ -81,6 +82,10 @@ class ServedModels:
 
     def __len__(self) -> int:
         return len(self._models)
+
+    def set_tenants(self, tenants: Tenants) -> None:
+        for served in self:
+            served.fleet.require_cache_salt(tenants.separate_caches)
 
     def directory(self) -> Directory:
         return Directory(self._checkpoints, {served.name: served.fleet.adapters for served in self})

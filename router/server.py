@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import ssl
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,18 +13,22 @@ from aiohttp import web
 
 from thinkrelay.model import Model
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.addresses import join_address
+from thinkrelay.relay.addresses import is_loopback, join_address
 from thinkrelay.relay.handoff import fingerprint
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.admission.admission import Admission
 from thinkrelay.router.admission.keys import AdminKey, Keys
 from thinkrelay.router.admission.metrics import TenantMetrics
-from thinkrelay.router.admission.tenants import Tenant, numbered
+from thinkrelay.router.admission.tenants import Tenant, Tenants
+from thinkrelay.router.admission.tenants_file import TenantsFile
 from thinkrelay.router.api.app import build_app
+from thinkrelay.router.api.certificate import Certificate
 from thinkrelay.router.api.connections import Connections, share_of_files
 from thinkrelay.router.api.inspector.routes import inspecting
+from thinkrelay.router.api.metrics import metrics_app
 from thinkrelay.router.api.rpc.server import RpcServer
 from thinkrelay.router.api.services import ApiOptions, Services
+from thinkrelay.router.api.web_pages import refusing_web_pages
 from thinkrelay.router.fleet.discovery import discover
 from thinkrelay.router.fleet.fleet import ROUTINGS, Fleet
 from thinkrelay.router.limits import Limits
@@ -37,8 +40,9 @@ from thinkrelay.router.prepare.render import PromptRenderer
 from thinkrelay.router.prepare.scheduler import CostlyWork
 from thinkrelay.router.records.captures import CaptureConfig, capturing
 from thinkrelay.router.records.metrics import Metrics
-from thinkrelay.router.records.recorder import IgnoredFieldLog, Recorder, log_ending
+from thinkrelay.router.records.recorder import Recorder
 from thinkrelay.router.records.spans import export_spans
+from thinkrelay.router.reloading import Reloader
 from thinkrelay.router.served_model import ServedModel, ServedModels
 from thinkrelay.router.store.interface import StoreConfig
 from thinkrelay.router.store.responses import ResponseStore
@@ -66,23 +70,26 @@ class RouterConfig:
     host: str = "127.0.0.1"
     port: int = 8000
     grpc_port: int | None = None
+    metrics_port: int | None = None
+    allow_unauthenticated: bool = False
     drain_timeout: float = 300
     tls: tuple[Path, Path] | None = None  # The certificate comes first, then its key.
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     tenants: tuple[Tenant, ...] = ()
-    separate_caches: bool = False
+    tenants_file: TenantsFile | None = None  # `tenants` came from it, and follow its changes.
+    separate_caches: bool | None = None  # With None, the number of `tenants` decides.
     admin_key: str | None = field(default=None, repr=False)
     captures: CaptureConfig | None = None
     inspector: bool = False
     keeps_requests: bool = False  # Captures and the inspector hold each whole request.
     strict_fields: bool = False
-    labels_models: bool = False  # Metrics name the model even if there is only one.
     link: LinkSecurity = field(default_factory=LinkSecurity)
     limits: Limits = field(default_factory=Limits)
     api: ApiOptions = field(default_factory=ApiOptions)
     images: ImageOptions = field(default_factory=ImageOptions)
     response_store: StoreConfig | None = field(default_factory=StoreConfig)
     tracer: Tracer = field(default_factory=Tracer)
+    reloader: Reloader = field(default_factory=Reloader)
 
 
 def helpers_for(models: Sequence[ModelConfig]) -> Helpers:
@@ -99,23 +106,33 @@ def _served_model(one: ModelConfig, config: RouterConfig) -> ServedModel:
 @contextlib.asynccontextmanager
 async def running_router(config: RouterConfig, helpers: Helpers | None = None) -> AsyncIterator[Services]:
     """Serves inside the block, and drains on leaving it. Raises `OSError` if a port cannot be had."""
-    helpers, tenants = helpers or helpers_for(config.models), (*config.tenants, *numbered(config.api_keys))
+    helpers = helpers or helpers_for(config.models)
+    tenants = Tenants(config.tenants, config.api_keys, config.separate_caches)
     models = ServedModels([_served_model(one, config) for one in config.models])
     limits, keys = config.limits, Keys(tenants)
-    admission = Admission(limits, tenants, {served.name: served.limits for served in models})
+    admission = Admission(limits)
+    admission.set_models(models)
     work = CostlyWork(helpers, limits, lambda: admission.open_requests)
     keeps_output = bool(config.captures or config.inspector)
     images, renderer = ImageLoader(config.images, limits, work), PromptRenderer(limits, work)
-    pipeline = Pipeline(models, images, renderer, admission, keeps_output, config.separate_caches)
-    labelled = config.labels_models or len(models) > 1
+    pipeline = Pipeline(models, images, renderer, admission, keeps_output)
     recorder = Recorder(config.tracer, config.keeps_requests)
-    metrics = Metrics(models, labelled, lambda: admission.open_requests, admission.model_requests.held)
-    by_tenant = TenantMetrics(metrics.registry, admission, [tenant.name for tenant in tenants])
+    metrics = Metrics(lambda: admission.open_requests, admission.model_requests.held)
+    by_tenant = TenantMetrics(metrics.registry, admission)
+    for served in models:
+        metrics.add_model(served)
     spans = partial(export_spans, config.tracer)
-    for observer in (metrics.observe, by_tenant.observe, spans, log_ending):
+    for observer in (metrics.observe, by_tenant.observe, spans):
         recorder.subscribe(observer)
-    recorder.subscribe(IgnoredFieldLog().observe)
-    store = ResponseStore(config.response_store, tenants, metrics.registry) if config.response_store else None
+    store = ResponseStore(config.response_store, metrics.registry) if config.response_store else None
+    for part in filter(None, (admission, by_tenant, store, models)):
+        tenants.follow(part.set_tenants)
+    reloader, certificate = config.reloader, Certificate(*config.tls) if config.tls else None
+    if file := config.tenants_file:
+        reloader.watch("tenants", [file.path], partial(file.apply, tenants, models))
+    if certificate:
+        reloader.watch("certificate", certificate.files, certificate.reload)
+    metrics.registry.register(reloader)
     services = Services(
         pipeline, models, limits, admission, recorder, config.strict_fields, work, store, config.api
     )
@@ -130,12 +147,15 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
             await stack.enter_async_context(capturing(recorder, config.captures))
         if store:
             await stack.enter_async_context(store.opened())
-        listener = await _serve_http(stack, services, metrics, keys, config)
+        stack.callback(asyncio.create_task(reloader.run()).cancel)
+        listener = await _serve_http(stack, services, metrics, keys, certificate, config)
+        if config.metrics_port is not None:
+            await _serve_metrics(stack, services, metrics, config)
         rpc = None
         if config.grpc_port is not None:
             rpc = RpcServer(services, keys)
             stack.push_async_callback(rpc.close)
-            await rpc.start(address := join_address(config.host, config.grpc_port), config.tls)
+            await rpc.start(address := join_address(config.host, config.grpc_port), certificate)
             log.info("serving gRPC at %s", address)
         url = f"{'https' if config.tls else 'http'}://{join_address(config.host, config.port)}"
         for served, one in zip(models, config.models, strict=True):
@@ -154,7 +174,12 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
 
 
 async def _serve_http(
-    stack: contextlib.AsyncExitStack, services: Services, metrics: Metrics, keys: Keys, config: RouterConfig
+    stack: contextlib.AsyncExitStack,
+    services: Services,
+    metrics: Metrics,
+    keys: Keys,
+    certificate: Certificate | None,
+    config: RouterConfig,
 ) -> asyncio.Server:
     admin_key = AdminKey(config.admin_key)
     app = build_app(services, metrics.registry, keys, admin_key)
@@ -162,19 +187,32 @@ async def _serve_http(
         await stack.enter_async_context(inspecting(app, services, admin_key))
     timeout = config.limits.reader_timeout
     connections = Connections(share_of_files(0.65), timeout)
-    app.middlewares.insert(0, connections.middleware())
+    own_host = None if config.allow_unauthenticated else config.host
+    app.middlewares[:0] = connections.middleware(), refusing_web_pages(services, keys, admin_key, own_host)
     stack.callback(asyncio.create_task(connections.close_overdue()).cancel)
     # Cancelling the handler of a client that has left is what frees its workers.
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     tls: dict[str, Any] = {}
-    if config.tls:
-        tls = {"ssl": ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), "ssl_handshake_timeout": timeout}
-        tls["ssl"].load_cert_chain(*config.tls)
+    if certificate:
+        tls = {"ssl": certificate.for_http(), "ssl_handshake_timeout": timeout}
     assert runner.server
     listener = await asyncio.get_running_loop().create_server(
         connections.watched(runner.server), config.host, config.port, backlog=4096, **tls
     )
     stack.callback(listener.close)
     return listener
+
+
+async def _serve_metrics(
+    stack: contextlib.AsyncExitStack, services: Services, metrics: Metrics, config: RouterConfig
+) -> None:
+    """Beyond loopback this port is open to the whole network, whose scrapers may use any name for it."""
+    app = metrics_app(metrics.registry)
+    own_host = config.host if is_loopback(config.host) and not config.allow_unauthenticated else None
+    app.middlewares.append(refusing_web_pages(services, Keys(), AdminKey(config.admin_key), own_host))
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    await web.TCPSite(runner, config.host, config.metrics_port).start()

@@ -84,7 +84,8 @@ drainSeconds: 300
 
 networkPolicy:
   enabled: true
-  clients: [] # The peers that may reach the routers, Prometheus among them. By default all may.
+  clients: [] # The peers that may reach the routers. By default all may.
+  scrapers: [] # The peers that may read the metrics port, which names tenants. By default the clients may.
 
 scraping:
   annotations: true # prometheus.io/scrape on the routers.

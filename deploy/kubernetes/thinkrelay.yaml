@@ -17,6 +17,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: http}, {port: grpc}]
+    - ports: [{port: metrics}]
 ---
 # Source: thinkrelay/templates/network-policies.yaml
 apiVersion: networking.k8s.io/v1
@@ -439,7 +440,7 @@ spec:
         app.kubernetes.io/component: router
       annotations:
         checksum/files: 23ef277164615d7bd13299c7a3a18bc31f235265dd16437782ceaf62cc610b65
-        prometheus.io/port: "8000"
+        prometheus.io/port: "9090"
         prometheus.io/scrape: "true"
     spec:
       enableServiceLinks: false # Otherwise a Service named thinkrelay would set THINKRELAY_PORT.
@@ -453,6 +454,7 @@ spec:
             - --config=/etc/thinkrelay/fleet.toml
             - --port=8000
             - --grpc-port=9000
+            - --metrics-port=9090
             - --host=0.0.0.0
             - --drain-timeout=300
           env:
@@ -462,6 +464,7 @@ spec:
           ports:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 9000}
+            - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

@@ -4,34 +4,43 @@ import asyncio
 import contextlib
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
+from thinkrelay.router.admission.large_bodies import LargeBodies
 from thinkrelay.router.admission.shares import ModelPool, Pool
-from thinkrelay.router.admission.tenants import Tenant
+from thinkrelay.router.admission.tenants import Tenants
 from thinkrelay.router.errors import ApiError, unavailable
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.records.progress import Progress
+from thinkrelay.router.served_model import ServedModels
 
 ANSWER_CHECK_SECONDS = 1.0
 
 
 class Admission:
-    def __init__(self, limits: Limits, tenants: Sequence[Tenant], models: Mapping[str, Limits]) -> None:
-        self.requests = Pool(
-            "open requests", limits.open_requests, {t.name: t.open_requests for t in tenants}
-        )
-        self.bytes = Pool(
-            "bytes of open requests", limits.open_bytes, {t.name: t.open_bytes for t in tenants}
-        )
-        most_by_model = {name: own.open_requests for name, own in models.items()}
-        self.model_requests = ModelPool("open requests", limits.open_requests, most_by_model, len(tenants))
-        self._model_bytes = ModelPool(
-            "bytes of open requests", limits.open_bytes, dict.fromkeys(models), len(tenants)
-        )
+    def __init__(self, limits: Limits) -> None:
+        requests = "open requests", limits.open_requests
+        size = "bytes of open requests", limits.open_bytes
+        self.requests = Pool(*requests, {}, "max-open-requests")
+        self.bytes = Pool(*size, {}, "max-open-bytes")
+        self.model_requests = ModelPool(*requests, "max-open-requests")
+        self._model_bytes = ModelPool(*size, "max-open-bytes")
+        self.large_bodies = LargeBodies(limits.queue_timeout)
         self._model_of: dict[Progress, str] = {}
         self._open: dict[Progress, int] = {}  # Each holds so many bytes.
         self.draining = False
+
+    def set_tenants(self, tenants: Tenants) -> None:
+        """New limits hold for what is admitted from now on."""
+        self.requests.most_by_holder = {tenant.name: tenant.open_requests for tenant in tenants}
+        self.bytes.most_by_holder = {tenant.name: tenant.open_bytes for tenant in tenants}
+        for pool in (self.model_requests, self._model_bytes):
+            pool.has_several_tenants = len(self.requests.most_by_holder) > 1
+
+    def set_models(self, models: ServedModels) -> None:
+        self.model_requests.most_by_holder = {served.name: served.limits.open_requests for served in models}
+        self._model_bytes.most_by_holder = dict.fromkeys(served.name for served in models)
 
     @property
     def open_requests(self) -> int:
@@ -47,6 +56,7 @@ class Admission:
         try:
             yield
         finally:
+            self.large_bodies.end(progress)
             self.requests.add(tenant, -1)
             self.bytes.add(tenant, -(size := self._open.pop(progress)))
             if model := self._model_of.pop(progress, None):
@@ -99,7 +109,8 @@ class Admission:
                 [(largest, _)] = sizes[model, tenant].most_common(1)
                 held[model][tenant] -= sizes[model, tenant].pop(largest)
                 message = (
-                    "The router has no memory for this answer: ask for fewer choices, tokens or logprobs."
+                    "The router has no memory for this answer (its --max-answer-bytes): "
+                    "ask for fewer choices, tokens or logprobs."
                 )
                 largest.fail(ApiError(413, "answer_too_large", message))
 

@@ -1,60 +1,62 @@
 """API keys, checked alike on HTTP and gRPC."""
 
-import hashlib
-import hmac
-from collections.abc import Mapping, Sequence
-from urllib.parse import quote
+from collections.abc import Mapping
 
-from thinkrelay.router.admission.tenants import ADMIN, Owner, Tenant
+from thinkrelay.router.admission.tenants import ADMIN, Tenant, Tenants, key_digest
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.request import Caller
 
 
 class Keys:
+    """A client sends its key as `Authorization: Bearer KEY` or `x-api-key: KEY`."""
+
     name = "API key"
 
-    def __init__(self, tenants: Sequence[Tenant]) -> None:
-        self._keys = [(key.encode(), tenant.name) for tenant in tenants for key in tenant.keys]
-        self._owners = {tenant.name: _owner(tenant) for tenant in tenants}
+    def __init__(self, tenants: Tenants | None = None) -> None:
+        (tenants or Tenants()).follow(self._set_tenants)
 
-    def check(self, headers: Mapping[str, str]) -> str:
-        """Name the tenant of `Authorization: Bearer KEY` or `x-api-key: KEY`. With no keys set, all pass."""
-        return self._find(headers)[1]
+    def _set_tenants(self, tenants: Tenants) -> None:
+        # Looking up a digest takes a time that tells nothing of any key.
+        self._by_digest = {key_digest(key): tenant for tenant in tenants for key in tenant.keys}
+        self._separate_caches = tenants.separate_caches
 
-    def owner(self, headers: Mapping[str, str]) -> Owner:
-        """Name whose stored responses the request may see, alike on every router."""
-        return self._owners[self.check(headers)] if self._keys else Owner(_digest(""))
+    @property
+    def required(self) -> bool:
+        return bool(self._by_digest)
 
-    def _find(self, headers: Mapping[str, str]) -> tuple[bytes, str]:
-        if not self._keys:
-            return b"", ""
-        scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        offered = [bearer.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "").strip()]
-        for one in filter(None, offered):
-            for key, tenant in self._keys:
-                if hmac.compare_digest(one.encode(errors="replace"), key):
-                    return key, tenant
-        problem = "is wrong" if any(offered) else "is missing: send it as `Authorization: Bearer KEY`"
-        raise ApiError(401, "invalid_api_key", f"The {self.name} {problem}.")
+    def accepts(self, headers: Mapping[str, str]) -> bool:
+        """Whether the headers hold one of the keys."""
+        return self._find(headers) is not None
 
+    def identify(self, caller: Caller, headers: Mapping[str, str]) -> None:
+        """Note on `caller` whose key it has, or raise a 401. That holds even if the tenants then change."""
+        if not self.required:
+            return
+        if (tenant := self._find(headers)) is None:
+            problem = (
+                "is wrong" if _offered(headers) else "is missing: send it as `Authorization: Bearer KEY`"
+            )
+            raise ApiError(401, "invalid_api_key", f"The {self.name} {problem}.")
+        caller.tenant, caller.owner, caller.has_own_cache = tenant.name, tenant.owner, self._separate_caches
 
-def _owner(tenant: Tenant) -> Owner:
-    """A named tenant also owns what its keys stored by themselves. Any other is known by its key's digest."""
-    digests = tuple(map(_digest, tenant.keys))
-    return Owner(f"tenant:{quote(tenant.name)}", digests) if tenant.named else Owner(digests[0])
-
-
-def _digest(key: str) -> str:
-    return hashlib.blake2b(key.encode(), digest_size=16, person=b"thinkrelay owner").hexdigest()
+    def _find(self, headers: Mapping[str, str]) -> Tenant | None:
+        return next(filter(None, (self._by_digest.get(key_digest(key)) for key in _offered(headers))), None)
 
 
 class AdminKey(Keys):
     name = "admin key"
 
     def __init__(self, key: str | None) -> None:
-        super().__init__([Tenant(ADMIN, (key,))] if key else [])
+        super().__init__(Tenants([Tenant(ADMIN, (key,))] if key else []))
 
-    def check(self, headers: Mapping[str, str]) -> str:
+    def identify(self, caller: Caller, headers: Mapping[str, str]) -> None:
         """With no key set, no one passes."""
-        if not self._keys:
+        if not self.required:
             raise ApiError(403, "admin_disabled", "The admin API is off: start the router with --admin-key.")
-        return super().check(headers)
+        super().identify(caller, headers)
+
+
+def _offered(headers: Mapping[str, str]) -> list[str]:
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    keys = bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")
+    return list(filter(None, map(str.strip, keys)))

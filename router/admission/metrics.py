@@ -1,19 +1,21 @@
 """What each tenant uses. The operator chose their names, so a client cannot add a series."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from thinkrelay.router.admission.admission import Admission
+from thinkrelay.router.admission.tenants import ADMIN, Tenants
 from thinkrelay.router.records.metrics import TOKEN_KINDS
 from thinkrelay.router.records.record import RequestRecord
 
 
 class TenantMetrics(Collector):
-    def __init__(self, registry: CollectorRegistry, admission: Admission, names: Sequence[str]) -> None:
-        self._admission, self._names = admission, dict.fromkeys(names)
+    def __init__(self, registry: CollectorRegistry, admission: Admission) -> None:
+        self._admission = admission
+        self._names: dict[str, None] = {}
         self._requests = Counter(
             "thinkrelay_tenant_requests", "Requests that have ended.", ["tenant", "ending"], registry=registry
         )
@@ -23,15 +25,18 @@ class TenantMetrics(Collector):
             ["tenant", "kind"],
             registry=registry,
         )
-        for name in names:  # These series start at zero, or `increase` would miss the first event of each.
+        registry.register(self)
+
+    def set_tenants(self, tenants: Tenants) -> None:
+        self._names = dict.fromkeys(tenant.name for tenant in tenants)
+        for name in self._names:  # These series start at zero, or `increase` would miss their first events.
             for ending in ("ok", "too_many_requests"):
                 self._requests.labels(name, ending)
             for kind in TOKEN_KINDS:
                 self._tokens.labels(name, kind)
-        registry.register(self)
 
     def observe(self, record: RequestRecord) -> None:
-        if (tenant := record.caller.tenant) not in self._names:
+        if (tenant := record.caller.tenant) in ("", ADMIN):
             return
         self._requests.labels(tenant, record.ending).inc()
         if record.answer:

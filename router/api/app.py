@@ -3,10 +3,9 @@
 import aiohttp_cors
 from aiohttp import web
 from prometheus_client import CollectorRegistry
-from prometheus_client.aiohttp import make_aiohttp_handler
 
 from thinkrelay.router.admission.keys import AdminKey, Keys
-from thinkrelay.router.api import admin, completions, field_rule, models, tokens
+from thinkrelay.router.api import admin, completions, field_rule, metrics, models, tokens
 from thinkrelay.router.api.chat import endpoints as chat
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.messages import endpoints as messages
@@ -26,7 +25,7 @@ PUBLIC = [
 
 
 def build_app(
-    services: Services, metrics: CollectorRegistry, keys: Keys, admin_key: AdminKey
+    services: Services, registry: CollectorRegistry, keys: Keys, admin_key: AdminKey
 ) -> web.Application:
     async def live(_: web.Request) -> web.Response:
         return web.json_response({"status": "alive"})
@@ -45,7 +44,7 @@ def build_app(
 
     app = web.Application(client_max_size=services.limits.body_bytes + 1)
     app.add_routes([web.get("/health", live), web.get("/healthz", live), web.get("/readyz", ready)])
-    app.router.add_get("/metrics", make_aiohttp_handler(metrics))
+    app.router.add_get("/metrics", metrics.for_clients_port(registry, keys, admin_key))
 
     def add(endpoints: list[Endpoint], allowed: Keys) -> list[web.AbstractRoute]:
         return [
@@ -57,7 +56,7 @@ def build_app(
     if origins := services.options.cors_origins:
         _allow_origins(app, public, origins)
     add(admin.ENDPOINTS, admin_key)
-    add(_UNKNOWN, Keys(()))
+    add(_UNKNOWN, Keys())
     return app
 
 

@@ -38,17 +38,17 @@ _SLICE_SECONDS = 0.002
 class Exchange:
     """One HTTP request, as an API's handler sees it."""
 
-    def __init__(self, http: web.Request, services: Services, keys: Keys, progress: Progress) -> None:
+    def __init__(self, http: web.Request, services: Services, progress: Progress) -> None:
         self.http, self.caller, self.progress = http, progress.caller, progress
         self.pipeline, self.models, self.limits = services.pipeline, services.models, services.limits
         self.admission, self.work, self.store = services.admission, services.work, services.store
-        self.options, self._strict_fields, self._keys = services.options, services.strict_fields, keys
+        self.options, self._strict_fields = services.options, services.strict_fields
         self.field_names: dict[str, str] = {}  # Errors use the body's own words.
 
     @property
     def owner(self) -> Owner:
         """Whose stored responses the request may see."""
-        return self._keys.owner(self.http.headers)
+        return self.caller.owner
 
     def hold(self, size: int) -> None:
         """Count bytes that have come from the store as if the body had brought them."""
@@ -75,7 +75,8 @@ class Exchange:
         caller = self.caller
         try:
             async with asyncio.timeout(timeout):
-                while max(caller.size, self.http.content_length or 0) <= most:
+                while (size := max(caller.size, self.http.content_length or 0)) <= most:
+                    await self.admission.large_bodies.wait_for_turn(self.progress, size)
                     # Bytes count as they come, or a client could fill the router by announcing them.
                     self.admission.hold(self.progress, caller.size)
                     if not (chunk := await self.http.content.readany()):
@@ -84,12 +85,14 @@ class Exchange:
                     chunks.append(chunk)
                     caller.size += len(chunk)
         except TimeoutError:
-            raise ApiError(408, "request_timeout", f"The body did not arrive within {timeout:g} s.") from None
+            message = f"The body did not arrive within {timeout:g} s (the router's --reader-timeout)."
+            raise ApiError(408, "request_timeout", message) from None
         except web.RequestPayloadError:
             raise ApiError(400, "invalid_request", "The body does not match its Content-Encoding.") from None
         finally:
             chunks.clear()  # An error's traceback would keep them.
-        raise ApiError(413, "request_too_large", f"The body is larger than the limit of {most} bytes.")
+        message = f"The body is larger than the limit of {most} bytes (the router's --max-body-bytes)."
+        raise ApiError(413, "request_too_large", message)
 
     def headers(self) -> dict[str, str]:
         """OpenAI's SDK reads the first of these, and Anthropic's the second."""
@@ -170,13 +173,13 @@ class Endpoint:
             session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
             caller = Caller(self.api, traceparent=headers.get("traceparent", ""), session=session)
             progress = Progress(caller, headers.get("x-request-id", ""))
-            exchange = Exchange(http, services, keys, progress)
+            exchange = Exchange(http, services, progress)
             try:
                 with (
                     services.recorder.watch(progress, traced=self.counted),
                     fields_renamed(exchange.field_names),
                 ):
-                    caller.tenant = keys.check(headers)
+                    keys.identify(caller, headers)
                     with admission.admit(progress) if self.counted else contextlib.nullcontext():
                         response = await self.serve(exchange)
                         if (response.content_length or 0) > _LONG_ANSWER_BYTES and not response.prepared:

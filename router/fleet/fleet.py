@@ -158,6 +158,10 @@ class Fleet:
     def all_barred(self) -> bool:
         return self._mismatches.everywhere
 
+    def require_cache_salt(self, required: bool) -> None:
+        """Refuse or admit the workers that cannot honour a salt, each from its next heartbeat on."""
+        self._hooks.needs_cache_salt = required
+
     def could_meet(self, needs: Needs) -> bool:
         return bool(_pools(self._known(), needs)[1])
 
@@ -172,7 +176,7 @@ class Fleet:
     def refusal(self, needs: Needs = frozenset()) -> ApiError:
         """Why no pair can be had. Clients see this, so it names no address."""
         if self._pools(needs)[1]:
-            return unavailable("overloaded", "Every worker stayed full for as long as a request may queue.")
+            return unavailable("overloaded", "Every worker stayed full for the router's --queue-timeout.")
         if self.ready:
             return unavailable("no_worker", f"No worker that {in_words(needs)} is ready.")
         misfits = {worker.problem for worker in self.workers.values() if worker.misfit}

@@ -25,7 +25,7 @@ LONGEST_REST_SECONDS = 60
 Retirer = Literal["operator", "dns", "removal"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class FleetHooks:
     tokenizer: str
     changed: Callable[[], None]
@@ -34,6 +34,7 @@ class FleetHooks:
     model_names: Sequence[str] = ()  # A shim that names its model must use one of these.
     usual: UsualRequest = field(default_factory=UsualRequest)
     router_id: str = field(default_factory=lambda: secrets.token_hex(8))
+    needs_cache_salt: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -140,9 +141,15 @@ class Worker:
         if status.HasField("capabilities"):
             self.capabilities = wire.Capabilities()
             self.capabilities.CopyFrom(status.capabilities)  # A reference would keep the whole frame alive.
-        if is_as_before and not (self.problem or self.mismatch or self._draining or status.draining):
+        unsalted = self._why_unsalted()
+        if (
+            is_as_before
+            and not unsalted
+            and not (self.problem or self.mismatch or self._draining or status.draining)
+        ):
             return self._hooks.load_changed()
         misfit = self._misfit(status)
+        misfit = misfit or unsalted
         self.misfit, self._draining = bool(misfit), status.draining
         self.features = frozenset([*self.capabilities.features, *self.capabilities.adapters])
         if instance != self._instance:  # The engine may be a new one.
@@ -191,6 +198,18 @@ class Worker:
             return (
                 f"the shim has tokenizer {status.tokenizer} and the router {self._hooks.tokenizer}: "
                 "give both the same --model"
+            )
+        return ""
+
+    def _why_unsalted(self) -> str:
+        if (
+            self._hooks.needs_cache_salt
+            and self.capabilities.kv_protocol  # Otherwise it has not yet said what it can do.
+            and wire.FEATURE_CACHE_SALT not in self.capabilities.features
+        ):
+            return (
+                "tenants have separate caches, and the engine cannot honour a cache salt: "
+                "to let them share one, start the router with --no-separate-caches"
             )
         return ""
 

@@ -82,7 +82,7 @@ def _leave_the_router(keep: int) -> None:
     gc.freeze()  # Collecting the router's objects would copy their pages, and close their files again.
     faulthandler.disable()
     signal.set_wakeup_fd(-1)
-    for number in (signal.SIGINT, signal.SIGTERM):  # A router that drains still needs its helpers.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # These are meant for the router.
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     nowhere = os.open(os.devnull, os.O_RDWR)

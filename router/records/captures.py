@@ -18,9 +18,8 @@ from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.proto import api_pb2
 from thinkrelay.relay import handoff
 from thinkrelay.router.generation.attempt import AttemptRecord
-from thinkrelay.router.records.background import BackgroundObserver
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RequestRecord
-from thinkrelay.router.records.recorder import Recorder
+from thinkrelay.router.records.recorder import BackgroundObserver, Recorder
 from thinkrelay.telemetry.logs import without_id_secrets
 
 

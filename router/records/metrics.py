@@ -18,7 +18,7 @@ from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.failure_policy import Outcome
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RequestRecord
-from thinkrelay.router.served_model import ServedModel, ServedModels
+from thinkrelay.router.served_model import ServedModel
 
 _disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -44,37 +44,28 @@ _ENDINGS = (
 
 
 class Metrics(Collector):
-    """Each model has its own set. With `labelled` they carry its name, and else there must be only one."""
+    """Each model has its own set of series, which carry its name in the label `model`."""
 
-    def __init__(
-        self,
-        models: ServedModels,
-        labelled: bool,
-        open_requests: Callable[[], int],
-        open_by_model: collections.Counter[str],
-    ) -> None:
-        self._labelled = labelled
-        self._sets: dict[str, _RequestMetrics] = {}
-        if labelled:
-            for served in models:
-                self._sets[served.name] = _ModelMetrics(
-                    served, partial(open_by_model.__getitem__, served.name)
-                )
-            # This set is for requests that name no served model, or have not been read that far.
-            self._sets[""] = _RequestMetrics(lambda: open_requests() - sum(open_by_model.values()))
-        else:
-            [served] = models
-            self._sets[""] = _ModelMetrics(served, open_requests)
+    def __init__(self, open_requests: Callable[[], int], open_by_model: collections.Counter[str]) -> None:
+        self._open_by_model = open_by_model
+        # This set is for requests that name no served model, or have not been read that far.
+        self._unresolved = _RequestMetrics(lambda: open_requests() - open_by_model.total())
+        self._by_model: dict[str, _ModelMetrics] = {}
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
+    def add_model(self, served: ServedModel) -> None:
+        self._by_model[served.name] = _ModelMetrics(
+            served, partial(self._open_by_model.__getitem__, served.name)
+        )
+
     def observe(self, record: RequestRecord) -> None:
-        self._sets[record.caller.model if self._labelled else ""].observe(record)
+        self._by_model.get(record.caller.model, self._unresolved).observe(record)
 
     def collect(self) -> Iterable[Metric]:
         merged: dict[str, Metric] = {}
-        for name, one in self._sets.items():
+        for name, one in [*self._by_model.items(), ("", self._unresolved)]:
             label = {"model": name} if name else {}
             for family in one.registry.collect():
                 samples = [sample._replace(labels=label | sample.labels) for sample in family.samples]

@@ -1,18 +1,24 @@
 """The record step: each request of every front end goes to the observers once, when it has ended."""
 
+import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+import queue
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
 
+from thinkrelay.router.records.log_lines import IgnoredFieldLog, RefusalLog, log_ending
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.records.record import RequestRecord
-from thinkrelay.router.records.refusal_log import RefusalLog
 from thinkrelay.telemetry import logs
 from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)
 
-MOST_LOGGED_FIELDS = 256
+MOST_WAITING_BYTES = 32 * 2**20
+_WARNING_SECONDS = 60
+_CLOSING_SECONDS = 5
 
 # An observer runs on the event loop. One that may be slow goes behind a `BackgroundObserver`.
 Observer = Callable[[RequestRecord], None]
@@ -21,7 +27,7 @@ Observer = Callable[[RequestRecord], None]
 class Recorder:
     def __init__(self, tracer: Tracer, keeps_requests: bool = False) -> None:
         self._tracer, self._keeps_requests = tracer, keeps_requests
-        self._observers: list[Observer] = [RefusalLog().observe]
+        self._observers: list[Observer] = [RefusalLog().observe, log_ending, IgnoredFieldLog().observe]
 
     def subscribe(self, observer: Observer) -> None:
         self._observers.append(observer)
@@ -53,40 +59,50 @@ class Recorder:
                 log.exception("an observer failed")
 
 
-class IgnoredFieldLog:
-    """Names each ignored field once. Clients choose the names, so the log takes only so many."""
+class BackgroundObserver:
+    """Observes answers on its own thread. What does not fit its queue is dropped, and the log says so."""
 
-    def __init__(self) -> None:
-        self._named: set[str] = set()
+    def __init__(self, name: str, work: Observer) -> None:
+        self._name, self._work = name, work
+        self._queue: queue.SimpleQueue[tuple[RequestRecord, int] | None] = queue.SimpleQueue()
+        self._bytes_added = self._bytes_done = 0  # Each has one writer, so neither needs a lock.
+        self._lost, self._quiet_until = 0, 0.0
+        # It is a daemon, so that a disk that hangs cannot keep the process from ending.
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
-    def observe(self, record: RequestRecord) -> None:
-        for name in record.caller.ignored_fields:
-            if name not in self._named and len(self._named) < MOST_LOGGED_FIELDS:
-                self._named.add(name)
-                fields = {"api": record.caller.api, "field": name}
-                log.warning("a request's field is ignored", extra={"fields": fields})
+    @contextlib.asynccontextmanager
+    async def observing(self, recorder: Recorder) -> AsyncIterator[None]:
+        self._thread.start()
+        recorder.subscribe(self._add)
+        try:
+            yield
+        finally:
+            self._queue.put(None)
+            await asyncio.to_thread(self._thread.join, _CLOSING_SECONDS)
 
+    def _add(self, record: RequestRecord) -> None:
+        if record.answer is None:
+            return
+        if self._bytes_added - self._bytes_done > MOST_WAITING_BYTES:
+            self._lose("too many are waiting")
+            return
+        size = record.caller.size + sum(16_384 + 24 * len(choice.ids) for choice in record.answer.choices)
+        self._bytes_added += size
+        self._queue.put((record, size))
 
-def log_ending(record: RequestRecord) -> None:
-    error, answer = record.error, record.answer
-    suspicions = sorted({why for choice in answer.choices for why in choice.suspicions}) if answer else []
-    level = (
-        logging.WARNING if error and error.status >= 500 else logging.INFO if suspicions else logging.DEBUG
-    )
-    if not log.isEnabledFor(level):
-        return
-    seconds = round(record.ended - record.began, 3)
-    fields = {"api": record.caller.api, "ending": record.ending, "seconds": seconds}
-    if record.caller.model:
-        fields["model"] = record.caller.model
-    if record.caller.tenant:
-        fields["tenant"] = record.caller.tenant
-    if answer:
-        usage = answer.usage
-        fields |= {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.completion_tokens}
-    if suspicions:
-        fields["suspicious"] = ",".join(suspicions)
-    if error and error.status >= 500:  # These are our own words, whereas a 4xx may quote the request.
-        fields["error"] = error.message
-    quote = error.message if error and error.status < 500 else ""
-    log.log(level, "request ended", extra={"fields": fields, "quote": quote})
+    def _run(self) -> None:
+        while waiting := self._queue.get():
+            try:
+                self._work(waiting[0])
+            except OSError as error:
+                self._lose(str(error))
+            except Exception as error:
+                self._lose(type(error).__name__)  # The error's words may quote the answer.
+            self._bytes_done += waiting[1]
+            del waiting
+
+    def _lose(self, why: str) -> None:
+        self._lost += 1
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + _WARNING_SECONDS
+            log.warning("%s: an answer was not kept (%d so far): %s", self._name, self._lost, why)

@@ -1,7 +1,7 @@
 """The store as the rest of the router uses it, with a limit on the inputs that wait to go into it."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter
 
@@ -21,27 +21,24 @@ def backend_for(config: StoreConfig) -> Backend:
 
 
 class ResponseStore:
-    def __init__(self, config: StoreConfig, tenants: Sequence[Tenant], registry: CollectorRegistry) -> None:
+    def __init__(self, config: StoreConfig, registry: CollectorRegistry) -> None:
         self.backend = backend = backend_for(config)
         self.opened, self.parts = backend.opened, backend.parts
         self.chain, self.delete = backend.chain, backend.delete
         self._most_bytes = config.most_bytes
-        self._tenants: dict[str, None] = {}
-        self._waiting = Pool("bytes", config.most_bytes, self._tenants)
+        self._waiting = Pool("bytes", config.most_bytes, {})
         self._unstored = Counter(
             "thinkrelay_unstored_responses", "Responses that could not be stored.", registry=registry
         )
-        self.set_tenants(tenants)
 
     @property
     def working(self) -> bool:
         """False while a `put` is likely to fail."""
         return self.backend.health.working
 
-    def set_tenants(self, tenants: Sequence[Tenant]) -> None:
+    def set_tenants(self, tenants: Iterable[Tenant]) -> None:
         """Shares the room for waiting inputs among these tenants from now on."""
-        self._tenants.clear()
-        self._tenants.update(dict.fromkeys(tenant.name for tenant in tenants))
+        self._waiting.most_by_holder = dict.fromkeys(tenant.name for tenant in tenants)
 
     @contextlib.contextmanager
     def room_for(self, tenant: str, size: int) -> Iterator[bool]:

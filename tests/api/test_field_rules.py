@@ -67,7 +67,7 @@ async def test_unknown_fields_are_counted_and_logged_once_within_bounds(caplog):
             response = await ask(d, CHAT, **{f"{batch}-{n}-{'x' * 500}": 1 for n in range(200)})
             assert response.status == 200 and len(response.headers["X-Ignored-Fields"]) < 1200
         async with d.http.get(f"{d.url}/metrics") as metrics:
-            assert "thinkrelay_ignored_fields_total 600.0" in await metrics.text()
+            assert 'ignored_fields_total{model="test-model"} 600.0' in await metrics.text()
         assert (
             await ask(d, CHAT, **dict.fromkeys(map(str, range(limits.UNKNOWN_FIELDS + 1)), 1))
         ).status == 400

@@ -64,6 +64,7 @@ weightCache: {persistentVolumeClaim: {claimName: weights}}
 drainSeconds: 60
 networkPolicy:
   clients: [{namespaceSelector: {matchLabels: {team: agents}}}]
+  scrapers: [{namespaceSelector: {matchLabels: {team: monitoring}}}]
 scraping:
   podMonitor: {enabled: true, labels: {release: prometheus}}
   prometheusUrl: http://prometheus.monitoring:9090

@@ -23,7 +23,7 @@ async def scrape():
             for queued, usage in loads:
                 load = EngineLoad(queued_requests=queued, kv_usage=usage)
                 d.add_shim(role).engine.load = AsyncMock(return_value=load)
-        await d.add_router(labels_models=True)
+        await d.add_router()
         await until(lambda: all(worker.engine_load for worker in d.fleet.workers.values()))
         async with d.http.get(f"{d.url}/metrics") as response:
             families = text_string_to_metric_families(await response.text())

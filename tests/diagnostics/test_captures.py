@@ -20,7 +20,7 @@ from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.model import Model
 from thinkrelay.parsers import ChoiceState
-from thinkrelay.router.records import background
+from thinkrelay.router.records import recorder
 from thinkrelay.router.records.captures import CaptureConfig
 
 HELLO = "Hello." + turns.END
@@ -161,7 +161,7 @@ async def test_a_full_disk_fails_no_request_and_capturing_goes_on_after_it(tmp_p
 async def test_a_disk_that_hangs_holds_up_no_request_and_the_queue_is_bounded(tmp_path, monkeypatch, caplog):
     woken, write = threading.Event(), capture_folder.write_private
     monkeypatch.setattr(capture_folder, "write_private", lambda *what: woken.wait(60) and write(*what))
-    monkeypatch.setattr(background, "MOST_WAITING_BYTES", 40_000)
+    monkeypatch.setattr(recorder, "MOST_WAITING_BYTES", 40_000)
     async with deploy(captures=CaptureConfig(tmp_path, share=1)) as live:
         live.write(HELLO)
         assert [(await live.chat()).status for _ in range(10)] == [200] * 10

@@ -17,7 +17,7 @@ from support.seeing import CHAT, SEEING, body, picture
 from support.syntaxes import hermes
 from support.turns import END
 from thinkrelay.proto import api_pb2_grpc
-from thinkrelay.router.records import refusal_log
+from thinkrelay.router.records import log_lines
 from thinkrelay.router.records.captures import CaptureConfig
 
 KEY, THOUGHT = "the-routers-key", "<think>\nHm.\n</think>\n\n"
@@ -203,15 +203,15 @@ async def test_a_server_that_is_not_there_is_named(live):
 
 async def test_refusals_name_their_field_and_a_flood_of_one_kind_hides_no_other(live, caplog, monkeypatch):
     caplog.set_level(logging.INFO, "thinkrelay")
-    monkeypatch.setattr(refusal_log, "time", clock := SimpleNamespace(monotonic=lambda: 1e12))
-    for number in range(refusal_log.MOST_LINES + 3):
+    monkeypatch.setattr(log_lines, "time", clock := SimpleNamespace(monotonic=lambda: 1e12))
+    for number in range(log_lines.MOST_LINES + 3):
         await send(live, "chat/completions", f"try-{number}", temperature="a-private-value")
     await send(live, "chat/completions", "other", model="a-private-value")
-    clock.monotonic = lambda: 1e12 + refusal_log.PERIOD_SECONDS
+    clock.monotonic = lambda: 1e12 + log_lines.PERIOD_SECONDS
     last = await send(live, "messages", "later", top_p="a-private-value")
     *flood, other, later = [record.fields for record in caplog.records if record.msg == "request refused"]
     assert [(one["caller_id"], one["field"]) for one in flood] == [
-        (f"try-{number}", "temperature") for number in range(refusal_log.MOST_LINES)
+        (f"try-{number}", "temperature") for number in range(log_lines.MOST_LINES)
     ]
     assert (other["status"], later["field"], later["left_out"], later["request_id"]) == (
         404,

@@ -124,7 +124,7 @@ async def test_a_long_answer_goes_out_in_chunks(d):
 
 
 async def test_the_largest_answer_ends_when_there_is_no_memory_for_all(monkeypatch):
-    monkeypatch.setattr("thinkrelay.router.admission.ANSWER_CHECK_SECONDS", 0.01)
+    monkeypatch.setattr("thinkrelay.router.admission.admission.ANSWER_CHECK_SECONDS", 0.01)
     go_on = asyncio.Event()
 
     async def wait_at_100(engine, position):

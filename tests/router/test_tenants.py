@@ -8,6 +8,7 @@ import grpc
 import pytest
 
 from support.deployment import deploy, until
+from support.processes import free_port
 from support.turns import END
 from thinkrelay.cli.tenants import read_tenants
 from thinkrelay.proto import api_pb2 as api
@@ -29,7 +30,9 @@ def key(text):
 async def test_a_tenants_limits_hold_for_all_its_keys_and_for_no_one_else(caplog):
     caplog.set_level(logging.DEBUG, "thinkrelay")
     long = "word " * 500
-    async with deploy(tenants=TENANTS, api_keys=("plain",)) as d:
+    async with deploy(
+        tenants=TENANTS, api_keys=("plain",), admin_key="admin", metrics_port=(port := free_port())
+    ) as d:
         gate = asyncio.Event()
         d.write(f"Hi{END}", before_step=lambda *_: gate.wait())
         first = asyncio.create_task(d.chat(headers=key("small-old")))
@@ -44,15 +47,18 @@ async def test_a_tenants_limits_hold_for_all_its_keys_and_for_no_one_else(caplog
             asked = api.ChatRequest(messages=[api.Message(role=api.ROLE_USER, content=long)])
             with pytest.raises(grpc.aio.AioRpcError, match="may have 2000 bytes"):
                 await rpc.ChatServiceStub(channel).Chat(asked, metadata=[("x-api-key", "small-old")]).read()
-        async with d.http.get(f"{d.url}/metrics") as response:
-            metrics = await response.text()
+        public, metrics, on_own_port = [
+            await (await d.http.get(f"{url}/metrics", headers=key(name))).text()
+            for url, name in ((d.url, "large-key"), (d.url, "admin"), (f"http://127.0.0.1:{port}", ""))
+        ]
+    assert "thinkrelay_requests_total" in public and "small" not in public
     for line in (
         'tenant_requests_total{ending="too_many_requests",tenant="small"} 3.0',
         'tenant_requests_total{ending="ok",tenant="key-1"} 1.0',
         f'tenant_tokens_total{{kind="prompt",tenant="key-1"}} {reply.usage["prompt_tokens"]}.0',
         'tenant_open_bytes{tenant="small"} 0.0',
     ):
-        assert f"thinkrelay_{line}" in metrics
+        assert f"thinkrelay_{line}" in metrics and line in on_own_port
     logged = {record.fields.get("tenant") for record in caplog.records if record.msg == "request ended"}
     assert logged == {"small", "large", "key-1"}
 
@@ -103,7 +109,7 @@ async def test_tenants_take_turns_for_a_lane_and_one_that_leaves_passes_its_turn
 
 async def test_separate_caches_give_each_tenant_salts_that_no_other_can_spell():
     salting = {"features": [wire.FEATURE_CACHE_SALT]}
-    async with deploy(tenants=TENANTS, separate_caches=True, engine=salting) as d:
+    async with deploy(tenants=TENANTS, engine=salting) as d:
         script = d.write(f"Hi{END}")
         for name, salt in [
             ("small-old", None),
@@ -116,10 +122,14 @@ async def test_separate_caches_give_each_tenant_salts_that_no_other_can_spell():
     assert old and old == new and len({old, *others}) == 3
 
 
-async def test_a_refusal_that_separate_caches_cause_names_the_flag():
-    async with deploy(tenants=TENANTS, separate_caches=True, engine={"features": []}) as d:
+async def test_a_worker_that_cannot_keep_caches_apart_is_refused_unless_they_are_shared():
+    async with deploy(tenants=TENANTS, engine={"features": []}, wait=False) as d:
+        d.write(f"Hi{END}")
+        await until(lambda: [worker.state for worker in d.fleet.workers.values()] == ["refused"] * 2)
         reply = await d.chat(headers=key("large-key"))
-    assert reply.status == 400 and "--separate-caches" in reply.error["message"]
+        assert reply.status == 503 and "--no-separate-caches" in reply.error["message"]
+        await d.add_router(tenants=TENANTS, separate_caches=False)
+        assert (await d.chat(headers=key("large-key"))).status == 200
 
 
 FILE = 'version = 1\n[[tenants]]\nname = "small"\nkeys = ["small-old", "small-new\\n"]\n'

@@ -106,7 +106,9 @@ async def test_a_parser_that_is_dropped_or_closed_gives_up_its_call(d, blocking)
         await asyncio.to_thread(abandon)
     await until(lambda: idle(d))
     async with d.http.get(f"{d.url}/metrics") as metrics:
-        assert 'requests_total{api="grpc_parse",ending="cancelled"} 2' in await metrics.text()
+        assert (
+            'requests_total{api="grpc_parse",ending="cancelled",model="test-model"} 2' in await metrics.text()
+        )
 
 
 @pytest.mark.parametrize(

@@ -28,14 +28,16 @@ def unhurried(monkeypatch):
 
 
 async def scrape(d):
-    """By a sample's name without our prefix, and its labels' values."""
+    """By a sample's name without our prefix, and the values of its labels other than the model."""
     await until(lambda: not d.router.admission.open_requests or d.script.before_step)
     async with d.http.get(f"{d.url}/metrics") as response:
         families = text_string_to_metric_families(await response.text())
     samples = [sample for family in families for sample in family.samples]
-    return collections.Counter(
-        {(s.name.removeprefix("thinkrelay_"), *s.labels.values()): s.value for s in samples}
-    )
+    totals = collections.Counter()
+    for sample in samples:
+        labels = (value for name, value in sample.labels.items() if name != "model")
+        totals[sample.name.removeprefix("thinkrelay_"), *labels] += sample.value
+    return totals
 
 
 async def moved_by(d, request):

@@ -14,6 +14,10 @@ spec:
       {{- with .Values.networkPolicy.clients }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
+    - ports: [{port: metrics}]
+      {{- with .Values.networkPolicy.scrapers | default .Values.networkPolicy.clients }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
 {{- range .Values.models }}
 {{- $workers := include "thinkrelay.labels" (dict "release" $.Release.Name "model" .name) }}
 ---

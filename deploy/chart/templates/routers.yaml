@@ -15,7 +15,7 @@
 {{- /* A router reads its files only at start, so a change to them must replace the pods. */}}
 {{- $annotations := dict "checksum/files" (toJson $files | sha256sum) }}
 {{- if .Values.scraping.annotations }}
-{{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8000") }}
+{{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9090") }}
 {{- end }}
 {{- $readsWeights := false }}
 {{- range .Values.models }}
@@ -56,6 +56,7 @@ spec:
             - --config=/etc/thinkrelay/fleet.toml
             - --port=8000
             - --grpc-port=9000
+            - --metrics-port=9090
             {{- include "thinkrelay.args" . | nindent 12 }}
             {{- if $secrets.linkTls.name }}
             - --link-server-name={{ .Release.Name }}-shim
@@ -70,6 +71,7 @@ spec:
           ports:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 9000}
+            - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
@@ -135,5 +137,5 @@ spec:
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   podMetricsEndpoints:
-    - port: http
+    - port: metrics
 {{- end }}

@@ -20,7 +20,7 @@ from thinkrelay.router.api.inspector.recent import MOST_BYTES, Recent
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.prepare.helpers import Result
-from thinkrelay.router.records.background import BackgroundObserver
+from thinkrelay.router.records.recorder import BackgroundObserver
 from thinkrelay.router.served_model import ServedModel
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}

@@ -77,7 +77,9 @@ class Call:
             async with asyncio.timeout(timeout):
                 data = await (self._context.read() if self._answering else self._read_in_turn())
         except TimeoutError:
-            raise ApiError(408, "request_timeout", f"The client sent nothing for {timeout:g} s.") from None
+            flag = "--reader-timeout" if timeout == self.limits.reader_timeout else "--first-token-timeout"
+            message = f"The client sent nothing for {timeout:g} s (the router's {flag})."
+            raise ApiError(408, "request_timeout", message) from None
         if not isinstance(data, bytes):
             # A cancelled call reads as a closed one too. Its cancellation follows, and it is no bad request.
             await asyncio.sleep(_CANCELLATION_SECONDS)
@@ -116,7 +118,8 @@ class Call:
                     await self._context.send_initial_metadata(tuple(headers.items()))
                 await self._context.write(message.SerializeToString())
         except TimeoutError:
-            raise ApiError(408, "slow_reader", f"The client read nothing for {timeout:g} s.") from None
+            problem = f"The client read nothing for {timeout:g} s (the router's --reader-timeout)."
+            raise ApiError(408, "slow_reader", problem) from None
         except grpc.aio.InternalError:  # The client left, and the cancellation has not arrived yet.
             raise ConnectionResetError from None
 
@@ -154,7 +157,7 @@ class Method:
             progress = Progress(caller, headers.get("x-request-id", ""))
             try:
                 with services.recorder.watch(progress):
-                    caller.tenant = keys.check(headers)
+                    keys.identify(caller, headers)
                     with services.admission.admit(progress):
                         await self.serve(Call(context, services, reading, progress))
             except ApiError as error:

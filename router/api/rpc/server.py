@@ -2,7 +2,6 @@
 
 import asyncio
 from functools import partial
-from pathlib import Path
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -11,6 +10,7 @@ from grpc_reflection.v1alpha import reflection
 from thinkrelay.relay.security import listen
 from thinkrelay.router.admission.fair_queue import FairQueue
 from thinkrelay.router.admission.keys import Keys
+from thinkrelay.router.api.certificate import Certificate
 from thinkrelay.router.api.connections import share_of_files
 from thinkrelay.router.api.rpc.chat import CHAT
 from thinkrelay.router.api.rpc.health import Health
@@ -70,9 +70,8 @@ class RpcServer:
         reflection.enable_server_reflection([*offered, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         self._draining: asyncio.Task[None] | None = None
 
-    async def start(self, address: str, tls: tuple[Path, Path] | None) -> None:
-        certificate, key = (path.read_bytes() for path in tls) if tls else (b"", b"")
-        listen(self._server, address, grpc.ssl_server_credentials([(key, certificate)]) if tls else None)
+    async def start(self, address: str, certificate: Certificate | None) -> None:
+        listen(self._server, address, certificate.for_grpc() if certificate else None)
         await self._server.start()
 
     def stop_accepting(self) -> None:
