@@ -1,7 +1,6 @@
 """Turns a model's tokens into reasoning, content and tool calls. See docs/parsers.md."""
 
 from thinkrelay.parsers.choice import ChoiceState, parse
-from thinkrelay.parsers.closing import Closing, ClosingCause
 from thinkrelay.parsers.constraint import Constraint, ConstraintError, build_constraint
 from thinkrelay.parsers.decisions import RULES, SUSPICIOUS, Decision
 from thinkrelay.parsers.events import (
@@ -23,6 +22,7 @@ from thinkrelay.parsers.formats.tables import format_from_dict
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking, reasoning_prefill
 from thinkrelay.parsers.spec import OutputSpec, Schema, Tool, ToolChoice
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState
+from thinkrelay.parsers.turn.framing import Closing, ClosingCause
 from thinkrelay.parsers.vocabulary import TurnStarts, Vocabulary
 
 __all__ = [

@@ -4,18 +4,18 @@ import codecs
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from thinkrelay.parsers.closing import Closing, ClosingCause
 from thinkrelay.parsers.decisions import Decision
 from thinkrelay.parsers.events import Arguments, Collected, Content, Event, Finish, FinishReason, collect
-from thinkrelay.parsers.flat_turn import FlatTurn
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.formats import load_format
-from thinkrelay.parsers.message_run import MessageRun
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.passage import Passage, TextKind, divide, passage_for
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking, reasoning_prefill
+from thinkrelay.parsers.scan.fast_path import CompiledFastPath, TextKind, compile_fast_path, divide
 from thinkrelay.parsers.spec import OutputSpec, Tool
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState
+from thinkrelay.parsers.turn.flat import FlatFraming
+from thinkrelay.parsers.turn.framing import Closing, ClosingCause
+from thinkrelay.parsers.turn.messages import MessageFraming
 from thinkrelay.parsers.vocabulary import Vocabulary
 
 _NO_TOKENS = Vocabulary({})
@@ -26,7 +26,7 @@ class ChoiceState:
     """Made for one choice of one request.
 
     Most tokens cannot change the parser's state. After each one that may have, the parser names a
-    passage: the event that plain text becomes, and the markup that would end it. A token that cannot begin
+    fast_path: the event that plain text becomes, and the markup that would end it. A token that cannot begin
     such markup costs a look-up and an event, and one that only may begin it costs a second look-up.
     """
 
@@ -35,11 +35,11 @@ class ChoiceState:
         self.finished = False
         self._vocabulary, self._texts, self._spec = vocabulary, vocabulary.texts, spec
         self._out = Output(format, spec)
-        framing = MessageRun if format.messages else FlatTurn
+        framing = MessageFraming if format.messages else FlatFraming
         self._framing = framing(format, vocabulary, prefill, spec, self._out)
         self._unfinished_character = b""
         self._closing: Closing | None = None  # Its tokens are being read.
-        self._passage: Passage | None = None
+        self._fast_path: CompiledFastPath | None = None
         self._in_content = False  # Plain text would now be content.
         self._kept = ""  # This text may begin markup, and the parser has not been given it yet.
         self._needs_parsing: Callable[[str], object] = bool  # It finds text that cannot pass as it is.
@@ -137,15 +137,15 @@ class ChoiceState:
             if text and not self._needs_parsing(text):
                 out.write(self._kind, text)
                 continue
-            if text and self._passage and (divided := divide(self._passage, self._kept + text)):
+            if text and self._fast_path and (divided := divide(self._fast_path, self._kept + text)):
                 text, self._kept = divided
-                self._needs_parsing = bool if self._kept else self._passage.needs_a_look
+                self._needs_parsing = bool if self._kept else self._fast_path.needs_a_look
                 if len(ids) == 1:
                     return [self._event(text)] if text else []
                 out.write(self._kind, text)
                 continue
             out.position = self.tokens - 1
-            self._leave_passage()
+            self._leave_fast_path()
             if self._closing:
                 if self.tokens < self._closing.end:
                     continue
@@ -158,7 +158,7 @@ class ChoiceState:
                 return self._end(cut=False)
             if self._framing.new_turn_began:
                 return self._finish(cut=False)
-            self._find_passage()
+            self._find_fast_path()
         return out.take()
 
     def feed_with(self, ids: Sequence[int], closings: Sequence[Closing]) -> list[Event]:
@@ -170,7 +170,7 @@ class ChoiceState:
                     events += self.feed(ids[:before])
                 ids = ids[before:]
                 if self.in_thought:
-                    self._leave_passage()
+                    self._leave_fast_path()
                     self._closing = closing
         return events + self.feed(ids)
 
@@ -184,7 +184,7 @@ class ChoiceState:
         """For output that has no tokens. Use a vocabulary without added tokens, so that the bytes count."""
         if self.finished:
             return []
-        self._leave_passage()
+        self._leave_fast_path()
         for start in range(0, len(text), _PIECE):
             self._framing.feed(text[start : start + _PIECE])
             if self._out.stop_string is not None:
@@ -197,7 +197,7 @@ class ChoiceState:
 
     def _finish(self, cut: bool) -> list[Event]:
         self._out.position = max(self.tokens - 1, 0)
-        self._leave_passage()
+        self._leave_fast_path()
         if self._unfinished_character and cut:
             self._out.decide("broken_character")
         elif self._unfinished_character:
@@ -224,20 +224,20 @@ class ChoiceState:
         self._unfinished_character = data[used:]
         self._framing.feed(text)
 
-    def _find_passage(self) -> None:
+    def _find_fast_path(self) -> None:
         framing = self._framing
-        if self._unfinished_character or not (promise := framing.fast_path()):
+        if self._unfinished_character or not (plain := framing.fast_path()):
             return
-        self._in_content = promise.kind is Content
+        self._in_content = plain.kind is Content
         # Text after an end token must be counted, or a later closer would seem to follow that token.
         if framing.end_token_at != framing.position:
-            self._passage = passage = passage_for(promise)
-            self._needs_parsing = passage.needs_a_look
-            self._kind = kind = passage.kind
+            self._fast_path = fast_path = compile_fast_path(plain)
+            self._needs_parsing = fast_path.needs_a_look
+            self._kind = kind = fast_path.kind
             self._event = partial(Arguments, len(self._out.calls) - 1) if kind is Arguments else kind
 
-    def _leave_passage(self) -> None:
-        self._passage, self._needs_parsing, self._in_content = None, bool, False
+    def _leave_fast_path(self) -> None:
+        self._fast_path, self._needs_parsing, self._in_content = None, bool, False
         kept, self._kept = self._kept, ""
         if kept:
             self._framing.feed(kept)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from thinkrelay.parsers.format import Calls, Format, Messages, Wrapper
 from thinkrelay.parsers.markup_grammar import INDEX, call_id, forceable, layout
-from thinkrelay.parsers.patterns import literals
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
+from thinkrelay.parsers.scan.patterns import literals
 from thinkrelay.parsers.spec import OutputSpec, Schema, Tool
 from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.schema.grammar import tags

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from thinkrelay.parsers.patterns import literals
+from thinkrelay.parsers.scan.patterns import literals
 from thinkrelay.parsers.spec import Tool
 
 TABLE_VERSIONS = (1, 2)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from thinkrelay.parsers.format import Calls
-from thinkrelay.parsers.patterns import HOLE
+from thinkrelay.parsers.scan.patterns import HOLE
 from thinkrelay.schema.grammar.tags import Tag, newlines, optional, regex, sequence
 
 INDEX = regex("[0-9]{1,6}")

@@ -3,8 +3,8 @@
 from thinkrelay.parsers.decisions import SUSPICIOUS, Decision
 from thinkrelay.parsers.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
 from thinkrelay.parsers.format import Format
-from thinkrelay.parsers.passage import TextKind
-from thinkrelay.parsers.reader import FastPath
+from thinkrelay.parsers.scan.fast_path import TextKind
+from thinkrelay.parsers.scan.reader import FastPath
 from thinkrelay.parsers.spec import OutputSpec
 
 _MOST_DECISIONS = 256

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from thinkrelay.parsers.format import Format, Messages, Thought, Wrapper
-from thinkrelay.parsers.patterns import HOLE
+from thinkrelay.parsers.scan.patterns import HOLE
 
 
 class Thinking(StrEnum):

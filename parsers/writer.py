@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.patterns import filled
+from thinkrelay.parsers.scan.patterns import filled
 from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.parsers.syntaxes.base import WrittenCall
 from thinkrelay.schema.reading import ordered

@@ -8,7 +8,7 @@ from thinkrelay.model.detect.call_probes import CallWriter
 from thinkrelay.model.detect.lexer import Lexer
 from thinkrelay.model.template.markup import closers_of
 from thinkrelay.parsers import Format
-from thinkrelay.parsers.patterns import literals
+from thinkrelay.parsers.scan.patterns import literals
 from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.parsers.writer import WrittenCall
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from thinkrelay.parsers.format import TABLE_VERSIONS, Format, FormatError, require
-from thinkrelay.parsers.patterns import HOLE, literals
+from thinkrelay.parsers.scan.patterns import HOLE, literals
 from thinkrelay.parsers.syntaxes import SYNTAXES
 
 _WILDCARDS = ("word", "any")

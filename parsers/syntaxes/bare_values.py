@@ -3,7 +3,7 @@
 import re
 from json.encoder import encode_basestring
 
-from thinkrelay.parsers.reader import FastPath, Reader
+from thinkrelay.parsers.scan.reader import FastPath, Reader
 from thinkrelay.parsers.syntaxes.base import CallReader
 from thinkrelay.parsers.syntaxes.json_text import (
     CONTAINERS,

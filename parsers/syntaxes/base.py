@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 from thinkrelay.parsers.format import Calls, Elements, Format, require
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import HOLE, PEEK, SPACE, Hit, Pattern, Patterns, exact, literals, shape
-from thinkrelay.parsers.reader import FastPath, Program, Sink, Until
+from thinkrelay.parsers.scan.patterns import HOLE, PEEK, SPACE, Hit, Pattern, Patterns, exact, literals, shape
+from thinkrelay.parsers.scan.reader import FastPath, Program, Sink, Until
 from thinkrelay.parsers.spec import Schema, Tool
 from thinkrelay.schema.grammar.tags import Tag
 

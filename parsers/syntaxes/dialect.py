@@ -4,8 +4,18 @@ from functools import cache
 from typing import Any
 
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.patterns import END, NEXT_CHARACTER, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
-from thinkrelay.parsers.reader import Program, Until
+from thinkrelay.parsers.scan.patterns import (
+    END,
+    NEXT_CHARACTER,
+    PEEK,
+    SPACE,
+    Hit,
+    Pattern,
+    Patterns,
+    exact,
+    shape,
+)
+from thinkrelay.parsers.scan.reader import Program, Until
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import (
     CallReader,

@@ -1,8 +1,8 @@
 """Calls whose opener names the tool, and whose body is the arguments as JSON."""
 
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, Hit
-from thinkrelay.parsers.reader import Program, Until
+from thinkrelay.parsers.scan.patterns import END, FIRST_NONBLANK, Hit
+from thinkrelay.parsers.scan.reader import Program, Until
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json
 from thinkrelay.parsers.syntaxes.json_text import (

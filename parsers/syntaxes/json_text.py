@@ -6,9 +6,17 @@ from functools import cache
 from json.encoder import encode_basestring
 
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.passage import Promise
-from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, NOTHING, PEEK, SPACE, Patterns, exact
-from thinkrelay.parsers.reader import FastPath, FastPathSource, Program, Reader, Sink, Until, no_fast_path
+from thinkrelay.parsers.scan.fast_path import PlainText
+from thinkrelay.parsers.scan.patterns import END, FIRST_NONBLANK, NOTHING, PEEK, SPACE, Patterns, exact
+from thinkrelay.parsers.scan.reader import (
+    FastPath,
+    FastPathSource,
+    Program,
+    Reader,
+    Sink,
+    Until,
+    no_fast_path,
+)
 from thinkrelay.parsers.syntaxes.base import CallReader, outer_markup
 
 LITERALS = {
@@ -39,7 +47,7 @@ def escaped(text: str) -> str:
 
 def string_fast_path(reader: CallReader) -> FastPath | None:
     fast_path = reader.arguments_fast_path()
-    return Promise(fast_path[0], _NEED_ESCAPING, escaped) if fast_path else None
+    return PlainText(fast_path[0], _NEED_ESCAPING, escaped) if fast_path else None
 
 
 def decoded(text: str) -> tuple[str, str]:

@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from thinkrelay.parsers.format import Calls, Format, require
-from thinkrelay.parsers.patterns import CALLEE, END, HOLE, KEYWORD, PEEK, SPACE, Hit, Pattern, shape
-from thinkrelay.parsers.reader import Program
+from thinkrelay.parsers.scan.patterns import CALLEE, END, HOLE, KEYWORD, PEEK, SPACE, Hit, Pattern, shape
+from thinkrelay.parsers.scan.reader import Program
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import CallReader, NativeGrammarState, WrittenCall, as_json
 from thinkrelay.parsers.syntaxes.python_text import PYTHON, PythonLiteral, as_python, pass_arguments

@@ -4,8 +4,8 @@ from functools import cache
 from typing import Any
 
 from thinkrelay.parsers.format import Calls
-from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, Hit, Patterns, exact
-from thinkrelay.parsers.reader import Program, Reader, Sink, Until
+from thinkrelay.parsers.scan.patterns import END, FIRST_NONBLANK, PEEK, Hit, Patterns, exact
+from thinkrelay.parsers.scan.reader import Program, Reader, Sink, Until
 from thinkrelay.parsers.syntaxes.base import CallReader, as_json, outer_markup
 from thinkrelay.parsers.syntaxes.json_text import decoded, spoil_what_follows
 from thinkrelay.parsers.syntaxes.quoted_strings import (

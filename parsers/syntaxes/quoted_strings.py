@@ -13,8 +13,8 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from thinkrelay.parsers.format import Calls
-from thinkrelay.parsers.patterns import ANY, AT_END, END, HEX, PEEK, SPACE, Hit, Pattern, Patterns, exact
-from thinkrelay.parsers.reader import FastPath, Program, Sink, Until
+from thinkrelay.parsers.scan.patterns import ANY, AT_END, END, HEX, PEEK, SPACE, Hit, Pattern, Patterns, exact
+from thinkrelay.parsers.scan.reader import FastPath, Program, Sink, Until
 from thinkrelay.parsers.spec import Tool
 from thinkrelay.parsers.syntaxes.base import CallReader, outer_markup
 from thinkrelay.parsers.syntaxes.json_text import decoded, escaped, string_fast_path

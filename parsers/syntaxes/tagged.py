@@ -6,11 +6,21 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
-from thinkrelay.parsers import patterns
 from thinkrelay.parsers.format import Calls, Elements, Format, require
 from thinkrelay.parsers.markup_grammar import layout
-from thinkrelay.parsers.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, exact, shape
-from thinkrelay.parsers.reader import Program, Until, skip_layout
+from thinkrelay.parsers.scan import patterns
+from thinkrelay.parsers.scan.patterns import (
+    END,
+    FIRST_NONBLANK,
+    PEEK,
+    SPACE,
+    Hit,
+    Pattern,
+    Patterns,
+    exact,
+    shape,
+)
+from thinkrelay.parsers.scan.reader import Program, Until, skip_layout
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
 from thinkrelay.parsers.syntaxes.base import (

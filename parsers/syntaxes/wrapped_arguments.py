@@ -4,7 +4,7 @@ import json
 import re
 from enum import Enum, auto
 
-from thinkrelay.parsers.reader import Sink
+from thinkrelay.parsers.scan.reader import Sink
 from thinkrelay.parsers.spec import Tool
 from thinkrelay.parsers.syntaxes.json_text import is_json
 from thinkrelay.schema.reading import required_of

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from thinkrelay.parsers.format import Calls, Elements, Format, require
-from thinkrelay.parsers.patterns import (
+from thinkrelay.parsers.scan.patterns import (
     END,
     FIRST_NONBLANK,
     PEEK,
@@ -17,7 +17,7 @@ from thinkrelay.parsers.patterns import (
     literals,
     shape,
 )
-from thinkrelay.parsers.reader import Program, Until
+from thinkrelay.parsers.scan.reader import Program, Until
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
 from thinkrelay.parsers.syntaxes.base import (

@@ -7,7 +7,7 @@ import pytest
 from support.syntaxes import SYNTAXES, name_of
 from support.vocabularies import Speller, play, read
 from thinkrelay.parsers import ChoiceState, Closing, ClosingCause, OutputSpec, Tool, TurnStarts, collect
-from thinkrelay.parsers.closing import HELD_TOKENS
+from thinkrelay.parsers.turn.framing import HELD_TOKENS
 
 
 @pytest.mark.parametrize("syntax", [syntax for syntax in SYNTAXES if syntax.thought], ids=name_of)

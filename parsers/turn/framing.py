@@ -1,16 +1,35 @@
 """What the two framings share. They cut a turn into thought and answer, as a flat turn or as messages."""
 
-from thinkrelay.parsers.call_finder import CallFinder
-from thinkrelay.parsers.closing import HELD_TOKENS, ClosingCause
+from dataclasses import dataclass
+from enum import StrEnum
+
+from thinkrelay.parsers.calls.finder import CallFinder
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import (
-    Hit,
-)
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
-from thinkrelay.parsers.reader import Program, Reader
+from thinkrelay.parsers.scan.patterns import Hit
+from thinkrelay.parsers.scan.reader import Program, Reader
 from thinkrelay.parsers.spec import OutputSpec
 from thinkrelay.parsers.vocabulary import Vocabulary
+
+HELD_TOKENS = 256  # The model may think on after such a closer, so this many tokens are held.
+
+
+class ClosingCause(StrEnum):
+    """The values are the rules of the decisions that record them."""
+
+    BUDGET = "closer_forced"
+    TURN_ENDED = "closer_supplied"
+    LOOP = "closer_after_loop"
+
+
+@dataclass(frozen=True, slots=True)
+class Closing:
+    """The model did not write the tokens from `start` up to `end`. They hold the closer, and are framing."""
+
+    cause: ClosingCause
+    start: int
+    end: int
 
 
 class Framing(Reader):

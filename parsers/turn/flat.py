@@ -3,11 +3,12 @@
 import dataclasses
 from functools import cache
 
-from thinkrelay.parsers.call_finder import CallFinder
+from thinkrelay.parsers.calls.finder import CallFinder
+from thinkrelay.parsers.calls.in_thought import ThoughtCallFinder
 from thinkrelay.parsers.format import Format, Thought, Wrapper
-from thinkrelay.parsers.framing import Framing
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import (
+from thinkrelay.parsers.prefill import Thinking
+from thinkrelay.parsers.scan.patterns import (
     AT_END,
     END,
     FIRST_NONBLANK,
@@ -17,9 +18,8 @@ from thinkrelay.parsers.patterns import (
     Patterns,
     exact,
 )
-from thinkrelay.parsers.prefill import Thinking
-from thinkrelay.parsers.reader import FastPath, Program, Until, skip_layout
-from thinkrelay.parsers.thought_calls import ThoughtCallFinder
+from thinkrelay.parsers.scan.reader import FastPath, Program, Until, skip_layout
+from thinkrelay.parsers.turn.framing import Framing
 from thinkrelay.parsers.vocabulary import TurnStarts
 
 
@@ -85,7 +85,7 @@ def _markers_after_interruption(format: Format, thought: Thought, starts: TurnSt
     )
 
 
-class FlatTurn(Framing):
+class FlatFraming(Framing):
     def _read(self) -> Program[None]:
         out, finder, thought = self._out, self.call_finder, self._format.thought
         finder.open()

@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from thinkrelay.parsers.call_finder import CallFinder
+from thinkrelay.parsers.calls.finder import CallFinder
 from thinkrelay.parsers.events import Arguments, CallStart, Reasoning
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import Hit
-from thinkrelay.parsers.reader import FastPath
+from thinkrelay.parsers.scan.patterns import Hit
+from thinkrelay.parsers.scan.reader import FastPath
 from thinkrelay.parsers.spec import OutputSpec
 
 
@@ -102,5 +102,5 @@ class ThoughtCallFinder(CallFinder):
             self._thought.decide("markup_in_thought", detail=self.out.calls[-1])
             self._first_call = len(self.out.calls)
             self.out.take()
-        self._thought.reasoning(self._transcript.between(self._given_back, position))
+        self._thought.reasoning(self._fed.between(self._given_back, position))
         self._given_back = max(self._given_back, position)

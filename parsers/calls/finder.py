@@ -4,7 +4,9 @@ import dataclasses
 import re
 from enum import Enum, auto
 
-from thinkrelay.parsers.call_markup import (
+from thinkrelay.parsers.calls.garbled import Opening, OpeningReader, markup_pieces
+from thinkrelay.parsers.calls.held import HeldCalls
+from thinkrelay.parsers.calls.markup import (
     LIST_END,
     NEXT_OBJECT,
     calls_follow,
@@ -12,20 +14,18 @@ from thinkrelay.parsers.call_markup import (
     markup_in_text,
     next_markup,
 )
+from thinkrelay.parsers.calls.nested import NestedCalls
 from thinkrelay.parsers.events import Arguments
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.garbled_calls import Lead, LeadReader, debris_of
-from thinkrelay.parsers.held_calls import HeldCalls
-from thinkrelay.parsers.nested_calls import NestedCalls
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import (
+from thinkrelay.parsers.scan.patterns import (
     END,
     FIRST_NONBLANK,
     MISS,
     NOTHING,
     Hit,
 )
-from thinkrelay.parsers.reader import FastPath, Program, Reader, Transcript, Until, tee
+from thinkrelay.parsers.scan.reader import FastPath, FedText, Program, Reader, Until, tee
 from thinkrelay.parsers.spec import OutputSpec, Tool
 from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState
@@ -54,23 +54,23 @@ class CallFinder(Reader):
     def __init__(self, format: Format, spec: OutputSpec, out: Output) -> None:
         super().__init__()
         self._format, self._spec = format, spec
-        self._transcript = Transcript()  # Markup that proves to be no call is taken from here.
-        self._held_calls = HeldCalls(format, spec, out, self._transcript)
+        self._fed = FedText()  # Markup that proves to be no call is taken from here.
+        self._held_calls = HeldCalls(format, spec, out, self._fed)
         self._nested_calls = NestedCalls(format)
         self.unconstrained = not spec.constrained
         self.recipient = ""
         self.gave_json = False  # A response schema's demand for JSON has been met.
         self.native: NativeGrammarState | None = None
         self._holds_calls = False
-        self._leads: LeadReader | None = None
+        self._garbled: OpeningReader | None = None
         self._arguments: WrappedArguments | None = None  # These are the open call's.
         self._recovery: tuple[str, str] | None = None  # This rule and detail await the call's name.
         if (calls := format.calls) and spec.callable_tools:
             self.native = SYNTAXES[calls.body](format, calls, self)
             self._tools = {tool.name: tool for tool in spec.tools}
             self._holds_calls = calls.held
-            if debris := debris_of(format):
-                self._leads = LeadReader(format, debris, self, list(self._tools))
+            if markup := markup_pieces(format):
+                self._garbled = OpeningReader(format, markup, self, list(self._tools))
         self._head_start = 0  # The call that is being read begins here.
 
     @property
@@ -94,7 +94,7 @@ class CallFinder(Reader):
 
     def feed(self, text: str) -> None:
         if self.native:
-            self._transcript.add(text)
+            self._fed.add(text)
         super().feed(text)
 
     def finish(self, cut: bool) -> None:
@@ -117,7 +117,7 @@ class CallFinder(Reader):
 
     def _pass_over(self, framing: str) -> range:
         if self.native:
-            self._transcript.add(framing)
+            self._fed.add(framing)
         self.position += len(framing)
         return range(self.position - len(framing), self.position)
 
@@ -128,7 +128,7 @@ class CallFinder(Reader):
 
     def dispose(self) -> None:
         super().dispose()
-        self._leads = self._arguments = None
+        self._garbled = self._arguments = None
         if self.native:
             del self.native.reader
 
@@ -141,18 +141,18 @@ class CallFinder(Reader):
         if body and body.is_listed(body.calls) and not body.calls.section_open:
             yield from self._read_list(body)
         # A grammar has not checked a garbled call, so none counts under one.
-        leads = self._leads if body and self.unconstrained else None
-        markup = markup_in_text(self._format, body is not None, bool(leads), self.in_thought)
+        garbled = self._garbled if body and self.unconstrained else None
+        markup = markup_in_text(self._format, body is not None, bool(garbled), self.in_thought)
         step = Until(markup, self.text, self._text_fast_path)
         while True:
-            hit = (yield from self._read_after_markup(leads)) if leads and not self._in_text else MISS
+            hit = (yield from self._read_after_markup(garbled)) if garbled and not self._in_text else MISS
             if hit is MISS:
                 hit = yield step
             if hit is END:
                 break
-            if leads and self._may_begin_lead(leads, hit):
-                yield from self._read_garbled_call(leads, hit)
-            elif hit.name in ("lead", "line"):
+            if garbled and self._may_be_garbled(garbled, hit):
+                yield from self._read_garbled_call(garbled, hit)
+            elif hit.name in ("garbled", "line"):
                 self.unread(hit.text[1:])  # The rest may hold other markup.
                 self.text(hit.text[0])
             elif body and (hit.name == "head" or self._lacks_only_its_closer(body, hit)):
@@ -221,23 +221,23 @@ class CallFinder(Reader):
             hit.name == "unclosed" and self.unconstrained and not self.cut and self.offers(body.name_in(hit))
         )
 
-    def _read_after_markup(self, leads: LeadReader) -> Program[Hit]:
+    def _read_after_markup(self, garbled: OpeningReader) -> Program[Hit]:
         """Where no text has come since the start or the last markup, anything may begin a garbled call."""
         yield Until(FIRST_NONBLANK, self.text)
         hit = yield Until(next_markup(self._format))
         while self._follows_call and (hit is MISS or self._closes_nothing(hit)):
             self.unread(hit.text)
-            if (stray := (yield Until(leads.debris.stray_closers))).name != "stray":
+            if (stray := (yield Until(garbled.markup.stray_closers))).name != "stray":
                 hit = MISS
                 break
             self.out.decide("stray_closer", detail=stray.text)
             self._pending.clear()
             yield Until(FIRST_NONBLANK, self.text)
             hit = yield Until(next_markup(self._format))
-        may_lead = self.position >= leads.no_lead_before and (
+        may_be_garbled = self.position >= garbled.none_before and (
             self._section is not _Section.NONE or not self.in_thought
         )
-        return Hit("lead", "", {}, "") if hit is MISS and may_lead else hit
+        return Hit("garbled", "", {}, "") if hit is MISS and may_be_garbled else hit
 
     def _closes_nothing(self, hit: Hit) -> bool:
         if hit.name == "close":
@@ -246,12 +246,12 @@ class CallFinder(Reader):
             return self._follows_call
         return hit.name == "section_close" and self._section is not _Section.CALLED
 
-    def _may_begin_lead(self, leads: LeadReader, hit: Hit) -> bool:
+    def _may_be_garbled(self, garbled: OpeningReader, hit: Hit) -> bool:
         body = self._body
-        if not body or self.position - len(hit.text) < leads.no_lead_before:
+        if not body or self.position - len(hit.text) < garbled.none_before:
             return False
         if hit.name == "line":
-            return hit.following in leads.first_characters and not self.in_thought
+            return hit.following in garbled.first_characters and not self.in_thought
         if hit.name in ("head", "unclosed"):
             is_unknown = bool(hit.holes.keys() & {"name", "id", "callee"}) and not self.offers(
                 body.name_in(hit)
@@ -259,9 +259,9 @@ class CallFinder(Reader):
             return is_unknown or self._lacks_section(body)
         if hit.name in ("section_open", "list"):
             return self._section is _Section.OPENED
-        return hit.name in ("lead", "opener") or (not self._in_text and self._closes_nothing(hit))
+        return hit.name in ("garbled", "opener") or (not self._in_text and self._closes_nothing(hit))
 
-    def _read_garbled_call(self, leads: LeadReader, start: Hit) -> Program[None]:
+    def _read_garbled_call(self, garbled: OpeningReader, start: Hit) -> Program[None]:
         """If there is no such call, `start` is left to be read again."""
         body = self._body
         assert body
@@ -270,30 +270,30 @@ class CallFinder(Reader):
         )
         if start.name == "line":
             following = yield Until(next_markup(self._format))
-            is_in_order = following is not MISS and not self._may_begin_lead(leads, following)
+            is_in_order = following is not MISS and not self._may_be_garbled(garbled, following)
             self.unread(following.text)
             if is_in_order:
-                leads.no_lead_before = self.position
+                garbled.none_before = self.position
                 return self.unread(start.text)
         self.unread(start.text)
-        lead = yield from leads.read(
+        opening = yield from garbled.read(
             enveloped=in_section and not self._in_text,
             mid_line=self._in_text and start.name != "line",
             recipient=self.recipient if self.offers(self.recipient) and not self._follows_call else "",
         )
-        if not lead:
+        if not opening:
             return None
-        markup = lead.text.lstrip()
-        blank = lead.text.removesuffix(markup) if markup else lead.text
+        markup = opening.text.lstrip()
+        blank = opening.text.removesuffix(markup) if markup else opening.text
         if text := blank.removesuffix(body.calls.before):
-            self.text(text, ahead=len(lead.text) - len(text))
-        reader = self._reader_for(body, lead)
+            self.text(text, ahead=len(opening.text) - len(text))
+        reader = self._reader_for(body, opening)
         is_foreign = not isinstance(body, type(reader))
         self._recovery = "json_recovered" if is_foreign else "opener_recovered", markup
-        yield from self._read_body(reader, Hit("head", lead.text[len(text) :], {"name": lead.name}, ""))
+        yield from self._read_body(reader, Hit("head", opening.text[len(text) :], {"name": opening.name}, ""))
         if body.is_listed(body.calls) and not is_foreign and self._follows_call:
             yield from self._read_list(body, follows_entry=True)
-        elif lead.form == "json_call" and self._follows_call:
+        elif opening.form == "json_call" and self._follows_call:
             while self._follows_call and (comma := (yield Until(NEXT_OBJECT))).name == "comma":
                 yield from self._read_body(reader, comma)
             if self._follows_call and (markup.rstrip().endswith("[") or body.calls.bracketed):
@@ -301,10 +301,10 @@ class CallFinder(Reader):
         self._recovery = None
         return None
 
-    def _reader_for(self, body: NativeGrammarState, lead: Lead) -> NativeGrammarState:
-        if lead.form == "json_call":
+    def _reader_for(self, body: NativeGrammarState, opening: Opening) -> NativeGrammarState:
+        if opening.form == "json_call":
             return JsonObjectState(self._format, dataclasses.replace(body.calls, offered_only=True), self)
-        return body if lead.form == "native" else JsonArgumentsState(self._format, body.calls, self)
+        return body if opening.form == "native" else JsonArgumentsState(self._format, body.calls, self)
 
     def _lacks_section(self, body: NativeGrammarState) -> bool:
         return bool(body.calls.section_open) and self._section is _Section.NONE
@@ -394,7 +394,7 @@ class CallFinder(Reader):
     def _margin(self, calls: Calls, start: int) -> str:
         if self._section is _Section.CALLED and calls.section_open:
             return ""  # The calls of one section are quoted together or not at all.
-        markup = self._transcript.between(start, self.position)
+        markup = self._fed.between(start, self.position)
         own_fences = (at for opener in calls.openers if (at := markup.find(opener)) >= 0)
         margin = _MARGIN.match(markup, 0, min(own_fences, default=len(markup)))
         return margin[0] if margin else ""
@@ -478,4 +478,4 @@ class CallFinder(Reader):
         self.out.leave_call_unfinished()
         self._held_calls.end_call(self._head_start, self.position, complete=False)
         if self._holds_calls:
-            self.text(self._transcript.between(self._head_start, self.position))
+            self.text(self._fed.between(self._head_start, self.position))

@@ -9,8 +9,8 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from thinkrelay.parsers.format import Format
-from thinkrelay.parsers.patterns import END, PEEK, SPACE, Pattern, Patterns, exact, shape
-from thinkrelay.parsers.reader import Program, Reader, Sink, Until
+from thinkrelay.parsers.scan.patterns import END, PEEK, SPACE, Pattern, Patterns, exact, shape
+from thinkrelay.parsers.scan.reader import Program, Reader, Sink, Until
 from thinkrelay.parsers.syntaxes import SYNTAXES
 
 _KEY = ("{", SPACE, '"', "{bare_key}", '"', SPACE, ":")  # No string of valid JSON holds this.

@@ -1,7 +1,7 @@
 """Recognises a call whose opening markup is not as the table writes it.
 
-Such a call has a lead: any jumble of the family's markers, whole or misspelt, around the name of an
-offered tool. It counts once its arguments begin. A word of prose shows that there is no lead.
+Such a call has an opening: any jumble of the family's markers, whole or misspelt, around the name of an
+offered tool. It counts once its arguments begin. A word of prose shows that there is no opening.
 """
 
 import re
@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from thinkrelay.parsers.format import Calls, Format, Thought
-from thinkrelay.parsers.patterns import (
+from thinkrelay.parsers.scan.patterns import (
     ANY,
     AT_END,
     END,
@@ -25,7 +25,7 @@ from thinkrelay.parsers.patterns import (
     misspelt,
     shape,
 )
-from thinkrelay.parsers.reader import Program, Until
+from thinkrelay.parsers.scan.reader import Program, Until
 from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.parsers.syntaxes.base import CallReader
 from thinkrelay.parsers.syntaxes.json_object import named_openings
@@ -38,19 +38,19 @@ _SPECIAL_TOKEN = re.compile(r"<[|｜]([\w▁]+)[|｜]?>")
 _NAME_GOES_ON = re.compile(r"[\w-]")
 
 
-class Lead(NamedTuple):
+class Opening(NamedTuple):
     text: str
     name: str  # It is empty where a JSON object holds the name.
     form: Literal["native", "json_arguments", "json_call"]
 
 
-class Debris(NamedTuple):
+class MarkupPieces(NamedTuple):
     """What a family's call markup falls apart into."""
 
     markers: tuple[str, ...]
     openers: frozenset[str]
     words: frozenset[str]
-    starts: list[Pattern]  # In the middle of a line, a lead begins with one of these.
+    starts: list[Pattern]  # In the middle of a line, an opening begins with one of these.
     before_name: Patterns
     after_name: Patterns
     between_markers: Patterns  # This finds an id, or a misspelt word of a marker that has several tags.
@@ -70,7 +70,7 @@ def _without_bars(marker: str) -> str:
 
 
 @cache
-def debris_of(format: Format) -> Debris | None:
+def markup_pieces(format: Format) -> MarkupPieces | None:
     """None for a family whose calls have no markers, where nothing can show that one was meant."""
     calls, elements = format.calls, format.arguments
     assert calls
@@ -105,7 +105,7 @@ def debris_of(format: Format) -> Debris | None:
     spacing = ("spacing", [*blanks, *map(exact, [*"0123456789", _ESCAPED_NEWLINE])])
     native = ("arguments", SYNTAXES[calls.body].argument_starts(format, calls))
     inner = [marker for marker in markers if marker not in openers]
-    return Debris(
+    return MarkupPieces(
         markers,
         frozenset(openers),
         frozenset(words),
@@ -147,46 +147,46 @@ def _spellings(format: Format, tools: tuple[str, ...]) -> tuple[dict[str, str], 
     return names, sorted(names), frozenset(name[0] for name in names)
 
 
-class LeadReader:
-    """Reads the leads of one choice."""
+class OpeningReader:
+    """Reads the garbled openings of one choice."""
 
-    def __init__(self, format: Format, debris: Debris, reader: CallReader, tools: list[str]) -> None:
+    def __init__(self, format: Format, markup: MarkupPieces, reader: CallReader, tools: list[str]) -> None:
         assert format.calls
-        self.debris, self._reader, self._calls = debris, reader, format.calls
+        self.markup, self._reader, self._calls = markup, reader, format.calls
         self._names, self._in_order, initials = _spellings(format, tuple(tools))
         elements = format.arguments
         self._arguments_are_markup = elements is not None and len(literals(elements.open[0])[0]) > 1
-        self.first_characters = initials.union(debris.before_name.first_characters)
-        self.no_lead_before = self._markup_at = 0  # Searches are remembered, so that work stays linear.
+        self.first_characters = initials.union(markup.before_name.first_characters)
+        self.none_before = self._markup_at = 0  # Searches are remembered, so that work stays linear.
 
-    def read(self, *, enveloped: bool, mid_line: bool, recipient: str) -> Program[Lead | None]:
+    def read(self, *, enveloped: bool, mid_line: bool, recipient: str) -> Program[Opening | None]:
         """`enveloped` says that the family's markup has come just before."""
         reader, start = self._reader, self._reader.position
         self._pieces: list[str] = []
         self._marked = enveloped
-        lead = yield from self._read_pieces(mid_line, recipient)
-        if lead and not self._marked and not (yield from self._markup_follows()):
-            lead = None
-        if not lead:
-            self.no_lead_before = max(self.no_lead_before, reader.position, start + 1)
+        opening = yield from self._read_pieces(mid_line, recipient)
+        if opening and not self._marked and not (yield from self._markup_follows()):
+            opening = None
+        if not opening:
+            self.none_before = max(self.none_before, reader.position, start + 1)
             reader.unread("".join(self._pieces))
-        return lead
+        return opening
 
-    def _read_pieces(self, mid_line: bool, recipient: str) -> Program[Lead | None]:
-        debris, pieces = self.debris, self._pieces
+    def _read_pieces(self, mid_line: bool, recipient: str) -> Program[Opening | None]:
+        markup, pieces = self.markup, self._pieces
         name, name_at, follows_marker, has_other_word = "", 0, self._marked, False
         while len(pieces) < _MOST_PIECES:
             if not name and (spelled := (yield from self._read_name())):
                 name, name_at, follows_marker = self._names[spelled], len(pieces), False
                 pieces.append(spelled)
                 continue
-            if follows_marker and (word := (yield Until(debris.between_markers)).text):
+            if follows_marker and (word := (yield Until(markup.between_markers)).text):
                 if not (word.isascii() and word[0].isalnum()):
                     self._reader.unread(word)
                     return None
                 pieces.append(word)
-                has_other_word |= word not in debris.words
-            hit = yield Until(debris.after_name if name else debris.before_name)
+                has_other_word |= word not in markup.words
+            hit = yield Until(markup.after_name if name else markup.before_name)
             if hit.name == "arguments":
                 pieces.append(hit.text)
                 if hit.text == "/>" and not self._marked:
@@ -194,14 +194,14 @@ class LeadReader:
                 self._marked |= self._arguments_are_markup
                 # In the middle of a line, only the format's own layout tells a call from a mention.
                 lacks_layout = self._calls.open[0].endswith("\n") and "\n" not in "".join(pieces[name_at:])
-                return None if mid_line and lacks_layout else Lead("".join(pieces), name, "native")
+                return None if mid_line and lacks_layout else Opening("".join(pieces), name, "native")
             if hit.name in ("object", "named_object"):
                 named = hit.holes.get("name")
                 is_call = hit.name == "named_object" and (named is None or self._reader.offers(named))
                 if (callee := name or recipient) and not (is_call and named == callee):
-                    return Lead("".join(pieces), callee, "json_arguments")
+                    return Opening("".join(pieces), callee, "json_arguments")
                 may_be_call = (is_call or self._marked) and not has_other_word
-                return Lead("".join(pieces), "", "json_call") if may_be_call else None
+                return Opening("".join(pieces), "", "json_call") if may_be_call else None
             follows_marker = hit.name in ("marker", "misspelt")
             if not self._may_stand(hit.name, hit.text, bool(name)):
                 self._reader.unread(hit.text)
@@ -213,13 +213,13 @@ class LeadReader:
     def _may_stand(self, kind: str, text: str, named: bool) -> bool:
         """What comes before a call's own opener, or on a line of its own with no marker, is the answer's."""
         if kind == "misspelt":
-            return bool(get_close_matches(text, self.debris.markers, 1, _LIKENESS))
+            return bool(get_close_matches(text, self.markup.markers, 1, _LIKENESS))
         if kind == "marker":
             is_late = named or (not self._marked and bool("".join(self._pieces).strip()))
-            return not (is_late and text in self.debris.openers)
+            return not (is_late and text in self.markup.openers)
         if kind == "spacing":
-            starts_lead = not "".join(self._pieces).strip(" \n[")
-            return self._marked or named or (text.isspace() and (starts_lead or "\n" not in text))
+            is_first = not "".join(self._pieces).strip(" \n[")
+            return self._marked or named or (text.isspace() and (is_first or "\n" not in text))
         return kind == "filler"
 
     def _read_name(self) -> Program[str]:
@@ -236,14 +236,14 @@ class LeadReader:
                 return name
 
     def _markup_follows(self) -> Program[bool]:
-        """With no marker in its lead, a call needs the family's quote or closer within its paragraph."""
+        """With no marker in its opening, a call needs the family's quote or closer within its paragraph."""
         if self._reader.position < self._markup_at:
             return True
         held: list[str] = []
-        hit = yield Until(self.debris.later_markup, held.append)
+        hit = yield Until(self.markup.later_markup, held.append)
         if hit.name == "markup":
             self._markup_at = self._reader.position - len(hit.text)
         else:
-            self.no_lead_before = self._reader.position - len(hit.text)
+            self.none_before = self._reader.position - len(hit.text)
         self._reader.unread("".join(held) + hit.text)
         return hit.name == "markup"

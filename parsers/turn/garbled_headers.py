@@ -6,8 +6,8 @@ from functools import cache
 from typing import NamedTuple
 
 from thinkrelay.parsers.format import Format, Messages
-from thinkrelay.parsers.patterns import ANY, MISS, PEEK, Hit, Pattern, Patterns, exact, literals, shape
-from thinkrelay.parsers.reader import Program, Reader, Until
+from thinkrelay.parsers.scan.patterns import ANY, MISS, PEEK, Hit, Pattern, Patterns, exact, literals, shape
+from thinkrelay.parsers.scan.reader import Program, Reader, Until
 
 _LONGEST_HEADER = 256
 _TAG = re.compile(r"<[^<>]+>|\([^()]+\)|\[[^\[\]]+\]")

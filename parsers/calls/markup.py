@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from functools import cache
 
+from thinkrelay.parsers.calls.garbled import markup_pieces
 from thinkrelay.parsers.format import Calls, Format
-from thinkrelay.parsers.garbled_calls import debris_of
-from thinkrelay.parsers.patterns import ANY, PEEK, SPACE, Pattern, Patterns, exact, literals, shape
+from thinkrelay.parsers.scan.patterns import ANY, PEEK, SPACE, Pattern, Patterns, exact, literals, shape
 from thinkrelay.parsers.syntaxes import SYNTAXES
 
 _Row = tuple[str, Iterable[Pattern]]
@@ -16,15 +16,15 @@ LIST_END = Patterns(("bracket", [(SPACE, "]")]), anchored=True)
 
 @cache
 def markup_in_text(
-    format: Format, calls_possible: bool, leads: bool = False, in_thought: bool = False
+    format: Format, calls_possible: bool, garbled: bool = False, in_thought: bool = False
 ) -> Patterns:
-    """With `leads` it also stops where a garbled call may begin: at a marker, and at each line of an answer.
+    """With `garbled` it also stops where a garbled call may begin: at a marker, and at each line of an answer.
 
     In a thought it stops at a blockquote's line, which is the only quote that can hide a call there.
     """
-    starts = debris.starts if leads and (debris := debris_of(format)) else []
-    lines = [("\n", SPACE, PEEK, ">" if in_thought else ANY)] if leads or in_thought else []
-    return Patterns(*_markup_rows(format, calls_possible), ("lead", starts), ("line", lines))
+    starts = markup.starts if garbled and (markup := markup_pieces(format)) else []
+    lines = [("\n", SPACE, PEEK, ">" if in_thought else ANY)] if garbled or in_thought else []
+    return Patterns(*_markup_rows(format, calls_possible), ("garbled", starts), ("line", lines))
 
 
 @cache

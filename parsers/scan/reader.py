@@ -9,8 +9,8 @@ import io
 from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeVar
 
-from thinkrelay.parsers.passage import Promise, TextKind
-from thinkrelay.parsers.patterns import (
+from thinkrelay.parsers.scan.fast_path import PlainText, TextKind
+from thinkrelay.parsers.scan.patterns import (
     END,
     MISS,
     MORE,
@@ -23,7 +23,7 @@ from thinkrelay.parsers.patterns import (
 )
 
 Sink = Callable[[str], object]
-FastPath = Promise | tuple[TextKind, str]  # A pair stands for a promise's first two fields.
+FastPath = PlainText | tuple[TextKind, str]  # A pair stands for the first two fields of `PlainText`.
 FastPathSource = Callable[[], FastPath | None]
 
 
@@ -52,7 +52,7 @@ Program = Generator[Until, Hit, _T]
 _DONE = Until(NOTHING)
 
 
-class Transcript:
+class FedText:
     """The text that a reader was fed, by its positions. Text that took the fast path has none."""
 
     def __init__(self) -> None:
@@ -141,11 +141,11 @@ class Reader:
         self.position -= len(text)
         self.exhausted = self.exhausted and not text
 
-    def fast_path(self) -> Promise | None:
+    def fast_path(self) -> PlainText | None:
         if self.held or not (fast_path := self.step.fast_path()):
             return None
-        kind, characters, rewrite, searches = Promise(*fast_path)
-        return Promise(kind, characters, rewrite, (self.step.patterns, *searches))
+        kind, characters, rewrite, searches = PlainText(*fast_path)
+        return PlainText(kind, characters, rewrite, (self.step.patterns, *searches))
 
     def _counts(self, hit: Hit) -> bool:
         return True

@@ -7,12 +7,12 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from thinkrelay.parsers.events import Arguments, Content, Reasoning
-from thinkrelay.parsers.patterns import MORE, PEEK, Patterns
+from thinkrelay.parsers.scan.patterns import MORE, PEEK, Patterns
 
 TextKind = type[Reasoning] | type[Content] | type[Arguments]
 
 
-class Promise(NamedTuple):
+class PlainText(NamedTuple):
     """Text in which `searches` find nothing becomes an event of this kind, and changes no state.
 
     Text with any of `characters` must go through `rewrite` first. If there is none, the parser must read it.
@@ -24,30 +24,30 @@ class Promise(NamedTuple):
     searches: tuple[Patterns, ...] = ()  # The outermost layer's is first.
 
 
-class Passage:
-    def __init__(self, promise: Promise) -> None:
-        self.kind, characters, self.rewrite, self.searches = promise
+class CompiledFastPath:
+    def __init__(self, plain: PlainText) -> None:
+        self.kind, characters, self.rewrite, self.searches = plain
         self.blocks = _any_of("" if self.rewrite else characters)
         # A text in which this finds nothing passes as it is.
         firsts = "".join(one.first_characters for one in self.searches).replace(" ", "")
         self.needs_a_look = _any_of(characters + firsts, *_after_space(self.searches))
 
 
-passage_for: Callable[..., Passage] = lru_cache(maxsize=512)(Passage)
+compile_fast_path: Callable[..., CompiledFastPath] = lru_cache(maxsize=512)(CompiledFastPath)
 
 
 @lru_cache(maxsize=8192)
-def divide(passage: Passage, text: str) -> tuple[str, str] | None:
+def divide(fast_path: CompiledFastPath, text: str) -> tuple[str, str] | None:
     """What passes now, and the end that may still become markup. None if the parser must read the text."""
     passing = text
-    for search in passage.searches:  # Each layer sees only what the one around it does not hold.
+    for search in fast_path.searches:  # Each layer sees only what the one around it does not hold.
         if match := search.find(passing + MORE):
             if match.end() <= len(passing):
                 return None
             passing = passing[: match.start()]
-    if passage.blocks(passing):
+    if fast_path.blocks(passing):
         return None
-    return passage.rewrite(passing) if passage.rewrite else passing, text[len(passing) :]
+    return fast_path.rewrite(passing) if fast_path.rewrite else passing, text[len(passing) :]
 
 
 def _after_space(searches: tuple[Patterns, ...]) -> set[str]:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from thinkrelay.parsers.calls.quotes import Quotes
 from thinkrelay.parsers.events import Content
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.patterns import literals
-from thinkrelay.parsers.quotes import Quotes
-from thinkrelay.parsers.reader import FastPath, Transcript
+from thinkrelay.parsers.scan.patterns import literals
+from thinkrelay.parsers.scan.reader import FastPath, FedText
 from thinkrelay.parsers.spec import OutputSpec
 
 
@@ -61,11 +61,11 @@ class _Held:
 
 
 class HeldCalls:
-    """Stands between the call finder and the output. Positions are those of `transcript`."""
+    """Stands between the call finder and the output. Positions are those of `fed`."""
 
-    def __init__(self, format: Format, spec: OutputSpec, out: Output, transcript: Transcript) -> None:
+    def __init__(self, format: Format, spec: OutputSpec, out: Output, fed: FedText) -> None:
         self.out = out  # The finder writes here. While anything is held, this is not the real output.
-        self._format, self._spec, self._real, self._transcript = format, spec, out, transcript
+        self._format, self._spec, self._real, self._fed = format, spec, out, fed
         self._quotes: Quotes | None = None
         self._held: list[_Held] = []
         self._read_to = 0  # The text before this position has been given to `_quotes`.
@@ -122,7 +122,7 @@ class HeldCalls:
     def end_call(self, start: int, end: int, complete: bool) -> None:
         """Markup that breaks off may have run on over the closer of its quote, so it is read as text too."""
         if self._held and self._quotes and (self._held[-1].written.guessed_a_value or not complete):
-            self._quotes.read(self._transcript.between(start, end))
+            self._quotes.read(self._fed.between(start, end))
             self._read_to = end
 
     def end(self, position: int, cut: bool) -> bool:
@@ -170,7 +170,7 @@ class HeldCalls:
             rule = "tool_ruled_out" if not quoted else "quoted_call" if offered else "not_a_call"
             self._real.decide(rule, detail=held.name)
             until = all_held[at].start if at < len(all_held) else end
-            self._real.content(self._transcript.between(held.start, until))
+            self._real.content(self._fed.between(held.start, until))
         return is_text
 
     def _replay(self, held: _Held, keep: Callable[[partial[None]], bool] = bool) -> None:

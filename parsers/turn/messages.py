@@ -3,14 +3,8 @@
 from functools import cache
 
 from thinkrelay.parsers.format import Messages
-from thinkrelay.parsers.framing import Framing
-from thinkrelay.parsers.garbled_headers import (
-    classified,
-    has_several_channels,
-    read_garbled_header,
-    unmarked_headers,
-)
-from thinkrelay.parsers.patterns import (
+from thinkrelay.parsers.prefill import Thinking
+from thinkrelay.parsers.scan.patterns import (
     END,
     FIRST_NONBLANK,
     HOLE,
@@ -21,8 +15,14 @@ from thinkrelay.parsers.patterns import (
     exact,
     shape,
 )
-from thinkrelay.parsers.prefill import Thinking
-from thinkrelay.parsers.reader import Program, Until
+from thinkrelay.parsers.scan.reader import Program, Until
+from thinkrelay.parsers.turn.framing import Framing
+from thinkrelay.parsers.turn.garbled_headers import (
+    classified,
+    has_several_channels,
+    read_garbled_header,
+    unmarked_headers,
+)
 
 
 @cache
@@ -48,7 +48,7 @@ def _text_boundary(run: Messages, boundary: Patterns, calls_possible: bool) -> P
     return Patterns(*boundary.rows, *rows)
 
 
-class MessageRun(Framing):
+class MessageFraming(Framing):
     """Messages of any kind in any order. The output starts in the middle of the first header."""
 
     def _read(self) -> Program[None]:

@@ -1,0 +1,1 @@
+"""Divides an answer into content and calls."""

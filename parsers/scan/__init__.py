@@ -1,0 +1,1 @@
+"""Searches text that arrives in pieces. It knows no format."""

@@ -1,0 +1,1 @@
+"""Divides a turn into its thoughts and its answer."""
