@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 
 from thinkrelay.model.template.chat_template import Template
 from thinkrelay.model.template.markup import ABOUT_THOUGHT, thought_pairs_in
@@ -21,7 +21,7 @@ from thinkrelay.model.template.probes import (
 from thinkrelay.model.template.renderer import Json, Renderer
 from thinkrelay.model.template.shape import THOUGHT_FIELD, ThoughtPart
 from thinkrelay.model.template.thinking_switch import ThinkingSwitch
-from thinkrelay.model.template.traits import TemplateTraits, learn_traits, reasoning_keys
+from thinkrelay.model.template.traits import REASONING_KEYS, TemplateTraits, learn_traits, reasoning_keys
 
 _ABOUT_TOOLS = re.compile("tools|functions", re.IGNORECASE)
 _CONTAINER = re.compile(r"""content(?:['"]\])?(?:\.|\[['"])(\w+)""")
@@ -37,6 +37,8 @@ class FittedTemplate:
 def fit_template(renderer: Renderer, special_tokens: dict[str, str]) -> FittedTemplate:
     template = Template(renderer, special_tokens)
     template = _first(template, _tool_places(template), lambda t: TOOL.name in t.attempt([ASK], TOOLS))
+    answered = [ASK, say("assistant", REMARK), ASK]
+    template = _first(template, _demanded_fields(template), lambda t: bool(t.attempt(answered)))
     empties = ({"empty_content": way} for way in ("none", "parts", "absent"))
     template = _first(template, empties, lambda t: _loop_shows(t, str(ARGUMENTS[0]["city"])))
     template = _first(
@@ -62,11 +64,18 @@ def _loop_shows(template: Template, text: str) -> bool:
 
 def _tool_places(template: Template) -> Iterator[Json]:
     yield {"tools_need_system": True}
+    yield {"tools_unwrapped": True}
     for name, system, as_text in product(template.names.variables, (False, True), (False, True)):
         if _ABOUT_TOOLS.search(name):
             yield {"tools_variable": name, "tools_need_system": system, "tools_as_text": as_text}
     for name, as_text in product(filter(_ABOUT_TOOLS.search, template.names.fields), (False, True)):
         yield {"tools_field": name, "tools_need_system": True, "tools_as_text": as_text}
+
+
+def _demanded_fields(template: Template) -> Iterator[Json]:
+    """The usual fields of a thought come first, since an empty one might hide a thought given in them."""
+    for name in (*chain(*REASONING_KEYS), *filter(ABOUT_THOUGHT.search, template.names.fields)):
+        yield {"demanded_field": name}
 
 
 def _thought_ways(template: Template) -> Iterator[Json]:

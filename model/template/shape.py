@@ -37,8 +37,10 @@ class Shape:
     tools_variable: str = "tools"
     tools_field: str = ""  # of the system message
     tools_as_text: bool = False
+    tools_unwrapped: bool = False  # each tool is its function's own mapping
     tools_need_system: bool = False
     command_needs_system: bool = False
+    demanded_field: str = ""  # it refuses an assistant's message that lacks this one, even if it is empty
     thought_part: ThoughtPart | None = None
     inline_thought: tuple[str, str] | None = None  # the markers around a thought inside the content
     image_part: Json | None = None  # set only for conversations with images
@@ -51,6 +53,7 @@ class Shape:
             messages = [first | {"content": f"{command} {first['content']}".rstrip()}, *rest]
         variables: Json = {"tools": [] if tools is None and self.tools_always_list else tools}
         if tools:
+            tools = [tool["function"] for tool in tools] if self.tools_unwrapped else tools
             shown = json.dumps(tools, ensure_ascii=False) if self.tools_as_text else tools
             if self.tools_field:
                 messages = [messages[0] | {self.tools_field: shown}, *messages[1:]]
@@ -60,7 +63,7 @@ class Shape:
 
     @cached_property
     def _converts(self) -> bool:
-        usual = self.empty_content == self.result == "text"
+        usual = self.empty_content == self.result == "text" and not self.demanded_field
         return bool(self.parts or self.thought_part or self.inline_thought or self.image_part or not usual)
 
     def _message(self, message: Json) -> Json:
@@ -69,6 +72,8 @@ class Shape:
         if self.image_part and IMAGE in text:
             return message | {"content": _with_images(text, self.image_part)}
         if role == "assistant":
+            if self.demanded_field:
+                message.setdefault(self.demanded_field, "")
             thought = message.pop(THOUGHT_FIELD, "") if self.thought_part or self.inline_thought else ""
             if (part := self.thought_part) and (thought or part.container):
                 parts = [{"type": part.type, part.key: thought}] if thought else []
