@@ -1,13 +1,17 @@
 """SGLang 1.0 over its native HTTP route, `/generate`."""
 
+import asyncio
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from thinkrelay.engines import vocabulary
 from thinkrelay.engines.images import data_url, measuring
-from thinkrelay.engines.protocol import Emit, Ending, Task
+from thinkrelay.engines.protocol import Emit, Ending, Prefilled, Task
 from thinkrelay.engines.remote import Target, ending, engine_load, headers_of, logprob_entry
 from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
+from thinkrelay.engines.sglang.spelled_tokens import defuse
 from thinkrelay.engines.transport.errors import outcome_of_status, reported
 from thinkrelay.engines.transport.http import HttpTransport
 from thinkrelay.proto import relay_pb2 as wire
@@ -62,12 +66,23 @@ class SglangHttp(Sglang):
             min((rank.get("max_total_num_tokens", 0) for rank in loads), default=0),
         )
 
+    async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
+        return await super().prefill(await self._defused(task), ready)
+
+    async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:
+        return await super().generate(await self._defused(task), prefilled, emit)
+
     async def adapters(self) -> list[str]:
         cards = (await self._http.ask_if_served("/v1/models", timeout=None)).get("data", ())
         return [card["id"] for card in cards if card.get("parent")]
 
     async def close(self) -> None:
         await self._http.close()
+
+    async def _defused(self, task: Task) -> Task:
+        if not task.images:
+            return task
+        return replace(task, prompt=await asyncio.to_thread(defuse, self._target.model_folder, task.prompt))
 
     async def _decode(self, ids: list[int]) -> str:
         return str(
