@@ -15,7 +15,7 @@ import grpclib.encoding.base
 import uvloop
 
 from support.processes import free_port
-from thinkrelay.relay.grpc_client import Connection
+from thinkrelay.net.grpc_client import Connection
 
 METHOD = "/bench/Stream"
 SHAPES = {"a link": (1, 0.002, 2000), "an engine": (128, 0.04, 100)}  # streams, seconds a step, steps

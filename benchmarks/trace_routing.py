@@ -1,7 +1,7 @@
 """A simulation: a trace's times to the first token under each routing, through the real routing code.
 
 `TRACE` names a file in the format of Mooncake's traces. Without it, made-up conversations are used.
-It fails if, on a trace, `cost` takes more than 0.65 of the mean or the p90 of `prefix` on 8 workers.
+It fails if, on a trace, `cost` takes more than 0.4 of round robin's mean or p90 on 8 workers.
 """
 
 import asyncio
@@ -12,10 +12,9 @@ import sys
 from rig.simulation import SetUp, heaviest_placing, simulate
 from rig.traffic import invented_trace, read_trace
 
-MOST = 0.65
+MOST = 0.4
 GATED = {"1 router": SetUp(), "4 routers": SetUp(routers=4)}
 REPORTED = {
-    "4 routers, released shims": SetUp(routers=4, released_shims=True),
     "4 routers, 64 workers": SetUp(routers=4, workers=64),
     "1 router, half the cache": SetUp(cache_tokens=500_000),
     "1 router, twice the cache": SetUp(cache_tokens=2_000_000),
@@ -39,11 +38,10 @@ async def main():
     requests = read_trace(path) if path else invented_trace()
     source = path or "made-up conversations (set TRACE for real ones)"
     print(f"A simulation of {len(requests):,} requests from {source}")
-    print(f"{'':26} {'routing':11} cached mean (s) p90 (s) placing µs  mean and p90 over prefix's")
-    await measure(requests, "1 router", "round-robin", SetUp())
+    print(f"{'':26} {'routing':11} cached mean (s) p90 (s) placing µs  mean and p90 over round robin's")
     missed = []
     for name, set_up in (GATED | REPORTED).items():
-        baseline, _ = await measure(requests, name, "prefix", set_up)
+        baseline, _ = await measure(requests, name, "round-robin", set_up)
         _, ratios = await measure(requests, name, "cost", set_up, baseline)
         if path and name in GATED and max(ratios) > MOST:
             missed.append(name)
@@ -52,7 +50,7 @@ async def main():
         f"100,000 tokens among 64 full caches: {seconds * 1e3:.1f} ms to place, {size / 2**20:.0f} MiB in all"
     )
     if missed:
-        sys.exit(f"FAILED: cost took more than {MOST} of prefix's time with {' and with '.join(missed)}")
+        sys.exit(f"FAILED: cost took more than {MOST} of round robin's time with {' and with '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ def format_warning(model: "Model") -> str:
 
 
 def fingerprint(folder: Path) -> str:
-    from thinkrelay.relay.handoff import tokenizer_fingerprint
+    from thinkrelay.relay.checkpoint import tokenizer_fingerprint
 
     try:
         return tokenizer_fingerprint(folder)

@@ -37,8 +37,8 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Comma
     return click.option(flag, *names, cls=Setting, envvar=variable, **{"show_default": True, **settings})
 
 
-def secret_option(flag: str, stripped: bool = True, **settings: Any) -> Callable[[Command], Command]:
-    return option(flag, type=Secret(stripped), protects=True, **{"metavar": "KEY", **settings})
+def secret_option(flag: str, **settings: Any) -> Callable[[Command], Command]:
+    return option(flag, type=Secret(), protects=True, **{"metavar": "KEY", **settings})
 
 
 def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -88,7 +88,7 @@ process_options = options(
 )
 
 link_options = options(
-    secret_option("--link-secret", stripped=False, metavar="SECRET", help="Shared by routers and shims."),
+    secret_option("--link-secret", metavar="SECRET", help="Shared by routers and shims."),
     option("--link-cert", type=FILE, help="This process's certificate, for mutual TLS on links."),
     option("--link-key", type=FILE, help="Its private key."),
     option("--link-ca", type=FILE, help="The authority that signed the other end's certificate."),

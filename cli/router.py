@@ -57,9 +57,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 )
 @option("--decode", type=Address(), multiple=True, help="A decode shim, likewise.")
 @option("--worker", type=Address(), multiple=True, help="A plain worker's shim, likewise.")
-@option(
-    "--routing", type=click.Choice(["cost", "prefix", "round-robin"]), default="cost", help="For prefill."
-)
+@option("--routing", type=click.Choice(["cost", "round-robin"]), default="cost", help="For prefill.")
 @option(
     "--skip-prefill-below",
     type=click.IntRange(0),

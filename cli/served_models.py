@@ -135,6 +135,7 @@ def _load(one: ModelFlags) -> "ModelConfig":
         log.warning("%s%s", about, models.format_warning(model))
 
     from thinkrelay.proto import relay_pb2 as wire
+    from thinkrelay.relay.checkpoint import read_shape
     from thinkrelay.router.server import ModelConfig
 
     roles = zip(_POOLS, (wire.ROLE_PREFILL, wire.ROLE_DECODE, wire.ROLE_PLAIN), strict=True)
@@ -142,6 +143,7 @@ def _load(one: ModelFlags) -> "ModelConfig":
         names=one.names,
         model=model,
         tokenizer=tokenizer,
+        shape=read_shape(folder),
         workers=[(target, role) for pool, role in roles for target in flags[pool]],
         routing=flags["routing"],
         skip_prefill_below=flags["skip_prefill_below"],

@@ -139,10 +139,6 @@ class EngineUrl(click.types.StringParamType):
 class Secret(click.types.StringParamType):
     """Only a variable holds several, since it cannot be repeated. No error shows one."""
 
-    def __init__(self, stripped: bool = True) -> None:
-        """Secrets often come from files, with a newline at the end that no header could carry."""
-        self._stripped = stripped
-
     def split_envvar_value(self, rv: str) -> list[str]:
         secrets = _between_commas(rv)
         if any(len(secret.split()) > 1 for secret in secrets):
@@ -150,13 +146,13 @@ class Secret(click.types.StringParamType):
         return secrets
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        bare = value.strip()
+        bare = value.strip()  # Secrets often come from files, with a newline that no header could carry.
         if not (unquoted := bare.strip("\"'")):
             self.fail("it is empty", param, ctx)
         if _PLACEHOLDER.fullmatch(unquoted):
             problem = "it is a placeholder such as ${NAME}, which was not replaced: give the secret itself"
             self.fail(problem, param, ctx)
-        return bare if self._stripped else value
+        return bare
 
 
 def _between_commas(text: str) -> list[str]:

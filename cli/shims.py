@@ -31,6 +31,7 @@ def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.
         help="The model that this worker is for. Any other refuses it. Of several names, the first counts.",
     )
     @option("--port", type=PORT, default=port, help="For routers' links and gRPC health.")
+    @option("--health-port", type=PORT, help="Also serve gRPC health here, with no TLS, for probes.")
     @engine_options
     @process_options
     @link_options
@@ -38,18 +39,22 @@ def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.
         security = link_security(flags)
         require_authentication(flags, security.authenticates, "--link-secret or mutual TLS")
         check_engine_flags(flags, name)
-        process.require_free_port(flags["host"], flags["port"])
+        for own_port in filter(None, (flags["port"], flags["health_port"])):
+            process.require_free_port(flags["host"], own_port)
         process.set_up_logging(flags)
         folder = models.locate(flags["model"], flags["revision"], weights=flags["engine"] == "embedded")
         tokenizer = models.fingerprint(folder)
 
         from thinkrelay.engines.protocol import EngineError
+        from thinkrelay.relay.checkpoint import read_shape
         from thinkrelay.worker.shim import ShimConfig, serve_shim
 
         config = ShimConfig(
             role=pkgutil.resolve_name(role_class)(),
             tokenizer=tokenizer,
             address=join_address(flags["host"], flags["port"]),
+            health_address=flags["health_port"] and join_address(flags["host"], flags["health_port"]),
+            shape=read_shape(folder),
             link=security,
             engine_timeout=flags["engine_timeout"],
             drain_timeout=flags["drain_timeout"],
@@ -73,5 +78,5 @@ decode = _shim_command(
     "decode", "thinkrelay.decode_worker_shim.role:DecodeRole", 8102, "Run a shim beside a decode engine."
 )
 worker = _shim_command(
-    "worker", "thinkrelay.worker.plain:PlainRole", 8103, "Run a shim beside an engine that does both."
+    "worker", "thinkrelay.worker.role:PlainRole", 8103, "Run a shim beside an engine that does both."
 )

@@ -3,8 +3,7 @@
 from thinkrelay.engines.protocol import Ending, EngineError
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay import handoff
-from thinkrelay.worker.plain import PlainRole
-from thinkrelay.worker.role import Assignment, prefilled
+from thinkrelay.worker.role import Assignment, PlainRole, prefilled
 
 
 class DecodeRole:

@@ -36,7 +36,7 @@ class PrefillRole:
 
 
 def thinking_after(task: Task, tokens: Sequence[int]) -> wire.Thinking:
-    """A marker that takes several tokens is not whole yet, and decode's engine sees it through."""
+    """Say where the thought stands after `tokens`. A marker of several tokens is left to decode's engine."""
     thinking = task.thinking
     for token in tokens:
         if thinking == wire.THINKING_UNDECIDED and [token] == task.thought_opener:

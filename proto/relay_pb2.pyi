@@ -85,7 +85,7 @@ class LinkRequest(_message.Message):
     def __init__(self, starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ..., cancels: _Optional[_Iterable[int]] = ..., releases: _Optional[_Iterable[_Union[HandOff, _Mapping]]] = ...) -> None: ...
 
 class LinkResponse(_message.Message):
-    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends", "adopted", "expansions", "cached")
+    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends", "expansions", "cached")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     HAND_OFFS_FIELD_NUMBER: _ClassVar[int]
     LOGPROBS_FIELD_NUMBER: _ClassVar[int]
@@ -93,7 +93,6 @@ class LinkResponse(_message.Message):
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     ENDS_FIELD_NUMBER: _ClassVar[int]
-    ADOPTED_FIELD_NUMBER: _ClassVar[int]
     EXPANSIONS_FIELD_NUMBER: _ClassVar[int]
     CACHED_FIELD_NUMBER: _ClassVar[int]
     status: Status
@@ -103,10 +102,9 @@ class LinkResponse(_message.Message):
     counts: _containers.RepeatedScalarFieldContainer[int]
     tokens: _containers.RepeatedScalarFieldContainer[int]
     ends: _containers.RepeatedCompositeFieldContainer[End]
-    adopted: _containers.RepeatedScalarFieldContainer[int]
     expansions: _containers.RepeatedCompositeFieldContainer[LegExpansion]
     cached: _containers.RepeatedCompositeFieldContainer[CachedPrompt]
-    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ..., adopted: _Optional[_Iterable[int]] = ..., expansions: _Optional[_Iterable[_Union[LegExpansion, _Mapping]]] = ..., cached: _Optional[_Iterable[_Union[CachedPrompt, _Mapping]]] = ...) -> None: ...
+    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ..., expansions: _Optional[_Iterable[_Union[LegExpansion, _Mapping]]] = ..., cached: _Optional[_Iterable[_Union[CachedPrompt, _Mapping]]] = ...) -> None: ...
 
 class CachedPrompt(_message.Message):
     __slots__ = ("rank", "blocks")
@@ -125,7 +123,7 @@ class LegExpansion(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., added_tokens: _Optional[int] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance", "model_name", "engine_load", "ranks", "routers", "seat")
+    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance", "model_name", "engine_load", "ranks", "routers", "router_index")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
@@ -139,7 +137,7 @@ class Status(_message.Message):
     ENGINE_LOAD_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     ROUTERS_FIELD_NUMBER: _ClassVar[int]
-    SEAT_FIELD_NUMBER: _ClassVar[int]
+    ROUTER_INDEX_FIELD_NUMBER: _ClassVar[int]
     version: int
     role: Role
     tokenizer: str
@@ -153,8 +151,8 @@ class Status(_message.Message):
     engine_load: EngineLoad
     ranks: _containers.RepeatedCompositeFieldContainer[RankLoad]
     routers: int
-    seat: int
-    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ..., model_name: _Optional[str] = ..., engine_load: _Optional[_Union[EngineLoad, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[RankLoad, _Mapping]]] = ..., routers: _Optional[int] = ..., seat: _Optional[int] = ...) -> None: ...
+    router_index: int
+    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ..., model_name: _Optional[str] = ..., engine_load: _Optional[_Union[EngineLoad, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[RankLoad, _Mapping]]] = ..., routers: _Optional[int] = ..., router_index: _Optional[int] = ...) -> None: ...
 
 class EngineLoad(_message.Message):
     __slots__ = ("running_requests", "queued_requests", "kv_usage", "ranks", "cache_tokens")
@@ -193,7 +191,7 @@ class Progress(_message.Message):
     def __init__(self, tokens: _Optional[int] = ..., seconds: _Optional[float] = ..., tokens_a_second: _Optional[float] = ...) -> None: ...
 
 class Capabilities(_message.Message):
-    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "advances_grammar", "renews_lease", "features", "adapters", "decodes_alone")
+    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "advances_grammar", "renews_lease", "features", "adapters", "decodes_alone", "checkpoint", "shape")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     KV_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -205,6 +203,8 @@ class Capabilities(_message.Message):
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     ADAPTERS_FIELD_NUMBER: _ClassVar[int]
     DECODES_ALONE_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
     engine: str
     kv_protocol: str
     model: str
@@ -216,16 +216,27 @@ class Capabilities(_message.Message):
     features: _containers.RepeatedScalarFieldContainer[Feature]
     adapters: _containers.RepeatedScalarFieldContainer[str]
     decodes_alone: bool
-    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ..., adapters: _Optional[_Iterable[str]] = ..., decodes_alone: _Optional[bool] = ...) -> None: ...
+    checkpoint: str
+    shape: Shape
+    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ..., adapters: _Optional[_Iterable[str]] = ..., decodes_alone: _Optional[bool] = ..., checkpoint: _Optional[str] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
+
+class Shape(_message.Message):
+    __slots__ = ("type", "layers", "width")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    layers: int
+    width: int
+    def __init__(self, type: _Optional[str] = ..., layers: _Optional[int] = ..., width: _Optional[int] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("leg", "job", "origin", "hand_off", "traceparent", "adopt", "rank", "blocks")
+    __slots__ = ("leg", "job", "origin", "hand_off", "traceparent", "rank", "blocks")
     LEG_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     HAND_OFF_FIELD_NUMBER: _ClassVar[int]
     TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
-    ADOPT_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
     leg: int
@@ -233,10 +244,9 @@ class Start(_message.Message):
     origin: Origin
     hand_off: HandOff
     traceparent: str
-    adopt: int
     rank: int
     blocks: bytes
-    def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ..., adopt: _Optional[int] = ..., rank: _Optional[int] = ..., blocks: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ..., rank: _Optional[int] = ..., blocks: _Optional[bytes] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "priority", "cache_salt", "prompt_logprobs", "images", "adapter")

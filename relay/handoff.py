@@ -1,13 +1,9 @@
 """The HandOff record: its version, its fingerprint, and the values that it carries."""
 
-import hashlib
-import json
-from pathlib import Path
-
 from thinkrelay.parsers import Thinking
 from thinkrelay.proto import relay_pb2 as wire
 
-VERSION = 1
+VERSION = 2  # This is the link's version too. A router refuses a shim that has another.
 STARTING = "the engine has not answered yet"  # Every shim begins with this, and it is no fault.
 
 THINKING = {
@@ -17,27 +13,12 @@ THINKING = {
 }
 
 
-def tokenizer_fingerprint(folder: Path) -> str:
-    """Equal for two folders whose ids mean the same tokens, however their files are laid out."""
-    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
-    vocabulary = tokenizer["model"]["vocab"]
-    if isinstance(vocabulary, dict):
-        tokens = {number: token for token, number in vocabulary.items()}
-    else:  # Unigram lists each token with its score.
-        tokens = {number: token for number, (token, _) in enumerate(vocabulary)}
-    tokens.update((added["id"], added["content"]) for added in tokenizer.get("added_tokens", ()))
-    digest = hashlib.sha256()
-    for number in sorted(tokens):
-        digest.update(f"{number}:{tokens[number]}\0".encode())
-    return digest.hexdigest()[:16]
-
-
 def fingerprint(tokenizer: str, format_name: str) -> str:
     return f"{tokenizer}/{format_name}"
 
 
 def mismatch(hand_off: wire.HandOff, own_fingerprint: str, kv_protocol: str) -> str | None:
-    """Why a decode worker cannot act on this record, naming both sides."""
+    """Say why a decode worker cannot act on this record, naming both sides."""
     sides = {
         "hand-off version": (hand_off.version, VERSION),
         "tokenizer/format": (hand_off.fingerprint, own_fingerprint),
@@ -50,7 +31,7 @@ def mismatch(hand_off: wire.HandOff, own_fingerprint: str, kv_protocol: str) -> 
 
 
 def describe(hand_off: wire.HandOff) -> dict[str, object]:
-    """The record for people and programs, without the KV parameters, which hold workers' addresses."""
+    """Return the record for people and programs, less the KV parameters, which hold addresses."""
     mode = wire.ConstraintMode.Name(hand_off.constraint_mode).removeprefix("CONSTRAINT_MODE_").lower()
     return {
         "version": hand_off.version,
@@ -73,5 +54,5 @@ def role_name(role: wire.Role) -> str:
 
 
 def command_name(role: wire.Role) -> str:
-    """The command that runs a shim in this role, which is also the router's flag for it."""
+    """Name the command that runs a shim in this role, which is also the router's flag for it."""
     return "worker" if role == wire.ROLE_PLAIN else role_name(role)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from thinkrelay.net.grpc_client import Connection, Stream
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.grpc_client import Call, Connection
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.relay.write_batch import WRITES
 
@@ -22,7 +22,7 @@ _PATH = "/thinkrelay.relay.v1.RelayService/Link"
 
 
 def shortest_pause(routers: int) -> float:
-    """A change of load brings a shim's next heartbeat forward, but each costs a frame for every router."""
+    """Return the least time between a shim's heartbeats, each of which costs a frame for every router."""
     return 0.025 * routers
 
 
@@ -46,15 +46,12 @@ class Leg:
 
 class LinkWatcher(Protocol):
     def reported(self, status: wire.Status) -> None: ...
-    def adopted(self, conversations: Sequence[int]) -> None: ...
     def cached(self, prompts: Sequence[wire.CachedPrompt]) -> None: ...
     def lost(self, why: str) -> None: ...
 
 
 class Link:
-    def __init__(
-        self, address: str, security: LinkSecurity, watcher: LinkWatcher, router_id: str = ""
-    ) -> None:
+    def __init__(self, address: str, security: LinkSecurity, watcher: LinkWatcher, router_id: str) -> None:
         self._router_id = router_id
         self._address, self._security, self._watcher = address, security, watcher
         self._legs: dict[int, Leg] = {}
@@ -63,7 +60,7 @@ class Link:
         self._cancels: list[int] = []
         self._releases: list[wire.HandOff] = []
         self._loop = asyncio.get_running_loop()
-        self._stream: tuple[Connection, Call] | None = None
+        self._stream: tuple[Connection, Stream] | None = None
         self._sending: asyncio.Handle | None = None
         self._frames = 0
         self._up = False
@@ -86,7 +83,7 @@ class Link:
             self._send_soon()
 
     def taken(self, leg: Leg) -> None:
-        """Decode has read this ended leg's hand-off, so a draining shim need not wait for its lease."""
+        """Tell the shim that decode has read this leg's hand-off, so that a drain need not wait for it."""
         if self._up:
             self._cancels.append(leg.id)  # It goes with the next frame, or at the next heartbeat.
 
@@ -109,7 +106,7 @@ class Link:
             except TimeoutError:
                 why, silent = f"the shim was silent for {SILENT_SECONDS} s", True
             except (OSError, UnicodeError) as error:
-                why = f"cannot connect: {str(error) or 'the TLS handshake was refused'}"
+                why = self._security.explain(error)
             except Exception as error:
                 log.exception("the link to %s failed", self._address)
                 why = f"the link failed ({type(error).__name__})"
@@ -118,12 +115,10 @@ class Link:
             await asyncio.sleep(RECONNECT_SECONDS[failures])
 
     async def _connect(self) -> str:
-        """Returns why the stream ended."""
-        tls = self._security.tls
+        """Open the stream and serve it, and return why it ended."""
+        tls, server_name = self._security.client_context(), self._security.server_name
         async with asyncio.timeout(SILENT_SECONDS):
-            connection = await Connection.open(
-                self._address, tls.client_context() if tls else None, tls.server_name if tls else None
-            )
+            connection = await Connection.open(self._address, tls, server_name)
         try:
             headers = [*self._security.headers(), (ROUTER_HEADER, self._router_id)]
             call = connection.call(_PATH, headers, self._receive)
@@ -132,7 +127,7 @@ class Link:
         finally:
             connection.close()
 
-    async def _listen_for_silence(self, call: Call) -> str:
+    async def _listen_for_silence(self, call: Stream) -> str:
         # Silence is counted in turns of this loop, so that a pause of our own is not blamed on the shim.
         quiet = 0
         while quiet < SILENT_SECONDS:
@@ -144,7 +139,7 @@ class Link:
         raise TimeoutError
 
     def _send_soon(self) -> None:
-        """What is asked for in one turn of the event loop shares a frame."""
+        """Send one frame with all that is asked for in this turn of the event loop."""
         self._sending = self._sending or self._loop.call_soon(self._send)
 
     def _send(self) -> None:
@@ -192,8 +187,6 @@ class Link:
                     for end in items:
                         if leg := legs.pop(end.leg, None):
                             _guarded(leg, leg.on_end, end)
-                case "adopted":
-                    self._watcher.adopted(items)
                 case "cached":
                     self._watcher.cached(items)
                 case "expansions":

@@ -44,12 +44,8 @@ class Outbox:
         self._frame.status.CopyFrom(status)
         self.flush()
 
-    def adopted(self, conversations: Iterable[int]) -> None:
-        self._frame.adopted.extend(conversations)
-        self.flush()
-
     def cached(self, prompts: Iterable[wire.CachedPrompt]) -> None:
-        """These wait for the next frame."""
+        """Add these to the next frame, without bringing it forward."""
         self._frame.cached.extend(prompts)
 
     def flush(self) -> None:
@@ -57,7 +53,7 @@ class Outbox:
         self._due.set()
 
     async def send_frames(self, write: Callable[[wire.LinkResponse], Awaitable[None]]) -> None:
-        """While a write waits on a slow router, the next frame simply grows."""
+        """Write frames until cancelled. While a write waits on a slow router, the next frame grows."""
         while True:
             await self._due.wait()
             while self._expansions:  # In one frame with their legs' tokens, they would apply too late.

@@ -21,7 +21,7 @@ _ENTRY_BYTES = 160  # Python needs so much to keep a prompt, beside its blocks.
 
 
 def blocks_of(ids: "array[int]", salt: int = 0) -> bytes:
-    """Prompts with different salts share no block. A collision costs a cache miss, no more."""
+    """Checksum each whole block, so that different salts share none. A collision only costs a cache miss."""
     view, edges = memoryview(ids), range(BLOCK_TOKENS, len(ids) + 1, BLOCK_TOKENS)
     return array("I", [zlib.crc32(view[end - BLOCK_TOKENS : end], salt) for end in edges]).tobytes()
 
@@ -45,7 +45,7 @@ class PrefixCache:
         self._by_age: OrderedDict[bytes, None] = OrderedDict()
 
     def __iter__(self) -> Iterator[bytes]:
-        """The prompts, oldest first."""
+        """Yield the prompts, oldest first."""
         return iter(self._by_age)
 
     def cached_tokens(self, blocks: bytes) -> int:
@@ -92,7 +92,7 @@ class PrefixCache:
 
 
 def _shared_blocks(one: bytes, other: bytes) -> int:
-    """Bisect from near the front, where most prompts part. The last stretch is compared as one number."""
+    """Count the blocks that both begin with, by bisecting from near the front, where most prompts part."""
     start, end = 0, min(len(one), len(other))
     while end - start > 64:
         middle = min((start + end) // 2, 8 * start + 64)

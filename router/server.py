@@ -30,7 +30,9 @@ from thinkrelay.router.api.rpc.server import RpcServer
 from thinkrelay.router.api.services import ApiOptions, Services
 from thinkrelay.router.api.web_pages import refusing_web_pages
 from thinkrelay.router.fleet.discovery import discover
-from thinkrelay.router.fleet.fleet import ROUTINGS, Fleet
+from thinkrelay.router.fleet.fleet import Fleet
+from thinkrelay.router.fleet.identity import ModelIdentity
+from thinkrelay.router.fleet.routing import ROUTINGS
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.prepare.grammar_check import load_compiler
@@ -57,6 +59,7 @@ class ModelConfig:
     model: Model
     tokenizer: str  # This is the tokenizer's fingerprint.
     workers: list[tuple[str, wire.Role]]
+    shape: wire.Shape = field(default_factory=wire.Shape)
     routing: str = "cost"
     skip_prefill_below: int = 0
     dns_interval: float = 5
@@ -97,7 +100,8 @@ def helpers_for(models: Sequence[ModelConfig]) -> Helpers:
 
 
 def _served_model(one: ModelConfig, config: RouterConfig) -> ServedModel:
-    fleet = Fleet(one.tokenizer, config.link, ROUTINGS[one.routing](), one.names, one.skip_prefill_below)
+    expected = ModelIdentity(one.tokenizer, one.names, one.shape)
+    fleet = Fleet(expected, config.link, ROUTINGS[one.routing](), one.skip_prefill_below)
     identity = fingerprint(one.tokenizer, one.model.format.name)
     limits = replace(config.limits, **one.own_limits)
     return ServedModel(one.names[0], one.names, one.model, identity, fleet, limits, one.template_defaults)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from thinkrelay.engines.protocol import Engine, EngineError, HostsAdapters
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.checkpoint import read_engine_shape
 from thinkrelay.relay.handoff import STARTING
 
 log = logging.getLogger(__name__)
@@ -20,25 +21,27 @@ class EngineHealth:
     def __init__(
         self,
         engine: Engine,
+        shape: wire.Shape,
         timeout: float,
         legs: Callable[[], int],
         changed: Callable[[], None],
         hung: Callable[[], None],
     ) -> None:
+        """`shape` is that of the shim's own `--model`, which stands in where the engine's is unknown."""
         self._engine, self._timeout, self._changed, self._hung = engine, timeout, changed, hung
-        self._legs, self._suspect = legs, asyncio.Event()
+        self._shape, self._legs, self._suspect = shape, legs, asyncio.Event()
         self.capabilities: wire.Capabilities | None = None
         self.problem = STARTING
         self.load = wire.EngineLoad()
         self.outside_load = 0  # So many of the engine's requests did not come through this shim.
 
     def crashed(self, why: str) -> None:
-        """A request found the engine gone: take no more work until it has described itself again."""
+        """Take no more work until the engine, which a request found gone, has described itself again."""
         self._report(why)
         self._suspect.set()
 
     async def lacks(self, adapter: str) -> bool:
-        """Whether the engine, asked afresh, says that it no longer has this adapter."""
+        """Ask the engine afresh, and return whether it no longer has this adapter."""
         with contextlib.suppress(EngineError, TimeoutError):
             async with asyncio.timeout(self._timeout):
                 await self._list_adapters(self.capabilities)
@@ -77,6 +80,8 @@ class EngineHealth:
         held = self.load.running_requests + self.load.queued_requests
         self.outside_load = max(held - max(legs, self._legs()), 0)
         if described is not None:
+            described.shape.CopyFrom(self._shape)
+            described.shape.MergeFrom(await asyncio.to_thread(read_engine_shape, described.checkpoint))
             self.capabilities = described
             self._report("")
 

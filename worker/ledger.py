@@ -88,7 +88,7 @@ class Ledger:
             rank.cache.clear()
 
     def enter(self, start: wire.Start) -> Entry:
-        """A rank that the engine no longer has is struck from `start`."""
+        """Count a leg, and strike from `start` a rank that the engine no longer has."""
         if start.rank >= len(self._ranks):
             start.ClearField("rank")
         # The blocks count an image at about its real length, and the job as one token.
@@ -107,7 +107,7 @@ class Ledger:
             yield from (wire.CachedPrompt(rank=rank.number, blocks=blocks) for blocks in rank.cache)
 
     def loads(self, legs: Mapping[Router, Collection[Entry]]) -> dict[Router, list[wire.RankLoad]]:
-        """For each router, the load on each rank that it does not count itself."""
+        """Return, for each router, the load on each rank that it does not count itself."""
         totals = self._add_up(entry for entries in legs.values() for entry in entries)
         progress = {rank: rank.progress() for rank in self._ranks}
         return {

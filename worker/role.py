@@ -1,4 +1,4 @@
-"""What the three roles have in common: turning a leg's start into an engine's task."""
+"""Turning a leg's start into an engine's task, as every role does, and the plain role, which does no more."""
 
 from array import array
 from collections.abc import Callable
@@ -76,3 +76,16 @@ def constraint_mode(start: wire.Start, can_defer: bool) -> wire.ConstraintMode:
 
 def prefilled(hand_off: wire.HandOff) -> Prefilled:
     return Prefilled(hand_off.kv_parameters, hand_off.tokens[:], hand_off.logprobs[:], hand_off.lease_seconds)
+
+
+class PlainRole:
+    """One engine serves a choice from prompt to end."""
+
+    kind = wire.ROLE_PLAIN
+
+    async def serve(self, leg: Assignment) -> Ending:
+        origin = leg.start.origin
+        mode = constraint_mode(leg.start, leg.capabilities.defers_grammar)
+        return await leg.engine.generate(
+            leg.task(origin.thinking, origin.require_reasoning, mode), None, leg.emit
+        )

@@ -11,7 +11,6 @@ from thinkrelay.relay.outbox import Outbox
 from thinkrelay.worker.health import EngineHealth
 from thinkrelay.worker.ledger import Entry
 from thinkrelay.worker.role import NO_ADAPTER, Assignment
-from thinkrelay.worker.unread import UnreadHandOffs
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +19,37 @@ _TOKEN_BYTES = 4
 Serve = Callable[[Assignment], Awaitable[Ending]]
 
 
+class UnreadHandOffs:
+    """Hand-offs that a drain must wait for: each until its router is done with it, or its lease ends."""
+
+    def __init__(self) -> None:
+        self._leases: dict[int, tuple[int, asyncio.TimerHandle]] = {}  # A leg maps to its record's hash.
+        self._legs: dict[int, int] = {}  # That hash maps back to the leg.
+
+    def __len__(self) -> int:
+        return len(self._leases)
+
+    def add(self, leg: int, record: wire.HandOff) -> None:
+        if record.lease_seconds:  # Without a lease, the leg itself lasts until the blocks have moved.
+            name = hash(record.kv_parameters)
+            expiry = asyncio.get_running_loop().call_later(record.lease_seconds, self.forget, leg)
+            self._leases[leg], self._legs[name] = (name, expiry), leg
+
+    def forget(self, leg: int) -> None:
+        if leg in self._leases:
+            name, expiry = self._leases.pop(leg)
+            expiry.cancel()
+            self._legs.pop(name, None)
+
+    def released(self, record: wire.HandOff) -> None:
+        if (leg := self._legs.get(hash(record.kv_parameters))) is not None:
+            self.forget(leg)
+
+
 class Session:
     def __init__(
         self,
+        router_id: str,
         serve: Serve,
         engine: Engine,
         health: EngineHealth,
@@ -31,7 +58,7 @@ class Session:
     ) -> None:
         self._load_changed = load_changed
         self._serve, self._engine, self._health, self._tokenizer = serve, engine, health, tokenizer
-        self.router_id = ""  # A released router has none.
+        self.router_id = router_id
         self.outbox = Outbox()
         self.legs: dict[int, asyncio.Task[None]] = {}
         self.entries: dict[int, Entry] = {}  # Each of those legs has one.
@@ -42,7 +69,7 @@ class Session:
         self._load_changed()
 
     def cancel(self, leg: int) -> None:
-        """Routers also cancel a prefill leg that has ended, to say that decode has read its hand-off."""
+        """Abort a leg. For a prefill leg that has ended, note instead that decode has read its hand-off."""
         self.unread.forget(leg)
         if task := self._forget(leg):
             task.cancel()

@@ -6,7 +6,6 @@ import contextlib
 import logging
 import secrets
 import time
-from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,7 +30,8 @@ log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 1.0
 QUIET_SECONDS = 0.3  # A drain waits so long for work that was sent before the routers heard of it.
-REMEMBERED_CONVERSATIONS = 10_000
+# Anyone may connect to the health port, so it reads only small messages.
+_HEALTH_SERVER_OPTIONS = [*(dict(SERVER_OPTIONS) | {"grpc.max_receive_message_length": 2**10}).items()]
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class ShimConfig:
     drain_timeout: float = 300
     tracer: Tracer = field(default_factory=Tracer)
     model_name: str = ""  # This is the served model that the worker is for, if its user said.
+    shape: wire.Shape = field(default_factory=wire.Shape)
+    health_address: str | None = None  # Probes have no certificate, so gRPC health is also served here.
 
 
 async def serve_shim(engine: Engine, config: ShimConfig, stop: asyncio.Event | None = None) -> None:
@@ -56,24 +58,27 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         self._engine, self._config = engine, config
         self._serve = partial(serve_traced, config.role, config.tracer)
         self._health = EngineHealth(
-            engine, config.engine_timeout, self._legs, self._announce, self._abandon_hung_engine
+            engine, config.shape, config.engine_timeout, self._legs, self._announce, self._abandon_hung_engine
         )
         self._sessions: set[Session] = set()
         self._ledger, self._beat_early = Ledger(), asyncio.Event()
-        self._adopted: deque[int] = deque(maxlen=REMEMBERED_CONVERSATIONS)
         self._releases: set[asyncio.Task[None]] = set()
         self._draining = False
         self._instance = secrets.randbits(64)
         self._probes = health.aio.HealthServicer()
         self._server = grpc.aio.server(options=SERVER_OPTIONS)
         relay_pb2_grpc.add_RelayServiceServicer_to_server(self, self._server)  # type: ignore[no-untyped-call]
-        health_pb2_grpc.add_HealthServicer_to_server(self._probes, self._server)
 
     async def run(self, stop: asyncio.Event) -> None:
-        tls = self._config.link.tls
-        listen(self._server, self._config.address, tls.server_credentials() if tls else None)
+        listen(self._server, self._config.address, self._config.link.server_credentials())
+        servers = [self._server]
+        if self._config.health_address:
+            servers.append(grpc.aio.server(options=_HEALTH_SERVER_OPTIONS))
+            listen(servers[-1], self._config.health_address, None)
         log.info("%s shim listening on %s", command_name(self._config.role.kind), self._config.address)
-        await self._server.start()
+        for server in servers:
+            health_pb2_grpc.add_HealthServicer_to_server(self._probes, server)
+            await server.start()
         duties = [asyncio.create_task(duty) for duty in (self._health.watch(), self._beat())]
         drained = asyncio.create_task(self._drain(stop, self._config.drain_timeout))
         try:
@@ -83,7 +88,8 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         finally:
             for task in (*duties, drained):
                 task.cancel()
-            await self._server.stop(0.1)
+            for server in servers:
+                await server.stop(0.1)
             await self._engine.close()
 
     async def Link(
@@ -96,11 +102,12 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             await context.abort(
                 grpc.StatusCode.UNAUTHENTICATED, "the router's --link-secret is not this shim's"
             )
-        session = Session(self._serve, self._engine, self._health, self._config.tokenizer, self._load_changed)
-        session.router_id = str(headers.get(ROUTER_HEADER, ""))
+        router_id = str(headers.get(ROUTER_HEADER, ""))
+        session = Session(
+            router_id, self._serve, self._engine, self._health, self._config.tokenizer, self._load_changed
+        )
         self._sessions.add(session)
         self._announce(only=session)
-        session.outbox.adopted(self._adopted)
         session.outbox.cached(self._ledger.cached())
         sender = asyncio.create_task(session.outbox.send_frames(context.write))
         try:
@@ -118,10 +125,6 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             if start.blocks and entry.rank:
                 for other in self._sessions - {session}:
                     other.outbox.cached([wire.CachedPrompt(rank=entry.rank.number, blocks=start.blocks)])
-            if start.HasField("adopt"):
-                self._adopted.append(start.adopt)
-                for other in self._sessions - {session}:
-                    other.outbox.adopted([start.adopt])
         for leg in frame.cancels:
             session.cancel(leg)
         for hand_off in frame.releases:
@@ -153,7 +156,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             engine_load=None if self._health.problem else self._health.load,
             ranks=ranks,
             routers=len(routers),
-            seat=bisect.bisect_left(routers, session.router_id),
+            router_index=bisect.bisect_left(routers, session.router_id),
             model_name=self._config.model_name,
         )
 
@@ -168,7 +171,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         if self._health.problem:  # What comes back may be a new engine.
             self._ledger.forget_caches()
         loads = self._ledger.loads({session: session.entries.values() for session in self._sessions})
-        routers = sorted({session.router_id for session in self._sessions} - {""})
+        routers = sorted({session.router_id for session in self._sessions})
         for session in [only] if only else self._sessions:
             session.outbox.status(self._status(session, loads[session], routers))
 

@@ -20,9 +20,10 @@ from thinkrelay.relay.handoff import VERSION
 from thinkrelay.relay.link import shortest_pause
 from thinkrelay.relay.prefix_cache import blocks_of
 from thinkrelay.relay.security import LinkSecurity
-from thinkrelay.router.fleet.fleet import ROUTINGS, Fleet, Placement
+from thinkrelay.router.fleet.fleet import Fleet, Placement
+from thinkrelay.router.fleet.identity import ModelIdentity
 from thinkrelay.router.fleet.ranks import RoutedPrompt
-from thinkrelay.router.fleet.routing import Affinity, stable_hash
+from thinkrelay.router.fleet.routing import ROUTINGS, Affinity, stable_hash
 from thinkrelay.worker.ledger import Ledger
 from thinkrelay.worker.shim import HEARTBEAT_SECONDS
 
@@ -36,7 +37,6 @@ class SetUp:
     routers: int = 1
     workers: int = 8
     cache_tokens: int = 1_000_000  # The engines do not report it, so the routers assume a million.
-    released_shims: bool = False
 
 
 @dataclass
@@ -84,11 +84,11 @@ class Engine:
 
 
 class Shim:
-    """It tells the routers what a real one does, and as late. A released one counts only requests."""
+    """It tells the routers what a real one does, and as late."""
 
-    def __init__(self, clock, engine, views, released, phase):
+    def __init__(self, clock, engine, views, phase):
         """`views` are the `Worker`s by which the routers know it."""
-        self._clock, self.engine, self._views, self._released = clock, engine, views, released
+        self._clock, self.engine, self._views = clock, engine, views
         self._ledger = Ledger()
         self._entries, self._news = {view: {} for view in views}, {view: [] for view in views}
         self._last_beat, self._next_beat, self._beats = 0.0, phase, 0
@@ -98,9 +98,7 @@ class Shim:
     def start(self, view, start):
         self._entries[view][start.leg] = self._ledger.enter(start)
         for other in self._views:
-            if other is not view and start.HasField("adopt"):
-                self._clock.after(NETWORK_SECONDS, other.adopted, [start.adopt])
-            if other is not view and start.blocks and not self._released:
+            if other is not view and start.blocks:
                 self._news[other].append(wire.CachedPrompt(blocks=start.blocks))
         self._load_changed()
 
@@ -110,7 +108,7 @@ class Shim:
 
     def _load_changed(self):
         soonest = max(self._last_beat + shortest_pause(len(self._views)), self._clock.now)
-        if len(self._views) > 1 and not self._released and soonest < self._next_beat:
+        if len(self._views) > 1 and soonest < self._next_beat:
             self._beats, self._next_beat = self._beats + 1, soonest
             self._clock.after(soonest - self._clock.now, self._beat, self._beats)
 
@@ -123,10 +121,15 @@ class Shim:
     def _report(self):
         loads = self._ledger.loads({view: legs.values() for view, legs in self._entries.items()})
         legs = sum(map(len, self._entries.values()))
-        for seat, view in enumerate(self._views):
-            status = status_of(wire.ROLE_PREFILL, load=legs, own_load=len(self._entries[view]))
-            if not self._released:
-                status.MergeFrom(wire.Status(ranks=loads[view], routers=len(self._views), seat=seat))
+        for index, view in enumerate(self._views):
+            status = status_of(
+                wire.ROLE_PREFILL,
+                load=legs,
+                own_load=len(self._entries[view]),
+                ranks=loads[view],
+                routers=len(self._views),
+                router_index=index,
+            )
             self._clock.after(NETWORK_SECONDS, view.reported, status)
             if news := self._news[view]:
                 self._clock.after(NETWORK_SECONDS, view.cached, news)
@@ -156,7 +159,7 @@ async def simulate(requests, routing, set_up):
     clock = Clock()
     with (
         mock.patch("thinkrelay.router.fleet.worker.Link", NoLink),
-        mock.patch("thinkrelay.router.fleet.cost.time", clock),
+        mock.patch("thinkrelay.router.fleet.routing.time", clock),
         mock.patch("thinkrelay.router.fleet.ranks.time", clock),
         mock.patch("thinkrelay.worker.ledger.time", clock),
     ):
@@ -168,30 +171,32 @@ async def _replay(requests, routing, set_up, clock):
     dice, speed = random.Random(0), set_up.workers / SetUp.workers
     began, seconds = requests[0].seconds, requests[-1].seconds - requests[0].seconds
     rate = sum(request.tokens for request in requests) / seconds / SetUp.workers / LOAD
-    fleets, shims = [Fleet("", LinkSecurity(), ROUTINGS[routing]()) for _ in range(set_up.routers)], {}
+    fleets, shims = (
+        [Fleet(ModelIdentity(""), LinkSecurity(), ROUTINGS[routing]()) for _ in range(set_up.routers)],
+        {},
+    )
     for fleet in fleets:
-        fleet.add("decode", wire.ROLE_DECODE, "flag").reported(status_of(wire.ROLE_DECODE))
+        fleet.add("decode", wire.ROLE_DECODE, "flag").reported(status_of(wire.ROLE_DECODE, ranks=[{}]))
     for number in range(set_up.workers):
         views = [fleet.add(f"prefill-{number}", wire.ROLE_PREFILL, "flag") for fleet in fleets]
         engine = Engine(clock, rate, set_up.cache_tokens)
-        shims[views[0].address] = Shim(clock, engine, views, set_up.released_shims, dice.random())
+        shims[views[0].address] = Shim(clock, engine, views, dice.random())
 
     def finish(fleet, pair, leg):
         shims[pair.prefill.address].end(pair.prefill, leg)
         for reservation in pair.reservations:
             fleet.release(reservation)
 
-    waits, cached_tokens, placing, opened = [], 0, 0.0, set()
+    waits, cached_tokens, placing = [], 0, 0.0
     for leg, request in enumerate(requests):
         clock.run_until(1 + (request.seconds - began) / speed)
         fleet, ids, opening = dice.choice(fleets), prompt_of(request), request.blocks[:2]
-        affinity = Affinity(stable_hash(repr(opening)), ids, opens=opening not in opened)
-        opened.add(opening)
+        affinity = Affinity(stable_hash(repr(opening)), ids)
         before = time.process_time()
         pair = await fleet.reserve(Placement(affinity, [RoutedPrompt(ids)]), timeout=0, moving=False)
         placing += time.process_time() - before
         start, shim = (
-            wire.Start(leg=leg, job={"prompt": ids.tobytes()}, adopt=pair.adopt),
+            wire.Start(leg=leg, job={"prompt": ids.tobytes()}),
             shims[pair.prefill.address],
         )
         pair.reservations[0].start(start, None)
@@ -205,7 +210,7 @@ async def _replay(requests, routing, set_up, clock):
 
 async def heaviest_placing(workers=64, tokens=100_000):
     """Seconds to place a long prompt, and the bytes of all estimates, when each is full of its like."""
-    fleet, dice = Fleet("", LinkSecurity(), ROUTINGS["cost"]()), random.Random(0)
+    fleet, dice = Fleet(ModelIdentity(""), LinkSecurity(), ROUTINGS["cost"]()), random.Random(0)
     document = array("I", dice.randbytes(4 * (tokens - 1000)))
     start = blocks_of(document)
     with mock.patch("thinkrelay.router.fleet.worker.Link", NoLink):
@@ -219,6 +224,6 @@ async def heaviest_placing(workers=64, tokens=100_000):
     prompts = [document + array("I", dice.randbytes(4000)) for _ in range(100)]
     before = time.process_time()
     for number, ids in enumerate(prompts):
-        pair = await fleet.reserve(Placement(Affinity(number, ids, True), [RoutedPrompt(ids)]), 0, False)
+        pair = await fleet.reserve(Placement(Affinity(number, ids), [RoutedPrompt(ids)]), 0, False)
         fleet.release(pair.reservations[0])
     return (time.process_time() - before) / len(prompts), size

@@ -273,14 +273,16 @@ spec:
             - --engine=vllm
             - --engine-url=http://127.0.0.1:8000
             - --port=8102
+            - --health-port=8100
             - --host=0.0.0.0
             - --drain-timeout=300
           env:
             - {name: "THINKRELAY_LINK_SECRET", valueFrom: {"secretKeyRef":{"key":"link-secret","name":"thinkrelay"}}}
           ports:
             - {name: link, containerPort: 8102}
+            - {name: health, containerPort: 8100}
           readinessProbe:
-            grpc: {port: 8102}
+            grpc: {port: 8100}
             periodSeconds: 2
           resources:
             limits:
@@ -384,6 +386,7 @@ spec:
             - --engine=vllm
             - --engine-url=http://127.0.0.1:8000
             - --port=8101
+            - --health-port=8100
             - --host=0.0.0.0
             - --drain-timeout=300
           env:
@@ -391,8 +394,9 @@ spec:
             - {name: "THINKRELAY_LINK_SECRET", valueFrom: {"secretKeyRef":{"key":"link-secret","name":"thinkrelay"}}}
           ports:
             - {name: link, containerPort: 8101}
+            - {name: health, containerPort: 8100}
           readinessProbe:
-            grpc: {port: 8101}
+            grpc: {port: 8100}
             periodSeconds: 2
           resources:
             limits:

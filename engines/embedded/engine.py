@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from thinkrelay.engines.embedded.transfer import Shelf, Ticket, pull
 from thinkrelay.engines.embedded.turnstile import Turnstile
 from thinkrelay.engines.protocol import Emit, Ending, EngineError, Prefilled, Task
+from thinkrelay.net import shared_secret
 from thinkrelay.proto import relay_pb2 as wire
 
 if TYPE_CHECKING:
@@ -40,11 +41,12 @@ class EmbeddedEngine:
         self._folder = folder
         self._role = role
         self._kv_address = host, kv_port
-        self._secret = secret
+        credentials = shared_secret.derive(secret) if secret else None
+        self._tls = credentials.context(server=role == wire.ROLE_PREFILL) if credentials else None
         self._dtype = dtype
         self._device = device
         self._lease_seconds = lease_seconds
-        self._shelf = Shelf(advertise_host, secret, lease_seconds)
+        self._shelf = Shelf(advertise_host, self._tls, lease_seconds)
         self._starting: asyncio.Task[Runtime] | None = None
         self._slots = Turnstile(MAX_RUNNING)
         self._reading = Turnstile(_PROMPTS_AT_ONCE)
@@ -149,7 +151,7 @@ class EmbeddedEngine:
         if ticket.parcel is None:
             raise EngineError(wire.OUTCOME_MISMATCH, "prefill ended this answer, but decode would go on")
         return await asyncio.to_thread(
-            runtime.unpack, length, await pull(ticket.parcel, self._secret), ticket.shift
+            runtime.unpack, length, await pull(ticket.parcel, self._tls), ticket.shift
         )
 
     async def _runtime(self) -> "Runtime":

@@ -1,8 +1,11 @@
-"""Moves a prompt's cache between processes: prefill puts it on a shelf, and decode takes it over HTTP."""
+"""Moves a prompt's cache between processes: prefill puts it on a shelf, and decode takes it over HTTP.
+
+With a link secret that is mutual TLS, as on the link.
+"""
 
 import asyncio
-import hmac
 import secrets
+import ssl
 from typing import Literal
 
 import aiohttp
@@ -11,11 +14,13 @@ from aiohttp import web
 from yarl import URL
 
 from thinkrelay.engines.protocol import EngineError
+from thinkrelay.net.shared_secret import PEER_NAME
 from thinkrelay.proto import relay_pb2 as wire
 
 SHELF_BYTES = 2 << 30
 _PULL_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=15)
-_REFUSALS = {401: "the two workers' secrets differ", 404: "it has expired, or was taken or released"}
+_OTHER_SECRET = "the two workers' secrets differ"
+_GONE = "it has expired, or was taken or released"
 
 
 class FirstStep(pydantic.BaseModel, frozen=True):
@@ -29,6 +34,7 @@ class Parcel(pydantic.BaseModel, frozen=True):
     host: str
     port: int
     id: str
+    tls: bool
 
 
 class Ticket(pydantic.BaseModel, frozen=True):
@@ -53,10 +59,10 @@ class Ticket(pydantic.BaseModel, frozen=True):
 class Shelf:
     """Holds each cache until it is taken once, released, or past its lease."""
 
-    def __init__(self, advertise_host: str, secret: str | None, lease_seconds: float) -> None:
+    def __init__(self, advertise_host: str, tls: ssl.SSLContext | None, lease_seconds: float) -> None:
         self._host = advertise_host
         self._port = 0
-        self._secret = secret
+        self._tls = tls
         self._lease_seconds = lease_seconds
         self._parcels: dict[str, tuple[bytes, asyncio.TimerHandle]] = {}
         self._size = 0
@@ -68,7 +74,7 @@ class Shelf:
     async def open(self, host: str, port: int) -> None:
         await self._runner.setup()
         try:
-            await web.TCPSite(self._runner, host, port).start()
+            await web.TCPSite(self._runner, host, port, ssl_context=self._tls).start()
         except OSError as error:
             await self._runner.cleanup()
             message = f"cannot serve the KV cache on {host}:{port}: {error.strerror}"
@@ -82,7 +88,7 @@ class Shelf:
         name = secrets.token_urlsafe(24)
         self._parcels[name] = data, asyncio.get_running_loop().call_later(self._lease_seconds, self.pop, name)
         self._size += len(data)
-        return Parcel(host=self._host, port=self._port, id=name)
+        return Parcel(host=self._host, port=self._port, id=name, tls=bool(self._tls))
 
     def pop(self, name: str) -> bytes | None:
         if name not in self._parcels:
@@ -103,37 +109,34 @@ class Shelf:
             await self._shrunk.wait()
 
     async def _hand_over(self, request: web.Request) -> web.Response:
-        if self._secret and not hmac.compare_digest(_offered(request), self._secret.encode().strip()):
-            raise web.HTTPUnauthorized
         if (data := self.pop(request.match_info["id"])) is None:
             raise web.HTTPNotFound
         return web.Response(body=data)
 
 
-async def pull(parcel: Parcel, secret: str | None) -> bytes:
-    """Any failure is FAILED: this worker is well, and the prompt can be prefilled again."""
+async def pull(parcel: Parcel, tls: ssl.SSLContext | None) -> bytes:
+    """Take a cache. Any failure is FAILED: this worker is well, and the prompt can be prefilled again."""
+    if parcel.tls != bool(tls):
+        raise EngineError(wire.OUTCOME_FAILED, f"cannot pull the KV cache: {_OTHER_SECRET}")
     try:
-        url = URL.build(scheme="http", host=parcel.host, port=parcel.port, path="/kv") / parcel.id
-        headers = {"Authorization": _authorization(secret)}
+        url = (
+            URL.build(scheme="https" if tls else "http", host=parcel.host, port=parcel.port, path="/kv")
+            / parcel.id
+        )
         async with aiohttp.request(
-            "POST", url, headers=headers, timeout=_PULL_TIMEOUT, allow_redirects=False
+            "POST",
+            url,
+            ssl=tls or True,
+            server_hostname=PEER_NAME if tls else None,
+            timeout=_PULL_TIMEOUT,
+            allow_redirects=False,
         ) as response:
             if response.status == 200:
                 return await response.read()
-            reason = _REFUSALS.get(response.status, f"HTTP status {response.status}")
+            reason = _GONE if response.status == 404 else f"HTTP status {response.status}"
+    except aiohttp.ClientConnectorCertificateError:
+        reason = _OTHER_SECRET
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         # Only its kind: the text names the worker's address, and this message may reach a client.
         reason = f"the prefill worker's --advertise-host is out of reach ({type(error).__name__})"
     raise EngineError(wire.OUTCOME_FAILED, f"cannot pull the KV cache: {reason}")
-
-
-def _offered(request: web.Request) -> bytes:
-    """As on the link, whitespace around a secret does not count."""
-    try:
-        return bytes.fromhex(request.headers.get("Authorization", "").removeprefix("Bearer ")).strip()
-    except ValueError:
-        return b""
-
-
-def _authorization(secret: str | None) -> str:
-    return f"Bearer {secret.encode().hex()}" if secret else ""  # in hex, any secret fits in a header

@@ -104,6 +104,7 @@ class Sglang(ABC):
         return wire.Capabilities(
             kv_protocol=f"sglang/{transfer}",
             model=arguments.get("served_model_name"),
+            checkpoint=arguments.get("model_path"),
             max_running=int(arguments.get("max_running_requests") or 0) * replicas,
             defers_grammar=parser not in (None, "", "auto"),
             features=[wire.FEATURE_MIN_TOKENS, wire.FEATURE_PROMPT_LOGPROBS],

@@ -12,8 +12,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.engines.transport.aborts import Abort, Aborts
 from thinkrelay.engines.transport.errors import mismatch, reported
+from thinkrelay.net.grpc_client import Connection, Status
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.grpc_client import Connection, Status
 
 T = TypeVar("T")
 

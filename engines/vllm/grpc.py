@@ -81,6 +81,7 @@ class VllmGrpc(Vllm):
             engine=f"vllm {loads.version} (gRPC)",
             kv_protocol=KV_PROTOCOL,
             model=model.served_model_name,
+            checkpoint=model.model_path,
             context_length=model.max_context_length,
             max_running=server.max_num_seqs * _ranks(server, loads),
             renews_lease=self._renews_lease,

@@ -60,6 +60,7 @@ class VllmHttp(Vllm):
             engine=f"vllm {version} (HTTP)",
             kv_protocol=KV_PROTOCOL,
             model=model["id"],
+            checkpoint=model.get("root"),
             context_length=model.get("max_model_len"),
             renews_lease=self._renews_lease,
             decodes_alone=True,

@@ -1,4 +1,4 @@
-"""How much work a worker is given after its engine has turned a job away. Being full is no fault."""
+"""Limits on trying again: after an engine has turned a job away, and after it has failed one."""
 
 import time
 
@@ -19,7 +19,7 @@ class Backoff:
         self._until = float("-inf")
 
     def begin(self, held: int) -> float:
-        """The worker was full with `held` of our jobs. Return the seconds until it may be tried again."""
+        """Note that the worker was full with `held` of our jobs, and return the seconds to pause."""
         now, self._held = time.monotonic(), held
         if now >= self._until:  # Jobs that were on their way together are refused together, and count once.
             self._pause = min(max(2 * self._pause, FIRST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
@@ -34,3 +34,22 @@ class Backoff:
         if doublings >= _MOST_DOUBLINGS:
             return True
         return held < self._held + (1 << int(doublings) if doublings >= 0 else 0)
+
+
+class RetryBudget:
+    """Retries on workers that are up but failing may add a fifth to their load, and no more."""
+
+    SHARE, MOST = 0.2, 100.0
+
+    def __init__(self) -> None:
+        self._retries = self.MOST
+
+    @property
+    def spent(self) -> bool:
+        return self._retries < 1
+
+    def earn(self) -> None:
+        self._retries = min(self._retries + self.SHARE, self.MOST)
+
+    def spend(self) -> None:
+        self._retries -= 1

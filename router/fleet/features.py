@@ -1,4 +1,4 @@
-"""The request fields that a worker may not honour, because its shim is older or its engine lacks them."""
+"""The request fields that a worker may not honour, because its engine lacks them."""
 
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.request import Sampling

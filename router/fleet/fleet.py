@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -10,27 +10,20 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import role_name
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.errors import ApiError, unavailable
-from thinkrelay.router.fleet.cost import CostRouting, PrefillSkipping, lightest
+from thinkrelay.router.fleet.backoff import RetryBudget
 from thinkrelay.router.fleet.features import Needs, field_names, in_words
+from thinkrelay.router.fleet.identity import EngineModels, ModelIdentity
 from thinkrelay.router.fleet.mismatches import Mismatches
 from thinkrelay.router.fleet.queue import WaitingLine
 from thinkrelay.router.fleet.ranks import RoutedPrompt
 from thinkrelay.router.fleet.reservations import Pair, Reservation, Route
-from thinkrelay.router.fleet.retry_budget import RetryBudget
-from thinkrelay.router.fleet.routing import Affinity, PrefixRouting, RoundRobin, Routing
-from thinkrelay.router.fleet.weights import EngineModels
+from thinkrelay.router.fleet.routing import Affinity, PrefillSkipping, Routing, lightest
 from thinkrelay.router.fleet.worker import FleetHooks, Worker
 
 # With no worker up, a new request waits only as long as a link needs to come back.
 RECONNECT_GRACE_SECONDS = 1.5
 _TIMER_SLACK_SECONDS = 0.005  # A timer may fire a little before its time.
 
-
-ROUTINGS: dict[str, Callable[[], Routing]] = {
-    "cost": CostRouting,
-    "prefix": PrefixRouting,
-    "round-robin": RoundRobin,
-}
 # An engine computes such a prompt whole, or it is longer than the router can tell.
 _NEVER_SKIPS_PREFILL = frozenset({wire.FEATURE_PROMPT_LOGPROBS, wire.FEATURE_IMAGES})
 
@@ -51,20 +44,13 @@ class Placement:
 
 class Fleet:
     def __init__(
-        self,
-        tokenizer: str,
-        security: LinkSecurity,
-        routing: Routing,
-        names: Sequence[str] = (),
-        skip_prefill_below: int = 0,
+        self, model: ModelIdentity, security: LinkSecurity, routing: Routing, skip_prefill_below: int = 0
     ) -> None:
-        """`names` are the served model's, with its main name first."""
         self.workers: dict[str, Worker] = {}
         self.retry_budget = RetryBudget()
         self._security, self._routing = security, routing
-        adopted = routing.homes.adopted
-        self._hooks = FleetHooks(tokenizer, self._workers_changed, self._load_changed, adopted, names)
-        self.engine_models = EngineModels(names[0] if names else "")
+        self._hooks = FleetHooks(model, self._workers_changed, self._load_changed)
+        self.engine_models = EngineModels(model.names[0] if model.names else "")
         self._adapters: frozenset[str] | None = None
         self._skipping = PrefillSkipping(skip_prefill_below) if skip_prefill_below else None
         self._mismatches = Mismatches()
@@ -72,7 +58,7 @@ class Fleet:
         self._turns = itertools.count()
 
     def add(self, address: str, role: wire.Role, source: str, name: str | None = None) -> Worker:
-        """`name` is the DNS name that gave the address, which the shim's certificate will carry."""
+        """Link to a worker. `name` is the DNS name that gave its address, which its certificate has."""
         security, tls = self._security, self._security.tls
         if tls and not tls.server_name:
             security = replace(security, tls=replace(tls, server_name=name))
@@ -100,13 +86,13 @@ class Fleet:
 
     @property
     def context_length(self) -> int | None:
-        """This is the shortest that an engine reports, since any worker may have to take over any stream."""
+        """The shortest context that an engine reports, since any worker may have to take over any stream."""
         members = (worker for worker in self.workers.values() if not (worker.misfit or worker.mismatch))
         return min(filter(None, (worker.capabilities.context_length for worker in members)), default=None)
 
     @property
     def adapters(self) -> frozenset[str]:
-        """Those of a worker that is only down count, so that an outage does not read as an unknown model."""
+        """The workers' adapters. One that is down counts, or an outage would read as an unknown model."""
         if self._adapters is None:
             self._adapters = frozenset().union(*(worker.capabilities.adapters for worker in self._known()))
         return self._adapters
@@ -141,7 +127,7 @@ class Fleet:
             return pair
 
     def release(self, reservation: Reservation, refused: bool = False) -> None:
-        """A worker that is up and `refused` the job is full, whatever its load seems to be."""
+        """End a reservation, and back off from a worker that is up but `refused` the job."""
         reservation.end()
         worker = reservation.worker
         if refused and worker.usable:
@@ -166,7 +152,7 @@ class Fleet:
         return bool(_pools(self._known(), needs)[1])
 
     def lacking(self, needs: Needs) -> dict[str, str]:
-        """The fields that no pair can honour, each with the reason. A worker that is only down counts."""
+        """List the fields that no pair can honour, with the reasons. A worker that is only down counts."""
         if not self.could_meet(frozenset()) or self.could_meet(needs):
             return {}
         lacked = frozenset(feature for feature in needs if not self.could_meet(frozenset({feature})))
@@ -174,7 +160,7 @@ class Fleet:
         return dict.fromkeys(field_names(lacked or needs), why)
 
     def refusal(self, needs: Needs = frozenset()) -> ApiError:
-        """Why no pair can be had. Clients see this, so it names no address."""
+        """Say why no pair can be had. Clients see this, so it names no address."""
         if self._pools(needs)[1]:
             return unavailable("overloaded", "Every worker stayed full for the router's --queue-timeout.")
         if self.ready:
@@ -189,12 +175,13 @@ class Fleet:
         return unavailable("no_worker", "; ".join([f"No {what} is ready", *sorted(misfits)]) + ".")
 
     def _known(self) -> list[Worker]:
-        """The workers that have said what they can do, whether or not they are up now."""
+        """List the workers that have said what they can do, whether or not they are up now."""
         return [w for w in self.workers.values() if w.capabilities.kv_protocol and not w.misfit]
 
     def _workers_changed(self) -> None:
         self._adapters = None
-        self.engine_models.review(self.workers.values())
+        named = (w for w in self.workers.values() if w.capabilities.model and not w.problem)
+        self.engine_models.review({worker.capabilities.model: worker.address for worker in named})
         up = [worker for worker in self.workers.values() if worker.usable]
         self._mismatches.review(up, _possible_pairs(up))
         self._queue.wake()
@@ -214,14 +201,14 @@ class Fleet:
         return any(_with_room(*self._pools(needs)))
 
     def _pick(self, placement: Placement, prompt: RoutedPrompt, written: int) -> Pair | None:
-        tokens, routes, adopts = len(prompt.ids) + written, placement.last, False
+        tokens, routes = len(prompt.ids) + written, placement.last
         if not self._still_suits(placement, prompt, tokens):
-            routes, adopts = self._choose(placement, prompt, tokens)
+            routes = self._choose(placement, prompt, tokens)
         if not routes:
             return None
         placement.last = routes
         reservations = (Reservation(route, prompt, tokens, route is routes[0]) for route in routes)
-        return Pair(tuple(reservations), placement.affinity.conversation if adopts else None)
+        return Pair(tuple(reservations))
 
     def _still_suits(self, placement: Placement, prompt: RoutedPrompt, tokens: int) -> bool:
         """Whether the workers of the request's last attempt can take this one too."""
@@ -237,21 +224,18 @@ class Fleet:
             for w in workers
         )
 
-    def _choose(
-        self, placement: Placement, prompt: RoutedPrompt, tokens: int
-    ) -> tuple[tuple[Route, ...], bool]:
-        """The routes of the legs, or none, and whether the first worker is to adopt the conversation."""
+    def _choose(self, placement: Placement, prompt: RoutedPrompt, tokens: int) -> tuple[Route, ...]:
+        """Choose a route for each leg, or none if no worker has room."""
         prefills, writers = self._pools(placement.needs)
         writers = _preferred(list(_with_room(prefills, writers)), placement.avoid)
         if not writers:
-            return (), False
+            return ()
         first = next(self._turns) % len(writers)  # Workers with equal loads take turns.
         in_turn = [*writers[first:], *writers[:first]]
         decode, rank = lightest(in_turn)
         if decode.role == wire.ROLE_PLAIN:
             plain = [worker for worker in writers if worker.role == wire.ROLE_PLAIN]
-            route, adopts = self._routing.choose(plain, placement.affinity, prompt)
-            return (route,), adopts
+            return (self._routing.choose(plain, placement.affinity.conversation, prompt),)
 
         may_skip = not placement.avoid and placement.needs.isdisjoint(_NEVER_SKIPS_PREFILL)
         if (
@@ -259,15 +243,15 @@ class Fleet:
             and may_skip
             and (alone := self._skipping.route(in_turn, rank.held_tokens, prompt, tokens))
         ):
-            return (alone,), False
+            return (alone,)
 
         partners = _partners(decode, prefills)
         partners = [worker for worker in partners if (worker, decode) not in self._mismatches] or partners
         partners = _preferred([worker for worker in partners if not worker.backing_off], placement.avoid)
         if not partners:
-            return (), False
-        route, adopts = self._routing.choose(partners, placement.affinity, prompt)
-        return (route, Route(decode, rank, tracks_cache=bool(self._skipping))), adopts
+            return ()
+        route = self._routing.choose(partners, placement.affinity.conversation, prompt)
+        return (route, Route(decode, rank, tracks_cache=bool(self._skipping)))
 
 
 def _possible_pairs(workers: list[Worker]) -> Iterator[tuple[Worker, ...]]:
@@ -284,7 +268,7 @@ def _partners(decode: Worker, workers: list[Worker]) -> list[Worker]:
 
 
 def _pools(workers: list[Worker], needs: Needs) -> tuple[list[Worker], list[Worker]]:
-    """Of the workers that meet the needs: the prefill workers, and those that could write an answer."""
+    """Of the workers that meet the needs, return those that prefill and those that could write an answer."""
     able = [worker for worker in workers if needs <= worker.features] if needs else workers
     prefills = [worker for worker in able if worker.role == wire.ROLE_PREFILL]
     protocols = {worker.capabilities.kv_protocol for worker in prefills}
@@ -298,7 +282,7 @@ def _pools(workers: list[Worker], needs: Needs) -> tuple[list[Worker], list[Work
 
 
 def _with_room(prefills: list[Worker], writers: list[Worker]) -> Iterator[Worker]:
-    """A decode worker has no room unless one of its partners has too."""
+    """Yield the writers that have room. A decode worker has none unless one of its partners has too."""
     protocols = {worker.capabilities.kv_protocol for worker in prefills if not worker.backing_off}
     for worker in writers:
         if not worker.full and (
@@ -308,6 +292,6 @@ def _with_room(prefills: list[Worker], writers: list[Worker]) -> Iterator[Worker
 
 
 def _preferred(workers: list[Worker], avoid: Collection[Worker]) -> list[Worker]:
-    """A worker that has failed this request, or is resting, is used only when no other is left."""
+    """Leave out the workers that have failed this request or are resting, unless no other is left."""
     untried = [worker for worker in workers if worker not in avoid] or workers
     return [worker for worker in untried if not worker.resting] or untried

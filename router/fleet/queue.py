@@ -49,7 +49,7 @@ class WaitingLine:
             self.wake()
 
     def next_up(self) -> Waiter | None:
-        """The first waiter for whom a worker has room."""
+        """Find the first waiter for whom a worker has room."""
         roomy = set(filter(self._has_room, {needs for needs, _ in self._lines}))
         firsts = [
             (line[0].is_new, self._last_turns.get(tenant, -1), line[0])

@@ -2,7 +2,6 @@
 
 import time
 from array import array
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -34,7 +33,7 @@ class RecentMean:
 
 
 class UsualRequest:
-    """What a request is taken to weigh if only its existence is known, as for a released shim's."""
+    """What a request is taken to weigh if only its existence is known, as for one sent past the shim."""
 
     def __init__(self) -> None:
         self.queued, self.held = RecentMean(REQUEST_TOKENS), RecentMean(REQUEST_TOKENS)
@@ -67,12 +66,12 @@ class Rank:
         return self.held + self._other_held + unweighed + requests * REQUEST_TOKENS
 
     def computed(self, tokens: int) -> None:
-        """One of this router's prompts has left the queue, so the last word on progress is out of date."""
+        """Take one of this router's prompts out of the queue, and forget the progress last reported."""
         self.queued -= tokens
         self._computing = 0
 
     def _progress(self) -> float:
-        """The part of the first prompt that should be done. One that is overdue may be stuck."""
+        """Estimate how much of the first prompt is done: nothing if it is overdue, since it may be stuck."""
         if not self._computing:
             return 0
         done = self._pace * (time.monotonic() - self._began)
@@ -87,8 +86,8 @@ class Rank:
 
 
 def updated(ranks: list[Rank], status: wire.Status) -> list[Rank]:
-    """A released shim reports only a number of requests, and is taken as one rank."""
-    loads: Sequence[wire.RankLoad] = status.ranks or [wire.RankLoad()]
+    """Return the ranks with a heartbeat's loads. Requests that no rank accounts for are spread evenly."""
+    loads = status.ranks
     if len(ranks) != len(loads):
         ranks = [Rank(number, ranks[0].usual) for number in range(len(loads))]
     unweighed = max(status.load - status.own_load - sum(load.requests for load in loads), 0) / len(loads)

@@ -16,7 +16,7 @@ class Route(NamedTuple):
 
 
 class Reservation:
-    """One leg's. `tokens` counts the prompt and what a resumed choice has written."""
+    """One leg's claim on a worker. `tokens` counts the prompt and what a resumed choice has written."""
 
     __slots__ = ("_blocks", "_cached", "_held", "_queued", "_rank", "route", "worker")
 
@@ -48,7 +48,7 @@ class Reservation:
             self._queued = 0
 
     def prompt_given_up(self) -> None:
-        """Otherwise the same prompt, sent again, would seem to cost this worker nothing."""
+        """Take the prompt out of the cache's estimate, or it would seem to cost nothing if sent again."""
         self._rank.cache.take_back(self._blocks, self._cached)
 
     def end(self) -> None:
@@ -63,7 +63,6 @@ class Pair:
     """The workers of one attempt. The first computes the prompt and the last writes, and they may be one."""
 
     reservations: tuple[Reservation, ...]
-    adopt: int | None = None
 
     @property
     def prefill(self) -> Worker | None:

@@ -1,30 +1,33 @@
-"""Which worker computes a prompt: what all ways of routing share, and the two that count no tokens."""
+"""Choosing workers: a prompt goes where it will be done soonest, and its answer where least is held."""
 
 import hashlib
 import itertools
-import zlib
-from abc import ABC, abstractmethod
+import time
 from array import array
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
-from thinkrelay.relay.prefix_cache import BLOCK_TOKENS
-from thinkrelay.router.fleet.ranks import RoutedPrompt
+from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.relay.link import shortest_pause
+from thinkrelay.router.fleet.ranks import REQUEST_TOKENS, Rank, RecentMean, RoutedPrompt
 from thinkrelay.router.fleet.reservations import Route
 from thinkrelay.router.fleet.worker import Worker
 
-REMEMBERED = 50_000  # So many conversations are remembered, and as many blocks.
-# A prefix that this many conversations share, such as a system prompt, is worth caching everywhere.
-POPULAR = 16
-OVERLOAD_FACTOR, OVERLOAD_MARGIN = 1.5, 3
+# Computing a token again also delays all who come later, so it counts for more than waiting behind one.
+UNCACHED_WEIGHT = 3
+HELD_WEIGHT = 0.25  # A plain worker also writes the answer, which its other answers slow down.
+
+# A decode worker takes a prompt itself only if it is not much busier than the idlest, nor behind on prompts.
+BUSIER_FACTOR, BUSIER_TOKENS = 1.5, 32_768
+MOST_QUEUED_PROMPTS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Affinity:
     conversation: int  # This is the same for each turn of a conversation.
     prompt: "array[int]"  # This is the request's first, as routing is to see it.
-    opens: bool  # It is the conversation's first turn, and no session key names it.
+    opens: bool = False
 
 
 def stable_hash(text: str | bytes) -> int:
@@ -32,120 +35,119 @@ def stable_hash(text: str | bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
 
 
-class Homes:
-    """Every conversation has a home that all routers compute alike.
+class Routing(Protocol):
+    def choose(self, workers: Sequence[Worker], conversation: int, prompt: RoutedPrompt) -> Route:
+        """Choose the prefill or plain worker that is to compute the prompt."""
 
-    One that goes elsewhere is adopted there, and that worker's shim tells the other routers.
+
+class RoundRobin:
+    def __init__(self) -> None:
+        self._turns = itertools.count()
+
+    def choose(self, workers: Sequence[Worker], conversation: int, prompt: RoutedPrompt) -> Route:
+        return Route(workers[next(self._turns) % len(workers)])
+
+
+class CostRouting:
+    def __init__(self) -> None:
+        self._unseen = UnseenLoad()
+
+    def choose(self, workers: Sequence[Worker], conversation: int, prompt: RoutedPrompt) -> Route:
+        """Choose the cheapest rank. All routers break a conversation's ties alike, by rendezvous hashing."""
+        cheapest = _cheapest(workers, prompt, self._unseen.guess(workers))
+        worker = max(cheapest, key=lambda worker: stable_hash(f"{conversation}@{worker.address}"))
+        self._unseen.placed(len(prompt.ids))
+        return Route(worker, cheapest[worker][conversation % len(cheapest[worker])], tracks_cache=True)
+
+
+ROUTINGS: dict[str, Callable[[], Routing]] = {"cost": CostRouting, "round-robin": RoundRobin}
+
+
+class UnseenLoad:
+    """In a burst, routers would all pick the same idle ranks before a heartbeat tells them of each other.
+
+    So the ranks are dealt out among the routers. Each takes it that the others have just sent their own
+    ranks as much as it usually has placed itself in so short a time, up to one request. Without bursts,
+    that is nothing.
     """
 
     def __init__(self) -> None:
-        self._adoptions: OrderedDict[int, str] = OrderedDict()
+        self._usual, self._placed, self._since = RecentMean(), 0, 0.0
 
-    def expected(self, workers: Sequence[Worker], conversation: int) -> Worker:
-        """Its adopter, or else its home by rendezvous hashing: a worker that leaves moves only its share."""
-        if len(workers) == 1:
-            return workers[0]
-        if adopter := self._adoptions.get(conversation):
-            for worker in workers:
-                if worker.address == adopter:
-                    return worker
-        return max(workers, key=lambda worker: stable_hash(f"{conversation}@{worker.address}"))
+    def guess(self, workers: Sequence[Worker]) -> dict[Rank, float]:
+        """Estimate the tokens just sent to other routers' ranks. Call it once a prompt, before `placed`."""
+        best_informed = max(workers, key=lambda worker: worker.routers)
+        routers, own, now = best_informed.routers, best_informed.router_index, time.monotonic()
+        if routers < 2:
+            return {}
+        ranks = [
+            rank for worker in sorted(workers, key=lambda worker: worker.address) for rank in worker.ranks
+        ]
+        if now - self._since > shortest_pause(routers):
+            self._placed, self._since = 0, now
+        self._usual.add(min(self._placed, sum(rank.queued for rank in ranks)))
+        tokens, shares = min(self._usual.value, ranks[0].usual.queued.value), min(routers, len(ranks))
+        return {rank: tokens for place, rank in enumerate(ranks) if place % shares != own % shares}
 
-    def is_adopted(self, conversation: int) -> bool:
-        return conversation in self._adoptions
-
-    def settle(self, conversation: int, chosen: Worker, expected: Worker) -> bool:
-        """Note where a conversation went, and return whether the other routers need to be told."""
-        adopter = self._adoptions.get(conversation)
-        # The second case is an adopter that has gone: when it returns, its cache will be the older one.
-        adopts = chosen is not expected or adopter not in (None, chosen.address)
-        if adopts or adopter:
-            self.adopted(chosen, [conversation])
-        return adopts
-
-    def adopted(self, worker: Worker, conversations: Sequence[int]) -> None:
-        for conversation in conversations:
-            self._adoptions[conversation] = worker.address
-            self._adoptions.move_to_end(conversation)
-        while len(self._adoptions) > REMEMBERED:
-            self._adoptions.popitem(last=False)
+    def placed(self, tokens: int) -> None:
+        self._placed += tokens
 
 
-class Routing(ABC):
-    def __init__(self) -> None:
-        self.homes = Homes()
-
-    @abstractmethod
-    def choose(
-        self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
-    ) -> tuple[Route, bool]:
-        """Where the prompt goes, and whether that worker is to adopt the conversation."""
-
-
-class RoundRobin(Routing):
-    def __init__(self) -> None:
-        super().__init__()
-        self._turns = itertools.count()
-
-    def choose(
-        self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
-    ) -> tuple[Route, bool]:
-        return Route(workers[next(self._turns) % len(workers)]), False
-
-
-@dataclass(slots=True)
-class _Block:
-    address: str
-    followers: int = 0
+def _cheapest(
+    workers: Sequence[Worker], prompt: RoutedPrompt, unseen: Mapping[Rank, float]
+) -> dict[Worker, list[Rank]]:
+    """Find the ranks that tie for the least cost."""
+    tokens, blocks = len(prompt.ids), prompt.blocks
+    cheapest: dict[Worker, list[Rank]] = {}
+    least = float("inf")
+    for worker in workers:
+        for rank in _with_room(worker):
+            waiting = rank.queued_tokens + unseen.get(rank, 0)
+            if worker.role == wire.ROLE_PLAIN:
+                waiting += HELD_WEIGHT * rank.held_tokens
+            if waiting > least:
+                continue
+            cost = round(waiting) + UNCACHED_WEIGHT * (tokens - rank.cache.cached_tokens(blocks))
+            if cost < least:
+                least, cheapest = cost, {}
+            if cost == least:
+                cheapest.setdefault(worker, []).append(rank)
+    return cheapest
 
 
-class PrefixRouting(Routing):
-    """The conversation's worker, or one that has its opening cached, unless that has too many requests."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._blocks: OrderedDict[int, _Block] = OrderedDict()
-
-    def choose(
-        self, workers: Sequence[Worker], affinity: Affinity, prompt: RoutedPrompt
-    ) -> tuple[Route, bool]:
-        if len(workers) == 1:
-            return Route(workers[0]), False
-        conversation = affinity.conversation
-        expected = self.homes.expected(workers, conversation)
-        is_new = affinity.opens and not self.homes.is_adopted(conversation)
-        blocks = _block_hashes(affinity.prompt, prompt.salt) if is_new else []
-
-        chosen = {worker.address: worker for worker in workers}.get(self._holder(blocks), expected)
-        idlest = min(workers, key=lambda worker: worker.load)
-        if chosen.load > idlest.load * OVERLOAD_FACTOR + OVERLOAD_MARGIN:
-            chosen = idlest
-
-        self._remember(blocks, chosen)
-        return Route(chosen), self.homes.settle(conversation, chosen, expected)
-
-    def _holder(self, blocks: list[int]) -> str:
-        """The worker with the longest cached prefix, if that is at least half of the prompt."""
-        for key in reversed(blocks[(len(blocks) - 1) // 2 :]):
-            if block := self._blocks.get(key):
-                block.followers += 1
-                return block.address if block.followers <= POPULAR else ""
-        return ""
-
-    def _remember(self, blocks: list[int], worker: Worker) -> None:
-        for key in blocks:
-            if key in self._blocks:
-                self._blocks.move_to_end(key)
-            else:
-                self._blocks[key] = _Block(worker.address)
-        while len(self._blocks) > REMEMBERED:
-            self._blocks.popitem(last=False)
+def lightest(writers: Sequence[Worker]) -> tuple[Worker, Rank]:
+    """Find the first of the ranks that hold the fewest tokens."""
+    ranks = ((worker, rank) for worker in writers for rank in _with_room(worker))
+    return min(ranks, key=lambda one: one[1].held_tokens)
 
 
-def _block_hashes(ids: "array[int]", salt: int) -> list[int]:
-    """A hash of each prefix that ends on a block's edge. A collision costs a cache miss, no more."""
-    view, hashes, running = memoryview(ids), [], salt
-    for end in range(BLOCK_TOKENS, len(ids) + 1, BLOCK_TOKENS):
-        running = zlib.crc32(view[end - BLOCK_TOKENS : end], running)
-        hashes.append(end << 32 | running)
-    return hashes
+def _with_room(worker: Worker) -> list[Rank]:
+    """List the ranks that can run another request, or else all. A full one may hold the fewest tokens."""
+    ranks, most = worker.ranks, worker.capabilities.max_running
+    if len(ranks) == 1 or not most:
+        return ranks
+    return [rank for rank in ranks if rank.all_requests < most / len(ranks)] or ranks
+
+
+class PrefillSkipping:
+    """Finds a decode worker that lacks so little of a prompt that a hand-off is not worth its cost."""
+
+    def __init__(self, below_tokens: int) -> None:
+        self._below = below_tokens
+
+    def route(
+        self, writers: Sequence[Worker], least_held: float, prompt: RoutedPrompt, tokens: int
+    ) -> Route | None:
+        able = [
+            (worker, rank)
+            for worker in writers
+            if worker.role == wire.ROLE_DECODE and worker.capabilities.decodes_alone
+            for rank in _with_room(worker)
+            if rank.held_tokens <= BUSIER_FACTOR * least_held + BUSIER_TOKENS
+            and rank.queued_tokens <= MOST_QUEUED_PROMPTS * (self._below + REQUEST_TOKENS)
+            and self.suits(rank, prompt, tokens)
+        ]
+        return Route(*min(able, key=lambda one: one[1].held_tokens), tracks_cache=True) if able else None
+
+    def suits(self, rank: Rank, prompt: RoutedPrompt, tokens: int) -> bool:
+        return tokens - rank.cache.cached_tokens(prompt.blocks) < self._below

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.handoff import STARTING, VERSION, command_name, role_name
+from thinkrelay.relay.handoff import STARTING, VERSION, role_name
 from thinkrelay.relay.link import Link
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.fleet.backoff import Backoff
 from thinkrelay.router.fleet.features import Needs, field_names
+from thinkrelay.router.fleet.identity import ModelIdentity
 from thinkrelay.router.fleet.ranks import Rank, UsualRequest, updated
 
 log = logging.getLogger(__name__)
@@ -27,11 +28,11 @@ Retirer = Literal["operator", "dns", "removal"]
 
 @dataclass
 class FleetHooks:
-    tokenizer: str
+    """What the workers of one fleet share, and how they tell it of changes."""
+
+    model: ModelIdentity
     changed: Callable[[], None]
     load_changed: Callable[[], None]  # Most heartbeats change nothing else.
-    adopted: Callable[["Worker", Sequence[int]], None]
-    model_names: Sequence[str] = ()  # A shim that names its model must use one of these.
     usual: UsualRequest = field(default_factory=UsualRequest)
     router_id: str = field(default_factory=lambda: secrets.token_hex(8))
     needs_cache_salt: bool = False
@@ -55,8 +56,7 @@ class Worker:
         self.active = 0  # The fleet counts this router's reservations here.
         self.unread: set[object] = set()  # These attempts' decode workers have yet to read its hand-offs.
         self.ranks = [Rank(0, hooks.usual)]
-        self.reports_tokens = False  # A released shim does not.
-        self.routers = self.seat = 0  # Its shim has so many routers, and this is our place among them.
+        self.routers = self.router_index = 0  # Its shim has so many routers, and we have this place there.
         self.engine_load: wire.EngineLoad | None = None
         self.backoff = Backoff()
         self.outages = 0
@@ -114,7 +114,7 @@ class Worker:
         self._retired_by = self._retired_by or by
 
     def reinstate(self, by: Retirer) -> None:
-        """An operator can undo any retirement, and DNS only its own."""
+        """Give the worker work again. An operator can undo any retirement, and DNS only its own."""
         if by in ("operator", self._retired_by):
             self._retired_by = None
 
@@ -134,7 +134,8 @@ class Worker:
             self._note_outage(rest_at_once=True)
 
     def reported(self, status: wire.Status) -> None:
-        self._take_load(status)
+        if status.version == VERSION:  # Another version's figures may mean anything.
+            self._take_load(status)
         instance = None if status.problem else status.instance
         is_as_before = instance == self._instance and status.capabilities == self.capabilities
         # A restarted shim has none while its engine loads, so it stays a known worker that is down.
@@ -148,8 +149,7 @@ class Worker:
             and not (self.problem or self.mismatch or self._draining or status.draining)
         ):
             return self._hooks.load_changed()
-        misfit = self._misfit(status)
-        misfit = misfit or unsalted
+        misfit = self._hooks.model.why_refused(status, self.role) or unsalted
         self.misfit, self._draining = bool(misfit), status.draining
         self.features = frozenset([*self.capabilities.features, *self.capabilities.adapters])
         if instance != self._instance:  # The engine may be a new one.
@@ -162,15 +162,12 @@ class Worker:
 
     def _take_load(self, status: wire.Status) -> None:
         self._foreign_load = max(status.load - status.own_load, 0)
-        self.ranks, self.reports_tokens = updated(self.ranks, status), bool(status.ranks)
-        self.routers, self.seat = status.routers, status.seat
+        self.ranks = updated(self.ranks, status)
+        self.routers, self.router_index = status.routers, status.router_index
         self.engine_load = None
         if status.HasField("engine_load"):
             self.engine_load = wire.EngineLoad()
             self.engine_load.CopyFrom(status.engine_load)
-
-    def adopted(self, conversations: Sequence[int]) -> None:
-        self._hooks.adopted(self, conversations)
 
     def cached(self, prompts: Sequence[wire.CachedPrompt]) -> None:
         for prompt in prompts:
@@ -182,24 +179,6 @@ class Worker:
             self.capabilities = wire.Capabilities()
         self.misfit = False
         self._set_problem(why)
-
-    def _misfit(self, status: wire.Status) -> str:
-        if status.version != VERSION:
-            return f"the shim speaks link version {status.version} and the router {VERSION}: run one release"
-        if status.role != self.role:
-            flag = command_name(status.role)
-            return f"a {role_name(status.role)} shim is listed as {role_name(self.role)}: pass it to --{flag}"
-        if status.model_name and (names := self._hooks.model_names) and status.model_name not in names:
-            return (
-                f"the shim is for the model {status.model_name!r} and is listed under {names[0]!r}: "
-                "check its address and its --served-model-name"
-            )
-        if status.tokenizer != self._hooks.tokenizer:
-            return (
-                f"the shim has tokenizer {status.tokenizer} and the router {self._hooks.tokenizer}: "
-                "give both the same --model"
-            )
-        return ""
 
     def _why_unsalted(self) -> str:
         if (

@@ -85,7 +85,7 @@ class Attempt:
             origin.lease_extension = self._limits.first_token_timeout  # We wait no longer than that anyway.
         try:
             self._watch_progress(self._intake.received, 0.0)
-            start = wire.Start(job=self._job, origin=origin, traceparent=traceparent, adopt=pair.adopt)
+            start = wire.Start(job=self._job, origin=origin, traceparent=traceparent)
             pair.reservations[0].start(start, self._prefill if pair.prefill else self._decode)
             del start
             record.outcome = await self._settled

@@ -34,7 +34,7 @@ def read(tmp_path):
         ("version = 1", "models: needs a [[models]] table"),
         (FIRST.replace("[[models]]", "[models]"), "models: needs a [[models]] table"),
         (FIRST.replace("[[models]]", "[[modles]]"), "modles: is not a known key: did you mean models?"),
-        ('routing = "prefix"\n' + FIRST, "routing: belongs in a [[models]] table"),
+        ('routing = "cost"\n' + FIRST, "routing: belongs in a [[models]] table"),
         ("port = 1\n" + FIRST, "port: concerns the whole router: pass it as --port"),
         (FIRST + "[[models]]\nworker = ['b:1']", "models[1].model: is missing"),
         (SECOND, "models[1]: name the workers"),

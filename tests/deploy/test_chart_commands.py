@@ -65,6 +65,8 @@ def start(pod, objects, root):
     assert {one["name"] for one in container["env"] if one["name"].startswith("THINKRELAY_")} <= known
     flags = stopped.value.args[0]
     assert (flags["host"], flags["port"]) == ("0.0.0.0", container["ports"][0]["containerPort"])
+    if container["name"] == "shim":
+        assert container["readinessProbe"]["grpc"] == {"port": flags["health_port"]}
     assert flags["drain_timeout"] + 5 < pod["spec"]["terminationGracePeriodSeconds"]
     return flags | {"command": container["args"][0]}
 

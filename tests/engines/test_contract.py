@@ -12,8 +12,8 @@ from support.stand_ins.fleet import KINDS, Bench
 from support.stand_ins.pair import ANSWER, Pair
 from support.turns import END
 from thinkrelay.engines.protocol import Ending, EngineError
+from thinkrelay.net.grpc_client import MOST_CALLS
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.grpc_client import MOST_CALLS
 
 SAMPLING = {
     "temperature": 0.5,

@@ -89,10 +89,9 @@ async def test_an_adapter_is_an_outage_and_no_unknown_model_while_its_restarted_
         ] * 2
 
 
-@pytest.mark.parametrize("routing", ["cost", "prefix"])
-async def test_routing_does_not_take_one_adapters_cache_for_anothers(routing):
+async def test_routing_does_not_take_one_adapters_cache_for_anothers():
     names, messages = [f"adapter-{n}" for n in range(16)], [{"role": "user", "content": "word " * 600}]
-    async with deploy(prefill=0, decode=0, plain=4, engine={"adapters": names}, routing=routing) as d:
+    async with deploy(prefill=0, decode=0, plain=4, engine={"adapters": names}) as d:
 
         async def worker_of(name):
             script = d.write(QWEN_TURN, step_tokens=99)

@@ -11,7 +11,7 @@ from support.turns import END, NOTE, SCHEMA, TOOLS, call, expected, turn
 from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.fleet.retry_budget import RetryBudget
+from thinkrelay.router.fleet.backoff import RetryBudget
 from thinkrelay.router.records.captures import CaptureConfig
 
 FORCED = {"tools": TOOLS, "tool_choice": "required"}

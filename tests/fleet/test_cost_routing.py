@@ -15,10 +15,10 @@ from support.turns import END
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import VERSION
 from thinkrelay.relay.security import LinkSecurity
-from thinkrelay.router.fleet.cost import CostRouting
 from thinkrelay.router.fleet.fleet import Fleet, Placement
+from thinkrelay.router.fleet.identity import ModelIdentity
 from thinkrelay.router.fleet.ranks import RoutedPrompt
-from thinkrelay.router.fleet.routing import Affinity
+from thinkrelay.router.fleet.routing import Affinity, CostRouting
 from thinkrelay.worker.ledger import Ledger
 
 ALONE = {"decodes_alone": True}
@@ -221,27 +221,27 @@ def clock():
     clock = SimpleNamespace(now=100.0, monotonic=lambda: clock.now)
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch("thinkrelay.router.fleet.worker.Link"))
-        for module in ("router.fleet.cost", "router.fleet.ranks", "worker.ledger"):
+        for module in ("router.fleet.routing", "router.fleet.ranks", "worker.ledger"):
             stack.enter_context(mock.patch(f"thinkrelay.{module}.time", clock))
         yield clock
 
 
 def tell(worker, **fields):
-    capabilities = {"kv_protocol": "scripted"}
+    capabilities, fields = {"kv_protocol": "scripted"}, {"ranks": [{}]} | fields
     worker.reported(wire.Status(version=VERSION, role=worker.role, capabilities=capabilities, **fields))
 
 
 def fleet_of(count, role=wire.ROLE_PREFILL, **fields):
-    fleet = Fleet("", LinkSecurity(), CostRouting())
+    fleet = Fleet(ModelIdentity(""), LinkSecurity(), CostRouting())
     workers = [fleet.add(f"worker-{number}", role, "flag") for number in range(count)]
     for worker in [*workers, fleet.add("decode", wire.ROLE_DECODE, "flag")]:
         tell(worker, **fields)
     return fleet, workers
 
 
-async def place(fleet, conversation, tokens=5000, opens=True, text=None):
+async def place(fleet, conversation, tokens=5000, text=None):
     ids = array("I", [conversation if text is None else text]) * tokens
-    return await fleet.reserve(Placement(Affinity(conversation, ids, opens), [RoutedPrompt(ids)]), 0, False)
+    return await fleet.reserve(Placement(Affinity(conversation, ids), [RoutedPrompt(ids)]), 0, False)
 
 
 def finish(fleet, pair):
@@ -249,31 +249,36 @@ def finish(fleet, pair):
         fleet.release(reservation)
 
 
-async def test_a_released_shims_requests_count_as_usual_ones(clock):
-    fleet, (released, current) = fleet_of(2)
+async def test_requests_that_were_sent_past_a_shim_count_as_usual_ones(clock):
+    fleet, (shared, own) = fleet_of(2)
     finish(fleet, await place(fleet, 0))
-    tell(released, load=4)
-    tell(current, load=1, ranks=[{"requests": 1, "queued_tokens": 7000}])
-    assert [(await place(fleet, number)).prefill for number in (1, 2, 3, 4)] == [*[current] * 3, released]
+    tell(shared, load=4)
+    tell(own, load=1, ranks=[{"requests": 1, "queued_tokens": 7000}])
+    assert [(await place(fleet, number)).prefill for number in (1, 2, 3, 4)] == [*[own] * 3, shared]
 
 
-async def test_behind_released_shims_a_conversation_is_found_by_its_home_or_its_adopter(clock):
-    (one, ones), (other, others) = fleet_of(4), fleet_of(4)
-    for conversation in range(12):
-        pair = await place(one, conversation)
-        holder = others[ones.index(pair.prefill)]
-        if pair.adopt is not None:
-            holder.adopted([pair.adopt])
-        tell(holder, load=1)
-        finish(other, again := await place(other, conversation, 6000, opens=False))
-        assert again.prefill is holder
-        tell(holder)
+async def test_conversations_spread_and_every_router_breaks_their_ties_alike(clock):
+    chosen = []
+    for fleet, _ in (fleet_of(4), fleet_of(4)):
+        chosen.append([])
+        for conversation in range(12):
+            finish(fleet, pair := await place(fleet, conversation))
+            chosen[-1].append(pair.prefill.address)
+    assert chosen[0] == chosen[1] and len(set(chosen[0])) > 2
+
+
+async def test_a_shim_of_the_last_release_is_refused_with_both_versions(clock):
+    fleet, (worker,) = fleet_of(1)
+    worker.lost("it was restarted")
+    worker.reported(wire.Status(version=1, role=worker.role, capabilities={"kv_protocol": "scripted"}))
+    assert worker.state == "refused"
+    assert f"link version 1 and the router {VERSION}" in fleet.refusal().message
 
 
 async def test_routers_that_share_a_burst_keep_to_different_workers(clock):
     chosen = []
-    for seat in range(2):
-        fleet, workers = fleet_of(8, ranks=[{}], routers=2, seat=seat)
+    for index in range(2):
+        fleet, workers = fleet_of(8, ranks=[{}], routers=2, router_index=index)
         for burst in range(5):
             clock.now += 3
             pairs = [await place(fleet, 10 * burst + number) for number in range(4)]

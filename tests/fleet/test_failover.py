@@ -11,7 +11,7 @@ from support.turns import END, TOOLS, expected, turn
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.fleet import fleet
-from thinkrelay.router.fleet.retry_budget import RetryBudget
+from thinkrelay.router.fleet.backoff import RetryBudget
 from thinkrelay.router.generation.failure_policy import FRUITLESS_ATTEMPTS
 from thinkrelay.router.limits import Limits
 

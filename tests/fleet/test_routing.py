@@ -4,7 +4,6 @@ import asyncio
 
 from support.deployment import deploy, until
 from support.turns import END
-from thinkrelay.router.fleet.routing import POPULAR
 
 DOCUMENT = {"role": "system", "content": " ".join(f"Clause {n} applies." for n in range(200))}
 
@@ -17,19 +16,6 @@ async def prefiller(d, messages, **settings):
     script = d.write(f"Hi{END}")
     assert (await d.chat(messages=messages, **settings)).status == 200
     return next(shim for shim in d.pool("prefill") if script.prefills[0] in shim.engine.served)
-
-
-async def test_conversations_spread_and_each_keeps_its_worker_across_routers():
-    async with deploy(prefill=4, routing="prefix") as d:
-        routers, used = [d.url, await d.add_router(routing="prefix")], set()
-        for number in range(POPULAR + 12):
-            messages, workers = [DOCUMENT, user(f"Question {number}")], set()
-            for turn in range(3):
-                workers.add(await prefiller(d, messages, url=routers[turn % 2]))
-                messages += [{"role": "assistant", "content": "Hi"}, user("Go on")]
-            assert len(workers) == 1
-            used |= workers
-        assert len(used) > 1
 
 
 async def test_new_questions_on_a_cached_document_go_to_its_worker():

@@ -238,7 +238,7 @@ async def test_engines_that_report_different_models_are_flagged_once_until_they_
             odd = d.add_shim(role, engine={"model": model})
         with caplog.at_level(logging.WARNING):
             await d.add_router(admin_key="admin")
-            d.fleet.engine_models.review(d.fleet.workers.values())
+            await d.fleet.remove(d.fleet.add(f"127.0.0.1:{free_port()}", d.shims[0].role.kind, "flag"))
         [line] = [line for line in caplog.messages if "different models" in line]
         assert f"{odd.address} has org/tuned" in line
         assert "different models: org/base, org/tuned" in (await run_status(d)).output

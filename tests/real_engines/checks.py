@@ -25,7 +25,7 @@ from thinkrelay.engines.protocol import EngineError
 from thinkrelay.engines.remote import discard, one_token, probe
 from thinkrelay.prefill_worker_shim.role import PrefillRole
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.relay.handoff import tokenizer_fingerprint
+from thinkrelay.relay.checkpoint import tokenizer_fingerprint
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.worker.shim import ShimConfig, serve_shim
 

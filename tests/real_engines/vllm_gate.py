@@ -19,8 +19,7 @@ from thinkrelay.engines.transport.http import HttpTransport
 from thinkrelay.parsers import OutputSpec, Tool, build_constraint
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import THINKING
-from thinkrelay.worker.plain import PlainRole
-from thinkrelay.worker.role import Assignment
+from thinkrelay.worker.role import Assignment, PlainRole
 
 ROOT = Path(__file__).parents[2]
 PYTHON = ROOT / "build" / "vllm" / "bin" / "python"

@@ -13,7 +13,7 @@ from aiohttp.test_utils import TestServer
 from hyperframe.frame import ContinuationFrame, DataFrame, HeadersFrame, SettingsFrame, WindowUpdateFrame
 
 from support.deployment import until
-from thinkrelay.relay.grpc_client import MOST_CALLS, Connection, Status
+from thinkrelay.net.grpc_client import MOST_CALLS, Connection, Status
 
 OK = grpc.StatusCode.OK
 GRPC_RESPONSE = {":status": "200", "content-type": "application/grpc"}

@@ -9,6 +9,7 @@ from thinkrelay.engines.protocol import Task
 from thinkrelay.prefill_worker_shim.role import thinking_after
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay import handoff
+from thinkrelay.relay.checkpoint import tokenizer_fingerprint
 
 OPEN, CLOSED, UNDECIDED = wire.THINKING_OPEN, wire.THINKING_CLOSED, wire.THINKING_UNDECIDED
 
@@ -37,5 +38,5 @@ def test_the_fingerprint_follows_the_vocabulary_and_not_the_files_layout(tmp_pat
     folder = model_folder("qwen3")
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer, sort_keys=True))
-    assert handoff.tokenizer_fingerprint(tmp_path) == handoff.tokenizer_fingerprint(folder)
-    assert handoff.tokenizer_fingerprint(model_folder("glm-5.3")) != handoff.tokenizer_fingerprint(folder)
+    assert tokenizer_fingerprint(tmp_path) == tokenizer_fingerprint(folder)
+    assert tokenizer_fingerprint(model_folder("glm-5.3")) != tokenizer_fingerprint(folder)

@@ -17,10 +17,10 @@ from support.scripted import Script, ScriptedEngine
 from thinkrelay.decode_worker_shim.role import DecodeRole
 from thinkrelay.model import Model
 from thinkrelay.prefill_worker_shim.role import PrefillRole
-from thinkrelay.relay.handoff import tokenizer_fingerprint
+from thinkrelay.relay.checkpoint import tokenizer_fingerprint
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.server import ModelConfig, RouterConfig, running_router
-from thinkrelay.worker.plain import PlainRole
+from thinkrelay.worker.role import PlainRole
 from thinkrelay.worker.shim import ShimConfig, serve_shim
 
 MODEL = "test-model"
@@ -51,7 +51,7 @@ class ShimInLoop:
     engine_timeout = 0.5
 
     def __init__(
-        self, role, engine, tokenizer, security, host="127.0.0.1", port=None, drain_timeout=30, model_name=""
+        self, role, engine, tokenizer, security, host="127.0.0.1", port=None, drain_timeout=30, **settings
     ):
         self.role, self.engine, self.address = _ROLES[role](), engine, f"{host}:{port or free_port()}"
         self._config = ShimConfig(
@@ -61,7 +61,7 @@ class ShimInLoop:
             security,
             self.engine_timeout,
             drain_timeout,
-            model_name=model_name,
+            **settings,
         )
         self.start()
 

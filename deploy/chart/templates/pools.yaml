@@ -47,6 +47,7 @@ spec:
             - --engine={{ .model.engine }}
             - --engine-url=http://127.0.0.1:8000
             - --port={{ .port }}
+            - --health-port=8100
             {{- include "thinkrelay.args" $ | nindent 12 }}
             {{- range $.Values.shim.args }}
             - {{ toJson . }}
@@ -54,9 +55,10 @@ spec:
           {{- include "thinkrelay.env" (list $env $.Values.shim.env) | nindent 10 }}
           ports:
             - {name: link, containerPort: {{ .port }}}
+            - {name: health, containerPort: 8100}
           readinessProbe:
-            {{- /* The kubelet's gRPC probe has no certificate. */}}
-            {{ empty $secrets.linkTls.name | ternary "grpc" "tcpSocket" }}: {port: {{ .port }}}
+            {{- /* The link's port needs a certificate, and the kubelet has none. */}}
+            grpc: {port: 8100}
             periodSeconds: 2
           resources: {{- toYaml $.Values.shim.resources | nindent 12 }}
           {{- include "thinkrelay.securityContext" $ | nindent 10 }}

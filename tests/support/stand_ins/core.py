@@ -161,7 +161,7 @@ class StandIn:
 
     def model_cards(self, _):
         """Both HTTP servers list their models so."""
-        base = {"id": "stand-in", "parent": None, "max_model_len": CONTEXT}
+        base = {"id": "stand-in", "root": str(self.stage.folder), "parent": None, "max_model_len": CONTEXT}
         return {"data": [base, *({"id": name, "parent": "stand-in"} for name in self.adapters)]}
 
     def admit(self, seen):

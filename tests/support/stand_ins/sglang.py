@@ -40,6 +40,7 @@ class Scheduler:
     def arguments(self):
         return {
             "served_model_name": "stand-in",
+            "model_path": str(self.stage.folder),
             "disaggregation_mode": "null" if self.role == "plain" else self.role,
             "disaggregation_bootstrap_port": BOOTSTRAP_PORT,
             "disaggregation_transfer_backend": self.transfer_backend,

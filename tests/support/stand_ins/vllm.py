@@ -143,6 +143,7 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
         size = self.stage.tokenizer.get_vocab_size()
         return pb.GetModelInfoResponse(
             served_model_name="stand-in",
+            model_path=str(self.stage.folder),
             vocab_size=size,
             max_context_length=CONTEXT,
             supports_vision=self.sees,

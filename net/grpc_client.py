@@ -12,7 +12,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import h2.config
 import h2.connection
@@ -22,8 +22,6 @@ from grpc import StatusCode
 from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
 from hyperframe.frame import DataFrame, GoAwayFrame, WindowUpdateFrame
-
-from thinkrelay.relay.addresses import split_address
 
 MOST_CALLS = 128  # A connection carries no more, since h2 walks them all to open another.
 _LAST_STREAM = 2**31 - 3
@@ -56,8 +54,8 @@ class Status(NamedTuple):
     unseen: bool = False  # The peer says that it never began the call.
 
 
-class Call:
-    """One stream. If `receive` raises, the call is cancelled and `ended` has the exception."""
+class Stream:
+    """One gRPC call. If `receive` raises, the call is cancelled and `ended` has the exception."""
 
     __slots__ = ("ended", "id", "last_sent", "partial", "receive", "unacknowledged", "unsent")
 
@@ -74,8 +72,8 @@ class Connection(asyncio.Protocol):
     def __init__(self, scheme: str, authority: str) -> None:
         self._origin = [(":method", "POST"), (":scheme", scheme), (":authority", authority)]
         self._http = h2.connection.H2Connection(_CONFIG)
-        self._calls: dict[int, Call] = {}
-        self._sending: dict[int, Call] = {}
+        self._calls: dict[int, Stream] = {}
+        self._sending: dict[int, Stream] = {}
         self._frames = bytearray()
         self._unacknowledged = 0
         self._greeted = asyncio.Event()
@@ -86,8 +84,9 @@ class Connection(asyncio.Protocol):
     async def open(
         cls, address: str, tls: ssl.SSLContext | None = None, server_name: str | None = None
     ) -> "Connection":
-        """Returns once the server has stated its limits. Raises `OSError`."""
-        host, port = split_address(address)
+        """Connect, and return once the server has stated its limits. Raises `OSError`."""
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname or "", parts.port or 0
         _, connection = await asyncio.get_running_loop().create_connection(
             lambda: cls("https" if tls else "http", address),
             host,
@@ -116,9 +115,9 @@ class Connection(asyncio.Protocol):
         metadata: Iterable[tuple[str, str]],
         receive: Callable[[bytes], None],
         only_message: bytes | None = None,
-    ) -> Call:
-        """Needs `has_room`. Without `only_message` the call stays open for `send`."""
-        call = Call(self._http.get_next_available_stream_id(), receive)
+    ) -> Stream:
+        """Begin a call, if the connection `has_room`. Without `only_message` it stays open for `send`."""
+        call = Stream(self._http.get_next_available_stream_id(), receive)
         grpc = [(":path", path), ("te", "trailers"), ("content-type", "application/grpc")]
         self._http.send_headers(call.id, [*self._origin, *grpc, *metadata])
         self._calls[call.id] = call
@@ -130,13 +129,13 @@ class Connection(asyncio.Protocol):
             self.send(call, only_message)
         return call
 
-    def send(self, call: Call, message: bytes) -> None:
+    def send(self, call: Stream, message: bytes) -> None:
         if call.id in self._calls:
             call.unsent.append(memoryview(_MESSAGE_HEADER.pack(False, len(message)) + message))
             self._sending[call.id] = call
             self._write()
 
-    def cancel(self, call: Call) -> None:
+    def cancel(self, call: Stream) -> None:
         self._end(call.id, Status(StatusCode.CANCELLED, "cancelled"))
         self._write()
 
@@ -183,7 +182,7 @@ class Connection(asyncio.Protocol):
             self._acknowledge(0, self._unacknowledged)
             self._unacknowledged = 0
 
-    def _read_data(self, call: Call, flags: int, data: bytearray) -> None:
+    def _read_data(self, call: Stream, flags: int, data: bytearray) -> None:
         call.unacknowledged += len(data)
         partial = call.partial
         partial += data[1 : len(data) - data[0]] if flags & _PADDED else data
@@ -263,8 +262,8 @@ class Connection(asyncio.Protocol):
         if self.retired and not self._calls:
             self.close("the peer is shutting down")
 
-    def _data_frames(self, call: Call) -> Iterator[bytes | memoryview]:
-        """As much as the peer has room for. h2 would copy a long prompt five more times."""
+    def _data_frames(self, call: Stream) -> Iterator[bytes | memoryview]:
+        """Frame as much of the call's messages as the peer has room for. h2 would copy them five times."""
         http, unsent = self._http, call.unsent
         while unsent and (window := http.local_flow_control_window(call.id)) > 0:
             message = unsent.popleft()
