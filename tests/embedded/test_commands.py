@@ -18,7 +18,7 @@ from embedded import tiny
 from rich.console import Console
 
 from support.models import TEMPLATES
-from support.processes import COMMAND, free_port, thinkrelay
+from support.processes import COMMAND, Processes, free_port, thinkrelay
 from thinkrelay.cli.demo_screen import Screen
 
 
@@ -193,3 +193,27 @@ def test_help_does_not_import_torch(command):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "click" in imported
     assert "torch" not in imported
+
+
+def test_a_worker_serves_only_the_router_with_its_secret_and_the_other_says_why(qwen3):
+    link, own, other = free_port(), free_port(), free_port()
+
+    def ask(port):
+        with openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0) as client:
+            return client.completions.create(model="tiny", prompt="Hello", max_tokens=1)
+
+    with Processes() as processes:
+        processes.start(
+            "worker", f"--model={qwen3}", "--engine=embedded", f"--port={link}", "--link-secret=oats"
+        )
+        router = ("router", f"--model={qwen3}", "--served-model-name=tiny", f"--worker=127.0.0.1:{link}")
+        processes.start(*router, f"--port={own}", "--link-secret=oats")
+        stranger = processes.start(*router, f"--port={other}", "--link-secret=barley")
+        processes.wait_until_ready(f"http://127.0.0.1:{own}")
+        assert ask(own).usage.completion_tokens == 1
+        wait_until(lambda: "the shim's --link-secret is not this router's" in stranger.output())
+        with pytest.raises(openai.APIStatusError) as refusal:
+            ask(other)
+        assert refusal.value.status_code == 503
+        for process in processes.started:
+            assert "oats" not in process.output() and "barley" not in process.output()
