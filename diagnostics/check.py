@@ -77,9 +77,9 @@ def _trials(
 ) -> Iterator[Trial]:
     format = model.format
     variables = model.switch.variables(conversation, effort_none_is_off=format.effort_none_is_off)
-    for turn in model.trials.turns(format, variables, prefill.expects_reasoning):
+    for turn in model.detector.trials.turns(format, variables, prefill.expects_reasoning):
         grammar_fault = refusal(format, turn, grammar_refusal) if format.calls else None
-        misreading = model.trials.misreading(format, turn)
+        misreading = model.detector.trials.misreading(format, turn)
         yield Trial(mode, turn.name, turn.text, misreading, grammar_fault, turn.by_template)
 
 

@@ -96,13 +96,12 @@ class Model:
                 raise ModelError(str(error)) from None
         self.format, self.format_reason, self.format_fault = found.format, found.reason, found.fault
         self.unread_thought = detector.unread_thought(self.format)
-        self.trials = detector.trials
+        self.detector = detector
         read = {name for one in fitted for name in one.template.names.variables}
         self.template_variables = read - template.reserved  # A request may set these.
 
-        opener, closer = self.format.thought_opener, self.format.thought_closer
-        self.thought_opener_ids = self._marker_ids(opener)
-        self.thought_closer_ids = self._marker_ids(closer)
+        closer = self.format.thought_closer
+        self._marker_ids: dict[str, tuple[int, ...]] = {}
         _, tail = render_with_tail(template, [ASK], None, self.switch.on)
         opens = reasoning_prefill(self.format, tail, thinks=False).starts_in_reasoning
         self.thinks = bool(
@@ -181,8 +180,11 @@ class Model:
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(ids), skip_special_tokens=False))
 
-    def _marker_ids(self, marker: str) -> tuple[int, ...]:
-        return tuple(self.tokenizer.encode(marker, add_special_tokens=False).ids)
+    def marker_ids(self, marker: str) -> tuple[int, ...]:
+        """Tokenize one of the format's markers."""
+        if marker not in self._marker_ids:
+            self._marker_ids[marker] = tuple(self.tokenizer.encode(marker, add_special_tokens=False).ids)
+        return self._marker_ids[marker]
 
     def _refuse_if_too_long(self, messages: list[Message], max_tokens: int) -> None:
         """Refuse a huge request before it is rendered. Only an assistant's text may be left out."""

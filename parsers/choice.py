@@ -31,6 +31,7 @@ class ChoiceState:
     """
 
     def __init__(self, format: Format, vocabulary: Vocabulary, prefill: ReasoningPrefill, spec: OutputSpec):
+        format = format.under(prefill.marker)
         self.tokens = 0
         self.finished = False
         self._vocabulary, self._texts, self._spec = vocabulary, vocabulary.texts, spec

@@ -149,6 +149,7 @@ class CallGrammar:
 def build_constraint(format: Format, prefill: ReasoningPrefill, spec: OutputSpec) -> Constraint | None:
     if not spec.constrained:
         return None
+    format = format.under(prefill.marker)
     callable_names = {tool.name for tool in spec.callable_tools}
     tools = [
         (tool.name, tool.parameters, None, tool.strict) if tool.name in callable_names else (tool.name,)
@@ -183,7 +184,8 @@ def _build(format: Format, tail: Thinking, expects: bool, newlines_due: int, dem
         raise ConstraintError(str(error), "tools") from None
     answer, open_ended = (tags.to_json(tag) if tag else "" for tag in (turn.answer, turn.open_ended))
     # A model that skips its thought writes no closer, and would escape a grammar that waits for one.
-    after_thought = answer if tail is Thinking.OPEN else ""
+    closer_must_come = tail is Thinking.OPEN and not (format.thought and format.thought.also_close)
+    after_thought = answer if closer_must_come else ""
     named = tuple(map(_described, omitted[:_MOST_NAMED]))
     return Constraint(tags.to_json(turn.whole), after_thought, answer, open_ended, named)
 
@@ -224,18 +226,19 @@ def _flat_turn(
     # Any blank but the format's own would become part of an answer that has to be exact.
     after = sequence(after_closer if spec.demands_text else blank, opener, body)
     without_thought = sequence(opener, body) if spec.demands_text else after
+    closer = either(map(sequence, thought.closers))
     if not (calls and thought.ended_by_calls):
-        reasoning = tags.any_text([thought.close])
+        reasoning = tags.any_text(thought.closers)
         if tail is Thinking.OPEN:
-            return _Tags(sequence(reasoning, thought.close, after), after)
+            return _Tags(sequence(reasoning, closer, after), after)
         whole, open_ended = (
-            either([sequence(blank, thought.open, reasoning, ending(thought.close, after)), without_thought])
+            either([sequence(blank, thought.open, reasoning, ending(closer, after)), without_thought])
             for ending in (sequence, optional)
         )
         return _Tags(whole, after, open_ended)
     # No engine can hold this grammar back until the thought's closer, which may never come.
-    reasoning = tags.any_text([thought.close, *calls.triggers()])
-    rest = sequence(reasoning, either([sequence(thought.close, after), calls.block()]))
+    reasoning = tags.any_text([*thought.closers, *calls.triggers()])
+    rest = sequence(reasoning, either([sequence(closer, after), calls.block()]))
     opening = sequence(blank, thought.open, rest)
     return _Tags(rest if tail is Thinking.OPEN else either([opening, without_thought]))
 
@@ -294,9 +297,10 @@ def _message_run(
         free = not answer and spec.tool_choice != "required"
         going_on = sequence(prose, optional(then, called)) if free else sequence(then, called)
         return _Tags(sequence(either(filter(None, [answer, called and going_on])), optional(end)))
+    first = run.start if run.model_writes_start else ""
     if not expects:
-        return _Tags(messages)
+        return _Tags(sequence(first, messages))
     after = sequence(run.start, messages)
     if tail is Thinking.OPEN:
         return _Tags(sequence(prose, end, after), after)
-    return _Tags(sequence(optional(layout(format.thought_opener), prose, then), messages), after)
+    return _Tags(sequence(first, optional(layout(format.thought_opener), prose, then), messages), after)

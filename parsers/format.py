@@ -13,7 +13,7 @@ from typing import Any, Literal
 from thinkrelay.parsers.scan.patterns import literals
 from thinkrelay.parsers.spec import Tool
 
-TABLE_VERSIONS = (1, 2)
+TABLE_VERSIONS = (1, 2, 3)
 _ANY_ID = "call_{random}"
 _ID_CHARACTERS = string.ascii_letters + string.digits
 
@@ -31,6 +31,12 @@ class Thought:
     padding: str = ""
     after: str = ""
     ended_by_calls: bool = False
+    also_close: tuple[str, ...] = ()
+    variants: dict[str, str] = field(default_factory=dict, hash=False)  # Each opener has its closer.
+
+    @property
+    def closers(self) -> tuple[str, ...]:
+        return (self.close, *self.also_close)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Messages:
     content: tuple[str, ...]
     reasoning: tuple[str, ...] = ()
     call: tuple[str, ...] = ()
+    model_writes_start: bool = False
 
     @property
     def marked_headers(self) -> list[str]:
@@ -133,6 +140,7 @@ class Format:
     aliases: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
     verified: bool = True
+    observed: bool = False
     effort_none_is_off: bool = False
     tools_text: str = ""
     thought: Thought | None = None
@@ -143,6 +151,22 @@ class Format:
 
     def __hash__(self) -> int:
         return hash(self.name)
+
+    def under(self, marker: str) -> "Format":
+        """Return the format of a turn whose prompt ends in `marker`, which may be a thought's variant."""
+        return self._by_variant.get(marker, self)
+
+    @cached_property
+    def _by_variant(self) -> dict[str, "Format"]:
+        if not (thought := self.thought):
+            return {}
+        return {
+            marker: dataclasses.replace(
+                self, thought=dataclasses.replace(thought, open=pair[0], close=pair[1], variants={})
+            )
+            for pair in thought.variants.items()
+            for marker in pair
+        }
 
     @property
     def thought_opener(self) -> str:
@@ -159,7 +183,7 @@ class Format:
     @cached_property
     def framing_markers(self) -> tuple[str, ...]:
         """The markers that count only as their own tokens, where the vocabulary has those."""
-        texts = [self.thought.close] if self.thought else []
+        texts = [*self.thought.closers] if self.thought else []
         if self.thought and self.thought.ended_by_calls and self.calls:
             texts += self.calls.openers
         if wrapper := self.wrapper:
@@ -171,7 +195,7 @@ class Format:
     @cached_property
     def markers(self) -> tuple[str, ...]:
         """Every literal piece of markup."""
-        texts = [self.thought_opener, *self.framing_markers]
+        texts = [self.thought_opener, *self.framing_markers, *self._by_variant]
         if calls := self.calls:
             opener, closer = calls.section_markers
             texts += [opener, *calls.open, *calls.close, closer, calls.quote]

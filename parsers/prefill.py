@@ -40,7 +40,9 @@ def reasoning_prefill(
     if format.messages:
         decided = _from_header(format.messages, tail)
     elif format.thought:
-        decided = _from_markers(format, format.thought, tail, continued)
+        variants = (format.under(opener).thought for opener in format.thought.variants if opener in tail)
+        found = (_from_markers(format, one, tail, continued) for one in (format.thought, *variants) if one)
+        decided = max(filter(None, found), key=lambda one: one.offset, default=None)
     if format.wrapper and not format.wrapper.end and not (decided and decided.starts_in_reasoning):
         decided = _from_wrapper(format.wrapper, tail, continued, decided)
     if decided:
@@ -56,9 +58,7 @@ _ROLE_HEADER = re.compile(r"(?:\A\s*|[>\]][a-z]*\n*)\Z")
 
 
 def _from_markers(format: Format, thought: Thought, tail: str, continued: bool) -> ReasoningPrefill | None:
-    closers = (
-        [thought.close, format.wrapper.open] if format.wrapper and format.wrapper.end else [thought.close]
-    )
+    closers = [*thought.closers, *([format.wrapper.open] if format.wrapper and format.wrapper.end else [])]
     closed_at, closer = max((tail.rfind(closer), closer) for closer in closers)
     opened_at = _leading_opener(tail, thought, closers) if continued else tail.rfind(thought.open)
     if opened_at > closed_at:

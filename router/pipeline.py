@@ -87,7 +87,7 @@ class Pipeline:
         )
         images = PromptImages([files[number] for number in rendered.prompts[0].image_order])
         plans = [
-            Plan(request, served, format, one, images, context, self._keeps_output)
+            Plan(request, served, format.under(one.prefill.marker), one, images, context, self._keeps_output)
             for one in rendered.prompts
         ]
         return plans, rendered.affinity

@@ -1,7 +1,7 @@
 """Derives a table from pairs of renderings that differ in one thing."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from thinkrelay.model.detect.bodies import with_placeholders
 from thinkrelay.model.detect.call_probes import FIRST, SECOND
@@ -35,6 +35,9 @@ def find_wrapper(renderings: Renderings, thought: Thought | None) -> Json:
         )
     if after.strip():
         return {"close": after.rstrip()}
+    # A prompt that opens no thought may stop short of the space after a speaker's label.
+    if not before and renderings.turn(REMARK, variables=renderings.switch.off)[1].startswith(f" {REMARK}"):
+        before = " "
     prefix = {"prefix": before.lstrip("\n")} if before.strip("\n") else {}
     # Some write their markers only around the text that goes with calls, or only tell the model of them.
     beside_calls, after = around(FIRST) if renderings.traits.calls else ("", "")
@@ -42,8 +45,18 @@ def find_wrapper(renderings: Renderings, thought: Thought | None) -> Json:
     told = renderings.prompt(tools=False)
     pairs += [pair for pair in pairs_in(told) if _ABOUT_ANSWER.match(pair[0])]
     pairs += pairs_described(told, _ABOUT_ANSWER)
+    pairs += _taken_off_past_answers(renderings)
     pairs = [pair for pair in pairs if pair[0] not in before and not (thought and thought.open in pair)]
     return prefix | ({"open": pairs[0][0], "close": pairs[0][1]} if pairs else {})
+
+
+def _taken_off_past_answers(renderings: Renderings) -> Iterator[tuple[str, str]]:
+    """The markers that the template removes from around a past answer, with their newlines."""
+    for opener, closer in pairs_in(" ".join(renderings.template.names.texts)):
+        for padding in ("", "\n") if _ABOUT_ANSWER.match(opener) else ():
+            past = renderings.past(opener + padding + REMARK + padding + closer)
+            if REMARK in past and opener not in past and closer not in past:
+                yield opener + padding, padding + closer
 
 
 def wrapper_in_added_tokens(renderings: Renderings) -> Json:
@@ -79,11 +92,16 @@ def message_run(renderings: Renderings) -> Json | None:
     following = between.lstrip().removeprefix(end)
     atoms = lexer.atoms(tail)
     start = next((text for n in range(len(atoms)) if following.startswith(text := "".join(atoms[n:]))), "")
+    # Where the prompt has no header, the first message begins with the marker that begins the next.
+    unprompted = not start.strip() and lexer.marker.match(thinking)
+    if unprompted and following.startswith(unprompted[0]):
+        start, thinking = unprompted[0], thinking.removeprefix(unprompted[0])
     content = following.removeprefix(start)
     if not (shown and start.strip() and thinking.strip() and content.strip()):
         return None
     ends = list(dict.fromkeys(filter(None, [end, last.strip()])))
-    run = {"start": start, "ends": ends, "reasoning": thinking, "content": content}
+    run: Json = {"start": start, "ends": ends, "reasoning": thinking, "content": content}
+    run["model_writes_start"] = bool(unprompted)
     if not renderings.traits.calls:
         return {"messages": run}
 

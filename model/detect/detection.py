@@ -13,10 +13,10 @@ from thinkrelay.model.checkpoint import Checkpoint
 from thinkrelay.model.detect.call_probes import FIRST
 from thinkrelay.model.detect.calls import derive_calls
 from thinkrelay.model.detect.derivation import find_wrapper, flat_calls, message_run, wrapper_in_added_tokens
-from thinkrelay.model.detect.instructions import as_in_example, in_tokens, spelled_out
+from thinkrelay.model.detect.instructions import as_in_example, contradicts, in_tokens, spelled_out
 from thinkrelay.model.detect.renderings import Renderings
 from thinkrelay.model.detect.response_template import ResponseTemplate
-from thinkrelay.model.detect.thoughts import find_thought, in_added_tokens, opened_by_prompt
+from thinkrelay.model.detect.thoughts import find_thought, in_added_tokens, opened_by_prompt, without_thought
 from thinkrelay.model.detect.trials import Trials
 from thinkrelay.model.template.fitting import FittedTemplate
 from thinkrelay.model.template.markup import ABOUT_THOUGHT
@@ -58,6 +58,8 @@ class Detector:
                 self._read_response_template(ResponseTemplate(checkpoint.response_template, renderings.end))
         self._wrapper = find_wrapper(renderings, self._thought)
         self.trials = Trials(renderings, checkpoint.tokenizer, vocabulary, self._thought)
+        if renderings.traits.calls and renderings.traits.tools:
+            self.trials = replace(self.trials, told=self._told_otherwise())
 
     def detect(self, built_in: Collection[Format] = FORMATS.values()) -> Detection:
         flawed = []
@@ -94,6 +96,8 @@ class Detector:
 
     def _proposals(self, built_in: Collection[Format]) -> Iterator[Proposal]:
         renderings, traits = self._renderings, self._renderings.traits
+        if self.trials.told:
+            yield from self._instructed(built_in, ", which its history contradicts")
         if traits.calls:
             text = "".join(renderings.turn("", [FIRST]))
             alike = [one for one in built_in if _may_have_written(one, text)]
@@ -105,11 +109,7 @@ class Detector:
         if traits.calls:
             yield from self._derived(flat_calls(renderings, self._thought, self._wrapper), pairs)
         elif traits.tools:
-            instructions = renderings.prompt()
-            told = "the calls that the chat template tells the model to write"
-            yield from self._built_in(spelled_out(built_in, instructions), f"has {told}")
-            if write := as_in_example(instructions, renderings.lexer):
-                yield from self._derived(derive_calls(write, renderings.lexer), f"it has {told}")
+            yield from self._instructed(built_in)
             tokens = in_tokens(built_in, renderings.added_tokens)
             yield from self._built_in(tokens, "has its markers among the tokenizer's added tokens")
         no_calls = (
@@ -119,6 +119,31 @@ class Detector:
         if "thought" in framing or "".join(framing.get("wrapper", {}).values()).strip():
             yield from self._derived({}, no_calls)
         yield PLAIN, no_calls
+
+    def _instructed(self, built_in: Collection[Format], remark: str = "") -> Iterator[Proposal]:
+        told = f"the calls that the chat template tells the model to write{remark}"
+        yield from self._built_in(spelled_out(built_in, self._renderings.prompt()), f"has {told}")
+        yield from self._derived(self._as_in_example(), f"it has {told}")
+
+    def _as_in_example(self) -> Json | None:
+        lexer = self._renderings.lexer
+        write = as_in_example(self._renderings.prompt(), lexer)
+        return derive_calls(write, lexer) if write else None
+
+    def _told_otherwise(self) -> Format | None:
+        """A table with the instructions' calls, if those of the history differ or cannot be read."""
+        renderings, instructions = self._renderings, self._renderings.prompt()
+        spelled = spelled_out(FORMATS.values(), instructions)
+        example = self._as_in_example()
+        tables = [*spelled, *(format for format, _ in (_as_format(example, "") if example else ()))]
+        if not tables or message_run(renderings):
+            return None
+        past = without_thought(renderings.turn("", [FIRST])[1], self._thought)
+        derived = self._derived(flat_calls(renderings, self._thought, self._wrapper), "")
+        readable = any(not self.trials.first_fault(format, simple=True) for format, _ in derived)
+        written = (write_calls(table, [FIRST]) for table in tables)
+        differ = all(contradicts(one, past, instructions, renderings.lexer) for one in written)
+        return tables[0] if differ or not readable else None
 
     def _built_in(self, formats: list[Format], evidence: str) -> Iterator[Proposal]:
         """Each as it is, and then with the thought and the answer's markers that this checkpoint shows."""
@@ -135,6 +160,8 @@ class Detector:
         """Trials cannot tell where the template only mentions markers, and writes none of them."""
         if format.messages:
             return True
+        if self._thought and (self._thought.variants or self._thought.also_close):
+            return False
         prefix = format.wrapper.prefix if format.wrapper else ""
         if prefix.strip() != self._wrapper.get("prefix", "").strip() or (
             "open" in self._wrapper and not format.wrapper

@@ -1,10 +1,10 @@
-"""For a template that writes no past calls: the syntax that its instructions or added tokens point to."""
+"""The syntax of calls that a template's instructions or added tokens point to."""
 
 import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from thinkrelay.model.detect.call_probes import CallWriter
+from thinkrelay.model.detect.call_probes import FIRST, CallWriter
 from thinkrelay.model.detect.lexer import Lexer
 from thinkrelay.model.template.markup import closers_of
 from thinkrelay.parsers import Format
@@ -18,6 +18,8 @@ _OBJECT = re.compile(
     r'\s*"(?P<arguments>\w*(?:arg|param|input)\w*)"\s*:(?!\s*\{\s*"(?:type|properties)")'
 )
 _PYTHON = re.compile(r"(?P<list>\[\s*)?\b\w*(?:func|tool|name)\w*\(\w+\s*=", re.IGNORECASE)
+_KEY = re.compile(r'"(\w+)"\s*:')
+_FENCE = re.compile(r"```\w*\n\Z")
 _LIST_IN_WORDS = re.compile(
     r"[^.\n]{0,30}\bJSON[\w -]{0,12}(?P<list>list|array)|[^.\n]{0,30}\b(list|array) of JSON"
 )
@@ -54,12 +56,29 @@ def as_in_example(instructions: str, lexer: Lexer) -> CallWriter | None:
         lead = instructions[: example.start()]
         markers = list(lexer.marker.finditer(lead, max(0, len(lead) - 100)))
         opener = lead[markers[-1].start() :] if markers and not lead[markers[-1].end() :].strip() else ""
+        if not opener and example["list"] and (fence := _FENCE.search(lead)):
+            return _writer(example, fence[0], "\n```")
         return _writer(example, opener, _closer(opener, instructions[example.end() :]))
     for marker in lexer.marker.finditer(instructions):
         words = _LIST_IN_WORDS.match(instructions, marker.end())
         if words and re.search("(?i)call|follow|then", marker[0] + words[0]):
             return _writer(words, marker[0], _closer(marker[0], instructions))
     return None
+
+
+def contradicts(told: str, past: str, instructions: str, lexer: Lexer) -> bool:
+    """Whether a call as the instructions show it differs from the same call as the history writes it.
+
+    An example often leaves out a marker or quotes itself in a fence, and that is no difference.
+    """
+    ours, theirs = ({*lexer.marker.findall(text)} for text in (told, past))
+    if any(marker in instructions for marker in theirs - ours):
+        return False  # The example was read only in part.
+    if (f"{FIRST.name}(" in told) != (f"{FIRST.name}(" in past):
+        return True
+    new_keys = {*_KEY.findall(told)} - {*_KEY.findall(past)}
+    keys_differ = bool(new_keys) and new_keys <= {*_KEY.findall(instructions)}
+    return bool(ours - theirs) or (ours == theirs and keys_differ)
 
 
 def _closer(opener: str, following: str) -> str:

@@ -16,6 +16,7 @@ from thinkrelay.model.template.markup import (
     thought_pairs_in,
 )
 from thinkrelay.model.template.probes import REMARK, THOUGHT
+from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers.format import Thought
 
 _QUOTED_LEAD_IN = re.compile(r"""['"`]([A-Z][^'"`\n]{3,60}:)['"`]""")
@@ -25,10 +26,34 @@ _LONGEST_MARKER = 60
 def find_thought(renderings: Renderings) -> tuple[Thought | None, str]:
     """The thought, and the evidence for it."""
     if thought := _as_written(renderings):
-        return thought, "the chat template writes past thoughts so"
+        return _completed(thought, renderings), "the chat template writes past thoughts so"
     for (opener, closer), evidence in _as_mentioned(renderings):
-        return _laid_out(opener, closer, renderings), evidence
+        if not renderings.end.search(closer):  # Such a pair marks a whole turn.
+            return _completed(_laid_out(opener, closer, renderings), renderings), evidence
     return None, ""
+
+
+def _completed(thought: Thought, renderings: Renderings) -> Thought:
+    """Add the markers that other efforts open, and the others at which the template cuts a thought off."""
+    efforts, variants = renderings.switch.efforts, {}
+    for variables in ({efforts.variable: level} for level in efforts.levels) if efforts else ():
+        opener = opened_by_prompt(renderings, renderings.switch.on | variables)
+        if TAG.fullmatch(opener) and opener not in (thought.open, thought.close) and _about_thought(opener):
+            variants[opener] = _known_closer(opener, renderings) or closers_of(opener)[0]
+    cuts = (cut for cut in dropped_before(renderings) if TAG.fullmatch(cut) and _about_thought(cut))
+    others = (cut for cut in cuts if cut not in (thought.open, thought.close, *variants.values()))
+    # Only a thought that the prompt opens is sure to be what they end.
+    opened = thought.open == opened_by_prompt(renderings)
+    return replace(thought, variants=variants, also_close=tuple(others) if opened else ())
+
+
+def _about_thought(marker: str) -> bool:
+    return bool(ABOUT_THOUGHT.search(marker))
+
+
+def _known_closer(opener: str, renderings: Renderings) -> str:
+    known = {*renderings.added_tokens, *TAG.findall(renderings.template.source)}
+    return next((closer for closer in closers_of(opener) if closer in known), "")
 
 
 def in_added_tokens(renderings: Renderings) -> Thought | None:
@@ -38,9 +63,9 @@ def in_added_tokens(renderings: Renderings) -> Thought | None:
     return next((_laid_out(*pair, renderings) for pair in pairs_in(about) if tokens.issuperset(pair)), None)
 
 
-def opened_by_prompt(renderings: Renderings) -> str:
+def opened_by_prompt(renderings: Renderings, variables: Json | None = None) -> str:
     """What the prompt ends with, and a past turn does not begin with."""
-    tail = renderings.tail()
+    tail = renderings.tail(variables)
     return tail[renderings.lexer.shared(tail, renderings.past()) :].strip()
 
 
@@ -107,14 +132,17 @@ def _as_mentioned(renderings: Renderings) -> Iterator[tuple[tuple[str, str], str
             yield (halves[0], halves[1]), shown
 
     known = [*renderings.added_tokens, *TAG.findall(renderings.template.source)]
-    for closer in _dropped_before(renderings):
+    # It may also cut at a marker that says that no thought follows, or at the answer's opener.
+    for closer in sorted(
+        dropped_before(renderings), key=lambda cut: (not _about_thought(cut), "/" not in cut)
+    ):
         implied = closer.replace("/", "", 1) if "/" in closer else ""
         if opener := opened or next((tag for tag in known if closer in closers_of(tag)), implied):
             yield (opener, closer), "the chat template drops a past turn's text up to the thought's closer"
     if TAG.fullmatch(opened):
-        spelled = [closer for closer in closers_of(opened) if closer in known]
-        for closer in spelled or closers_of(opened)[: bool(ABOUT_THOUGHT.search(opened))]:
-            yield (opened, closer), "its prompts open a thought"
+        closer = _known_closer(opened, renderings)
+        if closer or _about_thought(opened):
+            yield (opened, closer or closers_of(opened)[0]), "its prompts open a thought"
 
     told = "the chat template tells the model how to mark a thought"
     instructions = renderings.prompt(tools=False) + renderings.prompt()
@@ -131,7 +159,7 @@ def _as_mentioned(renderings: Renderings) -> Iterator[tuple[tuple[str, str], str
         yield pair, "the chat template's source has the thought's markers"
 
 
-def _dropped_before(renderings: Renderings) -> Iterator[str]:
+def dropped_before(renderings: Renderings) -> Iterator[str]:
     """The texts of the source at which it cuts a past answer, to keep only the rest."""
     for text in dict.fromkeys(map(str.strip, renderings.template.names.texts)):
         if 2 < len(text) <= _LONGEST_MARKER and not text.isidentifier():

@@ -55,7 +55,7 @@ class Turn:
     text: str  # without the end token
     reasoning: str
     calls: tuple[WrittenCall, ...]
-    by_template: bool  # otherwise the format wrote its calls, and they only show that it agrees with itself
+    by_template: bool  # otherwise a table wrote its calls, and they only show that it agrees with itself
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,14 @@ class Trials:
     tokenizer: Tokenizer
     vocabulary: Vocabulary
     thought: Thought | None  # as the checkpoint shows it, whatever the table on trial says
+    told: Format | None = None  # It has the calls of the instructions, where the history contradicts those.
 
     def first_fault(self, format: Format, *, simple: bool = False) -> str:
         """With thinking on and off. `simple` tries only whether an answer and one call are read."""
         switch = self.renderings.switch
         modes = [(switch.on, True), (switch.off, False)][: 2 if switch.off and not simple else 1]
+        if (efforts := switch.efforts) and format.thought and format.thought.variants and not simple:
+            modes += [(switch.on | {efforts.variable: level}, True) for level in efforts.levels]
         for turn in (turn for mode in modes for turn in self.turns(format, *mode)):
             if simple and turn.name not in (ANSWER, ONE_CALL):
                 continue
@@ -81,9 +84,10 @@ class Trials:
     def turns(self, format: Format, variables: Json, thinks: bool) -> Iterator[Turn]:
         traits = self.renderings.traits
         written = bool(format.calls and not format.messages)  # the format could write calls itself
-        parallel = traits.parallel_calls if traits.calls else bool(format.calls and format.calls.parallel)
+        shown = self._trusts_history(format)
+        parallel = traits.parallel_calls if shown else bool(format.calls and format.calls.parallel)
         for name, calls in TURNS.items():
-            if (calls and not (traits.calls or written)) or (len(calls) > 1 and not parallel):
+            if (calls and not (shown or written)) or (len(calls) > 1 and not parallel):
                 continue
             turn = self._turn(name, format, variables, thinks, calls)
             if name != QUOTED:
@@ -112,25 +116,35 @@ class Trials:
         self, name: str, format: Format, variables: Json, thinks: bool, calls: tuple[WrittenCall, ...]
     ) -> Turn:
         renderings, tail = self.renderings, self.renderings.tail(variables)
-        thought = None if format.messages else self.thought or format.thought
+        thought = format.thought if format.messages or format.observed else self.thought or format.thought
         if thought and format.thought and format.thought.close == thought.close:
             thought = format.thought
         prefill = reasoning_prefill(format, tail, thinks=thinks)
         truth = reasoning_prefill(replace(format, thought=thought), tail, thinks=thinks)
         thinking = THOUGHT if truth.expects_reasoning or (thinks and not truth.marker) else ""
-        by_template = not calls or (renderings.traits.calls and not self._garbles(format, calls))
+        by_template = not calls or (self._trusts_history(format) and not self._garbles(format, calls))
         made = _with_ids(format, calls)
-        if by_template:
-            text = renderings.turn("" if calls else REMARK, made, thinking, variables)[1]
-            text = self._completed(text, format) if len(calls) == 1 else text
+        if not by_template:
+            text = write_calls(format if format.observed else self.told or format, made)
+        elif format.observed and not format.messages:
+            text = REMARK
         else:
-            text = write_calls(format, made)
+            # History has only the usual markers, so under a variant the turn is that of the default effort.
+            is_variant = thought and truth.marker in thought.variants
+            given = None if is_variant else variables
+            text = renderings.turn("" if calls else REMARK, made, "" if is_variant else thinking, given)[1]
+            text = self._completed(text, format) if len(calls) == 1 else text
         if THOUGHT not in text and thought:
             text = without_thought(text, thought)
-            if truth.expects_reasoning:
+            thought = replace(format, thought=thought).under(truth.marker).thought
+            if thought and truth.expects_reasoning:
                 opener = "" if truth.starts_in_reasoning else thought.open + thought.padding
                 text = opener + THOUGHT + thought.padding + thought.close + thought.after + text
         return Turn(name, prefill, text, THOUGHT if THOUGHT in text else "", calls, by_template)
+
+    def _trusts_history(self, format: Format) -> bool:
+        """What a model was seen to write outranks the instructions, and those outrank the history."""
+        return self.renderings.traits.calls and not (self.told or format.observed)
 
     def _garbles(self, format: Format, calls: tuple[WrittenCall, ...]) -> bool:
         """Some templates put quotes around any value and escape nothing, which no model imitates."""
@@ -158,7 +172,7 @@ def refusal(format: Format, turn: Turn, judge: GrammarJudge) -> str:
         return f"the grammar cannot be built ({error})"
     assert constraint
     text = turn.text.rstrip()
-    _, closed, rest = text.partition(format.thought_closer or "\0")
+    _, closed, rest = text.partition(format.under(turn.prefill.marker).thought_closer or "\0")
     resumable = closed and turn.reasoning and constraint.resumed_answer
     return judge(constraint.whole, text) or (judge(constraint.resumed_answer, rest) if resumable else "")
 

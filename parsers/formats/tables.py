@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, Literal, get_args, get_origin
 
 from thinkrelay.parsers.format import TABLE_VERSIONS, Format, FormatError, require
@@ -28,7 +29,7 @@ def format_from_dict(table: Mapping[str, Any]) -> Format:
     """Read a table of any version, as `Format.to_dict` writes it. Raise `FormatError` if it is faulty."""
     table = dict(table)
     if (version := table.pop("version", 1)) not in TABLE_VERSIONS:
-        raise FormatError(f"version: {version!r} is not supported; this release reads 1 and 2")
+        raise FormatError(f"version: {version!r} is not supported; this release reads 1, 2 and 3")
     format: Format = _convert(Format, table, "")
     _check(format)
     return format
@@ -94,6 +95,9 @@ def _check(format: Format) -> None:
         require(any(dataclasses.astuple(wrapper)), "wrapper", "needs open, close or prefix")
         whole = bool(wrapper.open and wrapper.close and not wrapper.prefix)
         require(whole or not wrapper.end, "wrapper.end", "goes with open and close, and with no prefix")
+    if format.thought:
+        pairs = format.thought.variants.items()
+        require(all(map(literals, chain(*pairs))), "thought.variants", "must hold some markup")
     if format.thought and format.thought.ended_by_calls:
         require(bool(calls and calls.openers), "thought.ended_by_calls", "needs a marker that opens calls")
     _check_keys_of_syntaxes(

@@ -45,7 +45,7 @@ def _thought_closer(
 
     answer = [exact(answer_opener)] if answer_opener else []
     return Patterns(
-        ("closer", padded(thought.close)),
+        ("closer", padded(*thought.closers)),
         ("answer", answer),
         ("calls", padded(*call_openers)),
         ("new_turn", map(exact, new_turns)),

@@ -20,7 +20,7 @@ def test_limits_and_defaults_come_from_the_folder(tmp_path):
     assert model.sampling_defaults == {"temperature": 0.6, "top_k": 20}
     assert model.context_length == CONTEXT
     assert {7, model.tokenizer.token_to_id("<|observation|>")} <= model.end_ids
-    assert model.decode(model.thought_closer_ids) == "</think>"
+    assert model.decode(model.marker_ids(model.format.thought_closer)) == "</think>"
     assert list(model.encode("<|user|>")) == [model.tokenizer.token_to_id("<|user|>")]
 
 

@@ -36,7 +36,7 @@ def test_a_table_survives_json(format):
 @pytest.mark.parametrize("syntax", INVENTED, ids=name_of)
 def test_an_invented_table_is_written_in_version_2(syntax):
     table = json.loads(json.dumps(syntax.format.to_dict()))
-    assert table["version"] == 2 and format_from_dict(table) == syntax.format
+    assert table["version"] == 3 and format_from_dict(table) == syntax.format
 
 
 def test_the_documented_table_is_a_working_family(tmp_path):
@@ -57,7 +57,7 @@ def test_the_documented_list_is_a_working_family(tmp_path):
 @pytest.mark.parametrize(
     ("table", "complaint"),
     [
-        ("version = 3", "version: 3 is not supported"),
+        ("version = 4", "version: 4 is not supported"),
         ("extends = 'nothing'", "extends must be one of"),
         ("[thought]\nopen = '<t>'", "thought.close is required"),
         ("[thought]\nopen = '<t>'\nclose = 3", "thought.close must be a string"),

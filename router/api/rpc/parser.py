@@ -49,7 +49,7 @@ async def _prepare(call: Call) -> None:
         require_reasoning=bool(constraint.after_thought) if constraint else prompt.prefill.expects_reasoning,
         sampling=_sampling(plan),
         stop_token_ids=() if request.sampling.ignore_eos else sorted(model.end_ids),
-        thought_closer_ids=model.thought_closer_ids,
+        thought_closer_ids=model.marker_ids(plan.format.thought_closer),
     )
     for image in plan.images.files:
         response.images.add(data=image.data, media_type=image.media_type, digest=image.digest)
