@@ -2,8 +2,10 @@
 
 import asyncio
 import dataclasses
+import os
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -101,6 +103,11 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
     default=None,
     help="Keep tenants' prefix caches apart, with a cache salt.  [default: if --tenants has several]",
 )
+@option(
+    "--usage-log",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="Append a line of JSON to it for each request, for billing.",
+)
 @secret_option("--admin-key", help="Turns the admin API on.")
 @option("--tls-cert", type=FILE, help="A certificate, for TLS to clients.")
 @option("--tls-key", type=FILE, help="Its private key.")
@@ -161,6 +168,7 @@ def router(**flags: Any) -> None:
         separate_caches=flags["separate_caches"],
         admin_key=flags["admin_key"],
         captures=captures if flags["capture"] else None,
+        usage_log=flags["usage_log"],
         inspector=bool(flags["inspector"]),
         keeps_requests=flags["capture_requests"],
         link=link,
@@ -200,6 +208,17 @@ def _check(flags: dict[str, Any]) -> None:
     if len(set(ports)) < len(ports):
         raise click.UsageError("--metrics-port, --port and --grpc-port must differ")
     capture_flags.check(flags)
+    if flags["usage_log"]:
+        _check_usage_log(flags["usage_log"])
     require_authentication(flags, bool(flags["api_key"] or flags["tenants"]), "--api-key")
     for port in ports:
         process.require_free_port(flags["host"], port)
+
+
+def _check_usage_log(file: Path) -> None:
+    from thinkrelay.router.records.usage_log import open_for_appending
+
+    try:
+        os.close(open_for_appending(file))
+    except OSError as error:
+        raise click.UsageError(f"--usage-log: cannot write to {file}: {error.strerror}") from None

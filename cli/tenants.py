@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from thinkrelay.cli.setting_types import Secret, Size
+from thinkrelay.cli.setting_types import ModelName, Secret, Size
 from thinkrelay.cli.settings_file import Key, read_tables
 from thinkrelay.router.admission.tenants import ADMIN, Tenant, numbered
 from thinkrelay.router.admission.tenants_file import TenantsFile
@@ -19,19 +19,32 @@ _KEYS = {
     "keys": Key(Secret(), listed=True, required=True),
     "max-open-requests": Key(click.IntRange(1)),
     "max-open-bytes": Key(Size(1)),
+    "requests-per-minute": Key(click.IntRange(1)),
+    "tokens-per-minute": Key(click.IntRange(1)),
+    "models": Key(ModelName(), listed=True),
 }
 
 
 def read_tenants(file: Path, api_keys: Sequence[str], admin_key: str | None) -> tuple[Tenant, ...]:
     """No error shows a key."""
     tenants = [
-        Tenant(table["name"], table["keys"], table.get("max-open-requests"), table.get("max-open-bytes"))
+        Tenant(
+            table["name"],
+            table["keys"],
+            open_requests=table.get("max-open-requests"),
+            open_bytes=table.get("max-open-bytes"),
+            request_rate=table.get("requests-per-minute"),
+            token_rate=table.get("tokens-per-minute"),
+            models=frozenset(table["models"]) if "models" in table else None,
+        )
         for table in read_tables(file, "tenants", _KEYS)
     ]
     for index, tenant in enumerate(tenants):
         if not _NAME.fullmatch(tenant.name):
             rule = "must be an ASCII letter or digit, followed by up to 63 of those and of _.@-"
             raise click.UsageError(f"{file}: tenants[{index}].name: {rule}")
+        if tenant.models == frozenset():
+            raise click.UsageError(f"{file}: tenants[{index}].models: is empty; leave it out to allow all")
     everyone = [*tenants, *numbered(api_keys), Tenant(ADMIN, (admin_key,) if admin_key else ())]
     [(name, count)] = Counter(tenant.name for tenant in everyone).most_common(1)
     if count > 1:

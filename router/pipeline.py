@@ -47,8 +47,10 @@ class Pipeline:
 
     async def prepare(self, request: Request, progress: Progress) -> Generation:
         """Resolve, render and place. A bad request is refused here, before any worker is asked."""
-        progress.generation = Generation(*await self._placed(request, progress))
-        return progress.generation
+        generation = Generation(*await self._placed(request, progress))
+        self._admission.rates.charge_prompt(progress, generation.usage.prompt_tokens)
+        progress.generation = generation
+        return generation
 
     async def _placed(self, request: Request, progress: Progress) -> tuple[list[Plan], Placement, Limits]:
         if request.caller.has_own_cache:  # No name holds a colon, so no client's salt can spell another's.
@@ -116,6 +118,6 @@ class Pipeline:
         return free.prompt_tokens
 
     def _resolve(self, request: Request) -> ServedModel:
-        served = self._models.find(request.model)
+        served = self._models.only(request.caller.allowed_models).find(request.model)
         request.caller.model = served.main_name
         return served

@@ -55,6 +55,7 @@ class Caller:
     session: str = ""  # This names a conversation, for routing.
     tenant: str = ""  # The key has this name. It is empty where the router asks for no key.
     owner: Owner = EVERYONE
+    allowed_models: frozenset[str] | None = None  # With None, the tenant may use any.
     has_own_cache: bool = False  # The tenant's name goes into the cache salt.
     model: str = ""  # This is the served model's main name, once the request has been resolved.
     size: int = 0  # The body had this many bytes.

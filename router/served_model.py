@@ -1,5 +1,6 @@
 """A served model is the router's unit: its names, the checkpoint behind it, and its own workers and queue."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,8 @@ from thinkrelay.router.admission.tenants import Tenants
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.limits import Limits
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +52,7 @@ class Directory:
         """The model's name, and the adapter's if one is meant. No adapter can take a model's name."""
         if name in self.checkpoints:
             return name, ""
-        if not name:
+        if not name and self.adapters:
             if len(self.adapters) > 1:
                 raise invalid("model", f"is required, since this router serves {self._served()}")
             return next(iter(self.adapters)), ""
@@ -66,7 +69,7 @@ class Directory:
         raise ApiError(404, "model_not_found", message, "model")
 
     def _served(self) -> str:
-        return ", ".join(map(repr, self.adapters))
+        return ", ".join(map(repr, self.adapters)) or "no model to this key"
 
 
 class ServedModels:
@@ -83,9 +86,18 @@ class ServedModels:
     def __len__(self) -> int:
         return len(self._models)
 
+    def only(self, names: frozenset[str] | None) -> "ServedModels":
+        """What a tenant with these `models` sees. Any name of a model gives its aliases and adapters too."""
+        if names is None:
+            return self
+        return ServedModels([served for served in self if not names.isdisjoint(served.names)])
+
     def set_tenants(self, tenants: Tenants) -> None:
         for served in self:
             served.fleet.require_cache_salt(tenants.separate_caches)
+        for tenant in tenants:
+            for name in sorted((tenant.models or set()) - self._by_name.keys()):
+                log.warning("the tenant %s may use the model %r, which is not served", tenant.name, name)
 
     def directory(self) -> Directory:
         return Directory(self._checkpoints, {served.name: served.fleet.adapters for served in self})

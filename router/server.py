@@ -44,6 +44,7 @@ from thinkrelay.router.records.captures import CaptureConfig, capturing
 from thinkrelay.router.records.metrics import Metrics
 from thinkrelay.router.records.recorder import Recorder
 from thinkrelay.router.records.spans import export_spans
+from thinkrelay.router.records.usage_log import UsageLog
 from thinkrelay.router.reloading import Reloader
 from thinkrelay.router.served_model import ServedModel, ServedModels
 from thinkrelay.router.store.interface import StoreConfig
@@ -83,6 +84,7 @@ class RouterConfig:
     separate_caches: bool | None = None  # With None, the number of `tenants` decides.
     admin_key: str | None = field(default=None, repr=False)
     captures: CaptureConfig | None = None
+    usage_log: Path | None = None
     inspector: bool = False
     keeps_requests: bool = False  # Captures and the inspector hold each whole request.
     strict_fields: bool = False
@@ -122,14 +124,14 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     pipeline = Pipeline(models, images, renderer, admission, keeps_output)
     recorder = Recorder(config.tracer, config.keeps_requests)
     metrics = Metrics(lambda: admission.open_requests, admission.model_requests.held)
-    by_tenant = TenantMetrics(metrics.registry, admission)
+    by_tenant = TenantMetrics(metrics.registry, admission, tenants, models)
     for served in models:
         metrics.add_model(served)
     spans = partial(export_spans, config.tracer)
     for observer in (metrics.observe, by_tenant.observe, spans):
         recorder.subscribe(observer)
     store = ResponseStore(config.response_store, metrics.registry) if config.response_store else None
-    for part in filter(None, (admission, by_tenant, store, models)):
+    for part in filter(None, (admission, store, models)):
         tenants.follow(part.set_tenants)
     reloader, certificate = config.reloader, Certificate(*config.tls) if config.tls else None
     if file := config.tenants_file:
@@ -147,6 +149,9 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
         for served in models:
             stack.push_async_callback(served.fleet.close)
         stack.callback(asyncio.create_task(admission.limit_answers(limits.answer_bytes)).cancel)
+        stack.callback(asyncio.create_task(admission.rates.charge_open_answers()).cancel)
+        if config.usage_log:
+            await stack.enter_async_context(UsageLog(config.usage_log, metrics.registry).observing(recorder))
         if config.captures:
             await stack.enter_async_context(capturing(recorder, config.captures))
         if store:

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from thinkrelay.router.admission.large_bodies import LargeBodies
+from thinkrelay.router.admission.rates import Rates
 from thinkrelay.router.admission.shares import ModelPool, Pool
 from thinkrelay.router.admission.tenants import Tenants
 from thinkrelay.router.errors import ApiError, unavailable
@@ -26,6 +27,7 @@ class Admission:
         self.bytes = Pool(*size, {}, "max-open-bytes")
         self.model_requests = ModelPool(*requests, "max-open-requests")
         self._model_bytes = ModelPool(*size, "max-open-bytes")
+        self.rates = Rates()
         self.large_bodies = LargeBodies(limits.queue_timeout)
         self._model_of: dict[Progress, str] = {}
         self._open: dict[Progress, int] = {}  # Each holds so many bytes.
@@ -33,6 +35,7 @@ class Admission:
 
     def set_tenants(self, tenants: Tenants) -> None:
         """New limits hold for what is admitted from now on."""
+        self.rates.set_tenants(tenants)
         self.requests.most_by_holder = {tenant.name: tenant.open_requests for tenant in tenants}
         self.bytes.most_by_holder = {tenant.name: tenant.open_bytes for tenant in tenants}
         for pool in (self.model_requests, self._model_bytes):
@@ -51,6 +54,7 @@ class Admission:
         """Front ends hold this from a request's first byte to its answer's last."""
         tenant = progress.caller.tenant
         self.requests.check(tenant, 0, 1)
+        self.rates.charge_request(tenant)
         self.requests.add(tenant, 1)
         self._open[progress] = 0
         try:
@@ -62,6 +66,7 @@ class Admission:
             if model := self._model_of.pop(progress, None):
                 self.model_requests.add_for(tenant, model, -1)
                 self._model_bytes.add_for(tenant, model, -size)
+            self.rates.end(progress)
 
     def assign(self, progress: Progress, model: str) -> None:
         """Count an admitted request against its model too. Raises a 429 if that model has had its share."""

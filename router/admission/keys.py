@@ -37,7 +37,8 @@ class Keys:
                 "is wrong" if _offered(headers) else "is missing: send it as `Authorization: Bearer KEY`"
             )
             raise ApiError(401, "invalid_api_key", f"The {self.name} {problem}.")
-        caller.tenant, caller.owner, caller.has_own_cache = tenant.name, tenant.owner, self._separate_caches
+        caller.tenant, caller.owner, caller.allowed_models = tenant.name, tenant.owner, tenant.models
+        caller.has_own_cache = self._separate_caches
 
     def _find(self, headers: Mapping[str, str]) -> Tenant | None:
         return next(filter(None, (self._by_digest.get(key_digest(key)) for key in _offered(headers))), None)

@@ -10,38 +10,47 @@ from thinkrelay.router.admission.admission import Admission
 from thinkrelay.router.admission.tenants import ADMIN, Tenants
 from thinkrelay.router.records.metrics import TOKEN_KINDS
 from thinkrelay.router.records.record import RequestRecord
+from thinkrelay.router.served_model import ServedModels
 
 
 class TenantMetrics(Collector):
-    def __init__(self, registry: CollectorRegistry, admission: Admission) -> None:
-        self._admission = admission
-        self._names: dict[str, None] = {}
+    def __init__(
+        self, registry: CollectorRegistry, admission: Admission, tenants: Tenants, models: ServedModels
+    ) -> None:
+        self._admission, self._tenants, self._models = admission, tenants, models
         self._requests = Counter(
-            "thinkrelay_tenant_requests", "Requests that have ended.", ["tenant", "ending"], registry=registry
+            "thinkrelay_tenant_requests",
+            "Requests that have ended.",
+            ["tenant", "model", "ending"],
+            registry=registry,
         )
         self._tokens = Counter(
             "thinkrelay_tenant_tokens",
             "Tokens, as usage reports them.",
-            ["tenant", "kind"],
+            ["tenant", "model", "kind"],
             registry=registry,
         )
         registry.register(self)
+        tenants.follow(self.start_series)
 
-    def set_tenants(self, tenants: Tenants) -> None:
-        self._names = dict.fromkeys(tenant.name for tenant in tenants)
-        for name in self._names:  # These series start at zero, or `increase` would miss their first events.
-            for ending in ("ok", "too_many_requests"):
-                self._requests.labels(name, ending)
-            for kind in TOKEN_KINDS:
-                self._tokens.labels(name, kind)
+    def start_series(self, _changed: object) -> None:
+        """Start the usual series at zero, or `increase` would miss the first event of each."""
+        for tenant in self._tenants:
+            for ending in ("too_many_requests", "rate_limit_exceeded"):
+                self._requests.labels(tenant.name, "", ending)
+            for served in self._models.only(tenant.models):
+                self._requests.labels(tenant.name, served.name, "ok")
+                for kind in TOKEN_KINDS:
+                    self._tokens.labels(tenant.name, served.name, kind)
 
     def observe(self, record: RequestRecord) -> None:
-        if (tenant := record.caller.tenant) in ("", ADMIN):
+        tenant, model = record.caller.tenant, record.caller.model
+        if tenant in ("", ADMIN):
             return
-        self._requests.labels(tenant, record.ending).inc()
+        self._requests.labels(tenant, model, record.ending).inc()
         if record.answer:
             for kind in TOKEN_KINDS:
-                self._tokens.labels(tenant, kind).inc(getattr(record.answer.usage, f"{kind}_tokens"))
+                self._tokens.labels(tenant, model, kind).inc(getattr(record.answer.usage, f"{kind}_tokens"))
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
@@ -51,6 +60,6 @@ class TenantMetrics(Collector):
             gauge = GaugeMetricFamily(
                 f"thinkrelay_tenant_open_{things}", "A tenant's share.", labels=["tenant"]
             )
-            for name in self._names:
-                gauge.add_metric([name], pool.held[name])
+            for tenant in self._tenants:
+                gauge.add_metric([tenant.name], pool.held[tenant.name])
             yield gauge

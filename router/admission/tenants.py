@@ -31,6 +31,9 @@ class Tenant:
     keys: tuple[str, ...] = field(repr=False)
     open_requests: int | None = None
     open_bytes: int | None = None
+    request_rate: int | None = None  # Both rates are for a minute.
+    token_rate: int | None = None
+    models: frozenset[str] | None = None  # It may use the models with these names, or with None any.
     named: bool = True  # If not, its name is only its key's place among one router's flags.
 
     @cached_property

@@ -4,6 +4,7 @@ import aiohttp_cors
 from aiohttp import web
 from prometheus_client import CollectorRegistry
 
+from thinkrelay.router.admission import rates
 from thinkrelay.router.admission.keys import AdminKey, Keys
 from thinkrelay.router.api import admin, completions, field_rule, metrics, models, tokens
 from thinkrelay.router.api.chat import endpoints as chat
@@ -62,7 +63,14 @@ def build_app(
 
 def _allow_origins(app: web.Application, public: list[web.AbstractRoute], origins: tuple[str, ...]) -> None:
     """Pages from these origins may call the APIs, but no admin route. Keys travel in headers, not cookies."""
-    exposed = ("X-Request-Id", "Request-Id", "Retry-After", "X-Should-Retry", field_rule.HEADER)
+    exposed = (
+        "X-Request-Id",
+        "Request-Id",
+        "Retry-After",
+        "X-Should-Retry",
+        field_rule.HEADER,
+        *rates.HEADERS,
+    )
     allowed = aiohttp_cors.ResourceOptions(  # type: ignore[no-untyped-call]
         allow_headers="*", expose_headers=exposed, max_age=600
     )

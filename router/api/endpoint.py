@@ -24,6 +24,7 @@ from thinkrelay.router.errors import ApiError, internal, unhonoured
 from thinkrelay.router.fleet.features import Needs, needs_of
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
+from thinkrelay.router.served_model import ServedModels
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +41,15 @@ class Exchange:
 
     def __init__(self, http: web.Request, services: Services, progress: Progress) -> None:
         self.http, self.caller, self.progress = http, progress.caller, progress
-        self.pipeline, self.models, self.limits = services.pipeline, services.models, services.limits
+        self.pipeline, self._models, self.limits = services.pipeline, services.models, services.limits
         self.admission, self.work, self.store = services.admission, services.work, services.store
         self.options, self._strict_fields = services.options, services.strict_fields
         self.field_names: dict[str, str] = {}  # Errors use the body's own words.
+
+    @property
+    def models(self) -> ServedModels:
+        """The models that the caller's key may use."""
+        return self._models.only(self.caller.allowed_models)
 
     @property
     def owner(self) -> Owner:
@@ -100,6 +106,7 @@ class Exchange:
             "X-Request-Id": self.caller.id,
             "Request-Id": self.caller.id,
             **field_rule.header(self.caller),
+            **self.admission.rates.headers(self.caller.tenant),
         }
 
     def reply(self, body: object, status: int = 200) -> web.Response:

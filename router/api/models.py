@@ -27,7 +27,8 @@ def _card(exchange: Exchange, served: ServedModel) -> dict[str, object]:
 
 async def _list(exchange: Exchange) -> web.Response:
     offered = exchange.models.offered()
-    page = {"has_more": False, "first_id": offered[0].name, "last_id": offered[-1].name}
+    first, last = (offered[0].name, offered[-1].name) if offered else (None, None)
+    page = {"has_more": False, "first_id": first, "last_id": last}
     cards = [_card(exchange, served) for served in offered]
     return exchange.reply({"data": cards, **(page if _for_anthropic(exchange) else {"object": "list"})})
 

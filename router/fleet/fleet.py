@@ -114,7 +114,8 @@ class Fleet:
             while not (self._queue.next_up() is waiter and (pair := pick())):
                 left = deadline - loop.time()
                 grace_is_over = not moving and timeout - left >= RECONNECT_GRACE_SECONDS
-                if left <= 0 or (grace_is_over and not self._pools(needs)[1]):
+                is_hopeless = grace_is_over or (not moving and self._refuses_all)
+                if left <= 0 or (is_hopeless and not self._pools(needs)[1]):
                     raise self.refusal(needs)
                 waiter.woken.clear()
                 timer = loop.call_later(
@@ -173,6 +174,11 @@ class Fleet:
         missing = {wire.ROLE_PREFILL: "decode worker", wire.ROLE_DECODE: "prefill worker"}
         what = missing[up[0].role] if up and not misfits else "worker"
         return unavailable("no_worker", "; ".join([f"No {what} is ready", *sorted(misfits)]) + ".")
+
+    @property
+    def _refuses_all(self) -> bool:
+        """Whether every worker answers and is refused, so that waiting for a link would not help."""
+        return bool(self.workers) and all(worker.misfit for worker in self.workers.values())
 
     def _known(self) -> list[Worker]:
         """List the workers that have said what they can do, whether or not they are up now."""

@@ -39,7 +39,7 @@ _ENDINGS = (
     *("ok", "cancelled", "invalid_request", "invalid_api_key", "context_length_exceeded"),
     *("too_many_requests", "slow_reader", "overloaded", "no_worker", "shutting_down", "worker_failed"),
     *("worker_mismatch", "request_crashes_workers", "constrained_answer_lost", "constraint_unmet"),
-    "internal_error",
+    *("rate_limit_exceeded", "internal_error"),
 )
 
 

@@ -53,9 +53,10 @@ async def test_a_tenants_limits_hold_for_all_its_keys_and_for_no_one_else(caplog
         ]
     assert "thinkrelay_requests_total" in public and "small" not in public
     for line in (
-        'tenant_requests_total{ending="too_many_requests",tenant="small"} 3.0',
-        'tenant_requests_total{ending="ok",tenant="key-1"} 1.0',
-        f'tenant_tokens_total{{kind="prompt",tenant="key-1"}} {reply.usage["prompt_tokens"]}.0',
+        'tenant_requests_total{ending="too_many_requests",model="",tenant="small"} 3.0',
+        'tenant_requests_total{ending="ok",model="test-model",tenant="key-1"} 1.0',
+        'tenant_tokens_total{kind="prompt",model="test-model",tenant="key-1"} '
+        f"{reply.usage['prompt_tokens']}.0",
         'tenant_open_bytes{tenant="small"} 0.0',
     ):
         assert f"thinkrelay_{line}" in metrics and line in on_own_port
@@ -150,6 +151,8 @@ def test_a_file_of_tenants_is_read_as_flags_are(tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        (FILE + "models = []", r"tenants\[0\].models: is empty"),
+        (FILE + "tokens-per-minute = 0", r"tenants\[0\].tokens-per-minute"),
         (FILE + "max-requests = 1", r"tenants\[0\].max-requests"),
         (FILE.replace("small-old", " "), r"tenants\[0\].keys: is empty"),
         (FILE.replace("small-old", "${small-key}"), r"tenants\[0\].keys: it is a placeholder"),

@@ -22,6 +22,7 @@ from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError, internal, invalid
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
+from thinkrelay.router.served_model import ServedModels
 
 log = logging.getLogger(__name__)
 
@@ -55,10 +56,15 @@ class Call:
 
     def __init__(self, context: Context, services: Services, reading: FairQueue, progress: Progress) -> None:
         self._context, self.caller, self.progress = context, progress.caller, progress
-        self.pipeline, self.models, self.limits = services.pipeline, services.models, services.limits
+        self.pipeline, self._models, self.limits = services.pipeline, services.models, services.limits
         self.strict_fields = services.strict_fields
         self._admission, self._work, self._reading = services.admission, services.work, reading
         self._answering = False
+
+    @property
+    def models(self) -> ServedModels:
+        """The models that the caller's key may use."""
+        return self._models.only(self.caller.allowed_models)
 
     async def request(
         self, shape: type[Incoming], translate: Callable[[Incoming, Caller], Decoded]
@@ -115,6 +121,7 @@ class Call:
                 if not self._answering:  # Headers wait until now, because they end a client's retries.
                     self._answering = True
                     headers = {"x-request-id": self.caller.id, **field_rule.header(self.caller)}
+                    headers |= self._admission.rates.headers(self.caller.tenant)
                     await self._context.send_initial_metadata(tuple(headers.items()))
                 await self._context.write(message.SerializeToString())
         except TimeoutError:
@@ -161,18 +168,18 @@ class Method:
                     with services.admission.admit(progress):
                         await self.serve(Call(context, services, reading, progress))
             except ApiError as error:
-                self._refuse(context, caller, error)
+                self._refuse(context, caller, error, services.admission.rates.headers(caller.tenant))
             except ConnectionError:
                 pass
             except Exception:
                 log.exception("request %s failed in the router", caller.id)
-                self._refuse(context, caller, internal())
+                self._refuse(context, caller, internal(), {})
 
         # On the wire all methods are streams. As one, a request is not read until its key has passed.
         streaming: Any = handle
         return grpc.stream_stream_rpc_method_handler(streaming)
 
-    def _refuse(self, context: Context, caller: Caller, error: ApiError) -> None:
+    def _refuse(self, context: Context, caller: Caller, error: ApiError, rates: Mapping[str, str]) -> None:
         code = _BY_CODE.get(error.code) or _BY_STATUS.get(error.status, grpc.StatusCode.INTERNAL)
         field, message = "", error.message
         if error.field:
@@ -190,5 +197,9 @@ class Method:
         context.set_code(code)
         context.set_details(message)
         context.set_trailing_metadata(
-            (("x-request-id", caller.id), ("grpc-status-details-bin", status.SerializeToString()))
+            (
+                ("x-request-id", caller.id),
+                ("grpc-status-details-bin", status.SerializeToString()),
+                *rates.items(),
+            )
         )
