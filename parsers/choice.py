@@ -25,8 +25,8 @@ _PIECE = 256  # A string is read in pieces of this size, so that nothing copies 
 class ChoiceState:
     """Made for one choice of one request.
 
-    Most tokens cannot change the parser's state. After each one that may have, the parser names a
-    fast_path: the event that plain text becomes, and the markup that would end it. A token that cannot begin
+    Most tokens cannot change the parser's state. After each one that may have, the parser names a fast
+    path: the event that plain text becomes, and the markup that would end it. A token that cannot begin
     such markup costs a look-up and an event, and one that only may begin it costs a second look-up.
     """
 
@@ -182,7 +182,7 @@ class ChoiceState:
         self._framing.close_for_model(cause)
 
     def feed_text(self, text: str) -> list[Event]:
-        """For output that has no tokens. Use a vocabulary without added tokens, so that the bytes count."""
+        """Read output that has no tokens. Use a vocabulary without added tokens, so that the bytes count."""
         if self.finished:
             return []
         self._leave_fast_path()

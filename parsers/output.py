@@ -1,5 +1,7 @@
 """Where a choice's events and decisions gather, and where stop strings are matched."""
 
+from dataclasses import replace
+
 from thinkrelay.parsers.decisions import SUSPICIOUS, Decision
 from thinkrelay.parsers.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
 from thinkrelay.parsers.format import Format
@@ -22,7 +24,7 @@ class Output:
         self._run: list[str] = []
         self._in_call = False
         self._ids: set[str] = set()
-        self._rules: set[str] = set()
+        self.rules: set[str] = set()  # These have been applied.
         self.position = 0  # This is the index of the token being read.
         self.state = "start"
         self.decisions: list[Decision] = []
@@ -33,14 +35,23 @@ class Output:
         for demand in spec.omitted_demands:
             self.decide("demand_omitted", detail=demand)
 
+    def for_trial(self) -> "Output":
+        """Make an output for text that is read on trial, in which no stop string matches."""
+        return Output(self._format, replace(self._spec, stop=()))
+
+    @property
+    def active_stops(self) -> tuple[str, ...]:
+        """The stop strings that count at the token being read."""
+        return self._stops if self.position >= self._spec.stop_after else ()
+
     def decide(self, rule: str, after: str | None = None, detail: str = "") -> None:
-        """Past the cap, only a rule's first use is kept, so that the ending always is."""
+        """Record a decision. Past the cap, only a rule's first use is kept, so that the ending always is."""
         if self.stop_string is not None:
             return
         before, self.state = self.state, after or self.state
         room = _MOST_DECISIONS + 32 * (rule in SUSPICIOUS)
-        if len(self.decisions) < room or rule not in self._rules:
-            self._rules.add(rule)
+        if len(self.decisions) < room or rule not in self.rules:
+            self.rules.add(rule)
             self.decisions.append(Decision(rule, self.position, before, self.state, detail[:_LONGEST_DETAIL]))
 
     def reasoning(self, text: str) -> None:
@@ -48,7 +59,7 @@ class Output:
         self.write(Reasoning, text)
 
     def content(self, text: str) -> None:
-        may_stop = self._stops and self.position >= self._spec.stop_after
+        may_stop = self._stops and self.active_stops
         self.write(Content, self._before_stop(text) if may_stop else text)
 
     def arguments(self, text: str) -> None:
@@ -75,7 +86,7 @@ class Output:
             self.complete_calls += complete
 
     def leave_call_unfinished(self) -> None:
-        """The open call gets no `CallEnd`."""
+        """Close the open call with no `CallEnd`."""
         self.has_unfinished_call |= self._in_call
         self._in_call = False
 
@@ -87,7 +98,7 @@ class Output:
             self._run.append(text)
 
     def release(self) -> None:
-        """What was held as the possible start of a stop string is content after all."""
+        """Write what was held as the possible start of a stop string as content."""
         if self._maybe_stop:
             self.write(Content, self._maybe_stop)
             self._maybe_stop = ""
@@ -113,10 +124,8 @@ class Output:
 
     def _before_stop(self, text: str) -> str:
         text, self._maybe_stop = self._maybe_stop + text, ""
-        # The string that is complete first wins, as it would if the text came a character at a time.
-        found = [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]
-        if found:
-            end, at, stop = min(found)
+        if found := first_stop(text, self._stops):
+            end, at, stop = found
             self.write(Content, text[: end if self._spec.keeps_stop else at])
             self.decide("stop_string", "end", stop)
             self.stop_string = self.stop_string or stop
@@ -124,6 +133,11 @@ class Output:
         keep = min(_start_of_prefix(text, stop) for stop in self._stops)
         self._maybe_stop = text[keep:]
         return text[:keep]
+
+
+def first_stop(text: str, stops: tuple[str, ...]) -> tuple[int, int, str] | None:
+    """Find the stop string that is complete first, and return its end, its start and itself."""
+    return min(((at + len(stop), at, stop) for stop in stops if (at := text.find(stop)) >= 0), default=None)
 
 
 def _start_of_prefix(text: str, stop: str) -> int:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from enum import Enum, auto
 
 from thinkrelay.parsers.calls.garbled import Opening, OpeningReader, markup_pieces
 from thinkrelay.parsers.calls.held import HeldCalls
@@ -15,16 +14,11 @@ from thinkrelay.parsers.calls.markup import (
     next_markup,
 )
 from thinkrelay.parsers.calls.nested import NestedCalls
+from thinkrelay.parsers.calls.state import Place, Section, Seen, after, at_start, closes_nothing
 from thinkrelay.parsers.events import Arguments
 from thinkrelay.parsers.format import Calls, Format
 from thinkrelay.parsers.output import Output
-from thinkrelay.parsers.scan.patterns import (
-    END,
-    FIRST_NONBLANK,
-    MISS,
-    NOTHING,
-    Hit,
-)
+from thinkrelay.parsers.scan.patterns import END, FIRST_NONBLANK, MISS, NOTHING, Hit
 from thinkrelay.parsers.scan.reader import FastPath, FedText, Program, Reader, Until, tee
 from thinkrelay.parsers.spec import OutputSpec, Tool
 from thinkrelay.parsers.syntaxes import SYNTAXES
@@ -37,19 +31,11 @@ from thinkrelay.parsers.syntaxes.wrapped_arguments import WrappedArguments
 _MARGIN = re.compile(r"[\s>`~]*")
 
 
-class _Section(Enum):
-    """Where the text stands in the markers that some formats put around their calls."""
-
-    NONE = auto()
-    OPENED = auto()  # Its opener is pending.
-    USED = auto()  # Calls may come.
-    CALLED = auto()
-
-
 class CallFinder(Reader):
-    """Reads a flat turn's answer, or one message after another."""
+    """Reads a flat turn's answer, or one message after another. `state.py` has its states."""
 
     in_thought = False
+    markers_optional = False  # Set it to read a call's bare body as if its opener had come.
 
     def __init__(self, format: Format, spec: OutputSpec, out: Output) -> None:
         super().__init__()
@@ -85,12 +71,17 @@ class CallFinder(Reader):
         # Whitespace and a section's opener wait in `_pending`: beside a call they are framing.
         self._pending: list[str] = []
         self._between_texts = ""  # The newlines before a call are content if more text follows it.
-        self._in_text = self._body is None
-        self._follows_call = self._follows_text = self._closer_owed = False
-        self._section = self._outside = _Section.USED if self._format.messages else _Section.NONE
+        per_call = bool(self._body and self._body.calls.section_per_call)
+        self._state = at_start(bool(self._body), bool(self._format.messages), per_call)
         if self.native and self._spec.allows_prose and not self.in_thought:  # A forced call is never quoted.
             self._held_calls.follow_quotes()
         self.start(self._read())
+
+    def for_trial(self) -> "CallFinder":
+        """Open a finder like this one, whose results reach no client."""
+        trial = CallFinder(self._format, self._spec, self.out.for_trial())
+        trial.open()
+        return trial
 
     def feed(self, text: str) -> None:
         if self.native:
@@ -106,14 +97,21 @@ class CallFinder(Reader):
             self.end_turn(cut)
 
     def end_message(self, terminator: str) -> None:
-        """A quote ends with its message, unless it may hold a call, whose own terminator this is."""
-        if self._follows_call:
+        """End the open quote with its message, unless it may hold a call whose own terminator this is."""
+        held = self._held_calls
+        may_be_quoted = self._body and held.may_quote_last_call
+        if self._state.follows_call or (may_be_quoted and held.holding):
             self._pass_over(terminator)
-        if not (self._body and self._held_calls.may_quote_last_call):
-            self._held_calls.end(self.position, cut=False)
+        elif may_be_quoted and held.in_blockquote:
+            self._content(terminator, self._pass_over(terminator).stop)
+        if not may_be_quoted:
+            held.end(self.position, cut=False)
 
     def end_turn(self, cut: bool) -> None:
         self._held_calls.end(self.position, cut)
+
+    def _see(self, seen: Seen) -> None:
+        self._state = after(self._state, seen)
 
     def _pass_over(self, framing: str) -> range:
         if self.native:
@@ -124,7 +122,7 @@ class CallFinder(Reader):
     @property
     def _in_forced_markup(self) -> bool:
         """Whether only a call's markup can stand here, so that what the token limit cuts of it is framing."""
-        return self._spec.tool_choice == "required" and not (self._in_text or self.in_thought)
+        return self._spec.tool_choice == "required" and not (self._state.in_text or self.in_thought)
 
     def dispose(self) -> None:
         super().dispose()
@@ -145,7 +143,9 @@ class CallFinder(Reader):
         markup = markup_in_text(self._format, body is not None, bool(garbled), self.in_thought)
         step = Until(markup, self.text, self._text_fast_path)
         while True:
-            hit = (yield from self._read_after_markup(garbled)) if garbled and not self._in_text else MISS
+            hit = MISS
+            if garbled and not self._state.in_text:
+                hit = yield from self._read_after_markup(garbled)
             if hit is MISS:
                 hit = yield step
             if hit is END:
@@ -158,21 +158,21 @@ class CallFinder(Reader):
             elif body and (hit.name == "head" or self._lacks_only_its_closer(body, hit)):
                 yield from self._read_call(body, hit)
             elif body and hit.name == "list":
-                self._is_framing(hit._replace(name="section_open" if body.calls.section_open else "gap"))
+                self._take_as_framing(hit._replace(name="section_open" if body.calls.section_open else "gap"))
                 yield from self._read_list(body)
-            elif not (body and self._is_framing(hit)):
+            elif not (body and self._take_as_framing(hit)):
                 if hit.name == "think":
                     self.out.decide("late_think_marker", detail=hit.text)
                 elif hit.name in ("opener", "unclosed"):
                     self.out.decide("not_a_call" if body else "calls_not_allowed", detail=hit.text)
                 self.text(hit.text)
-        if self._closer_owed and not self.cut:
+        if self._state.closer_owed and not self.cut:
             self.out.decide("closer_recovered", detail="at the end")
-        if self._section is _Section.OPENED or not (self._follows_call or self._format.messages):
+        if self._state.section is Section.OPENING or not (self._state.follows_call or self._format.messages):
             self._release_pending()
 
     def _read_list(self, body: NativeGrammarState, follows_entry: bool = False) -> Program[None]:
-        """Calls that have no opener of their own count only as long as nothing else stands between them."""
+        """Read calls that have no opener of their own, for as long as nothing else stands between them."""
         step = Until(markup_in_list(self._format, body.calls))
         while True:
             yield Until(FIRST_NONBLANK, self.text)
@@ -181,11 +181,11 @@ class CallFinder(Reader):
                 yield from self._read_body(body, hit)
             elif hit.name == "separator" and follows_entry:
                 self._pending.append(hit.text)
-                self._in_text = False
-            elif hit.name == "stray" and follows_entry and self._follows_call:
+                self._see(Seen.GAP)
+            elif hit.name == "stray" and follows_entry and self._state.follows_call:
                 self.out.decide("stray_closer", detail=hit.text)
             elif hit.name not in ("close", "section_close") or not (
-                self._follows_call and self._is_framing(hit)
+                self._state.follows_call and self._take_as_framing(hit)
             ):
                 return self.unread(hit.text)
             elif hit.name == "section_close":
@@ -193,7 +193,7 @@ class CallFinder(Reader):
             follows_entry = hit.name != "separator"
 
     def _read_json_answer(self) -> Program[None]:
-        """Under a response schema the turn is calls or one JSON value, in which all markup is text."""
+        """Read the JSON value that a response schema demands, with all markup as text, unless calls come."""
         first = yield Until(FIRST_NONBLANK, self.text)
         calls = self._body.calls if self._body else None
         if first is END or (calls and self._format.messages):
@@ -222,10 +222,10 @@ class CallFinder(Reader):
         )
 
     def _read_after_markup(self, garbled: OpeningReader) -> Program[Hit]:
-        """Where no text has come since the start or the last markup, anything may begin a garbled call."""
+        """Skip stray closers, and return the markup that comes next. Anything else may be a garbled call."""
         yield Until(FIRST_NONBLANK, self.text)
         hit = yield Until(next_markup(self._format))
-        while self._follows_call and (hit is MISS or self._closes_nothing(hit)):
+        while self._state.follows_call and (hit is MISS or closes_nothing(self._state, hit.name)):
             self.unread(hit.text)
             if (stray := (yield Until(garbled.markup.stray_closers))).name != "stray":
                 hit = MISS
@@ -235,16 +235,9 @@ class CallFinder(Reader):
             yield Until(FIRST_NONBLANK, self.text)
             hit = yield Until(next_markup(self._format))
         may_be_garbled = self.position >= garbled.none_before and (
-            self._section is not _Section.NONE or not self.in_thought
+            self._state.section is not Section.OUTSIDE or not self.in_thought
         )
         return Hit("garbled", "", {}, "") if hit is MISS and may_be_garbled else hit
-
-    def _closes_nothing(self, hit: Hit) -> bool:
-        if hit.name == "close":
-            return not self._closer_owed
-        if hit.name == "think":
-            return self._follows_call
-        return hit.name == "section_close" and self._section is not _Section.CALLED
 
     def _may_be_garbled(self, garbled: OpeningReader, hit: Hit) -> bool:
         body = self._body
@@ -258,16 +251,16 @@ class CallFinder(Reader):
             )
             return is_unknown or self._lacks_section(body)
         if hit.name in ("section_open", "list"):
-            return self._section is _Section.OPENED
-        return hit.name in ("garbled", "opener") or (not self._in_text and self._closes_nothing(hit))
+            return self._state.section is Section.OPENING
+        is_stray = not self._state.in_text and closes_nothing(self._state, hit.name)
+        return is_stray or hit.name in ("garbled", "opener")
 
     def _read_garbled_call(self, garbled: OpeningReader, start: Hit) -> Program[None]:
-        """If there is no such call, `start` is left to be read again."""
+        """Read a call with a garbled opening. If there is none, leave `start` to be read again."""
         body = self._body
         assert body
-        in_section = (
-            bool(body.calls.section_open or self._format.messages) and self._section is not _Section.NONE
-        )
+        has_sections = bool(body.calls.section_open or self._format.messages)
+        in_section = has_sections and self._state.section is not Section.OUTSIDE
         if start.name == "line":
             following = yield Until(next_markup(self._format))
             is_in_order = following is not MISS and not self._may_be_garbled(garbled, following)
@@ -277,9 +270,9 @@ class CallFinder(Reader):
                 return self.unread(start.text)
         self.unread(start.text)
         opening = yield from garbled.read(
-            enveloped=in_section and not self._in_text,
-            mid_line=self._in_text and start.name != "line",
-            recipient=self.recipient if self.offers(self.recipient) and not self._follows_call else "",
+            enveloped=(in_section or self.markers_optional) and not self._state.in_text,
+            mid_line=self._state.in_text and start.name != "line",
+            recipient=self.recipient if self.offers(self.recipient) and not self._state.follows_call else "",
         )
         if not opening:
             return None
@@ -291,12 +284,12 @@ class CallFinder(Reader):
         is_foreign = not isinstance(body, type(reader))
         self._recovery = "json_recovered" if is_foreign else "opener_recovered", markup
         yield from self._read_body(reader, Hit("head", opening.text[len(text) :], {"name": opening.name}, ""))
-        if body.is_listed(body.calls) and not is_foreign and self._follows_call:
+        if body.is_listed(body.calls) and not is_foreign and self._state.follows_call:
             yield from self._read_list(body, follows_entry=True)
-        elif opening.form == "json_call" and self._follows_call:
-            while self._follows_call and (comma := (yield Until(NEXT_OBJECT))).name == "comma":
+        elif opening.form == "json_call" and self._state.follows_call:
+            while self._state.follows_call and (comma := (yield Until(NEXT_OBJECT))).name == "comma":
                 yield from self._read_body(reader, comma)
-            if self._follows_call and (markup.rstrip().endswith("[") or body.calls.bracketed):
+            if self._state.follows_call and (markup.rstrip().endswith("[") or body.calls.bracketed):
                 yield Until(LIST_END)
         self._recovery = None
         return None
@@ -307,7 +300,7 @@ class CallFinder(Reader):
         return body if opening.form == "native" else JsonArgumentsState(self._format, body.calls, self)
 
     def _lacks_section(self, body: NativeGrammarState) -> bool:
-        return bool(body.calls.section_open) and self._section is _Section.NONE
+        return bool(body.calls.section_open) and self._state.section is Section.OUTSIDE
 
     def _read_call(self, body: NativeGrammarState, head: Hit) -> Program[None]:
         if self._lacks_section(body):
@@ -315,10 +308,10 @@ class CallFinder(Reader):
             self.text(head.text)
         elif head.holes.keys() & {"name", "id"} and not self._resolve(body.name_in(head)):
             self.out.decide("not_a_call", detail=head.text)
-            self._section = _Section.USED
+            self._see(Seen.NAMELESS_CALL)
             self.text(head.text)
         else:
-            if self._format.messages and body.calls.section_open and self._section is _Section.USED:
+            if self._format.messages and body.calls.section_open and self._state.section is Section.OPEN:
                 self.out.decide("opener_recovered", detail=body.calls.section_open.strip())
             yield from self._read_body(body, head)
 
@@ -332,32 +325,29 @@ class CallFinder(Reader):
     def _note_nested_call(self, opener: str) -> None:
         self.out.decide("markup_in_value", detail=opener)
 
-    def _is_framing(self, hit: Hit) -> bool:
+    def _take_as_framing(self, hit: Hit) -> bool:
+        """Move past markup that stands around calls. Return False if it is text here."""
+        state = self._state
+        if hit.name == "section_open" and state.section is Section.OPENING:
+            self._release_pending(ahead=len(hit.text))
         if hit.name in ("gap", "section_open"):
-            if hit.name == "section_open":
-                if self._section is _Section.OPENED:
-                    self._release_pending(ahead=len(hit.text))
-                self._section = _Section.OPENED
+            self._see(Seen.GAP if hit.name == "gap" else Seen.SECTION_OPENER)
             self._pending.append(hit.text)
-            self._in_text = False
-        elif hit.name == "filler" and self._follows_call:
+        elif hit.name == "filler" and state.follows_call:
             self._pending.append(hit.text)
-        elif hit.name == "close" and self._closer_owed:
-            self._closer_owed = False
-            self._pending.clear()
-        elif hit.name == "section_close" and self._section is _Section.CALLED:
-            self._section = self._outside
+        elif hit.name in ("close", "section_close") and not closes_nothing(state, hit.name):
+            self._see(Seen.CALL_CLOSER if hit.name == "close" else Seen.SECTION_CLOSER)
             self._pending.clear()
         else:
             if hit.name == "section_close":
                 self._release_pending(ahead=len(hit.text))
-                self._section = self._outside
+                self._see(Seen.SECTION_CLOSER)
             return False
         return True
 
     def text(self, text: str, ahead: int = 0) -> None:
         """Take text that is no call. The reader has read `ahead` more characters after it."""
-        if self._in_text:
+        if self._state.in_text:
             self._content(text, self.position - ahead)
         else:
             self._pending.append(text)
@@ -367,32 +357,27 @@ class CallFinder(Reader):
     def _release_pending(self, ahead: int = 0) -> None:
         if self.cut and self._in_forced_markup:
             return
-        if self._section is _Section.OPENED:
+        if self._state.section is Section.OPENING:
             self.out.decide("not_a_call", detail="".join(self._pending[:4]).strip())
-            # A section that holds several calls stays open, so that a remark in it loses none of them.
-            self._section = (
-                self._outside if self._body and self._body.calls.section_per_call else _Section.USED
-            )
+        self._see(Seen.TEXT)
         self.out.content(self._between_texts)
         self._content("".join(self._pending), self.position - ahead)
         self._pending.clear()
         self._between_texts = ""
-        self._in_text = self._follows_text = True
-        self._follows_call = False
 
     def _content(self, text: str, end: int) -> None:
-        if self._held_calls.text(text, end):  # The last call was text, so no later markup closes it.
-            self._closer_owed, self._section = False, self._outside
+        if self._held_calls.text(text, end):
+            self._see(Seen.CALL_WAS_TEXT)
 
     def _text_fast_path(self) -> FastPath | None:
-        return self._held_calls.fast_path() if self._in_text else None
+        return self._held_calls.fast_path() if self._state.in_text else None
 
     def _place_call(self, name: str, start: int, margin: str) -> None:
-        """A call's markup begins at `start`. Its `margin` was taken for framing, but may open a quote."""
+        """Note that a call begins at `start`. Its `margin` was taken for framing, but may open a quote."""
         self._held_calls.begin_call(name, start, margin)
 
     def _margin(self, calls: Calls, start: int) -> str:
-        if self._section is _Section.CALLED and calls.section_open:
+        if self._state.section is Section.HAS_CALLS and calls.section_open:
             return ""  # The calls of one section are quoted together or not at all.
         markup = self._fed.between(start, self.position)
         own_fences = (at for opener in calls.openers if (at := markup.find(opener)) >= 0)
@@ -420,16 +405,15 @@ class CallFinder(Reader):
         start = self._head_start - len(pending)
         margin = self._margin(self.native.calls, start)
         self._place_call(resolved, self._header.start if start == self._header.stop else start, margin)
-        if self._follows_text:
+        if self._state.place in (Place.TEXT, Place.MARKUP_AFTER_TEXT):
             self._between_texts = pending[: len(pending) - len(pending.lstrip())]
-        if self._closer_owed:
+        if self._state.closer_owed:
             self.out.decide("closer_recovered", detail="before the next call")
         if self._recovery:
             self.out.decide(self._recovery[0], detail=self._recovery[1])
         self._pending.clear()
         self._recovery = None
-        self._in_text = self._follows_text = self._closer_owed = False
-        self._follows_call, self._section = True, _Section.CALLED
+        self._see(Seen.CALL_START)
         self.out.decide("call_started", "call", resolved)
         if resolved not in self._tools:
             self.out.decide("unknown_tool", detail=resolved)
@@ -466,13 +450,14 @@ class CallFinder(Reader):
         if self._holds_calls:
             self.out.start_call(*self._call)
             self.out.arguments("".join(self._held_arguments))
-        self._closer_owed = closer_owed and bool(self.native.calls.close)
+        if closer_owed and self.native.calls.close:
+            self._see(Seen.ARGUMENTS_END)
         self.out.end_call(complete)
         self.out.decide("call_ended", "content", self._call[0])
         self._held_calls.end_call(self._head_start, self.position, complete)
 
     def abandon_call(self) -> None:
-        """The output or the message has ended inside the call."""
+        """Leave the call unfinished, since the output or the message has ended inside it."""
         self._end_arguments()
         self.out.decide("call_cut", detail=self._call[0])
         self.out.leave_call_unfinished()

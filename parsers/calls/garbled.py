@@ -45,7 +45,7 @@ class Opening(NamedTuple):
 
 
 class MarkupPieces(NamedTuple):
-    """What a family's call markup falls apart into."""
+    """The markers and words of a family's call markup, and the searches that find them in any order."""
 
     markers: tuple[str, ...]
     openers: frozenset[str]
@@ -71,7 +71,7 @@ def _without_bars(marker: str) -> str:
 
 @cache
 def markup_pieces(format: Format) -> MarkupPieces | None:
-    """None for a family whose calls have no markers, where nothing can show that one was meant."""
+    """Take the call markup apart. Return None if it has no markers to show that a call was meant."""
     calls, elements = format.calls, format.arguments
     assert calls
     section_open, section_close = calls.section_markers
@@ -160,7 +160,7 @@ class OpeningReader:
         self.none_before = self._markup_at = 0  # Searches are remembered, so that work stays linear.
 
     def read(self, *, enveloped: bool, mid_line: bool, recipient: str) -> Program[Opening | None]:
-        """`enveloped` says that the family's markup has come just before."""
+        """Read an opening, or leave the text unread. `enveloped` says that a marker came just before."""
         reader, start = self._reader, self._reader.position
         self._pieces: list[str] = []
         self._marked = enveloped
@@ -211,7 +211,7 @@ class OpeningReader:
         return None
 
     def _may_stand(self, kind: str, text: str, named: bool) -> bool:
-        """What comes before a call's own opener, or on a line of its own with no marker, is the answer's."""
+        """Tell whether a piece can belong to the opening. Text before a call's own opener cannot."""
         if kind == "misspelt":
             return bool(get_close_matches(text, self.markup.markers, 1, _LIKENESS))
         if kind == "marker":
@@ -223,7 +223,7 @@ class OpeningReader:
         return kind == "filler"
 
     def _read_name(self) -> Program[str]:
-        """Text is held only while it may still become an offered name."""
+        """Read the longest offered name, holding text only while it may still become one."""
         read = name = ""
         while True:
             hit = yield Until(NEXT_CHARACTER)
@@ -236,7 +236,7 @@ class OpeningReader:
                 return name
 
     def _markup_follows(self) -> Program[bool]:
-        """With no marker in its opening, a call needs the family's quote or closer within its paragraph."""
+        """Look ahead for the family's quote or closer within the paragraph, which shows an unmarked call."""
         if self._reader.position < self._markup_at:
             return True
         held: list[str] = []

@@ -7,7 +7,7 @@ from functools import partial
 from thinkrelay.parsers.calls.quotes import Quotes
 from thinkrelay.parsers.events import Content
 from thinkrelay.parsers.format import Format
-from thinkrelay.parsers.output import Output
+from thinkrelay.parsers.output import Output, first_stop
 from thinkrelay.parsers.scan.patterns import literals
 from thinkrelay.parsers.scan.reader import FastPath, FedText
 from thinkrelay.parsers.spec import OutputSpec
@@ -69,11 +69,10 @@ class HeldCalls:
         self._quotes: Quotes | None = None
         self._held: list[_Held] = []
         self._read_to = 0  # The text before this position has been given to `_quotes`.
-        self._stops = tuple(filter(None, spec.stop))
         self._recent = ""  # A stop string may have begun in this end of the held text.
 
     def follow_quotes(self) -> None:
-        """From here to `end`, the text is prose that may quote a call."""
+        """Read the text from here to `end` as prose that may quote a call."""
         self._quotes = self._quotes or Quotes()
 
     def fast_path(self) -> FastPath | None:
@@ -92,6 +91,10 @@ class HeldCalls:
         quotes = self._quotes
         return bool(quotes and quotes.quoted and (quotes.quoted[-1] or quotes.in_doubt))
 
+    @property
+    def in_blockquote(self) -> bool:
+        return bool(self._quotes and self._quotes.in_blockquote)
+
     def text(self, text: str, end: int) -> bool:
         """Write content that ends at `end`. True if it shows that the last call was text."""
         quotes = self._quotes
@@ -107,7 +110,7 @@ class HeldCalls:
         return bool(self._held) and not (quotes and quotes.in_doubt) and self._release(end)
 
     def begin_call(self, name: str, start: int, margin: str) -> None:
-        """The call's markup begins at `start`, with `margin`, which may be Markdown."""
+        """Hold the call that begins at `start` if it may be text. Its `margin` may be Markdown."""
         quotes, number = self._quotes, None
         if quotes:
             number = len(quotes.quoted)
@@ -120,13 +123,13 @@ class HeldCalls:
             self._hold(start, name, number, ruled_out)
 
     def end_call(self, start: int, end: int, complete: bool) -> None:
-        """Markup that breaks off may have run on over the closer of its quote, so it is read as text too."""
+        """Read markup that broke off as text too, since it may have run on over the closer of its quote."""
         if self._held and self._quotes and (self._held[-1].written.guessed_a_value or not complete):
             self._quotes.read(self._fed.between(start, end))
             self._read_to = end
 
     def end(self, position: int, cut: bool) -> bool:
-        """The answer is over, so all is known. True if its last call was text."""
+        """Release all that is held at the end of the answer. Return True if its last call was text."""
         if not (quotes := self._quotes):
             return self._release(position)
         quotes.end(cut)
@@ -150,13 +153,13 @@ class HeldCalls:
         self._recent = ""
 
     def _end_of_stop_string(self, text: str) -> int | None:
-        """Where in `text` the first stop string is complete. It must end the turn though it is held."""
-        if not self._stops or self._real.position < self._spec.stop_after:
+        """Find where in `text` the first stop string is complete. It must end the turn though it is held."""
+        if not (stops := self._real.active_stops):
             return None
         recent = self._recent + text
-        ends = [at + len(stop) for stop in self._stops if (at := recent.find(stop)) >= 0]
-        self._recent = recent[-max(map(len, self._stops)) :]
-        return max(min(ends) - len(recent) + len(text), 1) if ends else None
+        found = first_stop(recent, stops)
+        self._recent = recent[-max(map(len, stops)) :]
+        return max(found[0] - len(recent) + len(text), 1) if found else None
 
     def _release(self, end: int) -> bool:
         all_held, self._held, self.out = self._held, [], self._real

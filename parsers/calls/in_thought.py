@@ -1,7 +1,5 @@
 """Call markup inside a thought: reasoning, unless the thought ends on it and no answer follows."""
 
-import dataclasses
-
 from thinkrelay.parsers.calls.finder import CallFinder
 from thinkrelay.parsers.events import Arguments, CallStart, Reasoning
 from thinkrelay.parsers.format import Format
@@ -17,7 +15,7 @@ class ThoughtCallFinder(CallFinder):
     in_thought = True
 
     def __init__(self, format: Format, spec: OutputSpec, thought: Output) -> None:
-        super().__init__(format, spec, Output(format, dataclasses.replace(spec, stop=())))
+        super().__init__(format, spec, thought.for_trial())
         self.unconstrained = True
         self._thought = thought
         self._first_call = 0  # Only whitespace has followed the calls from this one on.
@@ -36,11 +34,11 @@ class ThoughtCallFinder(CallFinder):
         return bool(names) and allowed.issuperset(names) and not (too_many or self._starts_quoted_line)
 
     def close(self) -> None:
-        """All of the thought was reasoning."""
+        """Give back all of the thought as reasoning."""
         self._give_back(self.position + len(self.held))
 
     def ends_on_calls(self) -> bool:
-        """The model has ended the thought. If not on calls that it may make, all of it is given back."""
+        """End the thought, and tell whether it ends on calls that count. If not, give all of it back."""
         if not self.fast_path():  # Plain text, which most thoughts end in, has nothing to finish.
             self.finish(cut=False)
         if not self.in_calls:
@@ -71,12 +69,13 @@ class ThoughtCallFinder(CallFinder):
     def arguments_fast_path(self) -> FastPath | None:
         return None
 
-    def _is_framing(self, hit: Hit) -> bool:
+    def _take_as_framing(self, hit: Hit) -> bool:
         # Once text has followed a call, that call's closers are reasoning like the rest of it.
-        return not (self._in_text and hit.name in ("close", "section_close")) and super()._is_framing(hit)
+        is_late_closer = self._state.in_text and hit.name in ("close", "section_close")
+        return not is_late_closer and super()._take_as_framing(hit)
 
     def _place_call(self, name: str, start: int, margin: str) -> None:
-        """Only a blockquote matters here: the closer of any other quote is text after the call."""
+        """Note whether the call starts a blockquote's line. Any other quote puts text after the call."""
         if self._starts_quoted_line and "\n" in margin:
             self._give_back(start)
         self._follow_line(margin)
@@ -95,7 +94,7 @@ class ThoughtCallFinder(CallFinder):
         self._give_back(end)
 
     def _text_fast_path(self) -> FastPath | None:
-        return (Reasoning, "") if self._in_text and self._line is None else None
+        return (Reasoning, "") if self._state.in_text and self._line is None else None
 
     def _give_back(self, position: int) -> None:
         if len(self.out.calls) > self._first_call:

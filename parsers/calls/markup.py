@@ -18,7 +18,7 @@ LIST_END = Patterns(("bracket", [(SPACE, "]")]), anchored=True)
 def markup_in_text(
     format: Format, calls_possible: bool, garbled: bool = False, in_thought: bool = False
 ) -> Patterns:
-    """With `garbled` it also stops where a garbled call may begin: at a marker, and at each line of an answer.
+    """Search for call markup and, with `garbled`, for each marker or line that may begin a garbled call.
 
     In a thought it stops at a blockquote's line, which is the only quote that can hide a call there.
     """
@@ -68,7 +68,7 @@ def _peeked_heads(format: Format, calls: Calls) -> list[Pattern]:
 
 
 def _list_openers(format: Format, calls: Calls) -> list[Pattern]:
-    """A list that has no marker begins at its bracket or with its line, if a call follows.
+    """List the ways a list of calls begins: with its marker, or else at a bracket or a line before a call.
 
     A special token directly before or after its brackets is a marker that the template does not show.
     """

@@ -59,6 +59,11 @@ class Quotes:
         return any(quotes and quotes[0].first_call < calls for quotes in (self._fences, self._spans))
 
     @property
+    def in_blockquote(self) -> bool:
+        """Whether the current line is a blockquote's."""
+        return self._line is _Line.QUOTED_TEXT or (self._line is _Line.MARGIN and ">" in self._margin)
+
+    @property
     def significant(self) -> str | None:
         """Text without these characters need not be read. None if any text may matter."""
         return None if self._run or self._line in (_Line.MARGIN, _Line.FENCE) else "`\n"
@@ -84,7 +89,7 @@ class Quotes:
                 self._read_words(piece)
 
     def read_call(self, margin: str) -> None:
-        """A call stands after `margin`. Calls that follow each other on a line stand where the first does."""
+        """Note a call after `margin`. Calls that follow each other on a line stand where the first does."""
         touching = self._touching
         self.read(margin)
         self._touching = None if margin.strip() else touching
@@ -104,7 +109,7 @@ class Quotes:
             self._line = _Line.TEXT
 
     def end(self, cut: bool) -> None:
-        """What is still open quotes nothing, unless it was `cut` before it could close."""
+        """End the text. What is still open quotes nothing, unless it was `cut` before it could close."""
         self.read("\n")
         if cut:
             self.only_fences = False
@@ -185,7 +190,7 @@ class Quotes:
         return next((at for at, span in enumerate(self._spans) if span.opener == run), None)
 
     def _fence_closed_by(self, run: _Run) -> int | None:
-        """Models nest fences of one length, so the innermost that is just like it goes first."""
+        """Find the fence that `run` closes. Models nest fences of one length, so the innermost goes first."""
         openers = [fence.opener for fence in self._fences]
         alike = (at for at in reversed(range(len(openers))) if openers[at] == run)
         shorter = (at for at, one in enumerate(openers) if one.character == run.character and one < run)

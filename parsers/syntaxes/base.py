@@ -28,6 +28,7 @@ class CallReader(Protocol):
     cut: bool
     unconstrained: bool  # No grammar holds the model, so closers may be missing.
     in_thought: bool  # In a thought, any flaw in the markup shows that it is no call.
+    markers_optional: bool  # No marker has to come before a call, so a name alone does not make one.
     recipient: str
     exhausted: bool  # The output has ended and all of it is read.
 

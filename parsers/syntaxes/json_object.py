@@ -174,7 +174,8 @@ class JsonObjectState(NativeGrammarState):
             self._written.append(hit.text)
         if has_members:
             self._name = self._name or reader.recipient
-        self._begin_if(not offered_only or (whole and hit.name == "close") or reader.exhausted)
+        is_over = (whole and hit.name == "close") or reader.exhausted
+        self._begin_if(not offered_only or (is_over and not reader.markers_optional))
         if not self._begun:
             if has_members:
                 return (yield from self._give_up(depth * (whole and hit.name == "miss")))

@@ -1,12 +1,11 @@
 """The framing of a flat turn: an optional thought, then the answer."""
 
-import dataclasses
 from functools import cache
 
+from thinkrelay.parsers.calls.bare import BareCalls
 from thinkrelay.parsers.calls.finder import CallFinder
 from thinkrelay.parsers.calls.in_thought import ThoughtCallFinder
 from thinkrelay.parsers.format import Format, Thought, Wrapper
-from thinkrelay.parsers.output import Output
 from thinkrelay.parsers.prefill import Thinking
 from thinkrelay.parsers.scan.patterns import (
     AT_END,
@@ -30,7 +29,7 @@ def _next_is(*pattern: str) -> Patterns:
 
 @cache
 def _thought_opener(thought: Thought) -> Patterns:
-    """An empty thought is plain to see without its opener, or with only the word that ends that."""
+    """Match a thought's opener, or an empty thought that lacks all of it or all but its last word."""
     remnants = ("", thought.open.rpartition(">")[2])
     empty = [(*remnant, SPACE, *thought.close) for remnant in remnants]
     return Patterns(("opener", [exact(thought.open)]), ("empty_thought", empty), anchored=True)
@@ -66,7 +65,7 @@ def _wrapper_markers(format: Format) -> list[Pattern]:
 
 @cache
 def _answer_markers(format: Format, wrapped: bool, strays: bool) -> Patterns:
-    """With `strays` it also finds a thought's closer, or an empty thought, at the very end of the turn."""
+    """Search for the wrapper and, with `strays`, for a closer or an empty thought that ends the turn."""
     endings: list[Pattern] = []
     if strays and (thought := format.thought):
         endings = [(*start, *thought.close, SPACE, AT_END) for start in ((*thought.open, SPACE), ())]
@@ -92,6 +91,7 @@ class FlatFraming(Framing):
         self._thought_calls: ThoughtCallFinder | None = None  # This reads the open thought.
         self._held: list[str] = []  # This text may still be closed as a thought.
         self._held_calls: CallFinder | None = None  # This only tells whether that text ends inside a value.
+        self._bare_calls: BareCalls | None = None  # This holds an answer that may be calls without markers.
         self._answer_began = False
         self._last_calls: ThoughtCallFinder | None = None  # A closed thought ended on these.
         self._blank_answer: list[str] = []
@@ -126,6 +126,8 @@ class FlatFraming(Framing):
             self._last_calls.make_calls("calls_in_closed_thought")
         else:
             self._feed_answer("")
+            if self._bare_calls:
+                self._bare_calls.finish(self.cut)
         finder.finish(self.cut)
 
     @property
@@ -149,16 +151,20 @@ class FlatFraming(Framing):
                 self.wrapper_closed = hit.text != wrapper.open
 
     def _read_after_interruption(self, thought: Thought) -> Program[None]:
-        """The answer after a thought that was closed for the model, which may not have taken that in."""
+        """Read the answer after a thought that was closed for the model, which may think on."""
         out, starts = self._out, self._vocabulary.turn_starts
         markers = _markers_after_interruption(self._format, thought, starts)
         step = Until(markers, self._hold_or_feed, self._unheld_fast_path)
+        if self.call_finder.native and self.call_finder.unconstrained:
+            self._bare_calls = BareCalls(self.call_finder)
+            self._finders.append(self._bare_calls.trial)
         yield from self._begin_answer(thought)
         while not self.new_turn_began and (hit := (yield step)) is not END:
             if not self._may_think_on:
                 self._release_held()
             has_text = bool("".join(self._held).strip())
-            if (self._held_calls or self.call_finder).step.in_value:
+            finder = self._bare_calls.trial if self._bare_calls else self.call_finder
+            if (self._held_calls or finder).step.in_value:
                 self._hold_or_feed(hit.text)
             elif hit.name == "wrapper":
                 self.wrapper_closed, self._hold_until = True, out.position  # What it closes is an answer.
@@ -197,15 +203,12 @@ class FlatFraming(Framing):
 
     def _hold_or_feed(self, text: str) -> None:
         if not self._may_think_on:
+            self._held.append(text)
             self._release_held()
-            self._answer_began = self._answer_began or not text.isspace()
-            self._feed_answer(text)
             return
         self._held.append(text)
         if self.call_finder.native and not self._held_calls:
-            spec = dataclasses.replace(self._spec, stop=())
-            self._held_calls = CallFinder(self._format, spec, Output(self._format, spec))
-            self._held_calls.open()
+            self._held_calls = self.call_finder.for_trial()
             self._finders.append(self._held_calls)
         if self._held_calls:
             self._held_calls.feed(text)
@@ -232,7 +235,7 @@ class FlatFraming(Framing):
         self._close_thought("content")
 
     def _watch_for_calls(self, thought: Thought) -> ThoughtCallFinder | None:
-        """A thought's text begins. It may end on calls, and shows that those of the last were quoted."""
+        """Watch a new thought for calls at its end, and give back those of the last as reasoning."""
         if self._last_calls:
             self._last_calls.close()
             self._last_calls, self._blank_answer = None, []
@@ -242,17 +245,20 @@ class FlatFraming(Framing):
         return self._thought_calls
 
     def _feed_answer(self, text: str) -> None:
-        """The calls that end a thought were only quoted if any answer follows, or if the turn is cut."""
+        """Pass on text of the answer. Any but blanks shows that the last calls of the thought were quoted."""
         if self._last_calls:
             self._blank_answer.append(text)
             if text.isspace():
                 return
             self._last_calls.close()
             self._last_calls, text = None, "".join(self._blank_answer)
-        self.call_finder.feed(text)
+        if not self._bare_calls:
+            self.call_finder.feed(text)
+        elif not self._bare_calls.feed(text):
+            self._bare_calls = None
 
     def _answer_fast_path(self) -> FastPath | None:
-        return None if self._last_calls else self.call_finder.fast_path()
+        return None if self._last_calls or self._bare_calls else self.call_finder.fast_path()
 
     def _read_opening(self, wrapper: Wrapper) -> Program[bool]:
         """Pass over the framing that may begin an answer. True if the wrapper's closer is framing too."""

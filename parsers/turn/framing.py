@@ -85,7 +85,7 @@ class Framing(Reader):
         super().finish(cut)
 
     def _drop_cut_marker(self) -> None:
-        """The first special tokens of a marker or a header are framing if the rest can no longer come."""
+        """Drop the first special tokens of a marker or a header, whose rest can no longer come."""
         if not self._framing_tokens or (self._format.thought and self._format.thought.close in self.held):
             return
         held_tokens = [text for position, text in self._real_tokens.items() if position >= self.position]

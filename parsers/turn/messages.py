@@ -42,7 +42,7 @@ def _message_patterns(run: Messages, new_turns: tuple[str, ...] = ()) -> tuple[P
 
 @cache
 def _text_boundary(run: Messages, boundary: Patterns, calls_possible: bool) -> Patterns:
-    """A thought or a text whose end is missing also ends at a header that begins with no marker."""
+    """Search for the end of a thought or a text, which may also be a header that has no marker."""
     kinds = [("reasoning", run.reasoning), ("content", run.content), ("call", run.call * calls_possible)]
     rows = [(kind, unmarked_headers(run, header)) for kind, headers in kinds for header in headers]
     return Patterns(*boundary.rows, *rows)
@@ -85,7 +85,7 @@ class MessageFraming(Framing):
             self._end_at_new_turn(hit.text)
 
     def _read_after_interruption(self, blank: str) -> Program[Hit]:
-        """Text with no header, after a thought that was closed for the model, may be more of that thought."""
+        """Read text with no header after a thought that was closed for the model, which may think on."""
         out, finder, held = self._out, self.call_finder, [blank]
 
         def release() -> None:

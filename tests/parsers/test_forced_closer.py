@@ -1,10 +1,11 @@
 """A closer that was written for the model, and what follows it, in every family that thinks."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
-from support.syntaxes import SYNTAXES, name_of
+from support.syntaxes import BY_NAME, SYNTAXES, name_of
 from support.vocabularies import Speller, play, read
 from thinkrelay.parsers import ChoiceState, Closing, ClosingCause, OutputSpec, Tool, TurnStarts, collect
 from thinkrelay.parsers.turn.framing import HELD_TOKENS
@@ -154,3 +155,51 @@ def test_in_any_other_answer_only_special_markers_that_end_the_turn_are_framing(
     speller = Speller(syntax.tokens.split())
     state = ChoiceState(syntax.format, speller.vocabulary(), syntax.prefill, OutputSpec())
     assert collect(play(state, [*speller.encode(text), *closer.encode()])).content == f"Four.{closer}"
+
+
+BARE = '{"name": "note", "arguments": {"text": "a"}}'
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "calls"),
+    [
+        ("qwen3", f"\n\n{BARE}\n", [NOTE]),
+        ("qwen3", f"{BARE}\n{BARE}", [NOTE, NOTE]),
+        ("qwen3", f"{BARE}\n</tool_call>", [NOTE]),
+        ("qwen3", BARE.replace('"a"', f'"{"a" * HELD_TOKENS}"'), [("note", {"text": "a" * HELD_TOKENS})]),
+        ("hunyuan-a13b", f"[{BARE}, {BARE}]", [NOTE, NOTE]),
+        ("deepseek-v3.1", 'note{"text": "a"}', [NOTE]),
+    ],
+)
+def test_an_answer_of_nothing_but_bare_calls_is_those_calls_only_after_a_closing(name, answer, calls):
+    syntax = BY_NAME[name]
+    _, content, made, rules = interrupted(syntax, answer)
+    assert (content, made, "opener_recovered" in rules) == ("", calls, True)
+    if "</tool_call>" not in answer:
+        assert not read(syntax, syntax.turn("So far", answer), WITH_TOOL)[0].calls
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        f"Like so: {BARE}",
+        f"Like so:\n{BARE}",
+        f"{BARE}\nThat is how.",
+        f"{BARE}{' ' * HELD_TOKENS}That is how.",
+        f"```json\n{BARE}\n```",
+        f"> {BARE}",
+        BARE[:-3],
+        BARE.replace("note", "other"),
+        BARE + BARE.replace("note", "other"),
+        '{"name": "note"}',
+        '{"text": "a"}',
+        "note",
+    ],
+)
+def test_a_bare_call_that_is_broken_unknown_or_beside_other_text_stays_text(answer):
+    assert interrupted(BY_NAME["qwen3"], answer)[1:3] == (answer, [])
+
+
+def test_a_bare_call_stays_text_under_a_grammar_that_has_not_checked_it():
+    strict = OutputSpec((replace(WITH_TOOL.tools[0], strict=True),))
+    assert interrupted(BY_NAME["qwen3"], BARE, strict)[1:3] == (BARE, [])

@@ -58,11 +58,6 @@ def markup(syntax, calls):
     return syntax.calls(calls).strip()
 
 
-def shown(syntax, content):
-    """A message's terminator is framing unless it follows a quoted call at once."""
-    return content.replace(syntax.format.messages.ends[0], "") if syntax.next_message else content
-
-
 def in_any_chunks(syntax, text, spec, random, cut=False):
     """The answer, which is the same for three ways to split the text."""
     speller, answers = Speller(syntax.tokens.split()), []
@@ -133,9 +128,9 @@ def test_quoted_calls_are_text_and_calls_after_stray_marks_are_calls(syntax):
         content = quote(markup(syntax, calls))
         whole = in_any_chunks(syntax, turn(syntax, content), spec, random)
         assert (whole.calls, whole.finish_reason) == ([], "stop")
-        assert shown(syntax, whole.content) == shown(syntax, content)
+        assert whole.content == content
         whole = in_any_chunks(syntax, turn(syntax, content + "\n\nNow:", calls), spec, random)
-        assert (shown(syntax, whole.content), calls_of(whole)) == (shown(syntax, content) + "\n\nNow:", calls)
+        assert (whole.content, calls_of(whole)) == (content + "\n\nNow:", calls)
     for prose in STRAYS:
         spec, calls = random_calls(random, syntax)
         whole = in_any_chunks(syntax, turn(syntax, prose, calls), spec, random)
