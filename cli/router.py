@@ -142,7 +142,7 @@ def router(**flags: Any) -> None:
     from thinkrelay.cli.tenants import tenants_file
     from thinkrelay.model.memory import release_large_blocks_at_once
     from thinkrelay.router.api.services import ApiOptions
-    from thinkrelay.router.prepare.loader import ImageOptions
+    from thinkrelay.router.prepare.image_fetch import ImageOptions
     from thinkrelay.router.records.captures import CaptureConfig
     from thinkrelay.router.server import RouterConfig, helpers_for, running_router
 

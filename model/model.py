@@ -55,6 +55,8 @@ class Prompt:
 
 
 class Model:
+    runs_vendor_code = False  # Rendering runs a checkpoint's own code, which a router keeps to its helpers.
+
     @classmethod
     def load(
         cls,

@@ -1,6 +1,7 @@
 """Why a request failed, in terms that every API can put in its own shape."""
 
 from collections.abc import Mapping
+from typing import Any
 
 # These have a 5xx status, yet sending the request again would only repeat them, at a whole generation's cost.
 _WOULD_REPEAT = {"constraint_unmet", "request_crashes_workers", "worker_mismatch"}
@@ -21,6 +22,11 @@ class ApiError(Exception):
         """Whether clients must be told not to retry, as they do by default after a server's error."""
         return self.code in _WOULD_REPEAT
 
+    def detached(self) -> "ApiError":
+        """This error without its traceback and its context, which hold the memory of the work that failed."""
+        self.__traceback__ = self.__context__ = None
+        return self
+
     def __reduce__(self) -> tuple[object, ...]:
         """Errors come back from helpers, and each subclass has a constructor of its own."""
         return Exception.__new__, (type(self), *self.args), vars(self)
@@ -28,6 +34,8 @@ class ApiError(Exception):
 
 class ContextOverflow(ApiError):
     """Clients recognise this by its wording, so each API words it again from the two numbers."""
+
+    extras: Any = None  # An API that tells of an overflow inside a stream finds its `Prepared.extras` here.
 
     def __init__(self, tokens: int, limit: int) -> None:
         message = (

@@ -1,66 +1,200 @@
-"""The way of every request, once its API has admitted it and translated it to a `Request`.
+"""The way of every request, on every API, once it has been admitted and its bytes have arrived.
 
-resolve   finds the served model that the request names, and fetches and checks its images.
-render    makes the prompt's token ids, and the grammar that forces a call or a response format.
-place     says which workers are likely to have the prompt cached.
+prepare   makes the prompt and its grammar from the bytes, in a helper process: see prepare/prepare.py.
+place     says what the request needs of its workers, and which of them are likely to have it cached.
 generate  runs each of the request's choices on workers: see generation/choice.py.
 record    turns the request's `Progress` into one record for metrics, spans, the log and captures.
 
-The API runs the `Generation` that `prepare` returns, and the recorder takes over when the API is done.
+The API runs the `Generation` that `place` returns, and the recorder takes over when the API is done.
 """
 
+import copy
+import time
 import zlib
-from array import array
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
-from thinkrelay.parsers import PLAIN, OutputSpec
+from thinkrelay.parsers import PLAIN
+from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.admission.admission import Admission
-from thinkrelay.router.errors import ContextOverflow, unhonoured
+from thinkrelay.router.errors import ApiError, ContextOverflow, invalid, unhonoured
 from thinkrelay.router.fleet.features import IMAGES, needs_of
 from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.fleet.ranks import RoutedPrompt
-from thinkrelay.router.fleet.routing import Affinity, stable_hash
+from thinkrelay.router.fleet.routing import stable_hash
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.generation.plan import Plan, PromptImages
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.prepare.loader import ImageLoader, why_unseen
-from thinkrelay.router.prepare.render import PromptRenderer
+from thinkrelay.router.prepare.grammar_check import GrammarChecker
+from thinkrelay.router.prepare.image_fetch import Fetcher, ImageOptions
+from thinkrelay.router.prepare.job import (
+    Decode,
+    Extras,
+    FieldsRefused,
+    Job,
+    Prepared,
+    Refused,
+    WantsHelper,
+    WantsImages,
+    WantsStored,
+)
+from thinkrelay.router.prepare.prepare import prepare
+from thinkrelay.router.prepare.scheduler import SHORT_BYTES, Scheduler
 from thinkrelay.router.records.progress import Progress
-from thinkrelay.router.request import RawPrompt, Request, Sampling
-from thinkrelay.router.served_model import ServedModel, ServedModels
+from thinkrelay.router.request import Caller, RawPrompt, Sampling
+from thinkrelay.router.served_model import ServedModels
 
-_RELEASED_INPUT = RawPrompt("")
+Recall = Callable[[Any], Awaitable[object]]  # It fetches what a `WantsStored` names.
+
+
+@dataclass(frozen=True)
+class PipelineOptions:
+    images: ImageOptions
+    strict_fields: bool  # An unknown field is refused, and not ignored.
+    keeps_output: bool  # Captures or the inspector will want what the parser returned.
 
 
 class Pipeline:
     def __init__(
         self,
         models: ServedModels,
-        images: ImageLoader,
-        renderer: PromptRenderer,
         admission: Admission,
-        keeps_output: bool,
+        scheduler: Scheduler,
+        limits: Limits,
+        options: PipelineOptions,
     ) -> None:
-        self._models, self._images, self._renderer, self._admission = models, images, renderer, admission
-        self._keeps_output = keeps_output
+        self._models, self._admission, self._scheduler = models, admission, scheduler
+        self._limits, self.options = limits, options
+        self._fetcher = Fetcher(options.images.hosts, limits)
+        self._grammars = GrammarChecker(scheduler, limits.compile_timeout)
 
-    async def prepare(self, request: Request, progress: Progress) -> Generation:
-        """Resolve, render and place. A bad request is refused here, before any worker is asked."""
-        generation = Generation(*await self._placed(request, progress))
+    async def prepare(
+        self,
+        progress: Progress,
+        data: bytes,
+        decode: Decode[Extras],
+        *,
+        counts_only: bool = False,
+        recall: Recall | None = None,
+    ) -> Prepared[Extras]:
+        """A bad request is refused here, before any worker is asked."""
+        caller, began = progress.caller, time.time()
+        job = Job(
+            data,
+            decode,
+            caller,
+            self._models_of(caller).directory(),
+            self._limits,
+            strict_fields=self.options.strict_fields,
+            notes_unseen_images=self.options.images.notes_unseen,
+            counts_only=counts_only,
+            # A body that names tools would only be decoded to find that it needs a helper.
+            on_loop=len(data) <= SHORT_BYTES and b'"tools"' not in data,
+        )
+        outcome = await self._run(job, progress, recall)
+        with progress.time_rendering(outcome.request, began):
+            if isinstance(outcome, Refused):
+                raise self._refusal(outcome, caller)
+            self._admission.assign(progress, caller.model)
+            await self._grammars.check_prompt(outcome.prompts[0], caller.tenant)
+        self._admission.hold(progress, outcome.kept_bytes + outcome.request.sent_image_bytes)
+        return outcome
+
+    def place(self, prepared: Prepared[Any], progress: Progress) -> Generation:
+        generation = self._placed(prepared)
         self._admission.rates.charge_prompt(progress, generation.usage.prompt_tokens)
         progress.generation = generation
         return generation
 
-    async def _placed(self, request: Request, progress: Progress) -> tuple[list[Plan], Placement, Limits]:
-        if request.caller.has_own_cache:  # No name holds a colon, so no client's salt can spell another's.
-            request.sampling.cache_salt = f"{request.caller.tenant}:{request.sampling.cache_salt}"
-        needs = needs_of(request.sampling)
-        if needs and (problems := self._resolve(request).fleet.lacking(needs)):
-            raise unhonoured(problems)
-        plans, affinity = await self.plans(request, progress)
-        served = plans[0].served
-        if request.images and (problems := served.fleet.lacking(needs := needs | IMAGES)):
+    def plans(self, prepared: Prepared[Any]) -> list[Plan]:
+        """All that an engine and a parser need. Only a batch has several plans."""
+        request = prepared.request
+        served = self._models_of(request.caller).find(request.model)
+        format = PLAIN if isinstance(request.input, RawPrompt) else served.model.format
+        files = [
+            wire.Image(data=data, media_type=facts.media_type, digest=facts.digest)
+            for facts, data in zip(request.images, prepared.take_image_files(), strict=True)
+        ]
+        images = PromptImages([files[number] for number in prepared.prompts[0].image_order])
+        context, keeps_output = prepared.context, self.options.keeps_output
+        return [
+            Plan(request, served, format.under(one.prefill.marker), one, images, context, keeps_output)
+            for one in prepared.prompts
+        ]
+
+    async def count(self, prepared: Prepared[Any]) -> int:
+        """The prompt's tokens as `usage` would give them. Only an engine knows how many an image has."""
+        request, tokens = prepared.request, len(prepared.prompts[0].ids)
+        if not request.images or tokens >= prepared.context:
+            return tokens
+        one_token = Sampling(max_tokens=1, cache_salt=request.sampling.cache_salt)
+        request = replace(request, sampling=one_token, thinking_budget=None)
+        generation = self._placed(replace(prepared, request=request))
+        try:
+            await generation.collect()
+        except ContextOverflow as overflow:
+            return overflow.tokens
+        return generation.usage.prompt_tokens
+
+    async def _run(
+        self, job: Job[Extras], progress: Progress, recall: Recall | None
+    ) -> Prepared[Extras] | Refused[Extras]:
+        """Run `prepare` until it lacks nothing."""
+        caller, model = progress.caller, self._count_for_likely_model(progress, job.data)
+        while True:
+            outcome = await self._scheduler.run_for(caller, partial(prepare, job), job.on_loop, model)
+            match outcome:
+                case WantsHelper():
+                    job = replace(job, on_loop=False)
+                case WantsImages(parts):
+                    files = await self._fetcher.fetched(parts, partial(self._count_fetched, progress))
+                    job = replace(job, fetched=files)
+                case WantsStored(names):
+                    assert recall
+                    job = replace(job, stored=await recall(names), on_loop=False)
+                case _:
+                    if outcome.request:
+                        outcome.request.caller = caller  # It may have come back with a copy.
+                    return outcome
+
+    def _models_of(self, caller: Caller) -> ServedModels:
+        return self._models.only(caller.allowed_models)
+
+    def _count_for_likely_model(self, progress: Progress, data: bytes) -> str:
+        """So that one model's crowd does not fill the router while it waits to be decoded."""
+        if model := self._models_of(progress.caller).likely_name(data):
+            try:
+                self._admission.assign(progress, model)
+            except ApiError:
+                progress.caller.model = model
+                raise
+        return model
+
+    def _count_fetched(self, progress: Progress, field: str, size: int) -> None:
+        caller = progress.caller
+        caller.size += size
+        if caller.size > self._limits.body_bytes:
+            limit = f"{self._limits.body_bytes} bytes (the router's --max-body-bytes)"
+            raise invalid(field, f"the body and its fetched images are larger than the limit of {limit}")
+        self._admission.hold(progress, caller.size)
+
+    def _refusal(self, refused: Refused[Any], caller: Caller) -> Exception:
+        error = copy.copy(refused.error)  # Raising the outcome's own would make a cycle that holds the body.
+        if isinstance(error, FieldsRefused):  # `place` would name the rest only in a second refusal.
+            fleet = self._models_of(caller).find(error.model).fleet
+            return unhonoured(error.fields | fleet.lacking(error.needs))
+        if isinstance(error, ContextOverflow):
+            error.extras = refused.extras
+        return error
+
+    def _placed(self, prepared: Prepared[Any]) -> Generation:
+        request, affinity, plans = prepared.request, prepared.affinity, self.plans(prepared)
+        served, needs = plans[0].served, needs_of(request.sampling)
+        if request.images:
+            needs |= IMAGES
+        if needs and (problems := served.fleet.lacking(needs)):
             raise unhonoured(problems)
         if served.adapter:
             needs |= {served.adapter}
@@ -71,53 +205,4 @@ class Pipeline:
             RoutedPrompt(ids, salt) for ids in (affinity.prompt, *(one.prompt.ids for one in plans[1:]))
         ]
         placement = Placement(affinity, prompts, needs, request.sampling.priority, request.caller.tenant)
-        return plans, placement, served.limits
-
-    async def plans(self, request: Request, progress: Progress) -> tuple[list[Plan], Affinity]:
-        """Resolve and render, to all that an engine and a parser need. Only a batch has several plans."""
-        with progress.time_rendering(request):
-            served = self._resolve(request)
-            self._admission.assign(progress, served.main_name)
-            files = await self._images.load(request, served, partial(self._admission.hold, progress))
-            context = served.context_length
-            rendered = await self._renderer.render(served, request, context)
-        format = PLAIN if isinstance(request.input, RawPrompt) else served.model.format
-        # A long stream must not keep the conversation's text in memory.
-        request.input, request.more_prompts, request.packed_input = _RELEASED_INPUT, (), b""
-        self._admission.hold(
-            progress, min(rendered.kept_bytes, request.caller.size) + request.sent_image_bytes
-        )
-        images = PromptImages([files[number] for number in rendered.prompts[0].image_order])
-        plans = [
-            Plan(request, served, format.under(one.prefill.marker), one, images, context, self._keeps_output)
-            for one in rendered.prompts
-        ]
-        return plans, rendered.affinity
-
-    async def token_ids(
-        self, request: Request, progress: Progress, most_tokens: int | None = None
-    ) -> "array[int]":
-        """Resolve and render for the routes that only count tokens, whose prompt need not fit the context."""
-        served = self._resolve(request)
-        self._admission.assign(progress, served.main_name)
-        await self._images.load(request, served, partial(self._admission.hold, progress))
-        return await self._renderer.token_ids(served, request, most_tokens)
-
-    async def count(self, request: Request, progress: Progress) -> int:
-        """The prompt's tokens as `usage` would give them. Only an engine knows how many an image has."""
-        if not request.take_images() or why_unseen(self._resolve(request)):
-            return len(await self.token_ids(request, progress))
-        request.sampling = Sampling(max_tokens=1, cache_salt=request.sampling.cache_salt)
-        request.thinking_budget = None
-        try:
-            [plan], placement, limits = await self._placed(request, progress)
-            free = replace(plan, prompt=replace(plan.prompt, spec=OutputSpec(), constraint=None))
-            await Generation([free], placement, limits).collect()
-        except ContextOverflow as overflow:
-            return overflow.tokens
-        return free.prompt_tokens
-
-    def _resolve(self, request: Request) -> ServedModel:
-        served = self._models.only(request.caller.allowed_models).find(request.model)
-        request.caller.model = served.main_name
-        return served
+        return Generation(plans, placement, served.limits)

@@ -1,16 +1,12 @@
 """The one request that every API translates to."""
 
-import math
-import pickle
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from thinkrelay.model import Conversation, ImagePart, Message, Role, allowance
+from thinkrelay.model import Conversation
 from thinkrelay.parsers import OutputSpec
 from thinkrelay.router.admission.tenants import EVERYONE, Owner
-from thinkrelay.router.errors import invalid
-from thinkrelay.router.limits import MESSAGES
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
 
@@ -60,12 +56,13 @@ class Caller:
     model: str = ""  # This is the served model's main name, once the request has been resolved.
     size: int = 0  # The body had this many bytes.
     ignored_fields: Sequence[str] = ()  # The body's unknown fields and hosted tools, named safely.
+    field_names: dict[str, str] = field(default_factory=dict)  # Errors use the body's own words.
     trace: TraceContext = NO_TRACE  # The recorder begins the request's own span here.
 
-    @property
-    def party(self) -> str:
-        """Those who take turns at costly work: each tenant, with each model."""
-        return f"{self.tenant}:{self.model}"
+    def take_notes(self, copy: "Caller") -> None:
+        """Take over what a helper has noted on its copy while it read the body."""
+        self.session, self.model, self.ignored_fields = copy.session, copy.model, copy.ignored_fields
+        self.field_names.update(copy.field_names)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,49 +93,18 @@ class Request:
     echo: bool = False  # The answer begins with the prompt, and so needs no token of its own.
     add_special_tokens: bool | None = None  # By default a raw text gets them, and a template writes its own.
     reports_tokens: bool = False  # The events include `Tokens`.
-    packed_input: bytes = b""  # If this is set, `input` is an empty one of the same kind.
-    image_parts: Sequence[tuple[Role, ImagePart]] = ()  # These wait here between `take_images` and loading.
     images: Sequence[ImageFacts] = ()  # The model is shown these, which are in the conversation's order.
-    notes_images: bool = False  # The model cannot see them, so each becomes a note.
 
     @property
     def sent_image_bytes(self) -> int:
         return self.n * sum(image.size for image in self.images)
 
-    def take_images(self) -> Sequence[tuple[Role, ImagePart]]:
-        """Move the images' sources out of the conversation, so that rendering never carries them."""
+    def without_input(self) -> "Request":
+        """A copy with an empty input of the same kind."""
         given = self.input
-        if self.image_parts or isinstance(given, RawPrompt):
-            return self.image_parts
-        if parts := [(one.role, part) for one in given.messages if one.images for part in one.images]:
-            if len(parts) > MESSAGES:  # Even those that become notes come to the event loop.
-                raise invalid(parts[MESSAGES][1].field, f"there are over {MESSAGES} images")
-            self.image_parts = parts
-            self.input = replace(given, messages=list(map(_without_sources, given.messages)))
-        return parts
-
-    def pack(self) -> None:
-        """An input that took a helper to decode waits as bytes, and only a helper opens it again."""
-        self.take_images()
-        self.packed_input = pickle.dumps((self.input, self.more_prompts), pickle.HIGHEST_PROTOCOL)
-        given, self.more_prompts = self.input, ()
         if isinstance(given, RawPrompt):
-            self.input = RawPrompt("")
-        else:
-            self.input = Conversation([], reasoning_effort=given.reasoning_effort)
-
-    def unpacked(self) -> "Request":
-        if not self.packed_input:
-            return self
-        allowance.expect(math.inf)
-        given, more = pickle.loads(self.packed_input)
-        return replace(self, input=given, more_prompts=more, packed_input=b"")
-
-
-def _without_sources(message: Message) -> Message:
-    if not message.images:
-        return message
-    return replace(message, images=tuple(replace(part, source="") for part in message.images))
+            return replace(self, input=RawPrompt(""), more_prompts=())
+        return replace(self, input=Conversation([], reasoning_effort=given.reasoning_effort))
 
 
 def joined(parts: Iterable[str]) -> str:

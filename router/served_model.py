@@ -1,18 +1,34 @@
 """A served model is the router's unit: its names, the checkpoint behind it, and its own workers and queue."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from thinkrelay.model import Model
 from thinkrelay.router.admission.tenants import Tenants
 from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.fleet.features import IMAGES
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.limits import Limits
 
+_MODEL_FIELD = re.compile(rb'"model"\s{0,8}:\s{0,8}"([^"]{1,256})"')
+_SEARCHED_BYTES, _SEARCHED_FIELDS = 2**20, 8
+
 log = logging.getLogger(__name__)
+
+
+class ModelSettings(NamedTuple):
+    """What a job needs to know of a served model, and of its fleet at one moment."""
+
+    main_name: str
+    model: Model
+    template_defaults: Mapping[str, Any]
+    context_length: int
+    why_no_images: str  # This is empty if the model can be shown images.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,20 +53,28 @@ class ServedModel:
     def context_length(self) -> int:
         return self.fleet.context_length or self.model.context_length
 
+    def settings(self) -> ModelSettings:
+        why = ""
+        if self.model.image_placeholder is None:
+            why = "this model cannot see images: its chat template writes no token for one"
+        elif self.fleet.lacking(IMAGES):
+            why = "this model's workers do not take images"
+        return ModelSettings(self.main_name, self.model, self.template_defaults, self.context_length, why)
+
 
 @dataclass(frozen=True, slots=True)
 class Directory:
     """What each name means at one moment. It holds no fleet, so a job can take it to a helper."""
 
-    checkpoints: Mapping[str, Model]  # The keys are the names that the operator gave, aliases included.
+    models: Mapping[str, ModelSettings]  # The keys are the operator's names, aliases included.
     adapters: Mapping[str, frozenset[str]]  # The keys are the models' main names.
 
-    def checkpoint(self, name: str | None) -> Model:
-        return self.checkpoints[self.resolve(name or "")[0]]
+    def settings(self, name: str | None) -> ModelSettings:
+        return self.models[self.resolve(name or "")[0]]
 
     def resolve(self, name: str) -> tuple[str, str]:
         """The model's name, and the adapter's if one is meant. No adapter can take a model's name."""
-        if name in self.checkpoints:
+        if name in self.models:
             return name, ""
         if not name and self.adapters:
             if len(self.adapters) > 1:
@@ -78,7 +102,6 @@ class ServedModels:
     def __init__(self, models: Sequence[ServedModel]) -> None:
         self._models = models
         self._by_name = {name: replace(served, name=name) for served in models for name in served.names}
-        self._checkpoints = {name: served.model for name, served in self._by_name.items()}
 
     def __iter__(self) -> Iterator[ServedModel]:
         return iter(self._models)
@@ -100,7 +123,10 @@ class ServedModels:
                 log.warning("the tenant %s may use the model %r, which is not served", tenant.name, name)
 
     def directory(self) -> Directory:
-        return Directory(self._checkpoints, {served.name: served.fleet.adapters for served in self})
+        models: dict[str, ModelSettings] = {}
+        for served in self:
+            models |= dict.fromkeys(served.names, served.settings())
+        return Directory(models, {served.name: served.fleet.adapters for served in self})
 
     def find(self, name: str) -> ServedModel:
         """An empty name means the model, if there is only one."""
@@ -108,6 +134,14 @@ class ServedModels:
             return served
         main, adapter = self.directory().resolve(name)
         return replace(self._by_name[main], name=name or main, adapter=adapter)
+
+    def likely_name(self, body: bytes) -> str:
+        """The main name of the model that a JSON body seems to ask for, among several, or else nothing."""
+        if len(self) > 1:
+            for found in islice(_MODEL_FIELD.finditer(body, 0, _SEARCHED_BYTES), _SEARCHED_FIELDS):
+                if served := self._by_name.get(found[1].decode(errors="replace")):
+                    return served.main_name
+        return ""
 
     def offered(self) -> list[ServedModel]:
         """Every name that a client can ask for. An adapter counts once both legs of some pair have it."""

@@ -34,12 +34,11 @@ from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.identity import ModelIdentity
 from thinkrelay.router.fleet.routing import ROUTINGS
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.pipeline import Pipeline
+from thinkrelay.router.pipeline import Pipeline, PipelineOptions
 from thinkrelay.router.prepare.grammar_check import load_compiler
 from thinkrelay.router.prepare.helpers import Helpers
-from thinkrelay.router.prepare.loader import ImageLoader, ImageOptions
-from thinkrelay.router.prepare.render import PromptRenderer
-from thinkrelay.router.prepare.scheduler import CostlyWork
+from thinkrelay.router.prepare.image_fetch import ImageOptions
+from thinkrelay.router.prepare.scheduler import Scheduler
 from thinkrelay.router.records.captures import CaptureConfig, capturing
 from thinkrelay.router.records.metrics import Metrics
 from thinkrelay.router.records.recorder import Recorder
@@ -118,10 +117,9 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     limits, keys = config.limits, Keys(tenants)
     admission = Admission(limits)
     admission.set_models(models)
-    work = CostlyWork(helpers, limits, lambda: admission.open_requests)
-    keeps_output = bool(config.captures or config.inspector)
-    images, renderer = ImageLoader(config.images, limits, work), PromptRenderer(limits, work)
-    pipeline = Pipeline(models, images, renderer, admission, keeps_output)
+    scheduler = Scheduler(helpers, limits)
+    options = PipelineOptions(config.images, config.strict_fields, bool(config.captures or config.inspector))
+    pipeline = Pipeline(models, admission, scheduler, limits, options)
     recorder = Recorder(config.tracer, config.keeps_requests)
     metrics = Metrics(lambda: admission.open_requests, admission.model_requests.held)
     by_tenant = TenantMetrics(metrics.registry, admission, tenants, models)
@@ -139,13 +137,11 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     if certificate:
         reloader.watch("certificate", certificate.files, certificate.reload)
     metrics.registry.register(reloader)
-    services = Services(
-        pipeline, models, limits, admission, recorder, config.strict_fields, work, store, config.api
-    )
+    services = Services(pipeline, models, limits, admission, recorder, scheduler, store, config.api)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(helpers.close)
         if helpers.started:
-            stack.callback(work.warm_up().cancel)
+            stack.callback(helpers.watch().cancel)
         for served in models:
             stack.push_async_callback(served.fleet.close)
         stack.callback(asyncio.create_task(admission.limit_answers(limits.answer_bytes)).cancel)

@@ -63,15 +63,19 @@ class Admission:
             self.large_bodies.end(progress)
             self.requests.add(tenant, -1)
             self.bytes.add(tenant, -(size := self._open.pop(progress)))
-            if model := self._model_of.pop(progress, None):
-                self.model_requests.add_for(tenant, model, -1)
-                self._model_bytes.add_for(tenant, model, -size)
+            self._unassign(progress, size)
             self.rates.end(progress)
+
+    def _unassign(self, progress: Progress, size: int) -> None:
+        if model := self._model_of.pop(progress, None):
+            self.model_requests.add_for(progress.caller.tenant, model, -1)
+            self._model_bytes.add_for(progress.caller.tenant, model, -size)
 
     def assign(self, progress: Progress, model: str) -> None:
         """Count an admitted request against its model too. Raises a 429 if that model has had its share."""
-        if (size := self._open.get(progress)) is None or progress in self._model_of:
+        if (size := self._open.get(progress)) is None or self._model_of.get(progress) == model:
             return
+        self._unassign(progress, size)
         tenant = progress.caller.tenant
         self.model_requests.check_for(tenant, model, 0, 1)
         self._model_bytes.check_for(tenant, model, 0, size)

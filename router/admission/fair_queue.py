@@ -5,7 +5,12 @@ import contextlib
 from collections import OrderedDict, deque
 from collections.abc import AsyncIterator
 
-from thinkrelay.router.errors import unavailable
+from thinkrelay.router.errors import ApiError, unavailable
+
+
+def too_busy() -> ApiError:
+    message = "The router was busy with other costly requests for as long as a request may queue"
+    return unavailable("overloaded", f"{message} (the router's --queue-timeout).")
 
 
 class FairQueue:
@@ -39,8 +44,7 @@ class FairQueue:
                     await woken.wait()
             self._lines.move_to_end(tenant)
         except TimeoutError:
-            message = "The router was busy with other costly requests for as long as a request may queue."
-            raise unavailable("overloaded", message) from None
+            raise too_busy() from None
         finally:
             line.remove(woken)
             if not line:

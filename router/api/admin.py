@@ -10,7 +10,6 @@ from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.field_rule import Parameters
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.fleet.worker import Worker
-from thinkrelay.router.request import Caller
 from thinkrelay.router.served_model import ServedModel
 
 _ROLES = {"prefill": wire.ROLE_PREFILL, "decode": wire.ROLE_DECODE, "plain": wire.ROLE_PLAIN}
@@ -62,7 +61,7 @@ def _describe_worker(served: ServedModel, worker: Worker) -> dict[str, object]:
     return worker.describe() | {"served_model": served.main_name}
 
 
-def _as_given(body: _NewWorker, _: Caller) -> _NewWorker:
+def _as_given(body: _NewWorker) -> _NewWorker:
     return body
 
 

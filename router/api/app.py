@@ -39,7 +39,7 @@ def build_app(
             return web.json_response({"status": "no such model"}, status=404)
         if can_serve:
             return web.json_response({"status": "ready"})
-        waiting_for = "starting" if services.work.warming_up else "no workers"
+        waiting_for = "starting" if services.scheduler.helpers.starting else "no workers"
         status = "draining" if services.admission.draining else waiting_for
         return web.json_response({"status": status}, status=503)
 

@@ -1,67 +1,63 @@
-"""Decoding a body without holding up the event loop, and JSON errors that name the field."""
+"""Decoding a JSON body, with errors that name the field."""
 
 import codecs
-import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from thinkrelay.model import allowance
 from thinkrelay.router import limits
-from thinkrelay.router.api.field_rule import Parameters
-from thinkrelay.router.errors import ApiError, invalid
-from thinkrelay.router.prepare.scheduler import CostlyWork
+from thinkrelay.router.api import field_rule
+from thinkrelay.router.api.field_rule import Parameters, Unheeded
+from thinkrelay.router.api.fields import SamplingParameters
+from thinkrelay.router.errors import ApiError, invalid, unhonoured
+from thinkrelay.router.fleet.features import needs_of
+from thinkrelay.router.prepare.job import Decode, Extras, FieldsRefused, Job, WantsStored
 from thinkrelay.router.request import Caller, Request
 
 Body = TypeVar("Body", bound=Parameters)
-Decoded = TypeVar("Decoded")
+Translate = Callable[[Body, Job[Extras]], tuple[Request, Extras] | WantsStored]
 
 _MOST_PROBLEMS = 10_000  # Listing a million would take seconds.
-_SMALL_BYTES = 256 * 1024  # Whatever such a text holds, it is decoded in about the inline allowance.
-_BYTE_SECONDS, _VALUE_SECONDS = 1e-8, 5e-7
 
 
-async def decode(work: CostlyWork, caller: Caller, read: Callable[[Caller], Decoded]) -> Decoded:
-    """Run `read` as a job. It returns a `Request`, a tuple with one in it, or anything small."""
-    decoded, noted = await work.run(caller, partial(_read, read, caller))
-    if noted is not caller:  # A helper has noted what the body says about its caller on a copy.
-        for field in dataclasses.fields(caller):
-            setattr(caller, field.name, getattr(noted, field.name))
-        for request in _requests_in(decoded):
-            request.caller = caller
-    return decoded
+def from_json(shape: type[Body], translate: Translate[Body, Extras]) -> Decode[Extras]:
+    """An HTTP API's part in `prepare`. `translate` is a module's function, or a `partial` of one."""
+    return partial(_decode, shape, translate)
 
 
-def _read(read: Callable[[Caller], Decoded], caller: Caller) -> tuple[Decoded, Caller]:
-    decoded = read(caller)
-    if not allowance.is_limited():
-        for request in _requests_in(decoded):
-            request.pack()
-    return decoded, caller
+def _decode(
+    shape: type[Body], translate: Translate[Body, Extras], job: Job[Extras]
+) -> tuple[Request, Extras] | WantsStored:
+    return translate(heeded_body(job.data, shape, job.strict_fields, job.caller), job)
 
 
-def _requests_in(decoded: object) -> Iterator[Request]:
-    if isinstance(decoded, Request):
-        yield decoded
-    for part in decoded if isinstance(decoded, tuple) else ():
-        yield from _requests_in(part)
+def heeded_body(data: bytes, shape: type[Body], strict: bool, caller: Caller) -> Body:
+    """Parse a body, refuse the fields that cannot be honoured, and note the ignored ones on `caller`."""
+    body = parse_body(data, shape)
+    body.find_unheeded(found := Unheeded())
+    if strict:
+        found.refused |= dict.fromkeys(map(field_rule.safe_name, found.unknown), field_rule.UNKNOWN)
+    if found.refused and isinstance(body, SamplingParameters):
+        raise FieldsRefused(found.refused, body.model or "", needs_of(body.sampling()))
+    if found.refused:
+        raise unhonoured(found.refused)
+    field_rule.ignore(caller, found.unknown + found.hosted_tools)
+    caller.field_names.update(body.field_names())
+    return body
 
 
-def expect_json(data: bytes) -> None:
-    """Call this before a JSON parser, which cannot be interrupted."""
-    if len(data) > _SMALL_BYTES:
-        allowance.expect(len(data) * _BYTE_SECONDS)
-        values = data.count(b",") + data.count(b"[") + data.count(b"{")
-        if values > limits.JSON_VALUES:
-            raise ApiError(413, "request_too_large", f"The body has over {limits.JSON_VALUES} JSON values.")
-        allowance.expect(values * _VALUE_SECONDS)
+def limit_json_values(data: bytes) -> None:
+    """Refuse a text whose values would take far more memory than its bytes."""
+    most = limits.JSON_VALUES
+    if len(data) > most and data.count(b",") + data.count(b"[") + data.count(b"{") > most:
+        raise ApiError(413, "request_too_large", f"The body has over {most} JSON values.")
 
 
 def parse_body(data: bytes, shape: type[Body]) -> Body:
-    expect_json(data)
+    limit_json_values(data)
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
         return shape.model_validate_json(data)

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate, chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiohttp import web
 from orjson import dumps
@@ -13,6 +12,7 @@ from pydantic import StrictInt
 from thinkrelay.parsers import Content, Finish, OutputSpec, Vocabulary
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.api import sse
+from thinkrelay.router.api.bodies import from_json
 from thinkrelay.router.api.chunks import (
     LEAST_LOGPROB,
     ChunkParameters,
@@ -28,6 +28,7 @@ from thinkrelay.router.api.long_json import Sliced
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
 from thinkrelay.router.generation.generation import Generation
+from thinkrelay.router.prepare.job import Job
 from thinkrelay.router.request import Caller, RawPrompt, Request, Sampling
 
 Given = str | list[int]
@@ -191,18 +192,22 @@ def _whole(
     return envelope(generation, "cmpl", "text_completion") | body
 
 
-def _translate(
-    most_choices: int, body: CompletionBody, caller: Caller
-) -> tuple[Request, Extras, Sequence[Given]]:
-    return body.request(caller, most_choices), body.extras(), body.prompts() if body.echo else ()
+class _Asked(NamedTuple):
+    extras: Extras
+    echoed: Sequence[Given]
+
+
+def _translate(body: CompletionBody, job: Job[_Asked]) -> tuple[Request, _Asked]:
+    return body.request(job.caller, job.limits.choices), _Asked(
+        body.extras(), body.prompts() if body.echo else ()
+    )
 
 
 async def _complete(exchange: Exchange) -> web.StreamResponse:
-    request, extras, echoed = await exchange.read(
-        CompletionBody, partial(_translate, exchange.limits.choices)
-    )
-    generation = await exchange.pipeline.prepare(request, exchange.progress)
-    if request.stream:
+    prepared = await exchange.prepare(from_json(CompletionBody, _translate))
+    generation = exchange.pipeline.place(prepared, exchange.progress)
+    extras, echoed = prepared.extras
+    if prepared.request.stream:
         return await sse.stream(
             exchange, generation, CompletionStream(generation, extras, echoed).with_extras()
         )

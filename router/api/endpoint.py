@@ -1,10 +1,8 @@
-"""What every HTTP API shares: the key, admission, the body, the request id and errors in its own shape."""
+"""What every HTTP API shares: reading the body, the request id, and answers and errors in its own shape."""
 
 import asyncio
-import contextlib
-import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,21 +13,18 @@ from aiohttp.typedefs import Handler
 from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.api import field_rule
-from thinkrelay.router.api.bodies import Body, Decoded, decode, parse_body
-from thinkrelay.router.api.field_rule import Unheeded
-from thinkrelay.router.api.fields import SamplingParameters, fields_renamed
+from thinkrelay.router.api.bodies import Body, heeded_body
 from thinkrelay.router.api.long_json import pieces
-from thinkrelay.router.api.services import Services
-from thinkrelay.router.errors import ApiError, internal, unhonoured
-from thinkrelay.router.fleet.features import Needs, needs_of
+from thinkrelay.router.api.services import Services, new_progress
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.prepare.helpers import Result
+from thinkrelay.router.prepare.job import Decode, Extras, Prepared
+from thinkrelay.router.prepare.scheduler import SHORT_BYTES
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
 from thinkrelay.router.served_model import ServedModels
 
-log = logging.getLogger(__name__)
-
 ErrorShape = Callable[[ApiError], dict[str, object]]
-_SESSION_HEADERS = ("x-session-id", "x-claude-code-session-id", "session_id")
 _LONG_ANSWER_BYTES = 16 * 1024  # A shorter answer fits in the socket's buffer.
 _LARGE_BODY_BYTES = 2**20
 _CHUNK_BYTES = 256 * 1024
@@ -42,9 +37,8 @@ class Exchange:
     def __init__(self, http: web.Request, services: Services, progress: Progress) -> None:
         self.http, self.caller, self.progress = http, progress.caller, progress
         self.pipeline, self._models, self.limits = services.pipeline, services.models, services.limits
-        self.admission, self.work, self.store = services.admission, services.work, services.store
-        self.options, self._strict_fields = services.options, services.strict_fields
-        self.field_names: dict[str, str] = {}  # Errors use the body's own words.
+        self.admission, self.scheduler, self.store = services.admission, services.scheduler, services.store
+        self.options = services.options
 
     @property
     def models(self) -> ServedModels:
@@ -61,19 +55,16 @@ class Exchange:
         self.caller.size += size
         self.admission.hold(self.progress, self.caller.size)
 
-    async def read(
-        self, shape: type[Body], translate: Callable[[Body, Caller], Decoded], data: bytes | None = None
-    ) -> Decoded:
-        """Decoding the body is a job, so `translate` is a module's function or a `partial` of one."""
-        data = await self.receive() if data is None else data
-        job = partial(_translate, data, shape, self._strict_fields, translate)
-        decoded, names = await decode(self.work, self.caller, job)
-        if isinstance(decoded, _Refused):
-            if decoded.model is not None:  # The pipeline would name these only in a second refusal.
-                decoded.fields |= self.models.find(decoded.model).fleet.lacking(decoded.needs)
-            raise unhonoured(decoded.fields)
-        self.field_names.update(names)
-        return decoded
+    async def prepare(self, decode: Decode[Extras], counts_only: bool = False) -> Prepared[Extras]:
+        return await self.pipeline.prepare(
+            self.progress, await self.receive(), decode, counts_only=counts_only
+        )
+
+    async def read(self, shape: type[Body], use: Callable[[Body], Result]) -> Result:
+        """Decode a body that makes no prompt, in a job. `use` must cost no more than the body's size says."""
+        data = await self.receive()
+        job = partial(_read, data, shape, self.pipeline.options.strict_fields, use, self.caller)
+        return await self.scheduler.run_for(self.caller, job, on_loop=len(data) <= SHORT_BYTES)
 
     async def receive(self) -> bytes:
         most, timeout = self.limits.body_bytes, self.limits.reader_timeout
@@ -137,30 +128,10 @@ async def _joined(chunks: list[bytes], size: int) -> bytes:
     return await asyncio.to_thread(b"".join, tuple(chunks)) if size > _LARGE_BODY_BYTES else b"".join(chunks)
 
 
-@dataclass
-class _Refused:
-    """A body's fields that cannot be honoured, and what it would have needed of a model's workers."""
-
-    fields: dict[str, str]
-    model: str | None = None
-    needs: Needs = frozenset()
-
-
-def _translate(
-    data: bytes, shape: type[Body], strict: bool, translate: Callable[[Body, Caller], Decoded], caller: Caller
-) -> tuple[Decoded | _Refused, Mapping[str, str]]:
-    """The second result has the body's own names for fields."""
-    body = parse_body(data, shape)
-    body.find_unheeded(found := Unheeded())
-    if strict:
-        found.refused |= dict.fromkeys(map(field_rule.safe_name, found.unknown), field_rule.UNKNOWN)
-    if found.refused and isinstance(body, SamplingParameters):
-        return _Refused(found.refused, body.model or "", needs_of(body.sampling())), {}
-    if found.refused:
-        return _Refused(found.refused), {}
-    field_rule.ignore(caller, found.unknown + found.hosted_tools)
-    with fields_renamed(names := body.field_names()):
-        return translate(body, caller), names
+def _read(
+    data: bytes, shape: type[Body], strict: bool, use: Callable[[Body], Result], caller: Caller
+) -> Result:
+    return use(heeded_body(data, shape, strict, caller))
 
 
 @dataclass(frozen=True)
@@ -176,28 +147,14 @@ class Endpoint:
         admission = services.admission
 
         async def handle(http: web.Request) -> web.StreamResponse:
-            headers = http.headers
-            session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
-            caller = Caller(self.api, traceparent=headers.get("traceparent", ""), session=session)
-            progress = Progress(caller, headers.get("x-request-id", ""))
-            exchange = Exchange(http, services, progress)
+            exchange = Exchange(http, services, new_progress(self.api, http.headers))
             try:
-                with (
-                    services.recorder.watch(progress, traced=self.counted),
-                    fields_renamed(exchange.field_names),
-                ):
-                    keys.identify(caller, headers)
-                    with admission.admit(progress) if self.counted else contextlib.nullcontext():
-                        response = await self.serve(exchange)
-                        if (response.content_length or 0) > _LONG_ANSWER_BYTES and not response.prepared:
-                            await _deliver(exchange, response, b"")
+                with services.admit(exchange.progress, keys, http.headers, self.counted):
+                    response = await self.serve(exchange)
+                    if (response.content_length or 0) > _LONG_ANSWER_BYTES and not response.prepared:
+                        await _deliver(exchange, response, b"")
             except ApiError as error:
                 response = self._refuse(exchange, error)
-            except ConnectionError:
-                raise
-            except Exception:
-                log.exception("request %s failed in the router", caller.id)
-                response = self._refuse(exchange, internal())
             if admission.draining:
                 response.force_close()
             return response

@@ -6,18 +6,16 @@ from aiohttp import web
 from orjson import Fragment, dumps
 from pydantic import StrictInt
 
-from thinkrelay.model import allowance
+from thinkrelay.router.api.bodies import from_json
 from thinkrelay.router.api.chat.request import ChatBody, Messages
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.field_rule import Parameters
 from thinkrelay.router.api.fields import Items
 from thinkrelay.router.api.long_json import Sliced
 from thinkrelay.router.errors import invalid
-from thinkrelay.router.request import Caller, RawPrompt, Request
+from thinkrelay.router.prepare.job import Job
+from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.served_model import Directory
-
-MOST_CONTEXTS = 4  # A raw prompt is tokenized whole, which takes far more memory than its text.
-_TOKEN_SECONDS = 5e-7
 
 
 class TokenizeBody(ChatBody):
@@ -30,34 +28,27 @@ class DetokenizeBody(Parameters):
     tokens: Items[StrictInt]
 
 
-def _translate(body: TokenizeBody, caller: Caller) -> tuple[Request, bool]:
-    """The request, and whether it is an empty text, which no other route takes."""
+def _translate(body: TokenizeBody, job: Job[None]) -> tuple[Request, None]:
     if (body.prompt is None) == (not body.messages):
         raise invalid("prompt", "give either `prompt` or `messages`")
     if body.prompt is None:
-        return body.request(caller), False
+        return body.request(job.caller), None
     raw, special = RawPrompt(body.prompt), body.add_special_tokens is not False
-    return Request(caller, body.model or "", raw, add_special_tokens=special), not body.prompt
+    return Request(job.caller, body.model or "", raw, add_special_tokens=special), None
 
 
 async def _tokenize(exchange: Exchange) -> web.StreamResponse:
-    request, empty = await exchange.read(TokenizeBody, _translate)
-    served = exchange.models.find(request.model)
-    most = MOST_CONTEXTS * served.context_length if isinstance(request.input, RawPrompt) else None
-    if empty:
-        ids = served.model.encode("", special=bool(request.add_special_tokens))
-    else:
-        ids = await exchange.pipeline.token_ids(request, exchange.progress, most)
-    body = {"tokens": Sliced(ids, 8192), "count": len(ids), "max_model_len": served.context_length}
+    prepared = await exchange.prepare(from_json(TokenizeBody, _translate), counts_only=True)
+    ids = prepared.prompts[0].ids
+    body = {"tokens": Sliced(ids, 8192), "count": len(ids), "max_model_len": prepared.context}
     return await exchange.reply_in_slices(body)
 
 
-def _text_of(models: Directory, body: DetokenizeBody, _: Caller) -> bytes:
+def _text_of(models: Directory, body: DetokenizeBody) -> bytes:
     """The text comes as JSON."""
-    model = models.checkpoint(body.model)
+    model = models.settings(body.model).model
     if body.tokens and not 0 <= min(body.tokens) <= max(body.tokens) < len(model.vocabulary):
         raise invalid("tokens", f"token ids must be from 0 to {len(model.vocabulary) - 1}")
-    allowance.expect(len(body.tokens) * _TOKEN_SECONDS)
     return dumps(model.decode(body.tokens))
 
 

@@ -1,7 +1,7 @@
-"""What runs in the router's child processes: the nursery, and the helpers that it forks.
+"""What runs in the router's child processes: the fork server, and the helpers that it forks.
 
-The nursery is a copy of the router from when the model had loaded. It has one thread and does nothing but
-fork, so a helper is there in milliseconds and shares the model's memory.
+The fork server is a copy of the router from when the models had loaded. It has one thread and does nothing
+but fork, so a helper is there in milliseconds and shares the models' memory.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -24,6 +24,7 @@ import psutil
 from thinkrelay.router.errors import ApiError
 
 _MOST_GROWTH_BYTES = 96 * 2**20  # A helper that keeps more than its caches need is replaced.
+LENGTH_BYTES = 8  # A reply begins with its length.
 _inherited: Sequence[object] = ()
 
 
@@ -41,15 +42,24 @@ class Reply:
     worn_out: bool = False
 
 
+class Pieces(list[bytes]):
+    """A file to pickle into, which copies no large value."""
+
+    write = list.append
+
+
 def inherited(index: int) -> object:
     """A job names in this way what is too large to send, since the helper has it already."""
     return _inherited[index]
 
 
-def run_nursery(orders: socket.socket, shared: Sequence[object], preload: Callable[[], object]) -> NoReturn:
-    """An order is two sockets: the new helper's channel, and its leash.
+def run_fork_server(
+    orders: socket.socket, shared: Sequence[object], preload: Callable[[], object]
+) -> NoReturn:
+    """Fork a helper for each order, which is two sockets: the helper's channel, and one that controls it.
 
-    When the router lets go of a leash, the helper is killed, and the leash carries back how it had ended.
+    When the router closes the second, the helper is killed, and that socket carries back how it had ended.
+    An order with no sockets asks for a sign of life.
     """
     global _inherited
     try:
@@ -64,13 +74,15 @@ def run_nursery(orders: socket.socket, shared: Sequence[object], preload: Callab
             for key, _ in waiting.select():
                 if key.fileobj is not orders:
                     waiting.unregister(key.fd)
-                    _put_down(key.data, leash=key.fd)
-                    continue
-                channel, leash = socket.recv_fds(orders, 1, 2)[1]  # This fails once the router is gone.
-                if not (pid := os.fork()):
-                    _run_helper(channel)
-                os.close(channel)
-                waiting.register(leash, selectors.EVENT_READ, pid)
+                    _kill_helper(key.data, control=key.fd)
+                elif sockets := socket.recv_fds(orders, 1, 2)[1]:
+                    channel, control = sockets
+                    if not (pid := os.fork()):
+                        _run_helper(channel)
+                    os.close(channel)
+                    waiting.register(control, selectors.EVENT_READ, pid)
+                else:
+                    orders.send(b"!")  # This fails once the router is gone.
     finally:
         with contextlib.suppress(OSError):
             os.killpg(os.getpid(), signal.SIGKILL)
@@ -97,18 +109,18 @@ def _close_files(keep: int) -> None:
     os.closerange(keep + 1, os.sysconf("SC_OPEN_MAX"))
 
 
-def _put_down(pid: int, leash: int) -> None:
+def _kill_helper(pid: int, control: int) -> None:
     os.kill(pid, signal.SIGKILL)
     status = os.waitpid(pid, 0)[1]
     with contextlib.suppress(OSError):
-        os.write(leash, bytes([os.WTERMSIG(status)]))
-    os.close(leash)
+        os.write(control, bytes([os.WTERMSIG(status)]))
+    os.close(control)
 
 
 def _run_helper(descriptor: int) -> NoReturn:
     try:
         _close_files(keep=descriptor)
-        os.nice(10)  # Streams come first.
+        os.nice(5)  # Streams come first.
         channel, process = socket.socket(fileno=descriptor), psutil.Process()
         jobs, most_size = channel.makefile("rb"), process.memory_info().vms + _MOST_GROWTH_BYTES
         while True:
@@ -120,11 +132,31 @@ def _run_helper(descriptor: int) -> NoReturn:
             _limit_memory(None)
             del job
             reply.worn_out = process.memory_info().vms > most_size
-            with channel.makefile("wb") as replies:
-                pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+            _send(channel, reply)
             del reply
     finally:
         os.abort()  # This is also how native code ends when it runs out of memory.
+
+
+def _send(channel: socket.socket, reply: Reply) -> None:
+    pickle.dump(reply, pieces := Pieces(), pickle.HIGHEST_PROTOCOL)
+    pieces[0] = sum(map(len, pieces)).to_bytes(LENGTH_BYTES) + pieces[0]
+    for piece in pieces:
+        channel.sendall(piece)
+
+
+@contextlib.contextmanager
+def more_memory(size: int) -> Iterator[None]:
+    """Let a helper's job take `size` more bytes, for a step that another limit bounds."""
+    bound = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if bound == resource.RLIM_INFINITY:
+        yield
+        return
+    _limit_memory(bound + size)
+    try:
+        yield
+    finally:
+        _limit_memory(bound)
 
 
 def _limit_memory(size: int | None) -> None:
@@ -138,8 +170,7 @@ def _attempt(job: Callable[[], object]) -> Reply:
     try:
         return Reply(job())
     except ApiError as error:
-        error.__traceback__ = error.__context__ = None  # These hold the job's memory.
-        return Reply(refusal=error)
+        return Reply(refusal=error.detached())
     except MemoryError:
         raise
     except Exception as error:

@@ -15,10 +15,11 @@ from importlib.util import find_spec
 from typing import Any
 from weakref import WeakValueDictionary
 
-from thinkrelay.model.conversation import PromptError
+from thinkrelay.model import Prompt
 from thinkrelay.parsers import Constraint
+from thinkrelay.router.errors import invalid
 from thinkrelay.router.prepare.helpers import OutOfBounds
-from thinkrelay.router.prepare.scheduler import CostlyWork
+from thinkrelay.router.prepare.scheduler import Scheduler
 
 VERDICTS = 4096
 _LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+:\d+: ")  # xgrammar begins its errors with a time and a place.
@@ -29,14 +30,21 @@ if not find_spec("xgrammar"):  # Otherwise a router would start, and fail at its
 
 
 class GrammarChecker:
-    def __init__(self, work: CostlyWork, cpu_seconds: float) -> None:
-        self._work, self._cpu_seconds = work, cpu_seconds
+    def __init__(self, scheduler: Scheduler, cpu_seconds: float) -> None:
+        self._scheduler, self._cpu_seconds = scheduler, cpu_seconds
         self._verdicts: OrderedDict[bytes, str] = OrderedDict()  # A verdict is empty if it compiles.
         # Requests with one grammar wait for the first. If its client leaves, the next takes over.
         self._judging: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
+    async def check_prompt(self, prompt: Prompt, tenant: str) -> None:
+        if prompt.constraint:
+            spec = prompt.spec
+            shaped = spec.response_schema is not None or spec.demands_text
+            field = "response_format" if shaped and spec.tool_choice != "required" else "tools"
+            await self.check(prompt.constraint, field, tenant)
+
     async def check(self, constraint: Constraint, field: str, tenant: str = "") -> None:
-        """Raises PromptError if the constraint does not compile within its bounds."""
+        """Raises a 400 if the constraint does not compile within its bounds."""
         key = hashlib.sha256(constraint.whole.encode()).digest()
         if key not in self._verdicts:
             async with self._judging.setdefault(key, asyncio.Lock()):
@@ -46,17 +54,17 @@ class GrammarChecker:
                     self._verdicts.popitem(last=False)
         self._verdicts.move_to_end(key)
         if fault := self._verdicts[key]:
-            raise PromptError(f"the schema in {field} {fault}", field)
+            raise invalid(field, f"the schema in {field} {fault}")
 
     async def _judge(self, tag: str, tenant: str) -> str:
         try:
-            fault = await self._work.run_in_helper(
-                tenant, partial(find_fault, tag), len(tag), self._cpu_seconds
+            fault = await self._scheduler.run_in_helper(
+                tenant, "grammar", partial(find_fault, tag), len(tag), self._cpu_seconds
             )
         except OutOfBounds as error:
             if error.timed_out:
-                return f"takes more than {self._cpu_seconds:g} s to compile"
-            return "crashes the grammar compiler, or takes too much memory to compile"
+                return f"takes more than {self._cpu_seconds:g} s to compile (the router's --compile-timeout)"
+            return "crashes the grammar compiler, or takes too much memory (the router's --max-helper-bytes)"
         return fault and f"cannot be compiled: {fault}"
 
 

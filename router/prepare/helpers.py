@@ -3,17 +3,17 @@
 import asyncio
 import contextlib
 import copyreg
+import itertools
 import logging
 import os
 import pickle
 import signal
 import socket
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 from thinkrelay.router.errors import internal, unavailable
-from thinkrelay.router.prepare.child import Bounds, Reply, inherited, run_nursery
+from thinkrelay.router.prepare.child import LENGTH_BYTES, Bounds, Pieces, Reply, inherited, run_fork_server
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,9 @@ Result = TypeVar("Result")
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 # A job's deadline is in CPU time. A helper that has not reached it after this long is stopped or starved.
 _PATIENCE_SECONDS, _PATIENCE_FACTOR = 30, 4
+FROZEN_SECONDS = 5.0  # A fork server that gives no sign of life for this long is replaced.
+_LOADING_SECONDS, _CHECK_SECONDS, _POLL_SECONDS = 120, 1, 0.05
+_SMALL_REPLY_BYTES = 256 * 1024
 
 
 class OutOfBounds(Exception):
@@ -36,21 +39,40 @@ class Helpers:
     def __init__(self, shared: Sequence[object], preload: Callable[[], object]) -> None:
         """Jobs may refer to the `shared` objects at no cost. `preload` runs once for all helpers."""
         self._shared, self._preload = shared, preload
-        self._nursery: _Nursery | None = None
+        self._fork_server: _ForkServer | None = None
         self._idle: list[_Helper] = []
-        # Pickling lets go of the interpreter after each 64 KiB, so in a thread it runs in slices.
-        self._threads = ThreadPoolExecutor(8, "helper")
+        self._numbers = itertools.count()
+        self.starting = False  # A watched fork server cannot fork yet.
 
     @property
     def started(self) -> bool:
-        return self._nursery is not None
+        return self._fork_server is not None
 
-    def start(self) -> None:
-        """Call this before gRPC has started its threads. Otherwise the first job does."""
-        if self._nursery and not self._nursery.alive:
+    def start(self) -> "_ForkServer":
+        """Call this before the process has threads. Otherwise the first job does."""
+        if self._fork_server and not self._fork_server.alive:
             log.warning("the process that starts helpers has ended, and is replaced")
-            self._stop()
-        self._nursery = self._nursery or _Nursery(self._shared, self._preload)
+            self.close()
+        self._fork_server = self._fork_server or _ForkServer(self._shared, self._preload)
+        return self._fork_server
+
+    def watch(self) -> "asyncio.Task[None]":
+        """Replace the fork server whenever it has ended or is frozen."""
+        self.starting = True
+        return asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        while True:
+            with contextlib.suppress(OSError):  # The next job says why no process can be started.
+                server = self.start()
+                self.starting = not server.loaded
+                if await server.answers(FROZEN_SECONDS if server.loaded else _LOADING_SECONDS):
+                    self.starting = False
+                elif server is self._fork_server:
+                    log.warning("the process that starts helpers does not answer, and is replaced")
+                    self.starting = True
+                    self.close()
+            await asyncio.sleep(_CHECK_SECONDS)
 
     async def run(self, job: Callable[[], Result], bounds: Bounds) -> Result:
         """Raises the job's `ApiError`, `OutOfBounds`, or a 503. Cancelling this kills the helper."""
@@ -70,15 +92,18 @@ class Helpers:
         raise unavailable("helper_lost", "The router lost the process that was working on this request.")
 
     def close(self) -> None:
-        self._stop()
-        self._threads.shutdown(wait=False)
+        """End the fork server and all helpers."""
+        self._dismiss_idle()
+        if self._fork_server:
+            self._fork_server.kill()
+            self._fork_server = None
 
     async def _ask(self, job: Callable[[], object], bounds: Bounds) -> Reply | int:
         """The reply, or the signal that ended the helper, which is 0 if that is not known."""
         try:
-            self.start()
-            assert self._nursery
-            helper = self._idle.pop() if self._idle else _Helper(self._nursery, self._shared)
+            helper = (
+                self._idle.pop() if self._idle else _Helper(self.start(), self._shared, next(self._numbers))
+            )
         except OSError as error:
             log.warning("a helper could not be started: %s", error)
             return 0
@@ -86,11 +111,11 @@ class Helpers:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS + _PATIENCE_FACTOR * bounds.cpu_seconds):
-                    loop = asyncio.get_running_loop()
-                    ending = await loop.run_in_executor(self._threads, helper.ask, job, bounds)
+                    ending = await helper.ask(job, bounds)
         finally:
             if isinstance(ending, Reply) and not ending.worn_out:
                 self._idle.append(helper)
+                self._idle.sort(key=lambda one: -one.number)  # The oldest goes first: its caches are warm.
             else:
                 helper.kill()
         return ending
@@ -98,12 +123,6 @@ class Helpers:
     def _dismiss_idle(self) -> None:
         while self._idle:
             self._idle.pop().kill()
-
-    def _stop(self) -> None:
-        self._dismiss_idle()
-        if self._nursery:
-            self._nursery.kill()
-            self._nursery = None
 
 
 def _result(reply: Reply) -> object:
@@ -119,21 +138,33 @@ def _result(reply: Reply) -> object:
     return reply.result
 
 
-class _Nursery:
+class _ForkServer:
     def __init__(self, shared: Sequence[object], preload: Callable[[], object]) -> None:
         self.orders, theirs = socket.socketpair()
         with theirs:
             self._pid = os.fork()
             if not self._pid:
-                run_nursery(theirs, shared, preload)
+                run_fork_server(theirs, shared, preload)
         self.orders.setblocking(False)
+        self.loaded = False  # It has answered once.
 
     @property
     def alive(self) -> bool:
         try:
-            return bool(self.orders.recv(1))  # It never writes, so only its end can be read.
+            return bool(self.orders.recv(1, socket.MSG_PEEK))
         except OSError as error:
             return isinstance(error, BlockingIOError)
+
+    async def answers(self, seconds: float) -> bool:
+        """Ask for a sign of life. Polls are counted, so that a pause of the router itself blames no one."""
+        with contextlib.suppress(OSError):
+            self.orders.send(b"?")
+            for _ in range(round(seconds / _POLL_SECONDS)):
+                await asyncio.sleep(_POLL_SECONDS)
+                with contextlib.suppress(BlockingIOError):
+                    self.loaded = bool(self.orders.recv(1))
+                    return self.loaded
+        return False
 
     def kill(self) -> None:
         """Its helpers are in its process group, which it may not have made yet."""
@@ -146,31 +177,59 @@ class _Nursery:
 
 
 class _Helper:
-    def __init__(self, nursery: _Nursery, shared: Sequence[object]) -> None:
-        (self._channel, channel), (self._leash, leash) = socket.socketpair(), socket.socketpair()
-        with channel, leash:
-            socket.send_fds(nursery.orders, [b"+"], [channel.fileno(), leash.fileno()])
-        self._shared = shared
+    def __init__(self, server: _ForkServer, shared: Sequence[object], number: int) -> None:
+        (self._channel, channel), (self._control, control) = socket.socketpair(), socket.socketpair()
+        with channel, control:
+            socket.send_fds(server.orders, [b"+"], [channel.fileno(), control.fileno()])
+        self._channel.setblocking(False)
+        self._control.setblocking(False)
+        self.number = number
+        by_name = dict.fromkeys(map(type, shared), lambda one: (inherited, (shared.index(one),)))
+        self._reducers: dict[type, Any] = copyreg.dispatch_table | by_name
 
-    def ask(self, job: Callable[[], object], bounds: Bounds) -> Reply | int:
-        """This blocks. The channel is the router's own, so what comes through it is trusted."""
+    async def ask(self, job: Callable[[], object], bounds: Bounds) -> Reply | int:
+        """The reply, or the signal that ended the helper."""
+        loop = asyncio.get_running_loop()
+        pickler = pickle.Pickler(pieces := Pieces(), pickle.HIGHEST_PROTOCOL)
+        pickler.dispatch_table = self._reducers
+        pickler.dump((bounds, job))
         with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
-            with self._channel.makefile("wb") as jobs:
-                pickler = pickle.Pickler(jobs, pickle.HIGHEST_PROTOCOL)
-                by_name = dict.fromkeys(map(type, self._shared), self._name)
-                pickler.dispatch_table = copyreg.dispatch_table | by_name
-                pickler.dump((bounds, job))
-            with self._channel.makefile("rb") as replies:
-                return cast(Reply, pickle.load(replies))
+            for piece in pieces:
+                await loop.sock_sendall(self._channel, piece)
+            return await self._reply()
         with contextlib.suppress(OSError):
-            self._leash.shutdown(socket.SHUT_WR)
-            return int.from_bytes(self._leash.recv(1))
+            self._control.shutdown(socket.SHUT_WR)
+            return int.from_bytes(await loop.sock_recv(self._control, 1))
         return 0
 
     def kill(self) -> None:
-        for end in (self._leash, self._channel):
+        for end in (self._control, self._channel):
             with end, contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)  # This wakes a thread that is still in `ask`.
+                end.shutdown(socket.SHUT_RDWR)  # This wakes a thread that is still reading.
 
-    def _name(self, one: object) -> tuple[Any, ...]:
-        return inherited, (self._shared.index(one),)
+    async def _reply(self) -> Reply:
+        """The channel is the router's own, so what comes through it is trusted."""
+        size = int.from_bytes(await self._receive(LENGTH_BYTES))
+        if size > _SMALL_REPLY_BYTES:
+            return await asyncio.to_thread(self._large_reply)
+        return cast(Reply, pickle.loads(await self._receive(size)))
+
+    async def _receive(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            try:
+                more = self._channel.recv(size - len(data))
+            except BlockingIOError:
+                more = await asyncio.get_running_loop().sock_recv(self._channel, size - len(data))
+            if not more:
+                raise EOFError
+            data += more
+        return data
+
+    def _large_reply(self) -> Reply:
+        """Reading from a socket lets go of the interpreter after each 64 KiB, so streams go on meanwhile."""
+        self._channel.setblocking(True)
+        with self._channel.makefile("rb") as replies:
+            reply = cast(Reply, pickle.load(replies))
+        self._channel.setblocking(False)
+        return reply

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 import string
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from urllib.parse import quote
 
 import aiohttp
@@ -25,6 +25,12 @@ _HEADERS = {
 }
 
 Count = Callable[[str, int], None]  # It is told a part's field and how many more bytes came, and may refuse.
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    hosts: tuple[str, ...] = ()  # Images are fetched from these, each with its port if that is not 443.
+    notes_unseen: bool = False  # A user's image that the model cannot see is a note, and not a refusal.
 
 
 def listed_host(text: str) -> tuple[str, int]:
@@ -50,18 +56,14 @@ class Fetcher:
         self._hosts, self._limits = frozenset(map(listed_host, hosts)), limits
         self._tls: ssl.SSLContext | bool = ssl.create_default_context() if hosts else True
 
-    async def fetched(self, parts: Sequence[ImagePart], count: Count) -> Sequence[ImagePart]:
-        """Each source becomes a file, unless it is a `data:` URL. Nothing is fetched if any is refused."""
+    async def fetched(self, parts: Sequence[ImagePart], count: Count) -> dict[str | bytes, bytes]:
+        """The file at each part's URL. Nothing is fetched if any is refused."""
         remote: dict[str | bytes, tuple[URL, list[str]]] = {}  # Each is fetched once for all of its parts.
         for part in parts:
             if not part.source:
                 raise invalid(part.field, "an image needs its data or a URL; this router stores no files")
-            if isinstance(part.source, str) and part.source[:5].lower() != "data:":
-                remote.setdefault(part.source, (self._allowed(part.source, part.field), []))[1].append(
-                    part.field
-                )
-        if not remote:
-            return parts
+            url = self._allowed(str(part.source), part.field)
+            remote.setdefault(part.source, (url, []))[1].append(part.field)
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self._tls, limit=_CONNECTIONS),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -70,12 +72,11 @@ class Fetcher:
         ) as session:
             tasks = [asyncio.create_task(self._fetch(session, *one, count)) for one in remote.values()]
             try:
-                files = dict(zip(remote, await asyncio.gather(*tasks), strict=True))
+                return dict(zip(remote, await asyncio.gather(*tasks), strict=True))
             finally:
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
-        return [replace(part, source=files.get(part.source, part.source)) for part in parts]
 
     def _allowed(self, text: str, field: str, redirected_from: URL | None = None) -> URL:
         """An error names only the host, since the rest of a URL may be a secret."""

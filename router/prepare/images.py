@@ -1,4 +1,4 @@
-"""Checks image files. This runs in a helper process, the only place where a client's image is opened."""
+"""A request's images become checked files, or notes. Only a helper opens one. See docs/images.md."""
 
 import base64
 import contextlib
@@ -10,11 +10,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes
 
-from thinkrelay.model import Conversation, ImagePart, Message
+from thinkrelay.model import ImagePart, Message
 from thinkrelay.model.cache import Cache
 from thinkrelay.router.errors import ApiError, invalid
-from thinkrelay.router.limits import LARGEST_IMAGES, Limits
-from thinkrelay.router.request import ImageFacts, joined, left_out
+from thinkrelay.router.limits import LARGEST_IMAGES, SENT_IMAGE_BYTES, Limits
+from thinkrelay.router.prepare.child import more_memory
+from thinkrelay.router.request import ImageFacts, RawPrompt, Request, joined, left_out
+from thinkrelay.router.served_model import ModelSettings
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -29,8 +31,44 @@ _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _decoded: Cache[bytes, bool] = Cache(2 * 2**20)
 
 
+def shown_parts(
+    request: Request, settings: ModelSettings, limits: Limits, notes_unseen: bool
+) -> list[ImagePart]:
+    """The images that the model will see. One from a user that it cannot see is refused, by default."""
+    if isinstance(request.input, RawPrompt):
+        return []
+    given = [(one.role, part) for one in request.input.messages if one.images for part in one.images]
+    if settings.why_no_images:
+        if not notes_unseen and (users := [part for role, part in given if role == "user"]):
+            remedy = "with the router's --note-unseen-images, a note takes an image's place"
+            raise invalid(users[0].field, f"{settings.why_no_images}; {remedy}")
+        return []
+    if len(given) > limits.images:
+        limit = f"{limits.images} (the router's --max-images)"
+        raise invalid(
+            given[limits.images][1].field, f"there are {len(given)} images, and the limit is {limit}"
+        )
+    return [part for _, part in given]
+
+
+def is_remote(part: ImagePart) -> bool:
+    """Whether the part holds neither a file nor a `data:` URL."""
+    return not part.source or (isinstance(part.source, str) and part.source[:5].lower() != "data:")
+
+
+def check_sent_bytes(request: Request) -> None:
+    if (sent := request.sent_image_bytes) > SENT_IMAGE_BYTES:
+        problem = f"each choice is sent the images, which makes {sent} bytes"
+        raise invalid("n", f"{problem}, and the limit is {SENT_IMAGE_BYTES}")
+
+
 def check_files(parts: Sequence[ImagePart], limits: Limits) -> list[tuple[ImageFacts, bytes]]:
     """Each source is a file or a `data:` URL. No pixel is decoded until every header is within the limits."""
+    with more_memory(DECODING_BYTES_A_PIXEL * limits.image_pixels):
+        return _checked_files(parts, limits)
+
+
+def _checked_files(parts: Sequence[ImagePart], limits: Limits) -> list[tuple[ImageFacts, bytes]]:
     files, pixels, most = [], 0, LARGEST_IMAGES * limits.image_pixels
     for part in parts:
         data = part.source if isinstance(part.source, bytes) else _data_of(part.source, part.field)
@@ -106,10 +144,13 @@ def routing_ids(ids: "array[int]", placeholder: int, images: Sequence[ImageFacts
     return spelled + ids[start:]
 
 
-def with_notes(conversation: Conversation) -> Conversation:
-    return replace(
-        conversation, messages=[_noted(one) if one.images else one for one in conversation.messages]
-    )
+def with_notes(request: Request) -> Request:
+    """The request for a model that cannot see images: a note stands in the place of each."""
+    given = request.input
+    if isinstance(given, RawPrompt) or not any(message.images for message in given.messages):
+        return request
+    messages = [_noted(one) if one.images else one for one in given.messages]
+    return replace(request, input=replace(given, messages=messages))
 
 
 def _noted(message: Message) -> Message:

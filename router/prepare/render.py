@@ -1,10 +1,9 @@
-"""The render step: from a request to its prompt. This is where most of a request's costly work is done."""
+"""From a valid request to its prompts, and to what routing needs to know of them."""
 
 import contextlib
 from array import array
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -14,89 +13,48 @@ from thinkrelay.model import Conversation, Model, Prompt, PromptError, PromptToo
 from thinkrelay.parsers import PLAIN, ConstraintError, OutputSpec, build_constraint, reasoning_prefill
 from thinkrelay.router.errors import ContextOverflow, invalid
 from thinkrelay.router.fleet.routing import Affinity, stable_hash
-from thinkrelay.router.limits import UNCOUNTED_BYTES, Limits
-from thinkrelay.router.prepare.grammar_check import GrammarChecker
-from thinkrelay.router.prepare.images import routing_ids, with_notes
-from thinkrelay.router.prepare.scheduler import CostlyWork
-from thinkrelay.router.prepare.validation import check_scoring, validate
+from thinkrelay.router.limits import UNCOUNTED_BYTES
+from thinkrelay.router.prepare.images import routing_ids
+from thinkrelay.router.prepare.tool_types import with_types
+from thinkrelay.router.prepare.validation import check_scoring
 from thinkrelay.router.request import RawPrompt, Request
-from thinkrelay.router.served_model import ServedModel
+from thinkrelay.router.served_model import ModelSettings
 
-Render = Callable[[Request], Prompt]
-_QUICKLY_READ_BYTES = 8192  # A smaller schema is read only if its tool is called.
-
-
-@dataclass(slots=True)
-class Rendered:
-    prompts: list[Prompt]  # Only a batch has several.
-    affinity: Affinity
-    kept_bytes: int  # The request keeps about this much of its body until it ends.
+MOST_CONTEXTS = 4  # A raw prompt is tokenized whole, which takes far more memory than its text.
 
 
-class PromptRenderer:
-    def __init__(self, limits: Limits, work: CostlyWork) -> None:
-        self._limits, self._work = limits, work
-        self._checker = GrammarChecker(work, limits.compile_timeout)
-
-    async def render(self, served: ServedModel, request: Request, context: int) -> Rendered:
-        """Validate and render prompts that must leave room in the context, and check their grammar."""
-        job = partial(_render_to_fit, self._render_with(served, context), served.model, request, context)
-        rendered = await self._work.run(request.caller, job)
-        spec, constraint = rendered.prompts[0].spec, rendered.prompts[0].constraint
-        if constraint:
-            shaped = spec.response_schema is not None or spec.demands_text
-            part = "response_format" if shaped and spec.tool_choice != "required" else "tools"
-            with _as_api_error():
-                await self._checker.check(constraint, part, request.caller.party)
-        return rendered
-
-    async def token_ids(self, served: ServedModel, request: Request, most_tokens: int | None) -> "array[int]":
-        """A prompt that is certain to pass `most_tokens` may be refused unread."""
-        job = partial(_token_ids, self._render_with(served, most_tokens), request)
-        return await self._work.run(request.caller, job)
-
-    def _render_with(self, served: ServedModel, most_tokens: int | None) -> Render:
-        return partial(_render, served.model, served.template_defaults, self._limits.choices, most_tokens)
-
-
-def _render_to_fit(render: Render, model: Model, given: Request, context: int) -> Rendered:
-    request, prompts = given.unpacked(), []
-    for one in (request, *(replace(request, input=more) for more in request.more_prompts)):
-        prompts.append(prompt := render(one))
+def render(request: Request, settings: ModelSettings) -> list[Prompt]:
+    """The request's prompts, each of which leaves room in the context. Only a batch has several."""
+    prompts, context = [], settings.context_length
+    for given in (request.input, *request.more_prompts):
+        prompts.append(prompt := _prompt(given, settings, request.add_special_tokens, context))
         if len(prompt.ids) >= context:
             raise ContextOverflow(len(prompt.ids), context)
-    work_out_types(model, prompts[0].spec)
-    if (constraint := prompts[0].constraint) and constraint.omitted:
-        spec = replace(prompts[0].spec, omitted_demands=constraint.omitted)
-        prompts = [replace(prompt, spec=spec) for prompt in prompts]
     check_scoring(request, sum(len(prompt.ids) for prompt in prompts))
-    kept = _kept_bytes(prompts) if request.caller.size > UNCOUNTED_BYTES else 0
-    return Rendered(prompts, _affinity(request, _as_routed(model, request, prompts[0])), kept)
+    spec, constraint = with_types(prompts[0].spec), prompts[0].constraint
+    if constraint and constraint.omitted:
+        spec = replace(spec, omitted_demands=constraint.omitted)
+    return prompts if spec is prompts[0].spec else [replace(prompt, spec=spec) for prompt in prompts]
 
 
-def work_out_types(model: Model, spec: OutputSpec) -> None:
-    """Read large schemas in this job, so that the parser need not do so on the event loop."""
-    if model.format.calls:
-        for tool in spec.tools:
-            if len(to_json(tool.parameters)) > _QUICKLY_READ_BYTES:
-                _ = tool.types
+def render_to_count(request: Request, settings: ModelSettings) -> Prompt:
+    """A prompt that need not fit the context, and that demands nothing of an answer."""
+    most = MOST_CONTEXTS * settings.context_length if isinstance(request.input, RawPrompt) else None
+    prompt = _prompt(request.input, settings, request.add_special_tokens, most)
+    return replace(prompt, spec=OutputSpec(), constraint=None)
 
 
-def _token_ids(render: Render, request: Request) -> "array[int]":
-    return render(request.unpacked()).ids
-
-
-def _render(
-    model: Model, defaults: Mapping[str, Any], most_choices: int, most_tokens: int | None, request: Request
+def _prompt(
+    given: Conversation | RawPrompt, settings: ModelSettings, special: bool | None, most_tokens: int | None
 ) -> Prompt:
-    validate(request, most_choices, len(model.vocabulary))
+    """A prompt that is certain to pass `most_tokens` may be refused unread."""
+    model, defaults = settings.model, settings.template_defaults
     with _as_api_error(most_tokens):
-        if isinstance(given := request.input, RawPrompt):
-            return _raw_prompt(model, given, request.add_special_tokens is not False, most_tokens)
+        if isinstance(given, RawPrompt):
+            return _raw_prompt(model, given, special is not False, most_tokens)
         conversation = with_defaults(given, defaults, model) if defaults else given
-        conversation = with_notes(conversation) if request.notes_images else conversation
         prompt = model.render(conversation, max_tokens=most_tokens)
-    return replace(prompt, ids=model.encode("") + prompt.ids) if request.add_special_tokens else prompt
+    return replace(prompt, ids=model.encode("") + prompt.ids) if special else prompt
 
 
 def _raw_prompt(model: Model, raw: RawPrompt, special: bool, most_tokens: int | None) -> Prompt:
@@ -108,12 +66,15 @@ def _raw_prompt(model: Model, raw: RawPrompt, special: bool, most_tokens: int | 
     )
 
 
-def _kept_bytes(prompts: list[Prompt]) -> int:
-    """Its schemas, its grammar, and a batch's further prompts. One prompt is bounded by the context."""
+def kept_bytes(prompts: list[Prompt], body_bytes: int) -> int:
+    """The size of the schemas, the grammar and a batch's further prompts. The context bounds the first."""
+    if body_bytes <= UNCOUNTED_BYTES:
+        return 0
     first, *more = prompts
     schemas = [first.spec.response_schema, *(tool.parameters for tool in first.spec.tools)]
     size = len(to_json(schemas)) + (len(first.constraint.whole) if first.constraint else 0)
-    return max(size + sum(4 * len(prompt.ids) for prompt in more) - UNCOUNTED_BYTES, 0)
+    size += sum(4 * len(prompt.ids) for prompt in more)
+    return min(max(size - UNCOUNTED_BYTES, 0), body_bytes)
 
 
 def _as_routed(model: Model, request: Request, prompt: Prompt) -> Prompt:
@@ -124,8 +85,9 @@ def _as_routed(model: Model, request: Request, prompt: Prompt) -> Prompt:
     return replace(prompt, ids=routing_ids(prompt.ids, model.image_placeholder, shown))
 
 
-def _affinity(request: Request, prompt: Prompt) -> Affinity:
+def affinity_of(request: Request, model: Model, prompt: Prompt) -> Affinity:
     """Name the conversation, so that each of its turns goes to the worker that has cached the last."""
+    prompt = _as_routed(model, request, prompt)
     if request.caller.session:
         return Affinity(stable_hash(request.caller.session), prompt.ids, opens=False)
     if isinstance(request.input, RawPrompt):
@@ -142,7 +104,7 @@ def _affinity(request: Request, prompt: Prompt) -> Affinity:
 
 
 @contextlib.contextmanager
-def _as_api_error(most_tokens: int | None = None) -> Iterator[None]:
+def _as_api_error(most_tokens: int | None) -> Iterator[None]:
     try:
         yield
     except PromptTooLong as error:

@@ -1,4 +1,4 @@
-"""Decides where a job runs: on the event loop if it turns out to be cheap, and otherwise in a helper.
+"""Decides where and when a job runs: in which helper, or on the event loop if it is sure to be cheap.
 
 A job is a `partial` of a module's function. It may run again, so it must change nothing that matters.
 """
@@ -6,84 +6,197 @@ A job is a `partial` of a module's function. It may run again, so it must change
 import asyncio
 import contextlib
 import time
+from collections import Counter, deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
-from thinkrelay.model.allowance import AllowanceSpent, run_within
-from thinkrelay.router.admission.fair_queue import FairQueue
+from thinkrelay.router.admission.fair_queue import FairQueue, too_busy
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.limits import JOB_SECONDS, Limits
 from thinkrelay.router.prepare.child import Bounds
 from thinkrelay.router.prepare.helpers import Helpers, OutOfBounds, Result
 from thinkrelay.router.request import Caller
 
-INLINE_SECONDS = 0.015  # Nearly every request is done by then, with the serving process's warm caches.
-INLINE_SECONDS_ALONE = 0.1  # With no other request open, a helper would spare no one.
-QUICK_SECONDS = 1.0
-QUICK_BYTES = 2 * 2**20
-_TURN_SECONDS = 0.005  # After so much inline work, the loop reads its sockets before it does more.
+SHORT_BYTES = 4096  # A job with no more input, whose cost follows from its size, may run on the event loop.
+LARGE_BYTES = 2**20
+MOST_HELPERS = 3
+MOST_FOR_A_QUEUE = 2
+MOMENT_SECONDS = 0.02  # A job waits so long for the first helper, whose caches are warm.
+SLOW_SECONDS = 1.0  # A job that has run so long gives way to one that has no other helper to go to.
+_ABANDONED_SECONDS = 0.2  # A job whose client has left may finish in this time, which saves its helper.
+_LOOP_SECONDS = 0.005  # After so much work, the event loop reads its sockets before it does more.
+_INPUT_COPIES = 4  # A job may hold its input in so many forms, besides the memory that any job may take.
 
 
-class CostlyWork:
-    def __init__(self, helpers: Helpers, limits: Limits, open_requests: Callable[[], int]) -> None:
-        self._helpers, self._limits, self._open_requests = helpers, limits, open_requests
-        # Only the slow lane lets a job run for long, so no job can keep the quick ones.
-        self._slow, self._quick = FairQueue(1), FairQueue(2)
-        self._inline = FairQueue(1)
-        self._spent_this_turn = 0.0
-        self.warming_up = False
+class _Queue(NamedTuple):
+    """Jobs wait in order only behind their like, so a tenant's slow schemas do not stop its prompts."""
 
-    def warm_up(self) -> "asyncio.Task[None]":
-        """Have a helper ready for the first request. `warming_up` is true until then."""
+    tenant: str
+    kind: str  # This is a kind of check, or the model whose prompt is made.
+    large: bool
 
-        async def start_one() -> None:
-            with contextlib.suppress(ApiError):  # The log has the cause, and the next job tries again.
-                await self.run_in_helper("", int, 0, JOB_SECONDS)
-            self.warming_up = False
 
-        self.warming_up = True
-        return asyncio.create_task(start_one())
+@dataclass(eq=False)
+class _Run:
+    queue: _Queue
+    job: Callable[[], Any]
+    bounds: Bounds
+    gives_way: bool
+    began: float = 0
+    started: "asyncio.Future[asyncio.Task[Any]]" = field(default_factory=asyncio.Future)
 
-    async def run(self, caller: Caller, job: Callable[[], Result]) -> Result:
-        """Raises the job's `ApiError`, a 413 if it is too costly even for a helper, or a 503."""
-        with contextlib.suppress(AllowanceSpent):
-            if self._spent_this_turn < _TURN_SECONDS and self._inline.free:
-                return self._run_inline(job)
-            async with self._inline.take(caller.party, self._limits.queue_timeout):
-                while self._spent_this_turn >= _TURN_SECONDS:
-                    await asyncio.sleep(0)
-                return self._run_inline(job)
+
+class _GaveWay(Exception):
+    pass
+
+
+class Scheduler:
+    def __init__(self, helpers: Helpers, limits: Limits) -> None:
+        self.helpers, self._limits = helpers, limits
+        self._waiting: dict[_Queue, deque[_Run]] = {}  # The queue that was served last comes last.
+        self._running: dict[_Run, asyncio.Task[Any]] = {}  # The oldest comes first.
+        self._timer: asyncio.TimerHandle | None = None
+        self._slow_jobs = FairQueue(1)
+        self._loop_work = _LoopWork()
+
+    async def run_for(
+        self, caller: Caller, job: Callable[[], Result], on_loop: bool, kind: str = ""
+    ) -> Result:
+        """Like `run`, for a job that notes on its `caller` what a body says of it."""
+        result, noted = await self.run(caller, partial(_with_caller, job, caller), on_loop, kind)
+        caller.take_notes(noted)
+        return result
+
+    async def run(
+        self, caller: Caller, job: Callable[[], Result], on_loop: bool = False, kind: str = ""
+    ) -> Result:
+        """Raises the job's `ApiError`, a 413 if it is too costly, or a 503."""
+        if on_loop:
+            return await self._loop_work.run(caller.tenant, job)
         try:
-            return await self.run_in_helper(caller.party, job, caller.size, JOB_SECONDS)
+            return await self.run_in_helper(caller.tenant, kind, job, caller.size, JOB_SECONDS)
         except OutOfBounds as error:
             memory = f"{self._limits.helper_bytes} bytes of memory (the router's --max-helper-bytes)"
             need = f"{JOB_SECONDS} s" if error.timed_out else memory
         raise ApiError(413, "request_too_large", f"Preparing this request takes more than {need}.")
 
     async def run_in_helper(
-        self, tenant: str, job: Callable[[], Result], size: int, seconds: float, more_bytes: int = 0
+        self, tenant: str, kind: str, job: Callable[[], Result], size: int, seconds: float
     ) -> Result:
-        """`size` is that of the job's input, and `seconds` its CPU time. Raises `OutOfBounds` too.
+        """`size` is that of the job's input, and `seconds` its CPU time. Raises `OutOfBounds` too."""
+        queue = _Queue(tenant, kind, size > LARGE_BYTES)
+        bounds = Bounds(seconds, self._limits.helper_bytes + _INPUT_COPIES * size)
+        result: Result
+        try:
+            result = await self._result(_Run(queue, job, bounds, gives_way=True))
+        except _GaveWay:
+            async with self._slow_jobs.take(tenant, self._limits.queue_timeout):
+                result = await self._result(_Run(queue, job, bounds, gives_way=False))
+        return result
 
-        `more_bytes` is memory that the job may take beyond the usual, because another limit bounds it.
-        """
-        timeout, memory = self._limits.queue_timeout, self._limits.helper_bytes
-        if size <= QUICK_BYTES and not self._slow.free:
-            with contextlib.suppress(OutOfBounds):
-                async with self._quick.take(tenant, timeout):
-                    return await self._helpers.run(
-                        job, Bounds(min(seconds, QUICK_SECONDS), memory // 2 + more_bytes)
-                    )
-        async with self._slow.take(tenant, timeout):
-            return await self._helpers.run(job, Bounds(seconds, memory + more_bytes))
+    async def _result(self, run: _Run) -> Any:
+        self._waiting.setdefault(run.queue, deque()).append(run)
+        self._advance()
+        try:
+            if not run.started.done():
+                await asyncio.wait([run.started], timeout=self._limits.queue_timeout)
+            if not run.started.done():
+                raise too_busy()
+            return await asyncio.shield(run.started.result())
+        except asyncio.CancelledError:
+            if (caller := asyncio.current_task()) and caller.cancelling():
+                raise
+            raise _GaveWay from None
+        finally:
+            if not run.started.done():
+                self._stop_waiting(run)
+            elif run in self._running:
+                asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, self._running[run].cancel)
+            del run.started  # Through an error's traceback it would keep the job's input in memory.
 
-    def _run_inline(self, job: Callable[[], Result]) -> Result:
-        if not self._spent_this_turn:
-            asyncio.get_running_loop().call_soon(self._end_turn)
+    def _advance(self) -> None:
+        """Start each job that may start, and look again in a moment if any is left."""
+        while run := next(filter(self._find_room, self._first_in_queues()), None):
+            self._stop_waiting(run)
+            run.began = time.monotonic()
+            task = self._running[run] = asyncio.create_task(self.helpers.run(run.job, run.bounds))
+            task.add_done_callback(partial(self._ended, run))
+            run.started.set_result(task)
+        if self._timer:
+            self._timer.cancel()
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(MOMENT_SECONDS / 2, self._advance) if self._waiting else None
+
+    def _first_in_queues(self) -> list[_Run]:
+        """Each queue's next job. Those whose tenant and queue hold the fewest helpers come first."""
+        held = Counter(key for run in self._running for key in (run.queue.tenant, run.queue))
+        queues = sorted(self._waiting, key=lambda queue: (held[queue.tenant], held[queue]))
+        return [self._waiting[queue][0] for queue in queues]
+
+    def _find_room(self, run: _Run) -> bool:
+        """Whether the job may start now. If only slow jobs keep it out, one of them is ended."""
+        now, rivals = time.monotonic(), [one for one in self._running if one.queue == run.queue]
+        if len(rivals) < MOST_FOR_A_QUEUE:
+            rivals = list(self._running)
+            if len(rivals) < MOST_HELPERS:
+                return not rivals or now - rivals[-1].began > MOMENT_SECONDS
+        # One is always left to finish: the one that has given way before, or else the oldest.
+        _, oldest_other, *_ = sorted(rivals, key=lambda one: one.gives_way)
+        if now - oldest_other.began > SLOW_SECONDS:
+            self._running[oldest_other].cancel()
+        return False
+
+    def _stop_waiting(self, run: _Run) -> None:
+        others = self._waiting.pop(run.queue)
+        others.remove(run)
+        if others:
+            self._waiting[run.queue] = others
+
+    def _ended(self, run: _Run, task: "asyncio.Task[Any]") -> None:
+        del self._running[run]
+        with contextlib.suppress(asyncio.CancelledError):
+            task.exception()  # Its client may have left, and asyncio logs an error that nobody has read.
+        self._advance()
+
+
+def _with_caller(job: Callable[[], Result], caller: Caller) -> tuple[Result, Caller]:
+    return job(), caller
+
+
+class _LoopWork:
+    """Spreads a burst of cheap jobs over turns of the event loop. Tenants alternate, and none is refused."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, deque[tuple[Callable[[], Any], asyncio.Future[Any]]]] = {}
+        self._spent = 0.0
+
+    async def run(self, tenant: str, job: Callable[[], Result]) -> Result:
+        if self._spent < _LOOP_SECONDS:
+            return self._timed(job)
+        result: asyncio.Future[Result] = asyncio.Future()
+        self._waiting.setdefault(tenant, deque()).append((job, result))
+        return await result
+
+    def _timed(self, job: Callable[[], Result]) -> Result:
+        if not self._spent:
+            asyncio.get_running_loop().call_soon(self._next_turn)
         began = time.perf_counter()
         try:
-            return run_within(INLINE_SECONDS if self._open_requests() > 1 else INLINE_SECONDS_ALONE, job)
+            return job()
         finally:
-            self._spent_this_turn += time.perf_counter() - began
+            self._spent += time.perf_counter() - began
 
-    def _end_turn(self) -> None:
-        self._spent_this_turn = 0.0
+    def _next_turn(self) -> None:
+        self._spent = 0.0
+        while self._waiting and self._spent < _LOOP_SECONDS:
+            jobs = self._waiting.pop(tenant := next(iter(self._waiting)))
+            job, result = jobs.popleft()
+            if jobs:
+                self._waiting[tenant] = jobs
+            if not result.cancelled():
+                try:
+                    result.set_result(self._timed(job))
+                except Exception as error:
+                    result.set_exception(error)

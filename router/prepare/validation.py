@@ -25,15 +25,18 @@ _RANGES: dict[str, tuple[float, float]] = {
 }
 
 
-def validate(request: Request, most_choices: int, vocabulary_size: int) -> None:
-    _within("n", request.n, 1, most_choices)
+def validate(request: Request, most_choices: int, vocabulary_size: int, may_be_empty: bool = False) -> None:
+    """Raises a 400 for the first fault. A raw text `may_be_empty` if it is only to be tokenized."""
+    if not 1 <= request.n <= most_choices:
+        raise invalid("n", f"must be from 1 to {most_choices} (the router's --max-choices), not {request.n}")
     _within("max_tokens", request.sampling.max_tokens, 0 if request.echo else 1, 2**63)
     _within("thinking_token_budget", request.thinking_budget, 0, 2**31 - 1)
     _check_sampling(request.sampling, vocabulary_size)
-    if isinstance(request.input, RawPrompt):
-        _check_raw_prompt(request.input, vocabulary_size)
-    else:
+    if not isinstance(request.input, RawPrompt):
         _check_conversation(request.input)
+    elif request.input.prompt or not may_be_empty:
+        for raw in (request.input, *request.more_prompts):
+            _check_raw_prompt(raw, vocabulary_size)
 
 
 def check_scoring(request: Request, prompt_tokens: int) -> None:

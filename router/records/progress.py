@@ -32,16 +32,20 @@ class Progress:
             self.body = data
 
     @contextlib.contextmanager
-    def time_rendering(self, request: Request) -> Iterator[None]:
-        given, began, failed = request.input, time.time(), False
+    def time_rendering(self, request: Request | None, began: float) -> Iterator[None]:
+        """The request's preparation ends with this block. A body that could not be decoded is no request."""
+        failed = False
         try:
             yield
         except Exception:
             failed = True
             raise
         finally:
-            raw, effort = (True, None) if isinstance(given, RawPrompt) else (False, given.reasoning_effort)
-            self._rendering = RenderRecord(request, raw, effort, began, time.time(), failed)
+            if request:
+                given = request.input
+                effort = None if isinstance(given, RawPrompt) else given.reasoning_effort
+                raw = isinstance(given, RawPrompt)
+                self._rendering = RenderRecord(request, raw, effort, began, time.time(), failed)
 
     def record(self, raised: BaseException | None) -> RequestRecord:
         """`raised` is what left the front end. A stream's error does not, since it goes out as an event."""

@@ -21,7 +21,6 @@ from support.turns import END, SCHEMA, turn
 from support.valkey import PASSWORD, running_valkey
 from thinkrelay.cli.store_flags import store_config
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.prepare import scheduler as work
 from thinkrelay.router.store import valkey as backend
 from thinkrelay.router.store.interface import StoreConfig
 
@@ -54,7 +53,7 @@ async def test_a_chain_and_references_make_the_prompt_that_the_whole_history_wou
     d, stream, in_helper, monkeypatch
 ):
     if in_helper:
-        monkeypatch.setattr(work, "INLINE_SECONDS_ALONE", 0)
+        monkeypatch.setattr("thinkrelay.router.pipeline.SHORT_BYTES", 0)
     d.write(turn())
     first = await respond(d, instructions="Old orders.", tools=TOOLS, stream=stream)
     thought, call = first["output"]

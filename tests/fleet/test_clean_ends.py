@@ -218,7 +218,8 @@ async def test_a_body_that_never_ends_gives_up_its_place():
 
 
 async def prepared(d, request):
-    return await d.router.pipeline.prepare(request, Progress(request.caller))
+    pipeline, progress = d.router.pipeline, Progress(request.caller)
+    return pipeline.place(await pipeline.prepare(progress, b"", lambda _: (request, None)), progress)
 
 
 class SlowSink(Collector):

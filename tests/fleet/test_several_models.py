@@ -18,7 +18,6 @@ from support.processes import Processes, free_port
 from support.two_models import OSS_SAYS, OSS_TURN, QWEN_SAYS, QWEN_TURN, ask, two_models
 from thinkrelay.cli.status import status
 from thinkrelay.client import AsyncClient
-from thinkrelay.model.allowance import AllowanceSpent
 from thinkrelay.router.admission.tenants import Tenant
 from thinkrelay.router.limits import Limits
 
@@ -78,13 +77,9 @@ async def test_a_helper_renders_with_the_model_that_is_named(both, monkeypatch):
     bodies = [{"model": name, "messages": HELLO, "max_tokens": 9} for name in ("qwen", "oss")]
     paths = ("/tokenize", "/v1/messages/count_tokens")
     inline = [await ask(d, path, body) for path in paths for body in bodies]
-    monkeypatch.setattr(d.router.work, "_run_inline", spend_allowance)
+    monkeypatch.setattr("thinkrelay.router.pipeline.SHORT_BYTES", 0)
     assert [await ask(d, path, body) for path in paths for body in bodies] == inline
     assert inline[0] != inline[1] and {code for code, _ in inline} == {200}
-
-
-def spend_allowance(job):
-    raise AllowanceSpent
 
 
 async def test_the_names_are_listed_and_any_other_is_refused(both):
@@ -171,15 +166,15 @@ async def test_a_key_that_crowds_a_model_leaves_room_for_other_models_and_for_ot
 
 async def test_requests_that_only_count_tokens_crowd_only_their_own_model(monkeypatch):
     async with two_models(limits=Limits(open_requests=12)) as (d, _):
-        go_on, run, rendering = asyncio.Event(), d.router.work.run, []
+        go_on, run, rendering = asyncio.Event(), d.router.scheduler.run, []
 
-        async def slow_for_qwen(caller, job):
-            if caller.model == "qwen":
+        async def slow_for_qwen(caller, job, on_loop, model):
+            if model == "qwen":
                 rendering.append(caller)
                 await go_on.wait()
-            return await run(caller, job)
+            return await run(caller, job, on_loop, model)
 
-        monkeypatch.setattr(d.router.work, "run", slow_for_qwen)
+        monkeypatch.setattr(d.router.scheduler, "run", slow_for_qwen)
         crowd = [
             asyncio.create_task(ask(d, "/tokenize", {"model": "qwen", "prompt": "Hi"})) for _ in range(20)
         ]

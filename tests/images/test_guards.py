@@ -21,9 +21,8 @@ from thinkrelay.model import ImagePart
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.prepare.image_fetch import Fetcher, listed_host
+from thinkrelay.router.prepare.image_fetch import Fetcher, ImageOptions, listed_host
 from thinkrelay.router.prepare.images import check_files
-from thinkrelay.router.prepare.loader import ImageOptions
 
 RED = picture()
 LIMITS = Limits(images=9, image_bytes=20_000, image_pixels=10_000, image_timeout=1, body_bytes=50_000)

@@ -14,7 +14,7 @@ from support.tools import go_turn
 from support.turns import END, TOOLS
 from thinkrelay.client import AsyncClient, InvalidRequest
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.prepare.loader import ImageOptions
+from thinkrelay.router.prepare.image_fetch import ImageOptions
 from thinkrelay.router.records.captures import CaptureConfig
 from thinkrelay.telemetry.environment import tracer_from_environment
 
@@ -81,8 +81,7 @@ async def test_files_follow_their_placeholders_when_results_are_put_in_order(d):
     assert files(script.decodes[0]) == [BLUE, RED]
 
 
-async def test_a_body_that_takes_a_helper_to_decode_keeps_its_images(d, monkeypatch):
-    monkeypatch.setattr("thinkrelay.router.api.bodies._BYTE_SECONDS", 1)
+async def test_a_body_that_takes_a_helper_to_decode_keeps_its_images(d):
     script, large = write(d), picture(None, size=(400, 400))
     assert (await d.chat(**body(CHAT, [large, "or"], [RED]))).status == 200
     assert files(script.decodes[0]) == [large, RED] and f"{SHOWN}or" in last_prompt(d)

@@ -4,19 +4,23 @@ import asyncio
 import json
 import os
 import re
+import signal
 from unittest import mock
 
 import grpc
 import orjson
+import psutil
 import pytest
 
 from support.deployment import HELLO, MODEL, deploy, until
 from support.turns import END, TOOLS
+from thinkrelay.model import Model
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import api_pb2_grpc as rpc
+from thinkrelay.router import pipeline
 from thinkrelay.router.api.long_json import Sliced, pieces
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.prepare import scheduler as work
+from thinkrelay.router.prepare.child import Bounds
 from thinkrelay.router.prepare.helpers import Helpers
 from thinkrelay.schema.parameter_types import ParameterTypes
 
@@ -45,7 +49,7 @@ async def d():
 
 
 def in_helpers():
-    return mock.patch.object(work, "run_within", side_effect=work.AllowanceSpent)
+    return mock.patch.object(pipeline, "SHORT_BYTES", 0)
 
 
 @pytest.mark.parametrize(("path", "body"), BODIES, ids=[path for path, _ in BODIES])
@@ -53,13 +57,13 @@ async def test_a_helper_changes_no_http_answer(d, path, body):
     async def answer():
         async with d.http.post(d.url + path, json={"model": MODEL, **body}) as response:
             text = (await response.text()).replace(response.headers["X-Request-Id"], "")
-            return response.status, re.sub(r'"(created|created_at|completed_at)":\d+', "", text)
+            return response.status, re.sub(r'"(created|created_at|completed_at)":\d+|_[0-9a-f]{24}', "", text)
 
     d.write(f"Hi{END}")
     usual = await answer()
-    with in_helpers() as handed_over:
+    with in_helpers():
         assert await answer() == usual
-    assert handed_over.called and usual[0] in (200, 400)
+    assert usual[0] in (200, 400)
 
 
 async def test_a_helper_changes_no_grpc_answer(d):
@@ -154,13 +158,64 @@ def test_sliced_json_is_the_same_json_and_is_made_late(step):
     assert first + b"".join(written) == orjson.dumps(value(list))
 
 
-async def test_a_large_schemas_types_are_worked_out_by_a_helper():
-    options = [{"const": str(number), "title": f"Item {number}"} for number in range(20_000)]
+@pytest.mark.parametrize("numbers", [[10_007], range(20_000)], ids=["small", "large"])
+async def test_a_schemas_types_are_worked_out_by_a_helper(numbers):
+    options = [{"const": str(number), "title": f"Item {number}"} for number in numbers]
     schema = {"type": "object", "properties": {"sku": {"oneOf": options}}}
     tools = [{"type": "function", "function": {"name": "order", "parameters": schema}}]
     call = "<tool_call>\n<function=order>\n<parameter=sku>\n10007\n</parameter>\n</function>\n</tool_call>"
     async with deploy("qwen3.5") as d:
         d.write(f"Hm.\n</think>\n\n{call}{END}")
-        with in_helpers(), mock.patch.object(ParameterTypes, "of", wraps=ParameterTypes.of) as here:
+        with mock.patch.object(ParameterTypes, "of", wraps=ParameterTypes.of) as here:
             assert (await d.chat(tools=tools)).summary[2] == [("order", {"sku": "10007"})]
     assert mock.call(schema) not in here.call_args_list
+
+
+CHEAP = {"messages": HELLO}
+MAY_BE_COSTLY = {
+    "long": {"messages": [{"role": "user", "content": "word " * 1000}]},
+    "many messages": {"messages": HELLO * 40},
+    "tools": CHEAP | {"tools": TOOLS},
+    "format": CHEAP | {"response_format": {"type": "json_object"}},
+    "regex": CHEAP | {"structured_outputs": {"regex": "a+"}},
+    "variables": CHEAP | {"chat_template_kwargs": {"times": 10**9}},
+}
+
+
+async def rendered_on_loop(d, body):
+    await ask_tokenize(d, CHEAP | {"tools": TOOLS})  # A helper that is there already has no mock in it.
+    with mock.patch.object(Model, "render", autospec=True, side_effect=Model.render) as here:
+        await ask_tokenize(d, body)
+    return here.called
+
+
+async def ask_tokenize(d, body):
+    """Its keys are spelled with escapes, so only decoding shows what the body holds."""
+    data = json.dumps(body).replace('"tools"', '"\\u0074ools"')
+    async with d.http.post(f"{d.url}/tokenize", data=data) as response:
+        assert response.status == 200, await response.text()
+
+
+@pytest.mark.parametrize("body", MAY_BE_COSTLY.values(), ids=MAY_BE_COSTLY)
+async def test_only_what_is_sure_to_be_cheap_is_rendered_on_the_loop(d, body):
+    assert await rendered_on_loop(d, CHEAP) and not await rendered_on_loop(d, body)
+
+
+async def test_a_vendors_code_never_runs_on_the_loop(d, monkeypatch):
+    monkeypatch.setattr(d.router.models.find("").model, "runs_vendor_code", True)
+    assert not await rendered_on_loop(d, CHEAP)
+
+
+async def test_a_frozen_fork_server_shows_in_readiness_and_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr("thinkrelay.router.prepare.helpers.FROZEN_SECONDS", 0.5)
+    helpers = Helpers([], preload=int)
+    helpers.start()
+    with mock.patch("thinkrelay.router.server.helpers_for", return_value=helpers):
+        async with deploy() as d:
+            await until(lambda: d.router.ready)
+            frozen = await helpers.run(os.getppid, Bounds(60, 2**28))
+            os.killpg(frozen, signal.SIGSTOP)
+            waiting = asyncio.create_task(helpers.run(os.getppid, Bounds(60, 2**28)))
+            await until(lambda: not d.router.ready)
+            assert await waiting != frozen and not psutil.pid_exists(frozen)
+            await until(lambda: d.router.ready)

@@ -4,20 +4,21 @@ import asyncio
 import json
 import os
 import signal
+import time
 from functools import partial
 
 import psutil
 import pytest
 
 from support.deployment import until
-from thinkrelay.model import PromptError, allowance
 from thinkrelay.parsers import Constraint
 from thinkrelay.router.errors import ApiError, ContextOverflow
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.prepare import scheduler
 from thinkrelay.router.prepare.child import Bounds
 from thinkrelay.router.prepare.grammar_check import GrammarChecker
 from thinkrelay.router.prepare.helpers import Helpers, OutOfBounds
-from thinkrelay.router.prepare.scheduler import CostlyWork
+from thinkrelay.router.prepare.scheduler import Scheduler
 from thinkrelay.router.request import Caller
 
 pytestmark = pytest.mark.slow
@@ -41,7 +42,7 @@ def helpers():
 
 @pytest.fixture
 def work(helpers):
-    return CostlyWork(helpers, Limits(), lambda: 2)
+    return Scheduler(helpers, Limits())
 
 
 def evaluated(source, **names):
@@ -63,32 +64,43 @@ async def pids(file, count=1):
 SPIN, SLEEP = "sum(iter(int, 1))", "__import__('time').sleep(200)"
 
 
-async def test_a_cheap_job_stays_on_the_loop_and_a_costly_one_leaves_it(work):
-    def pid_after(step):
-        return evaluated(
-            f"({step}, getpid())[1]", getpid=os.getpid, expect=allowance.expect, limited=allowance.is_limited
-        )
-
-    assert await work.run(Caller("chat"), pid_after("0")) == os.getpid()
-    assert await work.run(Caller("chat"), pid_after("expect(1)")) != os.getpid()
-    assert await work.run(Caller("chat"), pid_after("[0 for _ in iter(limited, False) if 0]")) != os.getpid()
-
-
-async def test_the_loop_turns_between_jobs_that_spend_their_allowance(work):
-    turns, seen = [], []
+async def test_a_burst_of_cheap_jobs_lets_the_loop_turn_and_none_is_refused(helpers):
+    scheduler, turns, seen = Scheduler(helpers, Limits(queue_timeout=0)), [], []
 
     async def count_turns():
         while True:
             turns.append(await asyncio.sleep(0))
 
-    def job():
-        seen.append(len(turns))
-        work._spent_this_turn += 1
+    def job(tenant):
+        seen.append((len(turns), tenant))
+        time.sleep(0.006)
 
     counting = asyncio.create_task(count_turns())
-    await asyncio.gather(*(work.run(Caller("chat"), job) for _ in range(5)))
+    callers = [Caller("chat", tenant=tenant) for tenant in "aaaaab"]
+    await asyncio.gather(*(scheduler.run(one, partial(job, one.tenant), on_loop=True) for one in callers))
     counting.cancel()
-    assert len(set(seen)) == 5
+    assert len(set(seen)) == 6 and "".join(tenant for _, tenant in seen) == "aabaaa"
+
+
+async def test_jobs_keep_to_the_first_helper_unless_it_stays_busy(work, tmp_path, monkeypatch):
+    def pid():
+        return work.run(Caller("chat"), os.getpid)
+
+    with monkeypatch.context() as patient:
+        patient.setattr(scheduler, "MOMENT_SECONDS", 60)
+        [warm] = set(await asyncio.gather(*(pid() for _ in range(5))))
+    os.mkfifo(gate := tmp_path / "gate")
+    busy = asyncio.create_task(work.run(Caller("chat"), gate.read_text))
+    await asyncio.sleep(0)
+    assert await pid() != warm
+    await asyncio.to_thread(gate.write_text, "")
+    await busy
+    assert await pid() == warm
+
+
+async def test_a_reply_of_any_size_comes_back_whole(helpers):
+    for size in (0, 100_000, 5_000_000, 1):
+        assert await helpers.run(partial(bytes.upper, b"a" * size), AMPLE) == b"A" * size
 
 
 async def test_a_helper_inherits_what_is_shared_and_no_open_file(helpers):
@@ -120,12 +132,14 @@ async def test_a_job_stops_when_its_client_leaves(helpers, tmp_path):
     await until(lambda: not psutil.pid_exists(pid))
 
 
-@pytest.mark.parametrize("with_nursery", [False, True])
-async def test_a_helper_killed_from_outside_is_retried_once_and_then_a_503(helpers, tmp_path, with_nursery):
+@pytest.mark.parametrize("with_fork_server", [False, True])
+async def test_a_helper_killed_from_outside_is_retried_once_and_then_a_503(
+    helpers, tmp_path, with_fork_server
+):
     job = asyncio.create_task(helpers.run(noting_pid(tmp_path / "pids", SLEEP), AMPLE))
     for count in (1, 2):
         helper = psutil.Process((await pids(tmp_path / "pids", count))[-1])
-        for process in [helper.parent()] * with_nursery + [helper]:
+        for process in [helper.parent()] * with_fork_server + [helper]:
             process.kill()
     with pytest.raises(ApiError) as refusal:
         await job
@@ -139,15 +153,46 @@ async def test_idle_helpers_that_were_killed_cost_no_request(helpers):
     assert await helpers.run(partial(int, "7"), AMPLE) == 7
 
 
-async def test_slow_jobs_never_keep_every_lane(work, tmp_path, monkeypatch):
-    monkeypatch.setattr("thinkrelay.router.prepare.scheduler.QUICK_SECONDS", 0.05)
-    endless = noting_pid(tmp_path / "pids", SPIN)
-    slow = [asyncio.create_task(work.run_in_helper("", endless, 0, 200)) for _ in range(4)]
-    await pids(tmp_path / "pids", 3)
-    assert await work.run_in_helper("", partial(int, "7"), 0, 200) == 7
-    assert not any(job.done() for job in slow)
+@pytest.mark.parametrize("size", [0, 2**25])
+@pytest.mark.parametrize(("tenant", "kind"), [("other", "grammar"), ("slow", "prompt")])
+async def test_a_job_of_any_size_passes_a_queue_of_slow_schemas(
+    work, tmp_path, monkeypatch, size, tenant, kind
+):
+    monkeypatch.setattr(scheduler, "SLOW_SECONDS", 200)
+    endless = noting_pid(tmp_path / "pids", SLEEP)
+    slow = [asyncio.create_task(work.run_in_helper("slow", "grammar", endless, 0, 200)) for _ in range(6)]
+    await pids(tmp_path / "pids", 2)
+    assert await work.run_in_helper(tenant, kind, partial(int, "7"), size, 200) == 7
+    assert len(await pids(tmp_path / "pids")) == 2
     for job in slow:
         job.cancel()
+
+
+@pytest.mark.parametrize("tenants", ["aaaa", "bcde"])
+async def test_slow_jobs_give_way_and_still_finish(work, tmp_path, monkeypatch, tenants):
+    monkeypatch.setattr(scheduler, "SLOW_SECONDS", 0.2)
+    gate = tmp_path / "gate"
+    is_open = f"__import__('pathlib').Path({str(gate)!r}).exists"
+    wait = f"[__import__('time').sleep(0.01) for _ in iter({is_open}, True)]"
+    job = noting_pid(tmp_path / "pids", f"({wait}, 'done')[1]")
+    slow = [asyncio.create_task(work.run_in_helper(tenant, "", job, 0, 200)) for tenant in tenants]
+    await pids(tmp_path / "pids", 2)
+    assert await work.run_in_helper("a", "", partial(int, "7"), 0, 200) == 7
+    assert not any(job.done() for job in slow)
+    gate.touch()
+    assert await asyncio.gather(*slow) == ["done"] * 4
+    assert len(await pids(tmp_path / "pids")) <= 2 * 4
+
+
+async def test_a_job_that_waits_too_long_is_a_503(helpers, tmp_path, monkeypatch):
+    monkeypatch.setattr(scheduler, "MOMENT_SECONDS", 60)
+    work = Scheduler(helpers, Limits(queue_timeout=0.05))
+    busy = asyncio.create_task(work.run(Caller("chat"), noting_pid(tmp_path / "pids", SLEEP)))
+    [pid] = await pids(tmp_path / "pids")
+    with pytest.raises(ApiError, match="--queue-timeout"):
+        await work.run(Caller("chat"), int)
+    busy.cancel()
+    await until(lambda: not psutil.pid_exists(pid))
 
 
 def constraint(schema):
@@ -160,7 +205,7 @@ async def test_every_verdict_on_a_schema_is_reached_once(work, helpers, monkeypa
     monkeypatch.setattr(helpers, "run", lambda *job: jobs.append(job) or run(*job))
     good = constraint({"type": "integer"})
     leaving, *staying = [asyncio.create_task(checker.check(good, "tools")) for _ in range(4)]
-    await asyncio.sleep(0)
+    await until(lambda: jobs)
     leaving.cancel()
     await asyncio.gather(*staying)
     assert len(jobs) == 2
@@ -168,8 +213,8 @@ async def test_every_verdict_on_a_schema_is_reached_once(work, helpers, monkeypa
     slow = constraint({"type": "string", "pattern": "^.{1,8000}$"})
     hurried = GrammarChecker(work, 0.05)
     for _ in range(2):
-        with pytest.raises(PromptError, match="response_format cannot be compiled"):
+        with pytest.raises(ApiError, match="response_format cannot be compiled"):
             await checker.check(constraint({"$ref": "#/$defs/gone"}), "response_format")
-        with pytest.raises(PromptError, match="takes more than"):
+        with pytest.raises(ApiError, match="takes more than"):
             await hurried.check(slow, "tools")
     assert len(jobs) == 4

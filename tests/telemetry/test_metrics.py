@@ -11,7 +11,6 @@ from support.scripted import fail_at
 from support.turns import END, THOUGHT, TOOLS, call, turn
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.limits import Limits
-from thinkrelay.router.prepare.grammar_check import GrammarChecker
 from thinkrelay.router.records import progress
 from thinkrelay.schema.allowance import Allowance
 
@@ -113,8 +112,7 @@ async def test_arguments_are_checked_in_other_syntaxes_after_a_long_thought(fami
             assert not moved["unchecked_requests_total",]
 
 
-async def test_a_forced_call_that_never_came_is_counted_though_the_stream_had_begun(d, monkeypatch):
-    monkeypatch.setattr(GrammarChecker, "check", lambda *_: asyncio.sleep(0))  # it loads torch
+async def test_a_forced_call_that_never_came_is_counted_though_the_stream_had_begun(d):
     d.write(f"<think>\nHm.\n</think>\n\nNo.{END}")
     reply, moved = await moved_by(d, d.chat(tools=TOOLS, tool_choice="required", stream=True))
     assert reply.status == 200

@@ -6,7 +6,7 @@ import json
 from thinkrelay.diagnostics.annotation import annotate, finite
 from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
-from thinkrelay.router.api.bodies import expect_json
+from thinkrelay.router.api.bodies import limit_json_values
 from thinkrelay.router.api.inspector.recent import Summary, summarize
 from thinkrelay.router.errors import ApiError
 from thinkrelay.telemetry.logs import printable
@@ -14,7 +14,7 @@ from thinkrelay.telemetry.logs import printable
 
 def file_summary(data: bytes) -> tuple[str, Summary]:
     """The file's key, which is the same each time that it is opened, and its row."""
-    expect_json(data)
+    limit_json_values(data)
     try:
         capture = Capture.loads(data)
         reasons = annotate(capture).to_json()["suspicious"]
@@ -26,7 +26,7 @@ def file_summary(data: bytes) -> tuple[str, Summary]:
 
 def annotated(data: bytes) -> bytes:
     """Today's parse as JSON, with its differences from what the client was given."""
-    expect_json(data)
+    limit_json_values(data)
     capture = Capture.loads(data)
     changes = [[change.field, *change.excerpts()] for change in replay(capture).changes]
     shown = annotate(capture).to_json() | {"changes": changes}

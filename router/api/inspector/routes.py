@@ -131,9 +131,9 @@ async def _receive_file(exchange: Exchange) -> bytes:
 
 
 async def _read(exchange: Exchange, job: Callable[[bytes], Result], capture: bytes) -> Result:
-    exchange.caller.size = len(capture)  # A job's size chooses its lane.
+    exchange.caller.size = len(capture)  # A job's size chooses its queue.
     try:
-        return await exchange.work.run(exchange.caller, partial(job, capture))
+        return await exchange.scheduler.run(exchange.caller, partial(job, capture))
     except ApiError as error:
         raise ApiError(413, error.code, _TOO_COSTLY) if error.status == 413 else error from None
 

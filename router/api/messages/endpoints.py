@@ -1,32 +1,27 @@
 """`POST /v1/messages` and `POST /v1/messages/count_tokens`."""
 
-from functools import partial
-
 from aiohttp import web
 
 from thinkrelay.router.api import sse
+from thinkrelay.router.api.bodies import from_json
 from thinkrelay.router.api.endpoint import Endpoint, Exchange
 from thinkrelay.router.api.messages.request import MessagesBody
 from thinkrelay.router.api.messages.response import MessageStream, anthropic_error
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import Collector
-from thinkrelay.router.request import Caller, Request
-from thinkrelay.router.served_model import Directory
+from thinkrelay.router.prepare.job import Job
+from thinkrelay.router.request import Request
 
 
-def _translate(models: Directory, body: MessagesBody, caller: Caller) -> tuple[Request, bool]:
-    return body.request(caller, models.checkpoint(body.model).thinks), body.omits_thinking
-
-
-async def _read(exchange: Exchange) -> tuple[Request, bool]:
-    return await exchange.read(MessagesBody, partial(_translate, exchange.models.directory()))
+def _translate(body: MessagesBody, job: Job[bool]) -> tuple[Request, bool]:
+    return body.request(job.caller, job.models.settings(body.model).model.thinks), body.omits_thinking
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:
-    request, omits_thinking = await _read(exchange)
-    generation = await exchange.pipeline.prepare(request, exchange.progress)
-    renderer = MessageStream(generation, omits_thinking)
-    if request.stream:
+    prepared = await exchange.prepare(from_json(MessagesBody, _translate))
+    generation = exchange.pipeline.place(prepared, exchange.progress)
+    renderer = MessageStream(generation, prepared.extras)
+    if prepared.request.stream:
         return await sse.stream(exchange, generation, renderer)
     answer = Collector(1)
     try:
@@ -38,8 +33,8 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
 
 
 async def _count(exchange: Exchange) -> web.Response:
-    request, _ = await _read(exchange)
-    return exchange.reply({"input_tokens": await exchange.pipeline.count(request, exchange.progress)})
+    prepared = await exchange.prepare(from_json(MessagesBody, _translate), counts_only=True)
+    return exchange.reply({"input_tokens": await exchange.pipeline.count(prepared)})
 
 
 ENDPOINTS = [

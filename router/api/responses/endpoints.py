@@ -9,42 +9,50 @@ from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.responses import stored
-from thinkrelay.router.api.responses.reading import Asked, read
+from thinkrelay.router.api.responses.reading import Asked, prepare
 from thinkrelay.router.api.responses.recall import compact_json
 from thinkrelay.router.api.responses.response import ResponseStream
 from thinkrelay.router.errors import ContextOverflow
-from thinkrelay.router.request import Request
+from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.store.interface import Record
 from thinkrelay.router.store.responses import ResponseStore
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:
-    asked = await read(exchange, may_store=True)
+    try:
+        prepared = await prepare(exchange)
+    except ContextOverflow as error:
+        if not error.extras.stream:
+            raise
+        return _overflow_event(exchange, error.extras.renderer, error)
+    asked = prepared.extras
+    generation = asked.renderer.generation = exchange.pipeline.place(prepared, exchange.progress)
     if (store := exchange.store) and asked.input:
         with store.room_for(exchange.caller.tenant, len(asked.input)) as has_room:
             if has_room:
                 asked.renderer.say_stored(store.working)
                 keep = partial(_keep, store, exchange.owner, asked)
-                return await _answer(exchange, asked.request, asked.renderer, keep)
-    asked = asked._replace(input=b"")
-    return await _answer(exchange, asked.request, asked.renderer, None)
+                return await _answer(exchange, generation, asked.renderer, keep)
+    asked = prepared.extras = asked._replace(input=b"")
+    return await _answer(exchange, generation, asked.renderer, None)
+
+
+def _overflow_event(
+    exchange: Exchange, renderer: ResponseStream, error: ContextOverflow
+) -> web.StreamResponse:
+    """Codex knows an overflow from an event, but not from a status."""
+    error.extras = None
+    exchange.progress.refusal = error.detached()
+    return sse.finished_stream(exchange, renderer.start() + renderer.error(error))
 
 
 async def _answer(
     exchange: Exchange,
-    request: Request,
+    generation: Generation,
     renderer: ResponseStream,
     keep: Callable[[bytes], Awaitable[bytes]] | None,
 ) -> web.StreamResponse:
-    try:
-        generation = renderer.generation = await exchange.pipeline.prepare(request, exchange.progress)
-    except ContextOverflow as error:
-        if not request.stream:
-            raise
-        exchange.progress.refusal = error  # Codex knows an overflow from an event, but not from a status.
-        renderer.say_stored(False)
-        return sse.finished_stream(exchange, renderer.start() + renderer.error(error))
-    if request.stream:
+    if generation.request.stream:
         return await sse.stream(exchange, generation, renderer, keep)
     renderer.collect(await generation.collect())
     if keep:
@@ -66,8 +74,7 @@ async def _keep(store: ResponseStore, owner: Owner, asked: Asked, last_event: by
 
 
 async def _count(exchange: Exchange) -> web.Response:
-    asked = await read(exchange, may_store=False)
-    count = await exchange.pipeline.count(asked.request, exchange.progress)
+    count = await exchange.pipeline.count(await prepare(exchange, counts_only=True))
     return exchange.reply({"object": "response.input_tokens", "input_tokens": count})
 
 

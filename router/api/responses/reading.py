@@ -4,62 +4,56 @@ import json
 from functools import partial
 from typing import NamedTuple
 
-from thinkrelay.model import allowance
-from thinkrelay.router.api.bodies import parse_body
+from thinkrelay.router.api.bodies import from_json, parse_body
 from thinkrelay.router.api.endpoint import Exchange
-from thinkrelay.router.api.responses.recall import Recalled, Wanted, packed, recall, wanted_by
+from thinkrelay.router.api.responses.recall import Recalled, Wanted, compact_json, recall, wanted_by
 from thinkrelay.router.api.responses.request import ResponsesBody, StatelessBody
 from thinkrelay.router.api.responses.response import ResponseStream
 from thinkrelay.router.api.responses.tools import Toolbox
-from thinkrelay.router.request import Caller, Request
-from thinkrelay.router.served_model import Directory
+from thinkrelay.router.prepare.job import Job, Prepared, WantsStored
+from thinkrelay.router.request import Request
 
 
 class Asked(NamedTuple):
-    request: Request
     renderer: ResponseStream
+    stream: bool
     input: bytes  # The request's own items, as a record keeps them. It is empty if none is to be made.
     previous: str
     uses_store: bool
 
 
-async def read(exchange: Exchange, may_store: bool) -> Asked:
-    """A job cannot wait for the store. So one that needs it says what for, and runs again with that."""
-    translate = partial(_translate, exchange.models.directory(), may_store and bool(exchange.store))
-    if not exchange.store:
-        return await exchange.read(StatelessBody, partial(translate, None))
-    data = await exchange.receive()
-    asked = await exchange.read(ResponsesBody, partial(_translate_or_want, translate), data)
-    if isinstance(asked, Asked):
-        return asked
-    spare_bytes = exchange.limits.body_bytes - len(data)
-    recalled = await recall(exchange.store, exchange.owner, asked, spare_bytes)
-    exchange.hold(recalled.size)
-    if exchange.progress.keeps_body:
-        whole = await exchange.work.run(exchange.caller, partial(_self_contained, data, recalled))
-        exchange.progress.note_body(whole)
-    return await exchange.read(ResponsesBody, partial(translate, recalled), data)
+async def prepare(exchange: Exchange, counts_only: bool = False) -> Prepared[Asked]:
+    store, progress, data = exchange.store, exchange.progress, await exchange.receive()
+
+    async def from_store(wanted: Wanted) -> Recalled:
+        assert store
+        recalled = await recall(store, exchange.owner, wanted, exchange.limits.body_bytes - len(data))
+        exchange.hold(recalled.size)
+        if progress.keeps_body:
+            job = partial(_self_contained, data, recalled)
+            progress.note_body(await exchange.scheduler.run(exchange.caller, job))
+        return recalled
+
+    decode = from_json(ResponsesBody if store else StatelessBody, partial(_translate, bool(store)))
+    return await exchange.pipeline.prepare(progress, data, decode, counts_only=counts_only, recall=from_store)
 
 
 def _self_contained(data: bytes, recalled: Recalled) -> bytes:
     """The body with the stored items in it, so that any server can be sent a capture's request."""
     own = recalled.resolved(parse_body(data, ResponsesBody).items())
     items = recalled.earlier_items(len(own)) + own
-    allowance.expect((len(data) + recalled.size) * 2e-8)
     body = json.loads(data) | {"input": items, "previous_response_id": None}
     return json.dumps(body, ensure_ascii=False).encode()
 
 
-def _translate_or_want(translate: "partial[Asked]", body: ResponsesBody, caller: Caller) -> Asked | Wanted:
-    return wanted_by(body.previous_response_id or "", body.items()) or translate(None, body, caller)
-
-
-def _translate(
-    models: Directory, may_store: bool, recalled: Recalled | None, body: ResponsesBody, caller: Caller
-) -> Asked:
-    toolbox, model = Toolbox(body.tools or []), body.model or models.resolve("")[0]
+def _translate(has_store: bool, body: ResponsesBody, job: Job[Asked]) -> tuple[Request, Asked] | WantsStored:
+    recalled: Recalled | None = job.stored
+    caller, previous = job.caller, body.previous_response_id or ""
+    if has_store and not recalled and (wanted := wanted_by(previous, body.items())):
+        return WantsStored(wanted)
+    toolbox, model = Toolbox(body.tools or []), body.model or job.models.resolve("")[0]
     renderer = ResponseStream(caller.id, model, body.echo(toolbox), toolbox, body.seals_reasoning)
     items = recalled.resolved(body.items()) if recalled else body.items()
     request = body.request(caller, toolbox, recalled.earlier_items(len(items)) if recalled else [], items)
-    kept = packed(items, caller.size) if may_store and body.store is not False else b""
-    return Asked(request, renderer, kept, body.previous_response_id or "", recalled is not None)
+    kept = compact_json(items) if has_store and not job.counts_only and body.store is not False else b""
+    return request, Asked(renderer, request.stream, kept, previous, recalled is not None)

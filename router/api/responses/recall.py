@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from thinkrelay.model import allowance
 from thinkrelay.router import limits
 from thinkrelay.router.admission.tenants import Owner
-from thinkrelay.router.api.bodies import expect_json
+from thinkrelay.router.api.bodies import limit_json_values
 from thinkrelay.router.api.fields import required
 from thinkrelay.router.api.responses.ids import Place, is_response_id, item_id, place_of
 from thinkrelay.router.api.responses.items import Item, kind_of
@@ -97,15 +96,9 @@ def size_of(turns: list[StoredTurn]) -> int:
 
 
 def opened(part: bytes) -> list[Item]:
-    expect_json(part)
+    limit_json_values(part)
     items: list[Item] = orjson.loads(part)
     return items
-
-
-def packed(items: list[Item], about_bytes: int) -> bytes:
-    """The items as a record keeps them."""
-    allowance.expect(about_bytes * 2e-9)
-    return compact_json(items)
 
 
 def compact_json(value: object) -> bytes:

@@ -61,7 +61,7 @@ async def _list(exchange: Exchange) -> web.Response:
     with _finding(exchange) as (store, owner, id):
         turns = await store.chain(owner, id, _most_bytes(exchange))
     exchange.hold(size_of(turns))
-    return _json(exchange, await exchange.work.run(exchange.caller, partial(page, turns, paging)))
+    return _json(exchange, await exchange.scheduler.run(exchange.caller, partial(page, turns, paging)))
 
 
 async def _delete(exchange: Exchange) -> web.Response:

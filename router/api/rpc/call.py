@@ -1,30 +1,25 @@
-"""What every gRPC method shares: the key, admission, reading and writing, the request id and errors."""
+"""What every gRPC method shares: reading and writing, the request id and errors."""
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
 from google.rpc import status_pb2  # type: ignore[import-untyped]
 
-from thinkrelay.model import allowance
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.admission.fair_queue import FairQueue
 from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.api import field_rule
-from thinkrelay.router.api.bodies import Decoded, decode
-from thinkrelay.router.api.services import Services
-from thinkrelay.router.errors import ApiError, internal, invalid
+from thinkrelay.router.api.services import Services, new_progress
+from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.prepare.job import Decode, Prepared
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
 from thinkrelay.router.served_model import ServedModels
-
-log = logging.getLogger(__name__)
 
 Incoming = TypeVar("Incoming", bound=Message)
 Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -32,7 +27,6 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 _MESSAGE_BYTES = 1024  # A status travels in trailers, and clients take only 8 KiB of those.
 _CANCELLATION_SECONDS = 0.1
 _READING_TURN_SECONDS, _TURN_WAIT_SECONDS = 0.5, 2
-_BYTE_SECONDS = 2e-8
 _LARGE_BYTES, _REST_SECONDS_A_BYTE = 2**20, 4e-9
 _BY_STATUS = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
@@ -51,14 +45,13 @@ _BY_STATUS = {
 _BY_CODE = {"request_crashes_workers": grpc.StatusCode.INTERNAL, "constraint_unmet": grpc.StatusCode.ABORTED}
 
 
-class Call:
+class Rpc:
     """One RPC, as a method sees it."""
 
     def __init__(self, context: Context, services: Services, reading: FairQueue, progress: Progress) -> None:
         self._context, self.caller, self.progress = context, progress.caller, progress
         self.pipeline, self._models, self.limits = services.pipeline, services.models, services.limits
-        self.strict_fields = services.strict_fields
-        self._admission, self._work, self._reading = services.admission, services.work, reading
+        self._admission, self.scheduler, self._reading = services.admission, services.scheduler, reading
         self._answering = False
 
     @property
@@ -66,19 +59,17 @@ class Call:
         """The models that the caller's key may use."""
         return self._models.only(self.caller.allowed_models)
 
-    async def request(
-        self, shape: type[Incoming], translate: Callable[[Incoming, Caller], Decoded]
-    ) -> Decoded:
-        """Read the first message. Decoding is a job, so `translate` is a module's function or a `partial`."""
-        decoded = await self.read(shape, translate, self.limits.reader_timeout)
-        if decoded is None:
-            raise invalid(None, f"The call ended without a {shape.DESCRIPTOR.full_name}.")
-        return decoded
+    async def prepare(self, shape: type[Message], decode: Decode[None]) -> Prepared[None]:
+        return await self.pipeline.prepare(self.progress, await self.first_message(shape), decode)
 
-    async def read(
-        self, shape: type[Incoming], translate: Callable[[Incoming, Caller], Decoded], timeout: float
-    ) -> Decoded | None:
-        """Return None once the client has closed its side."""
+    async def first_message(self, shape: type[Message]) -> bytes:
+        data = await self.receive(self.limits.reader_timeout)
+        if data is None:
+            raise invalid(None, f"The call ended without a {shape.DESCRIPTOR.full_name}.")
+        return data
+
+    async def receive(self, timeout: float) -> bytes | None:
+        """The next message's bytes, or None once the client has closed its side."""
         try:
             async with asyncio.timeout(timeout):
                 data = await (self._context.read() if self._answering else self._read_in_turn())
@@ -93,13 +84,13 @@ class Call:
         self.progress.note_body(data)
         self.caller.size = max(self.caller.size, len(data))
         self._admission.hold(self.progress, self.caller.size)
-        return await decode(self._work, self.caller, partial(_translate, data, shape, translate))
+        return data
 
     async def _read_in_turn(self) -> object:
         """grpcio shows a message only once it is whole, so admission cannot count those that are arriving."""
-        async with contextlib.AsyncExitStack() as lane:
+        async with contextlib.AsyncExitStack() as turn:
             with contextlib.suppress(ApiError):  # Calls that send nothing must not keep the others out.
-                await lane.enter_async_context(self._reading.take(self.caller.tenant, _TURN_WAIT_SECONDS))
+                await turn.enter_async_context(self._reading.take(self.caller.tenant, _TURN_WAIT_SECONDS))
             reading = asyncio.ensure_future(self._context.read())
             try:
                 await asyncio.wait([reading], timeout=_READING_TURN_SECONDS)
@@ -109,7 +100,7 @@ class Call:
                     and len(data) > _LARGE_BYTES
                 ):
                     await asyncio.sleep(len(data) * _REST_SECONDS_A_BYTE)  # grpcio copied it on the loop.
-                await lane.aclose()  # A client that is slow to send goes on without its lane.
+                await turn.aclose()  # A client that is slow to send goes on without its turn.
                 return await reading
             finally:
                 reading.cancel()
@@ -131,22 +122,18 @@ class Call:
             raise ConnectionResetError from None
 
 
-def _translate(
-    data: bytes, shape: type[Incoming], translate: Callable[[Incoming, Caller], Decoded], caller: Caller
-) -> Decoded:
-    allowance.expect(len(data) * _BYTE_SECONDS)
+def parse_message(data: bytes, shape: type[Incoming]) -> Incoming:
     try:
-        message = shape.FromString(data)
+        return shape.FromString(data)
     except DecodeError:
         raise invalid(None, f"The message is not a valid {shape.DESCRIPTOR.full_name}.") from None
-    return translate(message, caller)
 
 
 @dataclass(frozen=True)
 class Method:
     name: str
     api: str  # Metrics and traces know the method by this name.
-    serve: Callable[[Call], Awaitable[None]]
+    serve: Callable[[Rpc], Awaitable[None]]
     # The pipeline names fields as Chat Completions does. These are this method's names for them.
     fields: Mapping[str, str]
     within: str = ""  # The request's fields lie inside this one.
@@ -158,22 +145,15 @@ class Method:
             headers = {
                 key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)
             }
-            caller = Caller(
-                self.api, traceparent=headers.get("traceparent", ""), session=headers.get("x-session-id", "")
-            )
-            progress = Progress(caller, headers.get("x-request-id", ""))
+            progress = new_progress(self.api, headers)
             try:
-                with services.recorder.watch(progress):
-                    keys.identify(caller, headers)
-                    with services.admission.admit(progress):
-                        await self.serve(Call(context, services, reading, progress))
+                with services.admit(progress, keys, headers):
+                    await self.serve(Rpc(context, services, reading, progress))
             except ApiError as error:
+                caller = progress.caller
                 self._refuse(context, caller, error, services.admission.rates.headers(caller.tenant))
             except ConnectionError:
                 pass
-            except Exception:
-                log.exception("request %s failed in the router", caller.id)
-                self._refuse(context, caller, internal(), {})
 
         # On the wire all methods are streams. As one, a request is not read until its key has passed.
         streaming: Any = handle

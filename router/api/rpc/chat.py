@@ -5,18 +5,19 @@ import dataclasses
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 
 import orjson
 
 from thinkrelay.parsers import Vocabulary
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.api.rpc.call import Call, Method
+from thinkrelay.router.api.rpc.call import Method, Rpc, parse_message
 from thinkrelay.router.api.rpc.events import add_events
 from thinkrelay.router.api.rpc.request import FIELDS, to_request
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import AnswerEvent
 from thinkrelay.router.generation.generation import Generation
+from thinkrelay.router.prepare.job import Job
+from thinkrelay.router.request import Request
 
 MOST_EVENTS = 1024  # So many may wait for a client or share a message, which clients limit to 4 MiB.
 _MOST_LOGPROB_EVENTS = 256  # Each takes about twenty times as long to write.
@@ -76,16 +77,20 @@ class _Outbox:
         self._room.set()
 
 
-async def _chat(call: Call) -> None:
-    request = await call.request(api.ChatRequest, partial(to_request, strict_fields=call.strict_fields))
-    generation = await call.pipeline.prepare(request, call.progress)
+def _decode(job: Job[None]) -> tuple[Request, None]:
+    return to_request(parse_message(job.data, api.ChatRequest), job.caller, job.strict_fields), None
+
+
+async def _chat(rpc: Rpc) -> None:
+    prepared = await rpc.prepare(api.ChatRequest, _decode)
+    request, generation = prepared.request, rpc.pipeline.place(prepared, rpc.progress)
     outbox = _Outbox(
         generation.plan.model.vocabulary, request.stream, request.sampling.top_logprobs is not None
     )
     run = asyncio.create_task(generation.run(outbox))
     run.add_done_callback(lambda _: outbox.news.set())
     try:
-        await _send(call, generation, outbox, run)
+        await _send(rpc, generation, outbox, run)
     except ApiError as error:
         generation.fail(error)
         raise
@@ -94,7 +99,7 @@ async def _chat(call: Call) -> None:
         await asyncio.gather(run, return_exceptions=True)
 
 
-async def _send(call: Call, generation: Generation, outbox: _Outbox, run: asyncio.Task[None]) -> None:
+async def _send(rpc: Rpc, generation: Generation, outbox: _Outbox, run: asyncio.Task[None]) -> None:
     request = generation.request
     response = api.ChatResponse(request_id=request.caller.id, model=generation.plan.served.name)
     while not run.done() or (outbox.waiting and (request.stream or not generation.error)):
@@ -103,7 +108,7 @@ async def _send(call: Call, generation: Generation, outbox: _Outbox, run: asynci
             if run.done() and not outbox.waiting:
                 break
             began = time.monotonic()
-            await call.write(response)
+            await rpc.write(response)
             response = api.ChatResponse()
             # A write that took long found the router busy. Resting as long leaves the links half of its time,
             # so that events gather here and share messages, rather than fall behind in the links one by one.
@@ -118,7 +123,7 @@ async def _send(call: Call, generation: Generation, outbox: _Outbox, run: asynci
     if request.explain:
         response.explanation_json = orjson.dumps(generation.explanation()).decode()
     if response.events or request.explain or not generation.error:
-        await call.write(response)
+        await rpc.write(response)
     run.result()
 
 

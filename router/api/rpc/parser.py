@@ -20,7 +20,7 @@ from thinkrelay.parsers import (
     ReasoningPrefill,
 )
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.api.rpc.call import Call, Method
+from thinkrelay.router.api.rpc.call import Method, Rpc, parse_message
 from thinkrelay.router.api.rpc.events import add_events
 from thinkrelay.router.api.rpc.parser_state import ParsingModel, check_state, describe_state, restore_state
 from thinkrelay.router.api.rpc.request import FIELDS, includes_reasoning, to_request
@@ -29,18 +29,21 @@ from thinkrelay.router.event_stream import Collector
 from thinkrelay.router.generation.delivery import Delivery
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.strict_check import require_strict_schemas
+from thinkrelay.router.prepare.job import Job
+from thinkrelay.router.prepare.scheduler import SHORT_BYTES
 from thinkrelay.router.request import Caller, Request
 
 _SLICE = 2048  # So many tokens are parsed between two turns of the event loop.
 
 
-def _inner_request(strict_fields: bool, asked: api.PrepareRequest, caller: Caller) -> Request:
-    return to_request(asked.request, caller, strict_fields)
+def _decode(job: Job[None]) -> tuple[Request, None]:
+    return to_request(
+        parse_message(job.data, api.PrepareRequest).request, job.caller, job.strict_fields
+    ), None
 
 
-async def _prepare(call: Call) -> None:
-    request = await call.request(api.PrepareRequest, partial(_inner_request, call.strict_fields))
-    [plan], _ = await call.pipeline.plans(request, call.progress)
+async def _prepare(rpc: Rpc) -> None:
+    [plan] = rpc.pipeline.plans(await rpc.prepare(api.PrepareRequest, _decode))
     prompt, model, constraint = plan.prompt, plan.model, plan.prompt.constraint
     response = api.PrepareResponse(
         prompt_ids=prompt.ids,
@@ -48,7 +51,7 @@ async def _prepare(call: Call) -> None:
         parser_state=describe_state(plan),
         require_reasoning=bool(constraint.after_thought) if constraint else prompt.prefill.expects_reasoning,
         sampling=_sampling(plan),
-        stop_token_ids=() if request.sampling.ignore_eos else sorted(model.end_ids),
+        stop_token_ids=() if plan.request.sampling.ignore_eos else sorted(model.end_ids),
         thought_closer_ids=model.marker_ids(plan.format.thought_closer),
     )
     for image in plan.images.files:
@@ -57,7 +60,7 @@ async def _prepare(call: Call) -> None:
     if constraint:
         response.constraint.whole_json = constraint.whole
         response.constraint.after_thought_json = constraint.after_thought
-    await call.write(response)
+    await rpc.write(response)
 
 
 def _sampling(plan: Plan) -> api.Sampling:
@@ -69,11 +72,13 @@ def _sampling(plan: Plan) -> api.Sampling:
     return api.Sampling(**zeros | given)
 
 
-async def _parse(call: Call) -> None:
-    models = [ParsingModel(one.name, one.model, one.fingerprint, one.context_length) for one in call.models]
-    step, name, prefill, spec = await call.request(api.ParseRequest, partial(_first_step, models))
+async def _parse(rpc: Rpc) -> None:
+    models = [ParsingModel(one.name, one.model, one.fingerprint, one.context_length) for one in rpc.models]
+    first = partial(_first_step, await rpc.first_message(api.ParseRequest), models, rpc.caller)
+    step, name, prefill, spec = await rpc.scheduler.run(rpc.caller, first)
+    del first  # A long stream must not keep the message's bytes.
     served = next(one for one in models if one.name == name)
-    call.caller.model = name
+    rpc.caller.model = name
     given, state = step.parser_state, restore_state(step, served.model, prefill, spec)
     sink, received, unmet = Collector(1), 0, None
     with contextlib.closing(Delivery(0, sink, spec, not includes_reasoning(given), None)) as delivery:
@@ -91,8 +96,8 @@ async def _parse(call: Call) -> None:
             add_events(response, 0, sink.take(0), served.model.vocabulary)
             if step.ending:
                 break
-            await call.write(response)
-            step = await _next_step(call, served)
+            await rpc.write(response)
+            step = await _next_step(rpc, served)
 
     if given.explain:
         response.explanation_json = _explanation(state, served)
@@ -100,7 +105,7 @@ async def _parse(call: Call) -> None:
         response.usage.prompt_tokens = given.prompt_tokens
         response.usage.completion_tokens = state.tokens
         response.usage.reasoning_tokens = state.reasoning_tokens
-    await call.write(response)
+    await rpc.write(response)
     if unmet:
         raise unmet
 
@@ -118,17 +123,18 @@ async def _deliver(events: list[Event], delivery: Delivery, spec: OutputSpec) ->
         delivery.release_finish()
 
 
-async def _next_step(call: Call, served: ParsingModel) -> api.ParseRequest:
-    read = partial(_later_step, served.model, served.context_length)
-    step = await call.read(api.ParseRequest, read, call.limits.first_token_timeout)
-    if step is None:
+async def _next_step(rpc: Rpc, served: ParsingModel) -> api.ParseRequest:
+    data = await rpc.receive(rpc.limits.first_token_timeout)
+    if data is None:
         raise invalid("ending", "the stream closed without one, so the output may have broken off")
-    return step
+    job = partial(_later_step, data, served.model, served.context_length)
+    return await rpc.scheduler.run(rpc.caller, job, on_loop=len(data) <= SHORT_BYTES)
 
 
 def _first_step(
-    models: Sequence[ParsingModel], step: api.ParseRequest, caller: Caller
+    data: bytes, models: Sequence[ParsingModel], caller: Caller
 ) -> tuple[api.ParseRequest, str, ReasoningPrefill, OutputSpec]:
+    step = parse_message(data, api.ParseRequest)
     served, prefill, spec = check_state(step, models, caller)
     for field, _ in step.parser_state.ListFields():
         if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING):  # These may be large, and have been read.
@@ -136,7 +142,8 @@ def _first_step(
     return _checked(step, served.model, served.context_length), served.name, prefill, spec
 
 
-def _later_step(model: Model, context: int, step: api.ParseRequest, _: Caller) -> api.ParseRequest:
+def _later_step(data: bytes, model: Model, context: int) -> api.ParseRequest:
+    step = parse_message(data, api.ParseRequest)
     if step.HasField("parser_state") or step.engine_defers_grammar:
         raise invalid("parser_state", "belongs in the first request only: open one stream for each choice")
     return _checked(step, model, context)

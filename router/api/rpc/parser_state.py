@@ -12,7 +12,7 @@ from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.request import FIELDS, TOOL_MODES, to_output
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.prepare.render import work_out_types
+from thinkrelay.router.prepare.tool_types import with_types
 from thinkrelay.router.prepare.validation import validate
 from thinkrelay.router.request import Caller, Request
 
@@ -77,7 +77,7 @@ def check_state(
             f"but this router has {', '.join(repr(one.fingerprint) for one in models)}."
         )
         raise ApiError(412, "parser_state_mismatch", message, "parser_state.fingerprint")
-    # An older router's state names no model, and another router may know it by another name.
+    # Another router may know the model by another name.
     served = max(fitting, key=lambda one: (one.name == given.model, one.context_length))
     try:
         spec = dataclasses.replace(to_output(given), earlier_calls=given.earlier_calls)
@@ -86,8 +86,7 @@ def check_state(
         field = error.field or ""
         problem = error.message.removeprefix(f"{field}: ")
         raise invalid(f"parser_state.{FIELDS.get(field, field)}", problem) from None
-    work_out_types(served.model, spec)
-    return served, prefill, spec
+    return served, prefill, with_types(spec)
 
 
 def restore_state(

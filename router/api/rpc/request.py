@@ -14,7 +14,7 @@ from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
 from thinkrelay.router.api import field_rule
-from thinkrelay.router.api.bodies import expect_json
+from thinkrelay.router.api.bodies import limit_json_values
 from thinkrelay.router.api.message_parts import Piece, message_of
 from thinkrelay.router.errors import invalid, unhonoured
 from thinkrelay.router.prepare.validation import at_most
@@ -160,7 +160,7 @@ def _json_object(field: str, text: str) -> dict[str, Any] | None:
         return None
     if len(text) > 4 * limits.SCHEMA_BYTES:  # The limit is on compact JSON, and this may be indented.
         raise invalid(field, f"has {len(text)} characters, and the limit is {limits.SCHEMA_BYTES} bytes")
-    expect_json(data := text.encode())
+    limit_json_values(data := text.encode())
     try:
         value = from_json(data, allow_inf_nan=False)
     except ValueError as error:

@@ -1,7 +1,6 @@
 """Stand-ins behind the real adapters, alone or with shims and a router."""
 
 import contextlib
-from unittest import mock
 
 from support.deployment import Deployment, ShimInLoop, model_folder
 from support.stand_ins.core import Stage
@@ -71,7 +70,5 @@ class Bench(contextlib.AsyncExitStack):
             shim = PatientShim(role, adapter, deployment.tokenizer, LinkSecurity())
             self.push_async_callback(shim.kill)
             deployment.shims.append(shim)
-        # The stand-ins compile each grammar, and a checker's child would load torch again for every router.
-        with mock.patch("thinkrelay.router.prepare.render.GrammarChecker", autospec=True):
-            await deployment.add_router()
+        await deployment.add_router()
         return deployment

@@ -1,0 +1,99 @@
+"""From the bytes of a request, on any API, to all that engines and parsers need. There is no server in it.
+
+`prepare` changes nothing but caches and its job's caller, so it can run in any process, and run again.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from thinkrelay.model import ImagePart
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.prepare import images
+from thinkrelay.router.prepare.job import (
+    Extras,
+    Job,
+    Prepared,
+    Refused,
+    Want,
+    WantsHelper,
+    WantsImages,
+    WantsStored,
+)
+from thinkrelay.router.prepare.render import affinity_of, kept_bytes, render, render_to_count
+from thinkrelay.router.prepare.validation import validate
+from thinkrelay.router.request import RawPrompt, Request
+from thinkrelay.router.served_model import ModelSettings
+
+_FEW_MESSAGES = 32  # Some templates take time that grows with the square of their number.
+
+
+def prepare(job: Job[Extras]) -> Prepared[Extras] | Refused[Extras] | Want:
+    """Decode, validate, render and tokenize, and work out the grammar and the parameters' types."""
+    try:
+        decoded = job.decode(job)
+    except ApiError as error:
+        return Refused(error.detached())
+    if isinstance(decoded, WantsStored):
+        return decoded
+    request, extras = decoded
+    try:
+        return _prepare_decoded(job, request, extras)
+    except ApiError as error:
+        return Refused(error.detached(), request.without_input(), extras)
+
+
+def _prepare_decoded(job: Job[Extras], request: Request, extras: Extras) -> Prepared[Extras] | Want:
+    settings = job.models.settings(request.model)
+    job.caller.model = settings.main_name
+    if job.on_loop and not _costs_only_its_size(request, settings):
+        return WantsHelper()
+    validate(request, job.limits.choices, len(settings.model.vocabulary), may_be_empty=job.counts_only)
+
+    shown = images.shown_parts(request, settings, job.limits, job.notes_unseen_images)
+    if missing := [part for part in shown if images.is_remote(part) and part.source not in job.fetched]:
+        return WantsImages(missing)
+    request, files = _with_images(job, request, shown)
+
+    prompts = [render_to_count(request, settings)] if job.counts_only else render(request, settings)
+    return Prepared(
+        request=_salted(request.without_input()),
+        extras=extras,
+        prompts=prompts,
+        image_files=files,
+        context=settings.context_length,
+        affinity=affinity_of(request, settings.model, prompts[0]),
+        kept_bytes=kept_bytes(prompts, job.caller.size),
+    )
+
+
+def _costs_only_its_size(request: Request, settings: ModelSettings) -> bool:
+    """Whether a short body is sure to be cheap. A schema, an image or a vendor's code may cost anything."""
+    given, output = request.input, request.input.output
+    if output.tools or not output.allows_prose or settings.model.runs_vendor_code:
+        return False
+    return isinstance(given, RawPrompt) or (
+        len(given.messages) <= _FEW_MESSAGES
+        and not any(message.images for message in given.messages)
+        and all(isinstance(value, bool | str) for value in given.template_kwargs.values())
+    )
+
+
+def _with_images(job: Job[Any], request: Request, shown: list[ImagePart]) -> tuple[Request, list[bytes]]:
+    """The request with its images' facts, or with notes in their place, and the images' files."""
+    if not shown:
+        return images.with_notes(request), []
+    parts = [
+        replace(part, source=job.fetched[part.source]) if images.is_remote(part) else part for part in shown
+    ]
+    checked = images.check_files(parts, job.limits)
+    request = replace(request, images=[facts for facts, _ in checked])
+    images.check_sent_bytes(request)
+    return request, [data for _, data in checked]
+
+
+def _salted(request: Request) -> Request:
+    if not request.caller.has_own_cache:
+        return request
+    # No name holds a colon, so no client's salt can spell another's.
+    salt = f"{request.caller.tenant}:{request.sampling.cache_salt}"
+    return replace(request, sampling=replace(request.sampling, cache_salt=salt))
