@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FOLDERS := cli client decode_worker_shim diagnostics engines model net parsers prefill_worker_shim proto relay router schema telemetry worker
+FOLDERS := cli client decode_worker_shim diagnostics engines model net parsers prefill_worker_shim proto relay router schema telemetry vocabulary worker
 EXTRAS := sglang
 PIP_INSTALL = PYTHONWARNINGS=ignore $(BIN)/pip install --quiet $(PIP_FLAGS)
 

@@ -34,7 +34,7 @@ def check(write: Path | None, **flags: Any) -> None:
     """
     if write and write.suffix.lower() != ".toml":
         raise click.BadParameter("--format reads only a file whose name ends in .toml", param_hint="--write")
-    model = load_model(locate(flags["model"], flags["revision"]), flags)
+    model = load_model(locate(flags["model"], flags["revision"], code=flags["trust_remote_code"]), flags)
     if write:
         _write(model.format, write)
     from thinkrelay.diagnostics.check import check_model

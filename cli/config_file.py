@@ -34,6 +34,7 @@ KEYS = (
     "skip-prefill-below",
     "dns-interval",
     "required-first",
+    "trust-remote-code",
     "default-chat-template-kwargs",
 )
 

@@ -22,7 +22,16 @@ if TYPE_CHECKING:
     from thinkrelay.diagnostics.capture import Capture
 
 _FILE_NAME = re.compile(r"[\w./~\\-]+\.(json|txt|log|out|md)")
-_FOR_PASTED = ("tools", "tool_choice", "thinking", "cut", "format_name", "chat_template", "required_first")
+_FOR_PASTED = (
+    "tools",
+    "tool_choice",
+    "thinking",
+    "cut",
+    "format_name",
+    "chat_template",
+    "required_first",
+    "trust_remote_code",
+)
 
 colour_option = click.option(
     "--color/--no-color", default=None, help="[default: on a terminal, unless NO_COLOR is set]"
@@ -150,7 +159,9 @@ def _from_pasted(text: str, flags: dict[str, Any]) -> "Capture":
             tools = read_tools(given if given.lstrip().startswith(("[", "{")) else _read(given))
         except ValueError as error:
             raise click.UsageError(f"--tools: {error}") from None
-    model = models.load_model(models.locate(flags["model"], flags["revision"]), flags)
+    model = models.load_model(
+        models.locate(flags["model"], flags["revision"], code=flags["trust_remote_code"]), flags
+    )
     try:
         settings = {name: flags[name] for name in ("tool_choice", "thinking", "cut")}
         return capture_pasted(model, text, tools=tools, **settings)

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from thinkrelay.model import Model
 
 
-def locate(model: str, revision: str | None = None, *, weights: bool = False) -> Path:
-    """Download what is needed of a Hub model, with progress. Code in the repository is never fetched."""
+def locate(model: str, revision: str | None = None, *, weights: bool = False, code: bool = False) -> Path:
+    """Download what is needed of a Hub model, with progress. `code` adds its encoder's Python."""
     if (folder := Path(model).expanduser()).is_dir():
         if revision:
             raise click.UsageError(f"--revision is for a Hub model, and {model} is a folder")
@@ -24,7 +24,9 @@ def locate(model: str, revision: str | None = None, *, weights: bool = False) ->
 
     from thinkrelay.cli.progress import LateProgress
 
-    patterns = ["*.json", "*.jinja", *(["*.safetensors"] if weights else [])]
+    # A tiktoken vocabulary's split pattern is read from the tokenizer's Python, which is not run for that.
+    patterns = ["*.json", "*.jinja", "tiktoken.model", "tokenization*.py"]
+    patterns += ["*.safetensors"] * weights + ["*.py"] * code
     ignored = ["*/*.json", "*/*.safetensors"]  # of what subfolders hold, only named templates are wanted
     try:
         return Path(
@@ -64,6 +66,7 @@ def load_model(folder: Path, flags: dict[str, Any]) -> "Model":
             chat_template=flags["chat_template"],
             format=flags["format_name"],
             required_first=flags["required_first"],
+            trust_remote_code=flags["trust_remote_code"],
         )
     except ModelError as error:
         raise click.ClickException(str(error)) from None
@@ -79,8 +82,9 @@ def format_warning(model: "Model") -> str:
 
 def fingerprint(folder: Path) -> str:
     from thinkrelay.relay.checkpoint import tokenizer_fingerprint
+    from thinkrelay.vocabulary import VocabularyError
 
     try:
         return tokenizer_fingerprint(folder)
-    except (OSError, ValueError, KeyError) as error:
-        raise click.ClickException(f"{folder} has no readable tokenizer.json ({error})") from None
+    except VocabularyError as error:
+        raise click.ClickException(str(error)) from None

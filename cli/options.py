@@ -69,6 +69,9 @@ prompt_options = options(
         help="The output format, instead of detecting it.",
     ),
     option("--required-first", is_flag=True, help="List required properties first, in prompt and grammar."),
+    option(
+        "--trust-remote-code", is_flag=True, help="Run the model's own Python encoder, if it has no template."
+    ),
 )
 
 process_options = options(

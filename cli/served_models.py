@@ -115,7 +115,7 @@ def _load(one: ModelFlags) -> "ModelConfig":
     with one.blaming("model"):
         beside_file = flags["config"] and flags["config"].parent / flags["model"]
         source = str(beside_file) if beside_file and beside_file.is_dir() else flags["model"]
-        folder = models.locate(source, flags["revision"])
+        folder = models.locate(source, flags["revision"], code=flags["trust_remote_code"])
         tokenizer = models.fingerprint(folder)
     if one.table and flags["format_name"]:
         _check_format(flags["format_name"], one.place("format"))

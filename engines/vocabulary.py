@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from tokenizers import Tokenizer
-
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.engines.transport.errors import mismatch
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.vocabulary import read_tokenizer
 
 _STRIDES, _ADDED_TOKENS = 96, 128
 _REMEDY = "give the shim and the engine the same --model"
@@ -51,7 +50,7 @@ def check_size(folder: Path, engine_size: int) -> None:
 
 
 async def check_spellings(folder: Path, spellings: Mapping[int, str]) -> None:
-    tokenizer = await asyncio.to_thread(_tokenizer, folder)
+    tokenizer = await asyncio.to_thread(read_tokenizer, folder)
     for token, theirs in spellings.items():
         ours = tokenizer.decode([token], skip_special_tokens=False)
         if theirs and _letters(theirs) != _letters(ours):
@@ -60,7 +59,7 @@ async def check_spellings(folder: Path, spellings: Mapping[int, str]) -> None:
 
 @cache
 def _sample(folder: Path) -> Sample:
-    tokenizer = _tokenizer(folder)
+    tokenizer = read_tokenizer(folder)
     size = min(tokenizer.get_vocab_size(), _configured_size(folder) or tokenizer.get_vocab_size())
     spread = {token: tokenizer.decode([token]).strip() for token in range(0, size, size // _STRIDES or 1)}
     words = [token for token, text in spread.items() if text.isascii() and text.isalnum()]
@@ -68,10 +67,6 @@ def _sample(folder: Path) -> Sample:
     ids = words + sorted({*added[:_ADDED_TOKENS], *added[-_ADDED_TOKENS:]})
     whole, plain = (_letters(tokenizer.decode(ids, skip_special_tokens=skip)) for skip in (False, True))
     return Sample(words, ids, (whole, plain))
-
-
-def _tokenizer(folder: Path) -> Tokenizer:
-    return Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
 def _configured_size(folder: Path) -> int:

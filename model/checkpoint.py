@@ -1,4 +1,4 @@
-"""What a model's folder says about its tokenizer, template and limits. No code in it is ever run."""
+"""What a model's folder says about its tokenizer, template and limits. Reading it runs no code."""
 
 import json
 import re
@@ -9,14 +9,17 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from thinkrelay.model.conversation import ModelError
+from thinkrelay.model.encoders.choice import vendor_renderer
 from thinkrelay.model.template.jinja import JinjaRenderer
 from thinkrelay.model.template.renderer import Renderer
+from thinkrelay.vocabulary import TEKKEN, VocabularyError, read_tokenizer
 
 SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "seq_length", "n_positions")
+CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "seq_length", "n_positions", "max_seq_len")
 IMAGE_TOKEN_KEYS = ("image_token_id", "image_token_index", "media_placeholder_token_id")
 NO_LIMIT = 10**12  # transformers writes a larger number as model_max_length when there is none.
 DEFAULT_CONTEXT = 32768
+TEKKEN_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 NAMED_TEMPLATES = "additional_chat_templates"
 
 
@@ -39,14 +42,20 @@ class Checkpoint:
         return [token for id in self.end_ids if (token := self.tokenizer.id_to_token(id))]
 
 
-def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) -> Checkpoint:
-    tokenizer = _read_tokenizer(folder, name)
-    config = _read_json(folder / "config.json")
+def read_checkpoint(
+    folder: Path, name: str, chat_template: Path | None = None, *, trust_remote_code: bool = False
+) -> Checkpoint:
+    settings = _read_json(folder / "tokenizer_config.json")
+    try:
+        tokenizer = read_tokenizer(folder)
+    except VocabularyError as error:
+        raise ModelError(str(error)) from None
+    config = _read_json(folder / "config.json") or _read_json(folder / "params.json")  # Mistral's own layout
     model_type = str(config.get("model_type", ""))
     config = (config.get("text_config") or {}) | {k: v for k, v in config.items() if v is not None}
     generation = _read_json(folder / "generation_config.json")
-    settings = _read_json(folder / "tokenizer_config.json")
-    special_tokens = _special_tokens(_read_json(folder / "special_tokens_map.json")) | _special_tokens(
+    special_tokens = dict(TEKKEN_TOKENS) if (folder / TEKKEN).is_file() else {}
+    special_tokens |= _special_tokens(_read_json(folder / "special_tokens_map.json")) | _special_tokens(
         settings
     )
 
@@ -54,14 +63,16 @@ def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) 
     for stated in (generation.get("eos_token_id"), config.get("eos_token_id")):
         ends += stated if isinstance(stated, list) else [stated]
     named = _given_templates(chat_template) if chat_template else _own_templates(folder, settings)
-    if not (template := named.get("default") or named.get("tool_use")):
-        raise ModelError(f"{name} ships no default Jinja chat template; give one with --chat-template FILE")
-    for_tools = named.get("tool_use") or template
-    renderers = {source: JinjaRenderer(source) for source in {template, for_tools}}
+    if named.get("default") or named.get("tool_use"):
+        renderer, tools_renderer = _jinja_renderers(named)
+    else:
+        renderer = tools_renderer = vendor_renderer(
+            folder, name, model_type, tokenizer, trust_remote_code=trust_remote_code
+        )
     return Checkpoint(
         tokenizer=tokenizer,
-        renderer=renderers[template],
-        tools_renderer=renderers[for_tools],
+        renderer=renderer,
+        tools_renderer=tools_renderer,
         special_tokens=special_tokens,
         model_type=model_type,
         context_length=_context_length(config, settings),
@@ -73,17 +84,12 @@ def read_checkpoint(folder: Path, name: str, chat_template: Path | None = None) 
     )
 
 
-def _read_tokenizer(folder: Path, name: str) -> Tokenizer:
-    file = folder / "tokenizer.json"
-    if not file.is_file():
-        raise ModelError(f"{name} has no tokenizer.json; docs/models.md shows how to make a folder with one")
-    try:
-        tokenizer = Tokenizer.from_file(str(file))
-    except Exception as error:  # tokenizers raises nothing narrower.
-        raise ModelError(f"cannot read {file}: {error}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+def _jinja_renderers(named: dict[str, str]) -> tuple[Renderer, Renderer]:
+    """Return the renderers for requests without tools and with them."""
+    template = named.get("default") or named["tool_use"]
+    for_tools = named.get("tool_use") or template
+    renderer = JinjaRenderer(template)
+    return renderer, renderer if for_tools == template else JinjaRenderer(for_tools)
 
 
 def _given_templates(file: Path) -> dict[str, str]:
@@ -108,8 +114,12 @@ def _own_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
         files = {"default": default} | files
     if files:
         return {name: _read_text(file) for name, file in files.items()}
-    stated = settings.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template")
-    return _by_name(stated)
+    named = _by_name(settings.get("chat_template"))
+    processors = _by_name(_read_json(folder / "chat_template.json").get("chat_template"))
+    if not (named and processors.get("default")):
+        return named or processors
+    # As on vLLM, a vision model's processor has the say unless there are tools.
+    return {"default": processors["default"], "tool_use": named.get("tool_use") or named.get("default", "")}
 
 
 def _by_name(stated: object) -> dict[str, str]:

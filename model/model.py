@@ -8,8 +8,10 @@ from pathlib import Path
 from thinkrelay.model.checkpoint import Checkpoint, read_checkpoint
 from thinkrelay.model.conversation import Conversation, Message, ModelError, PromptError, PromptTooLong
 from thinkrelay.model.detect.detection import Detector
+from thinkrelay.model.encoders.checkpoint_code import CheckpointCode
 from thinkrelay.model.memory import release_freed_memory
 from thinkrelay.model.template.chat_template import Template
+from thinkrelay.model.template.demands import learn_demands
 from thinkrelay.model.template.fitting import fit_template
 from thinkrelay.model.template.history import HistoryShaper
 from thinkrelay.model.template.images import fit_images
@@ -37,6 +39,7 @@ from thinkrelay.parsers import (
 )
 from thinkrelay.schema.required_first import with_required_first
 
+DECODER_PROBE = "Unprobed words, 12 naïve ones.\nNext"
 SHOWN_TAIL = 300
 UNSTATED_PADDING = 1024  # An embedding whose size the config leaves out may have this many spare rows.
 NO_FORMAT = (
@@ -55,8 +58,6 @@ class Prompt:
 
 
 class Model:
-    runs_vendor_code = False  # Rendering runs a checkpoint's own code, which a router keeps to its helpers.
-
     @classmethod
     def load(
         cls,
@@ -66,9 +67,11 @@ class Model:
         chat_template: Path | None = None,
         format: str | None = None,
         required_first: bool = False,
+        trust_remote_code: bool = False,
     ) -> "Model":
         """`name` is what the user calls the model; `format` is a format's name or file. Raises ModelError."""
-        model = cls(read_checkpoint(folder, name, chat_template), name, format, required_first)
+        checkpoint = read_checkpoint(folder, name, chat_template, trust_remote_code=trust_remote_code)
+        model = cls(checkpoint, name, format, required_first)
         release_freed_memory()
         return model
 
@@ -80,11 +83,16 @@ class Model:
         self.end_ids = checkpoint.end_ids
         self.sampling_defaults = checkpoint.sampling_defaults
         self.vocabulary = Vocabulary.from_tokenizer(self.tokenizer, self.end_ids)
+        self._check_decoder()
         # The model can write any id below this. Those that only pad its embedding have no text.
         known = len(self.vocabulary)
         self.embedding_size = max(known, checkpoint.vocab_size or known + UNSTATED_PADDING)
         self._required_first = required_first
 
+        # A router calls `load` on this in the processes that prepare requests, and renders only there.
+        self.checkpoint_code = (
+            checkpoint.renderer if isinstance(checkpoint.renderer, CheckpointCode) else None
+        )
         renderers = dict.fromkeys([checkpoint.tools_renderer, checkpoint.renderer])
         fitted = [fit_template(renderer, checkpoint.special_tokens) for renderer in renderers]
         template, self.switch, self.traits = fitted[0].template, fitted[0].switch, fitted[0].traits
@@ -125,7 +133,13 @@ class Model:
         self.encoder = Encoder(self.tokenizer, control)
         bare = replace(fitted[-1], traits=learn_traits(fitted[-1].template, fitted[-1].switch.on, tools=None))
         self._with_tools, self._without_tools = (
-            (one.template, one.switch, HistoryShaper(one.traits, self.format, self._escaper), with_images)
+            (
+                one.template,
+                one.switch,
+                HistoryShaper(one.traits, self.format, self._escaper),
+                learn_demands(one.template),
+                with_images,
+            )
             for one, with_images in ((fitted[0], images[0]), (bare, images[-1]))
         )
         self._tools = ToolPresenter(template, self.traits, self.format, self._escaper)
@@ -133,7 +147,7 @@ class Model:
     def render(self, conversation: Conversation, *, max_tokens: int | None = None) -> Prompt:
         """Any thread may call it. Raises PromptError, or PromptTooLong for a prompt past `max_tokens`."""
         spec = self._spec(conversation)
-        template, switch, history, images = self._with_tools if spec.tools else self._without_tools
+        template, switch, history, demands, images = self._with_tools if spec.tools else self._without_tools
         if max_tokens is not None:
             self._refuse_if_too_long(conversation.messages, max_tokens)
         continued, given = conversation.continue_final_message, conversation.messages
@@ -142,7 +156,9 @@ class Model:
                 raise PromptError("this model's chat template cannot show images", "messages")
             template, given = images.template, images.marked(given, self._escaper)
         try:
-            variables = self._variables(conversation, template, switch)
+            variables = demands.variables(spec, self._escaper) | self._variables(
+                conversation, template, switch
+            )
             tools, tools_text = self._tools.present(spec.tools)
             messages = history.shape(given, tools_text, continued=continued)
         except RecursionError:
@@ -187,6 +203,16 @@ class Model:
         if marker not in self._marker_ids:
             self._marker_ids[marker] = tuple(self.tokenizer.encode(marker, add_special_tokens=False).ids)
         return self._marker_ids[marker]
+
+    def _check_decoder(self) -> None:
+        """Refuse a tokenizer whose own decoder disagrees with the bytes from which answers are read."""
+        ids = self.tokenizer.encode(DECODER_PROBE, add_special_tokens=False).ids
+        ours = b"".join(map(self.vocabulary.token_bytes, ids)).decode(errors="replace").strip()
+        if ours != (theirs := self.decode(ids).strip()):
+            raise ModelError(
+                f"{self.name}'s tokenizer decodes neither as byte-level BPE nor as SentencePiece does, so "
+                f"its answers cannot be read: {theirs!r} would come out as {ours!r}"
+            )
 
     def _refuse_if_too_long(self, messages: list[Message], max_tokens: int) -> None:
         """Refuse a huge request before it is rendered. Only an assistant's text may be left out."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.vocabulary import read_tokenizer
 
 # A model that also sees or hears keeps its language model's settings under these, perhaps several deep.
 _INNER_CONFIGS = ("thinker_config", "text_config", "llm_config", "language_config")
@@ -15,13 +16,9 @@ _WIDTH = ("hidden_size", "n_embd", "d_model", "dim")
 
 def tokenizer_fingerprint(folder: Path) -> str:
     """Return a digest that is equal for two folders whose ids mean the same tokens, however laid out."""
-    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
-    vocabulary = tokenizer["model"]["vocab"]
-    if isinstance(vocabulary, dict):
-        tokens = {number: token for token, number in vocabulary.items()}
-    else:  # Unigram lists each token with its score.
-        tokens = {number: token for number, (token, _) in enumerate(vocabulary)}
-    tokens.update((added["id"], added["content"]) for added in tokenizer.get("added_tokens", ()))
+    tokenizer = read_tokenizer(folder)
+    tokens = {number: token for token, number in tokenizer.get_vocab(with_added_tokens=False).items()}
+    tokens.update((number, added.content) for number, added in tokenizer.get_added_tokens_decoder().items())
     digest = hashlib.sha256()
     for number in sorted(tokens):
         digest.update(f"{number}:{tokens[number]}\0".encode())

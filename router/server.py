@@ -97,7 +97,13 @@ class RouterConfig:
 
 
 def helpers_for(models: Sequence[ModelConfig]) -> Helpers:
-    return Helpers([one.model for one in models], preload=load_compiler)
+    def preload() -> None:
+        for one in models:
+            if one.model.checkpoint_code:
+                one.model.checkpoint_code.load()
+        load_compiler()
+
+    return Helpers([one.model for one in models], preload)
 
 
 def _served_model(one: ModelConfig, config: RouterConfig) -> ServedModel:
@@ -154,6 +160,9 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
             await stack.enter_async_context(store.opened())
         stack.callback(asyncio.create_task(reloader.run()).cancel)
         listener = await _serve_http(stack, services, metrics, keys, certificate, config)
+        for served in models:
+            if served.model.checkpoint_code:
+                served.model.checkpoint_code.close()  # Its probes are over, and only helpers render now.
         if config.metrics_port is not None:
             await _serve_metrics(stack, services, metrics, config)
         rpc = None

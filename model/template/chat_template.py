@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 from thinkrelay.model.conversation import ModelError, PromptError
+from thinkrelay.model.template import typescript
 from thinkrelay.model.template.renderer import Json, Renderer
 from thinkrelay.model.template.shape import COMMAND, Shape
 from thinkrelay.model.tokenize.control_tokens import SENTINEL
@@ -14,7 +15,7 @@ from thinkrelay.model.tokenize.control_tokens import SENTINEL
 # Llama's template takes `custom_tools` in place of `tools`.
 OWN_VARIABLES = (
     *("messages", "tools", "custom_tools", "add_generation_prompt", "continue_final_message"),
-    *("chat_template", "bos_token", "eos_token", COMMAND),
+    *("chat_template", "bos_token", "eos_token", typescript.VARIABLE, COMMAND),
 )
 GREETING = "Probing greeting"
 # Probes are compared with one another, so for them the clock stands still.
@@ -55,11 +56,13 @@ class Template:
         generation_prompt: bool = True,
     ) -> str:
         """All arguments must be plain JSON values."""
-        own = self.shape.variables(messages, tools, variables.get(COMMAND, ""))
+        own = self.shape.variables(messages, tools, variables)
+        if tools and typescript.VARIABLE in self.names.variables:
+            own[typescript.VARIABLE] = typescript.as_typescript(tools)
         own["add_generation_prompt"] = generation_prompt
         try:
             return self._renderer.render(self._given | variables | own)
-        except PromptError:
+        except (PromptError, ModelError):
             raise
         except Exception as error:  # A template is a program, and may fail in any way.
             reason = " ".join(str(error).replace(SENTINEL, "").split())[:300] or type(error).__name__

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, product
 
 from thinkrelay.model.template.chat_template import Template
+from thinkrelay.model.template.demands import learn_demands
 from thinkrelay.model.template.markup import ABOUT_THOUGHT, thought_pairs_in
 from thinkrelay.model.template.probes import (
     ARGUMENTS,
@@ -19,11 +20,13 @@ from thinkrelay.model.template.probes import (
     tool_loop,
 )
 from thinkrelay.model.template.renderer import Json, Renderer
-from thinkrelay.model.template.shape import THOUGHT_FIELD, ThoughtPart
+from thinkrelay.model.template.shape import RESPONSE_FORMAT, THOUGHT_FIELD, ThoughtPart
 from thinkrelay.model.template.thinking_switch import ThinkingSwitch
 from thinkrelay.model.template.traits import REASONING_KEYS, TemplateTraits, learn_traits, reasoning_keys
 
 _ABOUT_TOOLS = re.compile("tools|functions", re.IGNORECASE)
+# GPT-OSS's template makes a JSON string of a result, which the model was trained to see as it is.
+_QUOTED_HARMONY_RESULT = f'<|message|>"{RESULT}"'
 _CONTAINER = re.compile(r"""content(?:['"]\])?(?:\.|\[['"])(\w+)""")
 
 
@@ -44,6 +47,12 @@ def fit_template(renderer: Renderer, special_tokens: dict[str, str]) -> FittedTe
     template = _first(
         template, ({"result": way} for way in ("list", "parts")), lambda t: _loop_shows(t, RESULT)
     )
+    if _loop_shows(template, _QUOTED_HARMONY_RESULT):
+        template = template.reshaped(result="verbatim")
+    if RESPONSE_FORMAT in template.names.fields:
+        template = _first(
+            template, [{"schema_in_system": True}], lambda t: bool(learn_demands(t).schema_form)
+        )
     switch = ThinkingSwitch(template)
     template = switch.template
     if not reasoning_keys(template, switch.on):

@@ -18,7 +18,7 @@ from jinja2.utils import Namespace, missing
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
 from thinkrelay.model.conversation import ModelError, PromptError
-from thinkrelay.model.template.renderer import Json, SourceNames
+from thinkrelay.model.template.renderer import Json, SourceNames, Verbatim
 
 DICT_ATTRIBUTES = frozenset(dir(dict))
 FORMATTERS = ("format", "format_map")  # The sandbox wraps these.
@@ -150,6 +150,8 @@ def _to_json(
     sort_keys: bool = False,
 ) -> str:
     """Jinja's own filter escapes HTML and sorts keys."""
+    if isinstance(value, Verbatim):
+        return str(value)
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )

@@ -9,6 +9,10 @@ from typing import Any, Protocol
 Json = dict[str, Any]
 
 
+class Verbatim(str):
+    """A text that the filter `tojson` prints as it is."""
+
+
 @dataclass(frozen=True)
 class SourceNames:
     """The names and texts in a renderer's source, which suggest what is worth trying on it."""

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from thinkrelay.model.template.renderer import Json
+from thinkrelay.model.template.renderer import Json, Verbatim
 from thinkrelay.model.tokenize.control_tokens import private_mark
 
 THOUGHT_FIELD = "reasoning_content"  # where a thought stands until it becomes a part or inline text
 COMMAND = "thinking_command"  # a variable whose text, such as /no_think, goes into the first message
+RESPONSE_FORMAT = "response_format"
 IMAGE = private_mark()  # stands where an image does, after the image's number
 _NUMBER_DIGITS = 8
 
@@ -32,7 +33,7 @@ class ThoughtPart:
 class Shape:
     parts: bool = False  # all content is a list of parts
     empty_content: Literal["text", "none", "parts", "absent"] = "text"  # of a message that only calls
-    result: Literal["text", "list", "parts"] = "text"
+    result: Literal["text", "list", "parts", "verbatim"] = "text"
     tools_always_list: bool = False  # it loops over `tools` without asking whether there are any
     tools_variable: str = "tools"
     tools_field: str = ""  # of the system message
@@ -40,17 +41,22 @@ class Shape:
     tools_unwrapped: bool = False  # each tool is its function's own mapping
     tools_need_system: bool = False
     command_needs_system: bool = False
+    schema_in_system: bool = False  # `response_format` is a field of the system message
     demanded_field: str = ""  # it refuses an assistant's message that lacks this one, even if it is empty
     thought_part: ThoughtPart | None = None
     inline_thought: tuple[str, str] | None = None  # the markers around a thought inside the content
     image_part: Json | None = None  # set only for conversations with images
 
-    def variables(self, messages: list[Json], tools: list[Json] | None, command: str) -> Json:
-        if (tools and self.tools_need_system) or (command and self.command_needs_system):
+    def variables(self, messages: list[Json], tools: list[Json] | None, given: Json) -> Json:
+        command = given.get(COMMAND, "")
+        schema = given.get(RESPONSE_FORMAT) if self.schema_in_system else None
+        if schema or (tools and self.tools_need_system) or (command and self.command_needs_system):
             messages = messages if messages[0]["role"] == "system" else [_EMPTY_SYSTEM, *messages]
         if command:
             first, *rest = messages
             messages = [first | {"content": f"{command} {first['content']}".rstrip()}, *rest]
+        if schema:
+            messages = [messages[0] | {RESPONSE_FORMAT: schema}, *messages[1:]]
         variables: Json = {"tools": [] if tools is None and self.tools_always_list else tools}
         if tools:
             tools = [tool["function"] for tool in tools] if self.tools_unwrapped else tools
@@ -86,6 +92,8 @@ class Shape:
             if not text and "tool_calls" in message and self.empty_content != "text":
                 message.pop("content", None)
                 return message | {"content": None} if self.empty_content == "none" else message
+        if role == "tool" and self.result == "verbatim":
+            return message | {"content": Verbatim(text)}
         if role == "tool" and self.result != "text":
             return message | {"content": [text] if self.result == "list" else _as_parts(text)}
         return message | {"content": _as_parts(text)} if self.parts else message

@@ -69,7 +69,7 @@ def _prepare_decoded(job: Job[Extras], request: Request, extras: Extras) -> Prep
 def _costs_only_its_size(request: Request, settings: ModelSettings) -> bool:
     """Whether a short body is sure to be cheap. A schema, an image or a vendor's code may cost anything."""
     given, output = request.input, request.input.output
-    if output.tools or not output.allows_prose or settings.model.runs_vendor_code:
+    if output.tools or not output.allows_prose or settings.model.checkpoint_code:
         return False
     return isinstance(given, RawPrompt) or (
         len(given.messages) <= _FEW_MESSAGES

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
@@ -48,6 +49,10 @@ def test_ids_equal_transformers_own(family, model_of, folder_of):
         for kwargs in ({}, {"enable_thinking": False, "thinking": True}):
             text = reference(folder_of(family), family, messages, tools, add_generation_prompt=True, **kwargs)
             prompt = model.render(chat(*messages, tools=tools, template_kwargs=kwargs))
+            # Harmony shows a result as it is, where GPT-OSS's template makes a JSON string of it.
+            text = re.sub(
+                r'(?<=<\|message\|>)"[^<]*"(?=<\|end\|>)', lambda quoted: json.loads(quoted[0]), text
+            )
             assert model.decode(prompt.ids) == text, name
             assert list(prompt.ids) == model.tokenizer.encode(text, add_special_tokens=False).ids, name
             assert text.endswith(prompt.tail)

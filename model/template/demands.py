@@ -1,0 +1,78 @@
+"""Tells a renderer what a request demands of the answer, as `tool_choice` and `response_format`."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from thinkrelay.model.template.chat_template import Template
+from thinkrelay.model.template.probes import ASK, TOOL, TOOLS
+from thinkrelay.model.template.renderer import Json
+from thinkrelay.model.template.shape import RESPONSE_FORMAT
+from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper
+from thinkrelay.parsers import OutputSpec
+
+TOOL_CHOICE = "tool_choice"
+_WORD = "probingword"
+_SCHEMA = {"type": "object", "properties": {_WORD: {"type": "string"}}}
+_WRAPPER = re.compile("""["']json_(?:schema|object)["']""")
+
+
+def _as_openai(schema: Json) -> Json:
+    if schema == {"type": "object"}:
+        return {"type": "json_object"}
+    return {"type": "json_schema", "json_schema": {"name": "response", "schema": schema}}
+
+
+def _as_text(schema: Json) -> str:
+    return json.dumps(schema, ensure_ascii=False)
+
+
+SchemaForm = Callable[[Json], object]
+_FORMS: tuple[SchemaForm, ...] = (
+    _as_openai,
+    dict,
+    lambda schema: {"type": "json_object", "schema": _as_text(schema)},
+    _as_text,
+)
+
+
+@dataclass(frozen=True)
+class Demands:
+    """The forms in which one template takes them."""
+
+    reads_choice: bool
+    reads_named_choice: bool
+    schema_form: SchemaForm | None  # It is None if the template has no place for a schema.
+
+    def variables(self, spec: OutputSpec, escaper: ControlTokenEscaper) -> Json:
+        variables: Json = {}
+        if self.reads_choice and spec.tools and spec.tool_choice != "auto":
+            named = self.reads_named_choice and spec.named_tool
+            variables[TOOL_CHOICE] = _named(escaper.text(named, TOOL_CHOICE)) if named else spec.tool_choice
+        if self.schema_form and spec.response_schema is not None:
+            variables[RESPONSE_FORMAT] = self.schema_form(
+                escaper.value(spec.response_schema, RESPONSE_FORMAT)
+            )
+        return variables
+
+
+def learn_demands(template: Template) -> Demands:
+    """Choose the first form in which the template shows the schema as JSON, and nothing of its wrapper."""
+
+    def shows_schema(form: SchemaForm) -> bool:
+        text = template.attempt([ASK], None, {RESPONSE_FORMAT: form(_SCHEMA)})
+        return f'"{_WORD}"' in text and not _WRAPPER.search(text)
+
+    def reads(choice: object) -> bool:
+        return template.attempt([ASK], TOOLS, {TOOL_CHOICE: choice}) not in (
+            "",
+            template.attempt([ASK], TOOLS),
+        )
+
+    form = next(filter(shows_schema, _FORMS), None)
+    return Demands(reads("required") or reads("none"), reads(_named(TOOL.name)), form)
+
+
+def _named(name: str) -> Json:
+    return {"type": "function", "function": {"name": name}}
