@@ -20,6 +20,7 @@ from thinkrelay.schema.grammar.tags import (
     EMPTY,
     Tag,
     either,
+    factored,
     newlines,
     optional,
     sequence,
@@ -82,7 +83,7 @@ class CallGrammar:
 
     def block(self) -> Tag:
         """The calls of a flat turn."""
-        call = either(map(self._call, self.tools))
+        call = factored(map(self._call, self.tools))
         if self._calls.section_per_call:
             return self._repeated(self._section(call))
         return self._section(self._repeated(call))
@@ -142,7 +143,7 @@ class CallGrammar:
             raise SchemaError(f"the tool {tool.name!r} cannot be enforced: {error}") from None
         name = syntax.spelled(format, tool.name)
         holes: dict[str, Tag | str] = {"name": name, "id": call_id(calls, name), "index": INDEX}
-        head = either(layout(head, **holes) for head in forceable(calls.open) or [""])
+        head = factored(layout(head, **holes) for head in forceable(calls.open) or [""])
         return sequence(head, body, layout("".join(calls.close[:1])))
 
 

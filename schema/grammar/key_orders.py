@@ -4,9 +4,8 @@ No small grammar admits every order without also admitting a key twice, so there
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import takewhile
 
-from thinkrelay.schema.grammar.tags import Tag, either, optional, sequence
+from thinkrelay.schema.grammar.tags import Tag, common_beginning, either, optional, sequence
 
 
 def key_orders(keys: Sequence[str], required: Collection[str]) -> list[tuple[str, ...]]:
@@ -24,7 +23,7 @@ def in_key_orders(elements: Mapping[str, Tag], required: Collection[str]) -> Tag
     """The elements in any of those orders. A tag cannot name a part, so orders share their beginnings."""
 
     def any_of(orders: list[tuple[str, ...]]) -> Tag:
-        shared = [keys[0] for keys in takewhile(lambda keys: len(set(keys)) == 1, zip(*orders, strict=True))]
+        shared = common_beginning(orders)
         rests: dict[str, list[tuple[str, ...]]] = {}
         for order in orders:
             if rest := order[len(shared) :]:

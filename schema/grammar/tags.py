@@ -4,7 +4,8 @@ Engines bring their own xgrammar, so every piece has to mean the same from versi
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Any
 
 Tag = dict[str, Any]
@@ -41,8 +42,7 @@ def any_text(excludes: Iterable[str]) -> Tag:
 def sequence(*parts: Tag | str) -> Tag:
     elements: list[Tag] = []
     for part in filter(None, parts):
-        tag = text(part) if isinstance(part, str) else part
-        for element in tag["elements"] if tag["type"] == "sequence" else [tag]:
+        for element in _elements(text(part) if isinstance(part, str) else part):
             if elements and element["type"] == elements[-1]["type"] == "const_string":
                 elements[-1] = text(elements[-1]["value"] + element["value"])
             else:
@@ -55,6 +55,28 @@ def sequence(*parts: Tag | str) -> Tag:
 def either(options: Iterable[Tag]) -> Tag:
     elements = [option or text("") for option in options]
     return elements[0] if len(elements) == 1 else {"type": "or", "elements": elements}
+
+
+def factored(options: Iterable[Tag]) -> Tag:
+    """The same as `either`, with the beginning that all options share written once.
+
+    After free text, xgrammar keeps a state at each byte for each way in which the rest can begin.
+    """
+    rows = [_elements(option) for option in options]
+    shared = common_beginning(rows)
+    rests = [row[len(shared) :] for row in rows]
+    if literal := "".join(common_beginning([rest[0].get("value", "") if rest else "" for rest in rests])):
+        rests = [[first["value"].removeprefix(literal), *others] for first, *others in rests]
+    return sequence(*shared, literal, either(sequence(*rest) for rest in rests) if any(rests) else "")
+
+
+def common_beginning(rows: Sequence[Sequence[Any]]) -> list[Any]:
+    columns = takewhile(lambda column: column.count(column[0]) == len(rows), zip(*rows, strict=False))
+    return [column[0] for column in columns]
+
+
+def _elements(tag: Tag) -> list[Any]:
+    return tag["elements"] if tag.get("type") == "sequence" else [tag] * bool(tag)
 
 
 def _repeated(kind: str, parts: tuple[Tag | str, ...]) -> Tag:

@@ -27,9 +27,11 @@ from thinkrelay.parsers import (
     parse,
     reasoning_prefill,
 )
+from thinkrelay.parsers import constraint as constraints
 from thinkrelay.parsers.demands import breaches
 from thinkrelay.parsers.writer import WrittenCall, write_calls
 from thinkrelay.schema.allowance import Allowance
+from thinkrelay.schema.grammar.tags import either
 
 every_family = pytest.mark.parametrize("syntax", EVERY_SYNTAX, ids=name_of)
 KINDS = {
@@ -496,3 +498,68 @@ def test_plain_text_takes_a_schema_but_no_forced_call():
     assert Grammar(BY_NAME["qwen3"], tag).admits('{"shelf": 4}')
     with pytest.raises(ConstraintError, match="no known call syntax"):
         build_constraint(PLAIN, prefill, OutputSpec((TIDE,), "required"))
+
+
+def free_text_spec(names, **options):
+    return OutputSpec(tuple(Tool(name, TIDE.parameters, strict=True) for name in names), **options)
+
+
+@every_family
+def test_sharing_the_beginning_of_calls_changes_nothing_that_is_admitted(syntax, monkeypatch):
+    random, names = Random(syntax.name), ["get", "get_tide", "get_time", "hours"]
+    for parallel in (True, False):
+        offered = random.sample(names, random.randint(2, 3))
+        spec = free_text_spec(offered, parallel_calls=parallel)
+        cheap = grammar(syntax, spec)
+        with monkeypatch.context() as patch:
+            patch.setattr(constraints, "factored", either)
+            patch.setattr(constraints, "_LARGEST_CACHED", 0)
+            spelled_out = grammar(syntax, spec)
+        for _ in range(20):
+            name, arguments = random.choice([*names, "get_"]), random.choice([GOOD[1], GOOD[1], BAD[1]])
+            text = turn(syntax, random.choice(["", "If 1 < 2, [then] {so}."]), [(name, arguments)])
+            is_valid_call = name in offered and bool(arguments)
+            # Where a call has no marker, one of a tool that was never offered is only text.
+            if name in offered or "" not in syntax.format.calls.open:
+                assert cheap.admits(text) == is_valid_call, text
+            for _ in range(4):
+                start, end = sorted(random.choices(range(len(text) + 1), k=2))
+                for changed in (text[:end], text[:start] + text[end:], text[:end] + text[start:]):
+                    assert cheap.admits(changed) == spelled_out.admits(changed), changed
+
+
+def ways_to_begin(tag):
+    """How many leaves of a tag can come first, and whether it can be empty."""
+    if tag["type"] == "sequence":
+        count = 0
+        for ways, may_be_empty in map(ways_to_begin, tag["elements"]):
+            count += ways
+            if not may_be_empty:
+                return count, False
+        return count, True
+    if tag["type"] == "or":
+        counts, empties = zip(*map(ways_to_begin, tag["elements"]), strict=True)
+        return sum(counts), any(empties)
+    if "content" in tag:
+        return ways_to_begin(tag["content"])[0], True
+    return 1, tag["type"] == "any_text" or tag.get("value") == "" or "{0," in tag.get("pattern", "")
+
+
+def most_ways_after_free_text(tag):
+    parts = tag.get("elements") or ([tag["content"]] if "content" in tag else [])
+    after = [
+        ways_to_begin(tag | {"elements": parts[place:]})[0]
+        for place, part in enumerate(parts)
+        if tag["type"] == "sequence" and part["type"] == "any_text"
+    ]
+    return max([0, *after, *map(most_ways_after_free_text, parts)])
+
+
+# A call that begins with its tool's bare name shares no beginning with the others.
+@pytest.mark.parametrize("syntax", [each for each in EVERY_SYNTAX if each.name != "python-bare"], ids=name_of)
+def test_what_an_engine_tracks_in_free_text_does_not_grow_with_the_tools(syntax):
+    def ways(names):
+        whole = build_constraint(syntax.format, syntax.prefill, free_text_spec(names)).whole
+        return most_ways_after_free_text(json.loads(whole)["format"])
+
+    assert 0 < ways(f"{letter}_tool" for letter in "abcdefghijkl") == ways(["get", "set"])
