@@ -10,7 +10,7 @@ from thinkrelay.parsers.events import Collected
 from thinkrelay.parsers.spec import OutputSpec, Schema
 from thinkrelay.schema.allowance import Allowance, TooCostly
 from thinkrelay.schema.check import schema_breach
-from thinkrelay.schema.pattern_search import matches
+from thinkrelay.schema.patterns.values import matches
 from thinkrelay.schema.reading import SchemaError
 
 UNCHECKED = "unchecked"

@@ -3,7 +3,7 @@
 One validator reads every draft, since tools mix them and rarely say which they follow.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from fractions import Fraction
 from typing import Any
@@ -13,10 +13,18 @@ from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, v
 from referencing import Registry
 
 from thinkrelay.schema.allowance import Allowance, TooCostly
-from thinkrelay.schema.pattern_search import matches
-from thinkrelay.schema.reading import Schema, items_of, resolve
+from thinkrelay.schema.patterns.values import matches
+from thinkrelay.schema.reading import (
+    Ref,
+    Schema,
+    entry_of,
+    factors_of,
+    frozen,
+    resolve,
+)
 
 _SECONDS_AN_ENTRY = 1e-6  # A keyword may pass over a list or an object without a look at the clock.
+_SPARE_FRAMES = 30  # The library goes less deep than this between one schema and the next.
 
 Errors = Iterator[ValidationError]
 Keyword = Callable[[Any, Any, Any, Any], Any]
@@ -64,9 +72,8 @@ def _additional_properties(validator: Any, other: Any, value: object, schema: Sc
 
 
 def _items(validator: Any, _: Any, value: object, schema: Schema) -> Errors:
-    leading, further = items_of(schema)
     for index, item in enumerate(value if isinstance(value, list) else ()):
-        if (part := leading[index] if index < len(leading) else further) is not None:
+        if (part := entry_of(schema, index)) is not None:
             yield from validator.descend(item, part, path=index)
 
 
@@ -76,9 +83,8 @@ def _unevaluated(kind: type[dict[Any, Any] | list[Any]], keyword: str) -> Keywor
     def evaluates(validator: Any, place: Any, value: Any, schema: Schema) -> bool:
         if kind is dict:
             return "additionalProperties" in schema or _is_declared(place, schema)
-        leading, further = items_of(schema)
         contained = "contains" in schema and _holds(validator, value[place], schema["contains"])
-        return further is not None or place < len(leading) or contained
+        return entry_of(schema, place) is not None or contained
 
     def check(validator: Any, other: Any, value: Any, schema: Schema) -> Errors:
         if not isinstance(value, kind):
@@ -95,10 +101,9 @@ def _unevaluated(kind: type[dict[Any, Any] | list[Any]], keyword: str) -> Keywor
 
 def _applied(validator: Any, value: Any, schema: Schema) -> Iterator[Schema]:
     """The schemas below `schema` that apply to the same value, and hold for it."""
-    parts = [part for key in ("allOf", "anyOf", "oneOf") for part in schema.get(key, ())]
+    options = (option for factor in factors_of(schema, conditional=False) for option in factor)
+    parts = [resolve(option, _root.get()) if isinstance(option, Ref) else option for option in options]
     parts += [part for key, part in schema.get("dependentSchemas", {}).items() if key in value]
-    if "$ref" in schema:
-        parts.append(resolve(schema["$ref"], _root.get()))
     if "if" in schema:
         parts += [schema["if"], schema.get("then" if _holds(validator, value, schema["if"]) else "else")]
     for part in parts:
@@ -119,16 +124,8 @@ def _reference(validator: Any, ref: str, value: object, schema: Schema) -> Any:
 
 def _unique_items(validator: Any, unique: bool, value: object, schema: Schema) -> Errors:
     """The library compares items in pairs."""
-    return _unless(not (unique and isinstance(value, list)) or len(set(map(_frozen, value))) == len(value))
-
-
-def _frozen(value: Any) -> Hashable:
-    _allowance.get().require()
-    if isinstance(value, dict):
-        return frozenset((key, _frozen(item)) for key, item in value.items())
-    if isinstance(value, list):
-        return tuple(map(_frozen, value))
-    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+    items = value if unique and isinstance(value, list) else []
+    return _unless(len({frozen(item) for item in items if _allowance.get().require()}) == len(items))
 
 
 def _multiple_of(validator: Any, step: float, value: object, schema: Schema) -> Errors:
@@ -164,7 +161,14 @@ def _guarded(keyword: Keyword) -> Keyword:
 def _evolve(validator: Any, **changes: Any) -> Any:
     """The library's own would change to an unguarded class wherever it meets `$schema`."""
     _allowance.get().require()
+    _require_stack(_SPARE_FRAMES)
     return attrs.evolve(validator, **changes)
+
+
+def _require_stack(frames: int) -> None:
+    """Raises RecursionError here, since in the library's Rust code it would become a panic."""
+    if frames:
+        _require_stack(frames - 1)
 
 
 _STANDARD: dict[str, Any] = dict(Draft202012Validator.VALIDATORS)

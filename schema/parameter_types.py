@@ -9,28 +9,23 @@ from collections import defaultdict
 from collections.abc import Iterable, KeysView
 from typing import Any, NamedTuple
 
-from thinkrelay.schema.key_patterns import KeyMatcher, TooManySteps, needed_text
+from thinkrelay.schema.patterns.keys import KeyMatcher, TooManySteps, needed_text
 from thinkrelay.schema.reading import (
-    JSON_TYPES,
+    Ref,
     Schema,
     SchemaError,
-    as_list,
+    factors_of,
     items_of,
+    others_of,
     properties_of,
     resolve,
-    type_of,
+    types_of,
 )
 
-_CONTENTS = frozenset(
-    (
-        "properties",
-        "patternProperties",
-        "additionalProperties",
-        "unevaluatedProperties",
-        "items",
-        "prefixItems",
-    )
-)
+_CONTENTS = {
+    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties"),
+    *("items", "prefixItems"),
+}
 # References can combine their targets in more ways than the schema has characters. No more are followed
 # than this, and one for each character.
 _SPARE_STEPS = 5000
@@ -148,13 +143,12 @@ class _Tabulator:
         for contents in _reached([*always, *sometimes], through_alternatives=True):
             own, side = contents.own, contents not in certain
             leading, further = items_of(own)
-            by_pattern = given if isinstance(given := own.get("patternProperties"), dict) else {}
+            by_pattern, other = properties_of(own, "patternProperties"), others_of(own)
             listed = (members, properties_of(own).items()), (patterns, by_pattern.items())
             for places, schemas in (*listed, (entries, enumerate(leading))):
                 for place, schema in schemas:
                     places[place][side].append(schema)
                     self._steps_left -= 1
-            other = own.get("additionalProperties", own.get("unevaluatedProperties"))
             other_members[side].extend([other] * isinstance(other, dict))
             other_entries[side].extend([further] * isinstance(further, dict))
             self._steps_left -= 1 + len(contents.always) + len(contents.sometimes)
@@ -195,23 +189,16 @@ class _Tabulator:
                 self._readings[id(node)] = _Reading(frozenset() if node is False else None)
             elif id(node) not in self._readings:
                 self._readings[id(node)] = _Reading(frozenset())  # A way back to itself adds nothing.
-                stack.append((node, factors := self._factors(node)))
+                factors = [list(map(self._followed, options)) for options in factors_of(node) if options]
+                stack.append((node, factors))
                 stack += [(option, None) for options in factors for option in options]
         return self._readings[id(schema)]
 
-    def _factors(self, node: Schema) -> list[list[Any]]:
-        """Lists of schemas. A value meets at least one schema of each list."""
-        factors = [[part] for part in as_list(node.get("allOf"))]
-        if isinstance(ref := node.get("$ref"), str):
-            try:
-                factors.append([resolve(ref, self._root)])
-            except SchemaError:
-                factors.append([True])
-        conditional = [node.get("then"), node.get("else")] if "if" in node else []
-        return [
-            *factors,
-            *filter(None, (as_list(node.get("anyOf")), as_list(node.get("oneOf")), conditional)),
-        ]
+    def _followed(self, option: Any) -> Any:
+        try:
+            return resolve(option, self._root) if isinstance(option, Ref) else option
+        except SchemaError:
+            return True
 
     def _combined(self, node: Schema, factors: list[list[Any]]) -> _Reading:
         own = _own_reading(node)
@@ -239,16 +226,15 @@ class _Tabulator:
 
 
 def _own_reading(node: Schema) -> _Reading:
-    stated: list[Any] = given if isinstance(given := node.get("type"), list) else [given]
-    types = None
-    if stated and all(kind in JSON_TYPES for kind in stated):
-        types = frozenset([*stated, "integer"] if "number" in stated else stated)
-    values = [node["const"]] if "const" in node else node.get("enum")
-    if not isinstance(values, list):
-        return _Reading(types)
-    whole = [0] * any(type(value) is float and value.is_integer() for value in values)
-    strings = frozenset(value for value in values if isinstance(value, str))
-    return _Reading(_common([types, frozenset(map(type_of, values + whole))]), strings)
+    try:
+        typed = types_of(node)
+    except SchemaError:
+        typed = types_of(node | {"type": []})
+    if typed is None:
+        return _Reading()
+    whole = ["integer"] * ({"type": "number"} in typed)
+    strings = (value for one in typed if one["type"] == "string" for value in one.get("enum", ()))
+    return _Reading(frozenset([one["type"] for one in typed] + whole), frozenset(strings))
 
 
 def _common(types: Iterable[frozenset[str] | None]) -> frozenset[str] | None:

@@ -7,19 +7,23 @@ import json
 from typing import Any
 
 from thinkrelay.schema.reading import (
+    COMBINERS,
+    DEFINITIONS,
+    Ref,
     Schema,
     SchemaError,
     as_list,
+    factors_of,
+    merge,
     properties_of,
     required_of,
     resolve,
     type_of,
 )
 
-DEFINITIONS = ("$defs", "definitions")
 MOST_GROWTH = 8  # What is inlined may be this many times the size of the schema.
 MOST_REFERENCES_DEEP = 16
-_REWRITTEN = {*DEFINITIONS, "$ref", "allOf", "anyOf", "oneOf", "const", "required"}
+_REWRITTEN = {*DEFINITIONS, *COMBINERS, "const", "required"}
 
 
 def plain_parameters(parameters: Schema) -> Schema:
@@ -38,15 +42,13 @@ class _Inliner:
 
     def plain(self, schema: Any, inside: tuple[str, ...]) -> Schema:
         """`inside` holds the references that led here."""
+        if isinstance(schema, Ref):
+            return self._target(str(schema), inside)
         if not isinstance(schema, dict):
             return {"not": {}} if schema is False else {}
         parts = [self._own(schema, inside)]
-        if isinstance(reference := schema.get("$ref"), str):
-            parts.append(self._target(reference, inside))
-        parts += [self.plain(part, inside) for part in as_list(schema.get("allOf"))]
-        for keyword in ("anyOf", "oneOf"):
-            if branches := as_list(schema.get(keyword)):
-                parts.append(_either([self.plain(branch, inside) for branch in branches]))
+        for options in filter(None, factors_of(schema, conditional=False)):
+            parts.append(_either([self.plain(option, inside) for option in options]))
         return _typed(_all_of(parts))
 
     def _own(self, schema: Schema, inside: tuple[str, ...]) -> Schema:
@@ -82,23 +84,17 @@ class _Inliner:
 
 
 def _all_of(parts: list[Schema]) -> Schema:
-    """Where the parts disagree on a keyword, the first holds."""
-    merged: Schema = {}
-    for part in reversed(parts):
-        merged |= part
-    if "properties" in merged:
-        merged["properties"] = {}
-        for part in parts:
-            for name, schema in properties_of(part).items():
-                merged["properties"].setdefault(name, []).append(schema)
-        for name, schemas in merged["properties"].items():
-            merged["properties"][name] = _all_of(schemas) if len(schemas) > 1 else schemas[0]
-    if "required" in merged:
-        merged["required"] = list(dict.fromkeys(name for part in parts for name in required_of(part)))
-    if "description" in merged:
-        texts = (str(part["description"]) for part in parts if part.get("description"))
-        merged["description"] = " ".join(dict.fromkeys(texts))
-    return merged
+    """Of parts that exclude each other, the first holds. Halving keeps many parts cheap."""
+    if len(parts) == 1:
+        return parts[0]
+    first, second = _all_of(parts[: len(parts) // 2]), _all_of(parts[len(parts) // 2 :])
+    merged = merge(first, second, _both) or second | first
+    texts = [str(part["description"]) for part in parts if part.get("description")]
+    return merged | ({"description": " ".join(dict.fromkeys(texts))} if texts else {})
+
+
+def _both(*parts: Any) -> Any:
+    return False if False in parts else _all_of([part for part in parts if isinstance(part, dict)] or [{}])
 
 
 def _either(branches: list[Schema]) -> Schema:

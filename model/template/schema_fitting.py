@@ -13,9 +13,8 @@ from thinkrelay.model.template.chat_template import Template
 from thinkrelay.model.template.probes import ASK, TOOL, tool_json
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import Tool
-from thinkrelay.schema.plain import DEFINITIONS, plain_parameters
-from thinkrelay.schema.reading import properties_of
-from thinkrelay.schema.required_first import NAMED_SCHEMAS, SCHEMAS
+from thinkrelay.schema.plain import plain_parameters
+from thinkrelay.schema.reading import DEFINITIONS, properties_of, with_parts
 
 SCHEMA_NOTE = "Parameters in full, as JSON Schema: {}"
 _WORD = "probingword"
@@ -97,21 +96,17 @@ class _Marker:
         self.owners: list[str | None] = []  # This gives the parameter that each mark belongs to.
 
     def schema(self, schema: Any, owner: str | None) -> Any:
-        if isinstance(schema, list):
-            return [self.schema(one, owner) for one in schema]
         if not isinstance(schema, dict):
-            return schema
-        marked = dict(schema)
+            return with_parts(schema, lambda part: self.schema(part, owner))
+        # Each property has an owner of its own, so the properties are marked below.
+        others = schema | {"properties": {}} if properties_of(schema) else schema
+        marked = with_parts(others, lambda part: self.schema(part, owner))
         for keyword, value in schema.items():
             is_tuple = keyword == "items" and isinstance(value, list)
             if ("prefixItems" if is_tuple else keyword) in self._hidden_keywords:
                 self._mark(owner)  # This mark is never shown.
-            if keyword in SCHEMAS:
-                marked[keyword] = self.schema(value, owner)
-            elif keyword == "properties" and isinstance(value, dict):
+            if keyword == "properties" and isinstance(value, dict):
                 marked[keyword] = self._properties(value, owner)
-            elif keyword in NAMED_SCHEMAS and isinstance(value, dict):
-                marked[keyword] = {name: self.schema(one, owner) for name, one in value.items()}
             elif keyword == "enum" and isinstance(value, list):
                 marked[keyword] = [f"{one}{self._mark(owner)}" for one in value]
             elif keyword == "const" or (keyword == "description" and value):

@@ -430,7 +430,7 @@ def _type_attribute(elements: Elements, kind: str) -> str:
 
 def _elements(calls: Calls, elements: Elements, branch: Schema, root: Schema) -> Tag:
     required = dict.fromkeys(schemas.required_of(branch))
-    other = branch.get("additionalProperties", branch.get("unevaluatedProperties", False))
+    other = schemas.others_of(branch, False)
     properties = schemas.properties_of(branch)
     # Beside declared parameters, further ones are only allowed, so the declared ones alone satisfy it.
     if (other is not False and not properties) or branch.get("patternProperties"):

@@ -13,18 +13,9 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
-from thinkrelay.schema.ecma_regex import (
-    Characters,
-    Group,
-    Node,
-    Ranges,
-    Repeat,
-    complement,
-    parse_pattern,
-    ranges_of,
-    united,
-)
-from thinkrelay.schema.grammar.search import Search, holds
+from thinkrelay.schema.patterns.characters import Characters, Ranges, complement, holds, ranges_of, united
+from thinkrelay.schema.patterns.machine import Search
+from thinkrelay.schema.patterns.syntax import Group, Node, Repeat, parse_pattern
 from thinkrelay.schema.reading import SchemaError
 
 _MOST_COST = 70  # One string may have this many states that admit any word, and more that admit less.

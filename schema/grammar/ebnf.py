@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
-from thinkrelay.schema.ecma_regex import Ranges, complement, ranges_of
 from thinkrelay.schema.grammar.tags import Tag
+from thinkrelay.schema.patterns.characters import Ranges, complement, ranges_of
 from thinkrelay.schema.reading import SchemaError
 
 CONTROLS = "".join(map(chr, range(32)))

@@ -5,7 +5,6 @@ import sys
 from functools import lru_cache, partial
 from typing import Any
 
-from thinkrelay.schema.ecma_regex import EVERYTHING, Ranges, ranges_of, without
 from thinkrelay.schema.grammar import tags
 from thinkrelay.schema.grammar.automata import Automaton, Moves, Spelling, State, Text, automaton
 from thinkrelay.schema.grammar.ebnf import (
@@ -21,6 +20,7 @@ from thinkrelay.schema.grammar.ebnf import (
 )
 from thinkrelay.schema.grammar.notation import Container, Notation
 from thinkrelay.schema.grammar.tags import Tag
+from thinkrelay.schema.patterns.characters import EVERYTHING, Ranges, ranges_of, without
 from thinkrelay.schema.reading import Schema, SchemaError
 
 _DATE = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"

@@ -9,19 +9,20 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from thinkrelay.schema.ecma_regex import ranges_of
 from thinkrelay.schema.grammar.ebnf import NOTHING, Rules, any_of, literal, one_of, repeated
 from thinkrelay.schema.grammar.key_orders import key_orders
 from thinkrelay.schema.grammar.notation import Container, Notation
 from thinkrelay.schema.grammar.numbers import number
 from thinkrelay.schema.grammar.strings import Strings, demands
 from thinkrelay.schema.grammar.tags import MOST_WHITESPACE, Tag
+from thinkrelay.schema.patterns.characters import ranges_of
 from thinkrelay.schema.reading import (
     JSON_TYPES,
     Schema,
     branches,
     items_of,
     ordered,
+    others_of,
     properties_of,
     required_of,
 )
@@ -111,7 +112,7 @@ class _Walk:
         required, patterns = dict.fromkeys(required_of(schema)), schema.get("patternProperties") or {}
         properties, fewest = properties_of(schema), int(schema.get("minProperties", 0))
         unlisted = not (properties or patterns) or fewest > len(properties)
-        other = schema.get("additionalProperties", schema.get("unevaluatedProperties", unlisted))
+        other = others_of(schema, unlisted)
         # A pattern may be what declares a required key.
         unknown = {} if patterns else other or {}
         properties = properties | {key: unknown for key in required if key not in properties}

@@ -14,7 +14,7 @@ from thinkrelay.schema.allowance import Allowance
 from thinkrelay.schema.grammar.notation import Container, Notation
 from thinkrelay.schema.grammar.tags import to_json
 from thinkrelay.schema.grammar.values import value_grammar
-from thinkrelay.schema.pattern_search import matches
+from thinkrelay.schema.patterns.values import matches
 from thinkrelay.schema.reading import SchemaError
 
 COMPILER = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), max_threads=1)

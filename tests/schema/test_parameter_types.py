@@ -10,11 +10,11 @@ import pytest
 from support.awkward_schemas import random_pattern
 from support.syntaxes import EVERY_SYNTAX, name_of
 from thinkrelay.parsers import OutputSpec, Tool, parse
-from thinkrelay.schema import key_patterns
 from thinkrelay.schema.allowance import Allowance
-from thinkrelay.schema.key_patterns import KeyMatcher, needed_text
 from thinkrelay.schema.parameter_types import ParameterTypes, _Tabulator
-from thinkrelay.schema.pattern_search import matches
+from thinkrelay.schema.patterns import keys as key_patterns
+from thinkrelay.schema.patterns.keys import KeyMatcher, needed_text
+from thinkrelay.schema.patterns.values import matches
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 

@@ -4,15 +4,13 @@ A set of positions in the key is an integer with a bit for each. A backreference
 """
 
 import re
-import unicodedata
-from bisect import bisect
 
-from thinkrelay.schema.ecma_regex import Anchor, Characters, Group, Node, Repeat, parse_pattern
+from thinkrelay.schema.patterns.characters import Characters
+from thinkrelay.schema.patterns.syntax import Anchor, Group, Node, Repeat, parse_pattern
 from thinkrelay.schema.reading import SchemaError
 
 _MOST_STEPS = 10_000  # This bounds the work on one key. It counts steps, not time, so a replay reads alike.
 _LEADING_TEXT = re.compile(r"\^?([\w -]+)(?![*?{])")
-_CATEGORIES = {"Letter": "L", "Number": "N", "Mark": "M", "Punctuation": "P", "Symbol": "S"}
 
 
 class TooManySteps(Exception):
@@ -81,22 +79,7 @@ class KeyMatcher:
             self._spend(len(self._key) * (1 + len(characters.properties)) // 2)
             spellings = ({one, one.swapcase()[0]} if any_case else {one} for one in self._key)
             self._places[characters, any_case] = sum(
-                (any(_lists(characters, one) for one in alike) != characters.negated) << place
+                (any(map(characters.lists, alike)) != characters.negated) << place
                 for place, alike in enumerate(spellings)
             )
         return self._places[characters, any_case]
-
-
-def _lists(characters: Characters, character: str) -> bool:
-    place = bisect(characters.ranges, (ord(character) + 1,))
-    if place and ord(character) <= characters.ranges[place - 1][1]:
-        return True
-    return any(_has_property(character, one[3:-1]) == (one[1] == "p") for one in characters.properties)
-
-
-def _has_property(character: str, written: str) -> bool:
-    """The standard library knows no scripts, but a character's name begins with that of its script."""
-    name = written.rpartition("=")[2]
-    if len(category := _CATEGORIES.get(name, name)) <= 2:
-        return unicodedata.category(character).startswith(category)
-    return unicodedata.name(character, "").startswith("CJK" if name == "Han" else name.upper())

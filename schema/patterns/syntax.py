@@ -4,19 +4,17 @@ Schemas that come from Python may hold `\\A`, `\\Z`, `(?P<name>` or `(?i)`, and 
 """
 
 import re
-import sys
-from collections.abc import Iterable
 from typing import NamedTuple
 
+from thinkrelay.schema.patterns.characters import (
+    EVERYTHING,
+    Characters,
+    Ranges,
+    complement,
+    ranges_of,
+    united,
+)
 from thinkrelay.schema.reading import SchemaError
-
-Ranges = tuple[tuple[int, int], ...]  # Each has its first and last code point. They rise and never touch.
-
-
-class Characters(NamedTuple):
-    ranges: Ranges
-    properties: tuple[str, ...] = ()  # These are as written, such as \p{L}.
-    negated: bool = False
 
 
 class Group(NamedTuple):
@@ -42,31 +40,6 @@ class Reference(NamedTuple):
 Node = Characters | Group | Repeat | Anchor | Reference
 
 
-def united(ranges: Iterable[tuple[int, int]]) -> Ranges:
-    merged: list[tuple[int, int]] = []
-    for first, last in sorted(ranges):
-        if merged and first <= merged[-1][1] + 1:
-            merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
-        else:
-            merged.append((first, last))
-    return tuple(merged)
-
-
-def complement(ranges: Ranges) -> Ranges:
-    firsts = [0, *(last + 1 for _, last in ranges)]
-    lasts = [*(first - 1 for first, _ in ranges), sys.maxunicode]
-    return tuple((first, last) for first, last in zip(firsts, lasts, strict=True) if first <= last)
-
-
-def without(ranges: Ranges, removed: Ranges) -> Ranges:
-    return complement(united(complement(ranges) + removed))
-
-
-def ranges_of(characters: Iterable[str]) -> Ranges:
-    return united((code, code) for code in map(ord, characters))
-
-
-EVERYTHING = complement(())
 _LINE = complement(ranges_of("\n\r\u2028\u2029"))
 _SHORTHANDS = {
     "d": ((48, 57),),

@@ -6,7 +6,8 @@ from typing import Any
 import regex
 
 from thinkrelay.schema.allowance import Allowance, TooCostly
-from thinkrelay.schema.ecma_regex import Anchor, Characters, Group, Node, Reference, Repeat, parse_pattern
+from thinkrelay.schema.patterns.characters import Characters
+from thinkrelay.schema.patterns.syntax import Anchor, Group, Node, Reference, Repeat, parse_pattern
 
 _SECONDS_A_CHARACTER = 2e-5  # Compiling cannot be interrupted, so its cost is estimated beforehand.
 _MOST_COPIES = 20_000  # The engine writes out each repetition that must occur.

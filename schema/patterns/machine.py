@@ -4,29 +4,23 @@ It takes lookarounds to hold, and takes what it cannot read, such as a backrefer
 """
 
 import sys
-import unicodedata
-from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from thinkrelay.schema.ecma_regex import (
+from thinkrelay.schema.patterns.characters import (
     EVERYTHING,
-    Anchor,
     Characters,
-    Group,
-    Node,
     Ranges,
-    Reference,
-    Repeat,
+    categories_of,
+    complement,
+    holds,
     ranges_of,
     united,
-    without,
 )
+from thinkrelay.schema.patterns.syntax import Anchor, Group, Node, Reference, Repeat
 
 _ANY_TEXT = Repeat(Characters(EVERYTHING), 0, None)
-_ASCII: Ranges = ((0, 127),)
-_CATEGORIES = {"Letter": "L", "Number": "N", "Mark": "M", "Punctuation": "P", "Symbol": "S"}
 _START, _MATCHED = 0, 1
 
 
@@ -114,20 +108,12 @@ class Search:
         return end
 
 
-def holds(ranges: Ranges, code: int) -> bool:
-    place = bisect(ranges, (code + 1,))
-    return place > 0 and code <= ranges[place - 1][1]
-
-
 @lru_cache(maxsize=256)
 def _admitted(characters: Characters) -> Ranges:
     """A Unicode property is followed only in ASCII: its tables are huge, and change with Unicode."""
-    ranges = characters.ranges
-    for written in characters.properties:
-        name = written[3:-1].removeprefix("gc=").removeprefix("General_Category=")
-        if len(category := _CATEGORIES.get(name, name)) > 2 or category == "LC":
-            return EVERYTHING
-        members = ranges_of(c for c in map(chr, range(128)) if unicodedata.category(c).startswith(category))
-        ranges = united(ranges + (members if written[1] == "p" else without(_ASCII, members)))
-    ranges = without(EVERYTHING, ranges) if characters.negated else ranges
-    return united([*ranges, (128, sys.maxunicode)]) if characters.properties else ranges
+    if not characters.properties:
+        return complement(characters.ranges) if characters.negated else characters.ranges
+    if not all(map(categories_of, characters.properties)):
+        return EVERYTHING
+    members = (one for one in map(chr, range(128)) if characters.lists(one) != characters.negated)
+    return united([*ranges_of(members), (128, sys.maxunicode)])
