@@ -3,9 +3,15 @@
 import json
 from pathlib import Path
 
+import openai
 import pytest
+from redis import Redis
 
+from support.agent_apis import last_prompt
+from support.deployment import MODEL, deploy
 from support.settings import settings
+from support.turns import END
+from support.valkey import running_valkey
 from thinkrelay.cli.router import router
 from thinkrelay.cli.served_models import model_flags
 from thinkrelay.cli.tenants import read_tenants
@@ -13,6 +19,8 @@ from thinkrelay.diagnostics.annotation import annotate
 from thinkrelay.diagnostics.capture import VERSION_KEY, Capture
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.parsers import Tool, load_format, parse
+from thinkrelay.router.admission.tenants import Tenant
+from thinkrelay.router.store.interface import StoreConfig
 
 STORED = Path(__file__).with_name("stored")
 TIDE = Tool("get_tide", {"properties": {"port": {"type": "string"}, "days": {"type": "integer"}}})
@@ -71,3 +79,29 @@ def test_a_file_of_tenants_means_what_it_did(file):
         [one.name, list(one.keys), one.open_requests, one.open_bytes] for one in read_tenants(file, [], None)
     ]
     assert now == as_read(file)
+
+
+@each("responses/valkey.json")
+@pytest.mark.parametrize("named", [False, True])
+async def test_responses_in_a_shared_store_go_on_for_their_key_and_its_tenant(file, named):
+    written, then = json.loads(file.read_bytes()), as_read(file)
+    tenants = (Tenant("orchard", (then["key"],), named=named),)
+    with running_valkey() as valkey, Redis.from_url(valkey.url) as server:
+        for key, fields in written["hashes"].items():
+            server.hset(key, mapping=fields)
+        for key, scores in written["sorted_sets"].items():
+            server.zadd(key, scores)
+        async with (
+            deploy(response_store=StoreConfig(valkey.url), tenants=tenants) as d,
+            openai.AsyncOpenAI(base_url=f"{d.url}/v1", api_key=then["key"], max_retries=0) as client,
+        ):
+            for response in then["responses"]:
+                assert (await client.responses.retrieve(response["id"])).to_dict() == response
+            last = then["responses"][-1]["id"]
+            items = client.responses.input_items.list(last, order="asc")
+            assert [item.to_dict() async for item in items] == then["items"]
+            d.write(f"Hi{END}")
+            assert (
+                await client.responses.create(model=MODEL, input="Again.", previous_response_id=last)
+            ).store
+            assert last_prompt(d) == then["prompt"]
