@@ -44,6 +44,7 @@ def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, N
         grpc.aio.init_grpc_aio()
         await serve(stop)
 
+    logs.write_in_background()
     _tune_for_many_streams()
     try:
         uvloop.run(run())

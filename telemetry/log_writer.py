@@ -20,7 +20,12 @@ class LogWriter(logging.Handler):
         self._queue: queue.SimpleQueue[bytes | threading.Event] = queue.SimpleQueue()
         self._bytes_added = self._bytes_done = 0  # Each has one writer at a time, so neither needs a lock.
         self._dropped = 0
-        threading.Thread(target=self._run, name="log", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="log", daemon=True)
+
+    def start(self) -> None:
+        """Until this is called, lines are written at once, so that the process can still fork safely."""
+        if not self._thread.is_alive():
+            self._thread.start()
 
     def emit(self, record: logging.LogRecord) -> None:
         if self._bytes_added - self._bytes_done > MOST_WAITING_BYTES:
@@ -37,13 +42,17 @@ class LogWriter(logging.Handler):
 
     def flush(self) -> None:
         """`logging` calls this as the process ends."""
-        self._queue.put(reached := threading.Event())
-        reached.wait(_FLUSH_SECONDS)
+        if self._thread.is_alive():
+            self._queue.put(reached := threading.Event())
+            reached.wait(_FLUSH_SECONDS)
 
     def _add(self, record: logging.LogRecord) -> None:
         line = f"{self.format(record)}\n".encode(errors="backslashreplace")
-        self._bytes_added += len(line)
-        self._queue.put(line)
+        if self._thread.is_alive():
+            self._bytes_added += len(line)
+            self._queue.put(line)
+        else:
+            self._write(line)
 
     def _run(self) -> None:
         while True:
@@ -51,14 +60,14 @@ class LogWriter(logging.Handler):
             if isinstance(line, threading.Event):
                 line.set()
                 continue
-            with contextlib.suppress(OSError):  # The reader has gone, or the disk is full.
-                self._write(line)
+            self._write(line)
             self._bytes_done += len(line)
 
     def _write(self, data: bytes) -> None:
         """`sys.stderr` is not used, since the interpreter would wait for its lock at exit."""
-        while data:
-            try:
-                data = data[os.write(self._descriptor, data) :]
-            except BlockingIOError:
-                select.select([], [self._descriptor], [])
+        with contextlib.suppress(OSError):  # The reader has gone, or the disk is full.
+            while data:
+                try:
+                    data = data[os.write(self._descriptor, data) :]
+                except BlockingIOError:
+                    select.select([], [self._descriptor], [])

@@ -47,6 +47,13 @@ def configure(level: str, format: str = "auto", with_text: bool = False) -> None
     logging.getLogger("thinkrelay").setLevel(level.upper())
 
 
+def write_in_background() -> None:
+    """From now on no line waits for the log's reader. This starts a thread, so a process forks before it."""
+    for handler in logging.root.handlers:
+        if isinstance(handler, LogWriter):
+            handler.start()
+
+
 class JsonFormatter(logging.Formatter):
     def __init__(self, with_text: bool = False) -> None:
         super().__init__()

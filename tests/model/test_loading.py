@@ -103,9 +103,9 @@ def test_required_properties_come_first_in_prompt_and_grammar(folder_of):
     model = Model.load(folder_of("qwen3"), name="m", required_first=True)
     prompt = model.render(Conversation([ASK], OutputSpec((Tool("f", schema),), tool_choice="required")))
 
-    text = model.decode(prompt.ids)
-    for prefix in ("top", "deep", "defined"):
-        assert text.index(f"{prefix}_required") < text.index(f"{prefix}_optional")
+    for text in (model.decode(prompt.ids), prompt.constraint.whole):
+        for prefix in ("top", "deep", "defined"):
+            assert text.index(f"{prefix}_required") < text.index(f"{prefix}_optional")
     as_sent = OutputSpec((Tool("f", schema),), tool_choice="required")
     assert prompt.constraint == build_constraint(model.format, prompt.prefill, prompt.spec)
     assert prompt.constraint != build_constraint(model.format, prompt.prefill, as_sent)

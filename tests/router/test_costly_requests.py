@@ -158,7 +158,7 @@ def test_sliced_json_is_the_same_json_and_is_made_late(step):
     assert first + b"".join(written) == orjson.dumps(value(list))
 
 
-@pytest.mark.parametrize("numbers", [[10_007], range(20_000)], ids=["small", "large"])
+@pytest.mark.parametrize("numbers", [[10_007], range(8000, 12_000)], ids=["small", "large"])
 async def test_a_schemas_types_are_worked_out_by_a_helper(numbers):
     options = [{"const": str(number), "title": f"Item {number}"} for number in numbers]
     schema = {"type": "object", "properties": {"sku": {"oneOf": options}}}

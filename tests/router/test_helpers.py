@@ -4,6 +4,8 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
+import sys
 import time
 from functools import partial
 
@@ -11,6 +13,8 @@ import psutil
 import pytest
 
 from support.deployment import until
+from support.models import build_model
+from support.processes import free_port
 from thinkrelay.parsers import Constraint
 from thinkrelay.router.errors import ApiError, ContextOverflow
 from thinkrelay.router.limits import Limits
@@ -218,3 +222,30 @@ async def test_every_verdict_on_a_schema_is_reached_once(work, helpers, monkeypa
         with pytest.raises(ApiError, match="takes more than"):
             await hurried.check(slow, "tools")
     assert len(jobs) == 4
+
+
+COUNT_THREADS_AT_FORK = """
+import os, sys, psutil
+from thinkrelay.cli.main import main
+
+def count():
+    print(psutil.Process().num_threads(), flush=True)
+    os._exit(0)
+
+os.register_at_fork(before=count)
+main(sys.argv[1:])
+"""
+
+
+def test_a_router_has_one_thread_when_it_first_forks(tmp_path):
+    flags = [
+        "--model",
+        str(build_model("qwen3", tmp_path)),
+        "--worker",
+        f"127.0.0.1:{free_port()}",
+        "--log-level",
+        "debug",
+    ]
+    command = [sys.executable, "-c", COUNT_THREADS_AT_FORK, "router", *flags]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert ended.stdout == "1\n", ended.stderr

@@ -29,6 +29,7 @@ def test_a_log_that_nobody_reads_holds_up_no_one_and_says_what_it_dropped(monkey
     reading, writing = os.pipe()
     writer = log_writer.LogWriter(writing)
     writer.setFormatter(JsonFormatter())
+    writer.start()
     for _ in range(3000):  # This is many times what the pipe and the queue hold.
         writer.handle(logging.makeLogRecord({"msg": "x" * 1000}))
     messages = []
