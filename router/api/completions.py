@@ -24,7 +24,7 @@ from thinkrelay.router.api.chunks import (
 )
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.fields import Items
-from thinkrelay.router.api.long_json import Sliced
+from thinkrelay.router.api.long_replies import Sliced
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
 from thinkrelay.router.generation.generation import Generation

@@ -1,7 +1,6 @@
 """What every HTTP API shares: reading the body, the request id, and answers and errors in its own shape."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,7 @@ from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import Body, heeded_body
-from thinkrelay.router.api.long_json import pieces
+from thinkrelay.router.api.long_replies import LongReply
 from thinkrelay.router.api.services import Services, new_progress
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.prepare.helpers import Result
@@ -27,8 +26,6 @@ from thinkrelay.router.served_model import ServedModels
 ErrorShape = Callable[[ApiError], dict[str, object]]
 _LONG_ANSWER_BYTES = 16 * 1024  # A shorter answer fits in the socket's buffer.
 _LARGE_BODY_BYTES = 2**20
-_CHUNK_BYTES = 256 * 1024
-_SLICE_SECONDS = 0.002
 
 
 class Exchange:
@@ -105,22 +102,12 @@ class Exchange:
             body=orjson.dumps(body), status=status, content_type="application/json", headers=self.headers()
         )
 
+    def long_reply(self) -> LongReply:
+        return LongReply(self.http, self.limits.reader_timeout, self.admission.draining)
+
     async def reply_in_slices(self, body: object) -> web.StreamResponse:
         """For a body with `Sliced` arrays. It is built no faster than the client reads it."""
-        response = web.StreamResponse(headers={"Content-Type": "application/json", **self.headers()})
-        chunk, rest_at = bytearray(), time.perf_counter() + _SLICE_SECONDS
-        for piece in pieces(body):
-            if len(chunk) >= _CHUNK_BYTES:
-                await _deliver(self, response, chunk, last=False)
-                chunk = bytearray()
-            chunk += piece
-            if time.perf_counter() > rest_at:
-                await asyncio.sleep(0)
-                rest_at = time.perf_counter() + _SLICE_SECONDS
-        if not response.prepared:
-            return web.Response(body=chunk, headers=response.headers)
-        await _deliver(self, response, chunk)
-        return response
+        return await self.long_reply().send_json(body, self.headers())
 
 
 async def _joined(chunks: list[bytes], size: int) -> bytes:
@@ -152,7 +139,7 @@ class Endpoint:
                 with services.admit(exchange.progress, keys, http.headers, self.counted):
                     response = await self.serve(exchange)
                     if (response.content_length or 0) > _LONG_ANSWER_BYTES and not response.prepared:
-                        await _deliver(exchange, response, b"")
+                        await exchange.long_reply().deliver(response, b"")
             except ApiError as error:
                 response = self._refuse(exchange, error)
             if admission.draining:
@@ -170,34 +157,6 @@ class Endpoint:
         if error.would_repeat:
             response.headers["X-Should-Retry"] = "false"  # Otherwise the official SDKs retry a 5xx.
         return response
-
-
-async def _deliver(
-    exchange: Exchange, response: web.StreamResponse, data: bytes | bytearray, last: bool = True
-) -> None:
-    """Left to aiohttp, a drain would not wait for a long answer, and a stalled client could keep it."""
-    loop, timeout = asyncio.get_running_loop(), exchange.limits.reader_timeout
-    watch: asyncio.TimerHandle
-
-    def drop_if_stalled(unsent_before: int | None) -> None:
-        nonlocal watch
-        if transport := exchange.http.transport:
-            if (unsent := transport.get_write_buffer_size()) == unsent_before:
-                transport.abort()
-            else:
-                watch = loop.call_later(timeout, drop_if_stalled, unsent)
-
-    if exchange.admission.draining:
-        response.force_close()
-    watch = loop.call_later(0.1, drop_if_stalled, None)
-    try:
-        await response.prepare(exchange.http)
-        await (response.write_eof(bytes(data)) if last else response.write(data))
-    except ConnectionError:
-        if not last:
-            raise
-    finally:
-        watch.cancel()
 
 
 def openai_error(error: ApiError) -> dict[str, object]:

@@ -11,7 +11,7 @@ from thinkrelay.router.api.chat.request import ChatBody, Messages
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.field_rule import Parameters
 from thinkrelay.router.api.fields import Items
-from thinkrelay.router.api.long_json import Sliced
+from thinkrelay.router.api.long_replies import Sliced
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.prepare.job import Job
 from thinkrelay.router.request import RawPrompt, Request

@@ -18,7 +18,7 @@ from thinkrelay.model import Model
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import api_pb2_grpc as rpc
 from thinkrelay.router import pipeline
-from thinkrelay.router.api.long_json import Sliced, pieces
+from thinkrelay.router.api.long_replies import Sliced, pieces
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.prepare.child import Bounds
 from thinkrelay.router.prepare.helpers import Helpers
@@ -202,7 +202,7 @@ async def test_only_what_is_sure_to_be_cheap_is_rendered_on_the_loop(d, body):
 
 
 async def test_a_vendors_code_never_runs_on_the_loop(d, monkeypatch):
-    monkeypatch.setattr(d.router.models.find("").model, "runs_vendor_code", True)
+    monkeypatch.setattr(d.router.models.find("").model, "checkpoint_code", mock.Mock())
     assert not await rendered_on_loop(d, CHEAP)
 
 

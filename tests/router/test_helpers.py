@@ -225,7 +225,7 @@ async def test_every_verdict_on_a_schema_is_reached_once(work, helpers, monkeypa
 
 
 COUNT_THREADS_AT_FORK = """
-import os, sys, psutil
+import os, psutil
 from thinkrelay.cli.main import main
 
 def count():
@@ -233,7 +233,7 @@ def count():
     os._exit(0)
 
 os.register_at_fork(before=count)
-main(sys.argv[1:])
+main()
 """
 
 

@@ -92,20 +92,20 @@ async def test_tenants_take_turns_in_the_queue_for_workers():
 
 
 async def test_tenants_take_turns_for_a_lane_and_one_that_leaves_passes_its_turn_on():
-    lanes, order = FairQueue(1), []
+    queue, order = FairQueue(1), []
 
     async def use(name):
-        async with lanes.take(name[0], 60):
+        async with queue.take(name[0], 60):
             order.append(name)
 
-    async with lanes.take("a", 60):
+    async with queue.take("a", 60):
         waiting = [asyncio.create_task(use(name)) for name in ("c1", "a1", "a2", "a3", "b1")]
         with pytest.raises(ApiError, match="busy"):
-            async with lanes.take("d", 0.001):
+            async with queue.take("d", 0.001):
                 pass
     waiting[0].cancel()
     await asyncio.wait(waiting)
-    assert order == ["a1", "b1", "a2", "a3"] and lanes.free
+    assert order == ["a1", "b1", "a2", "a3"] and queue.free
 
 
 async def test_separate_caches_give_each_tenant_salts_that_no_other_can_spell():

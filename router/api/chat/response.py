@@ -7,7 +7,7 @@ from orjson import dumps
 from thinkrelay.parsers import Arguments, CallStart, Content, Finish, Reasoning, Vocabulary
 from thinkrelay.router.api.chunks import LEAST_LOGPROB, ChunkStream, Extras, envelope, usage_json
 from thinkrelay.router.api.fields import explanation
-from thinkrelay.router.api.long_json import Sliced
+from thinkrelay.router.api.long_replies import Sliced
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
 from thinkrelay.router.generation.generation import Generation
 

@@ -53,7 +53,7 @@ class _TurnConfig(TypedDict, total=False):
     effort: Effort | None
 
 
-class Turn(TypedDict):
+class MessageParam(TypedDict):
     role: Literal["user", "assistant", "system"]
     content: str | Items[Block]
     clear_at: NotRequired[Literal["never", "next_user_message"] | None]
@@ -93,7 +93,7 @@ TURN = Shape.by(
 )
 
 
-def read_messages(turns: list[Turn]) -> tuple[list[Message], str | None]:
+def read_messages(turns: list[MessageParam]) -> tuple[list[Message], str | None]:
     """The messages, and the effort that the last `system` message to set one asks for."""
     history, effort = MessageList(), None
     last_user = next((at for at in reversed(range(len(turns))) if turns[at]["role"] == "user"), -1)

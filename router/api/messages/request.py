@@ -14,7 +14,14 @@ from thinkrelay.router.api.conversation_fields import OneAnswerParameters
 from thinkrelay.router.api.field_rule import Shape
 from thinkrelay.router.api.fields import Items, required, tool_schema
 from thinkrelay.router.api.known_fields import is_hosted
-from thinkrelay.router.api.messages.content import BLOCK, TURN, Block, Turn, read_messages, system_text
+from thinkrelay.router.api.messages.content import (
+    BLOCK,
+    TURN,
+    Block,
+    MessageParam,
+    read_messages,
+    system_text,
+)
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request
 
@@ -64,7 +71,7 @@ class MessagesBody(OneAnswerParameters):
         "thinking_token_budget": "thinking.budget_tokens",
     }
 
-    messages: Annotated[Items[Turn], Field(max_length=limits.MESSAGES)]
+    messages: Annotated[Items[MessageParam], Field(max_length=limits.MESSAGES)]
     system: str | Items[Block] | None = None  # type: ignore[assignment]
     tools: Annotated[Items[_Tool], Field(max_length=limits.TOOLS)] | None = None
     tool_choice: _ToolChoice | None = None

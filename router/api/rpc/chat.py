@@ -10,8 +10,8 @@ import orjson
 
 from thinkrelay.parsers import Vocabulary
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.api.rpc.call import Method, Rpc, parse_message
 from thinkrelay.router.api.rpc.events import add_events
+from thinkrelay.router.api.rpc.method import Method, Rpc, parse_message
 from thinkrelay.router.api.rpc.request import FIELDS, to_request
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import AnswerEvent

@@ -20,8 +20,8 @@ from thinkrelay.parsers import (
     ReasoningPrefill,
 )
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.api.rpc.call import Method, Rpc, parse_message
 from thinkrelay.router.api.rpc.events import add_events
+from thinkrelay.router.api.rpc.method import Method, Rpc, parse_message
 from thinkrelay.router.api.rpc.parser_state import ParsingModel, check_state, describe_state, restore_state
 from thinkrelay.router.api.rpc.request import FIELDS, includes_reasoning, to_request
 from thinkrelay.router.errors import ApiError, invalid
