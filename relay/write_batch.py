@@ -12,7 +12,7 @@ class Outlet(Protocol):
     transport: asyncio.Transport
 
     def note_backlog(self) -> None:
-        """The socket did not take all that was written."""
+        """Note that the socket did not take all that was written."""
 
 
 class WriteBatch:

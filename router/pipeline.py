@@ -25,7 +25,7 @@ from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.fleet.ranks import RoutedPrompt
 from thinkrelay.router.fleet.routing import stable_hash
 from thinkrelay.router.generation.generation import Generation
-from thinkrelay.router.generation.plan import Plan, PromptImages
+from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.prepare.grammar_check import GrammarChecker
 from thinkrelay.router.prepare.image_fetch import Fetcher, ImageOptions
@@ -117,7 +117,7 @@ class Pipeline:
             wire.Image(data=data, media_type=facts.media_type, digest=facts.digest)
             for facts, data in zip(request.images, prepared.take_image_files(), strict=True)
         ]
-        images = PromptImages([files[number] for number in prepared.prompts[0].image_order])
+        images = [files[number] for number in prepared.prompts[0].image_order]
         context, keeps_output = prepared.context, self.options.keeps_output
         return [
             Plan(request, served, format.under(one.prefill.marker), one, images, context, keeps_output)

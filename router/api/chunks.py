@@ -82,10 +82,10 @@ class _CountingStream:
     """Adds token ids and each choice's usage so far to finished chunks, so that other streams pay nothing."""
 
     def __init__(self, inner: ChunkStream, generation: Generation, extras: Extras) -> None:
-        self._inner, self._plans, self._extras = inner, generation.plans, extras
+        self._inner, self._generation, self._extras = inner, generation, extras
         self.ping, self.end, self.error = inner.ping, inner.end, inner.error
-        self._unsent: list[list[int]] = [[] for _ in self._plans]
-        self._counts = [0] * len(self._plans)
+        self._unsent: list[list[int]] = [[] for _ in generation.plans]
+        self._counts = [0] * len(generation.plans)
 
     def start(self) -> bytes:
         return self._with_usage(self._inner.start(), 0)
@@ -105,7 +105,7 @@ class _CountingStream:
     def _with_usage(self, chunks: bytes, choice: int) -> bytes:
         if not self._extras.running_usage:
             return chunks
-        prompt, written = self._plans[choice].prompt_tokens, self._counts[choice]
+        prompt, written = self._generation.prompt_tokens(choice), self._counts[choice]
         usage = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
         return chunks.replace(_CHUNK_END, b',"usage":' + dumps(usage) + _CHUNK_END)
 

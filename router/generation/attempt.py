@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.handoff import outcome_name
@@ -15,6 +16,7 @@ from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.failure_policy import ANSWERED, Outcome
 from thinkrelay.router.generation.intake import Intake, UnknownToken
 from thinkrelay.router.generation.plan import Plan
+from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.limits import Limits
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
@@ -26,7 +28,7 @@ _STALL_CHECKS_PER_TIMEOUT = 4
 
 @dataclass(slots=True)
 class AttemptRecord:
-    """Only the attempt writes this, while it runs. Times are `time.time()`, or zero for never."""
+    """What happened in an attempt. Times are `time.time()`, or zero for never."""
 
     pair: Pair
     first_position: int  # The choice had this many tokens before.
@@ -47,23 +49,47 @@ class AttemptRecord:
     decode_trace: TraceContext = NO_TRACE
 
 
+class Phase(Enum):
+    """How far the attempt has come. It only moves down this list, and may end in any phase."""
+
+    AWAITING_HAND_OFF = auto()  # A worker that serves alone starts past this.
+    AWAITING_TOKENS = auto()  # The hand-off's lease is running, and decode still needs prefill's blocks.
+    WRITING = auto()  # Tokens have come, so nothing that befalls prefill matters any more.
+
+
+class PrefillLeg(Enum):
+    """It has a state of its own, since some engines end it before decode begins, and others after."""
+
+    ABSENT = auto()  # One worker serves alone.
+    RUNNING = auto()
+    SUCCEEDED = auto()
+    ABANDONED = auto()  # It failed, or the attempt ended first.
+
+
 class Attempt:
     def __init__(
-        self, plan: Plan, record: AttemptRecord, job: wire.Job, intake: Intake, limits: Limits
+        self,
+        plan: Plan,
+        transcript: Transcript,
+        record: AttemptRecord,
+        job: wire.Job,
+        intake: Intake,
+        limits: Limits,
     ) -> None:
-        self._plan, self._fleet = plan, plan.served.fleet
-        self._record, self._job, self._limits = record, job, limits
-        self._intake, self._settled = intake, intake.outcome
-        self._loop = asyncio.get_running_loop()
-        self._prefill_over = asyncio.Event()
-        self._prefill_succeeded = False
-        self._prefill = Leg(self._prefill_ended, self._fault, on_hand_off=self._handed_off)
-        self._decode = Leg(self._decode_ended, self._fault, self._first_tokens, intake.take_logprobs)
+        self._fleet, self._context, self._limits = plan.served.fleet, plan.context, limits
+        self._transcript, self._record, self._job, self._pair = transcript, record, job, record.pair
+        self._intake, self._outcome = intake, intake.outcome
+        self._phase = Phase.AWAITING_HAND_OFF if self._pair.prefill else Phase.AWAITING_TOKENS
+        self._prefill_state = PrefillLeg.RUNNING if self._pair.prefill else PrefillLeg.ABSENT
+        self._prefill = Leg(self._on_prefill_end, self._on_fault, on_hand_off=self._on_hand_off)
+        self._decode = Leg(self._on_decode_end, self._on_fault, self._on_first_tokens, intake.take_logprobs)
         if job.images:
-            self._prefill.on_expansion = self._decode.on_expansion = self._expanded
-        self._lease: asyncio.TimerHandle | None = None
+            self._prefill.on_expansion = self._decode.on_expansion = self._on_expansion
+        self._loop = asyncio.get_running_loop()
+        self._prefill_freed = asyncio.Event()
         self._lease_ends = float("inf")
-        self._watch: asyncio.TimerHandle | None = None
+        self._lease_timer: asyncio.TimerHandle | None = None
+        self._stall_timer: asyncio.TimerHandle | None = None
 
     async def run(self, origin: wire.Origin, trace: TraceContext) -> None:
         """Fill in the record, and return once the parser has read every token."""
@@ -77,150 +103,157 @@ class Attempt:
             record.outcome = intake.stopped_for  # The engine ran on to its end while a slow client caught up.
 
     async def _run_legs(self, origin: wire.Origin, trace: TraceContext) -> None:
-        """However this ends, both workers are freed."""
-        record, pair = self._record, self._record.pair
+        """Start the first leg and wait for the outcome. However this ends, it frees both workers."""
+        record, pair = self._record, self._pair
         record.prefill_trace, record.decode_trace = trace.child(), trace.child()
         traceparent = (record.prefill_trace if pair.prefill else record.decode_trace).traceparent
         if all(worker.capabilities.renews_lease for worker in pair.workers):
             origin.lease_extension = self._limits.first_token_timeout  # We wait no longer than that anyway.
         try:
-            self._watch_progress(self._intake.received, 0.0)
+            self._watch_for_stall(self._intake.received, 0.0)
             start = wire.Start(job=self._job, origin=origin, traceparent=traceparent)
             pair.reservations[0].start(start, self._prefill if pair.prefill else self._decode)
             del start
-            record.outcome = await self._settled
+            record.outcome = await self._outcome
             pair.decode.link.cancel(self._decode)
-            if pair.prefill and record.outcome in ANSWERED:
+            if self._prefill_state is PrefillLeg.RUNNING and record.outcome in ANSWERED:
                 await self._hear_from_prefill()
         finally:
             self._free()
 
-    def _expanded(self, added_tokens: int) -> None:
-        """An engine has said how long the images are, which may leave less room for the answer, or none."""
-        plan, sampling = self._plan, self._job.sampling
-        plan.images.added_tokens = added_tokens
-        if plan.prompt_tokens >= plan.context and not self._record.first_token:
-            self._fault(ContextOverflow(plan.prompt_tokens, plan.context))
-        sampling.max_tokens = min(sampling.max_tokens, max(plan.max_tokens - self._record.first_position, 1))
-        sampling.min_tokens = min(sampling.min_tokens, sampling.max_tokens)
-
-    def _handed_off(self, hand_off: wire.HandOff) -> None:
-        record = self._record
+    def _on_hand_off(self, hand_off: wire.HandOff) -> None:
+        """Start the decode leg, and time the lease, since an engine may read freed blocks and not notice."""
+        record, self._phase = self._record, Phase.AWAITING_TOKENS
         record.hand_off, record.handed_off = wire.HandOff(), time.time()
         record.hand_off.CopyFrom(hand_off)  # A reference would keep the whole frame alive.
-        if self._settled.done():
+        if self._outcome.done():
             return
-        if lease := hand_off.lease_seconds:  # An engine may read freed blocks and report success.
+        if lease := hand_off.lease_seconds:
             usable = lease - min(lease * LEASE_MARGIN, LONGEST_LEASE_MARGIN_SECONDS)
             self._lease_ends = time.monotonic() + usable
-            self._lease = self._loop.call_later(usable, self._expire)
+            self._lease_timer = self._loop.call_later(usable, self._on_lease_end)
         start = wire.Start(job=self._job, hand_off=hand_off, traceparent=record.decode_trace.traceparent)
-        record.pair.reservations[-1].start(start, self._decode)
+        self._pair.reservations[-1].start(start, self._decode)
 
-    def _expire(self) -> None:
-        message = "the hand-off's lease ran out before decode began"
-        self._settle(Outcome.LEASE, message, self._record.pair.decode)
-
-    def _first_tokens(self, ids: list[int]) -> None:
-        if time.monotonic() > self._lease_ends:
-            return self._expire()
-        if self._lease:
-            self._lease.cancel()
-        self._record.first_token = time.time()
-        self._record.pair.reservations[0].prompt_computed()
-        self._record.pair.workers[0].unread.discard(self)
-        self._report_taken()
+    def _on_first_tokens(self, ids: list[int]) -> None:
+        if time.monotonic() > self._lease_ends:  # The loop was too busy to run the timer.
+            return self._on_lease_end()
+        if self._lease_timer:
+            self._lease_timer.cancel()
+        self._phase, self._record.first_token = Phase.WRITING, time.time()
+        self._pair.reservations[0].prompt_computed()
+        self._pair.workers[0].unread.discard(self)
+        self._report_hand_off_read()
         self._decode.on_tokens = self._intake.take  # Later frames skip this method.
         self._intake.begin()
         return self._intake.take(ids)
 
-    def _report_taken(self) -> None:
-        prefill = self._record.pair.prefill
-        if prefill and self._lease and self._record.first_token and self._prefill_over.is_set():
-            prefill.link.taken(self._prefill)
+    def _on_expansion(self, added_tokens: int) -> None:
+        """Count the images' tokens, which may leave less room for the answer, or none."""
+        transcript, sampling = self._transcript, self._job.sampling
+        transcript.count_images(added_tokens)
+        if transcript.prompt_tokens >= self._context and self._phase is not Phase.WRITING:
+            self._on_fault(ContextOverflow(transcript.prompt_tokens, self._context))
+        room = max(transcript.max_tokens - self._record.first_position, 1)
+        sampling.max_tokens = min(sampling.max_tokens, room)
+        sampling.min_tokens = min(sampling.min_tokens, sampling.max_tokens)
 
-    def _prefill_ended(self, end: wire.End) -> None:
-        record = self._record
-        self._free_prefill(refused=end.outcome == wire.OUTCOME_REFUSED)
-        self._report_taken()
-        if end.outcome in (wire.OUTCOME_STOP, wire.OUTCOME_LENGTH):
-            self._prefill_succeeded = True
-            self._prompt_computed(end)
-            if record.hand_off is None:
-                self._settle(Outcome.FAILED, "prefill ended without a hand-off", record.pair.prefill)
-            elif not record.first_token:
-                record.pair.workers[0].unread.add(self)
-        elif not record.first_token:  # After that, decode has the blocks and needs prefill no more.
-            self._settle(Outcome(outcome_name(end.outcome)), end.message, record.pair.prefill)
+    def _on_prefill_end(self, end: wire.End) -> None:
+        outcome, prefill = Outcome(outcome_name(end.outcome)), self._pair.workers[0]
+        succeeded = outcome in ANSWERED
+        self._free_prefill(
+            PrefillLeg.SUCCEEDED if succeeded else PrefillLeg.ABANDONED, outcome is Outcome.REFUSED
+        )
+        if succeeded:
+            self._record_prompt(end)
+        match self._phase:
+            case Phase.WRITING:
+                self._report_hand_off_read()
+            case Phase.AWAITING_TOKENS if succeeded:
+                prefill.unread.add(self)
+            case Phase.AWAITING_HAND_OFF if succeeded:
+                self._end(Outcome.FAILED, "prefill ended without a hand-off", prefill)
+            case _:
+                self._end(outcome, end.message, prefill)
 
-    def _decode_ended(self, end: wire.End) -> None:
-        if not self._record.pair.prefill:
-            self._prompt_computed(end)
+    def _on_decode_end(self, end: wire.End) -> None:
+        if self._prefill_state is PrefillLeg.ABSENT:
+            self._record_prompt(end)
         outcome = Outcome(outcome_name(end.outcome))
-        self._settle(outcome, end.message, None if outcome in ANSWERED else self._record.pair.decode)
+        self._end(outcome, end.message, None if outcome in ANSWERED else self._pair.decode)
 
-    def _prompt_computed(self, end: wire.End) -> None:
+    def _on_lease_end(self) -> None:
+        self._end(Outcome.LEASE, "the hand-off's lease ran out before decode began", self._pair.decode)
+
+    def _on_fault(self, error: Exception) -> None:
+        pair, hand_off = self._pair, self._record.hand_off
+        if isinstance(error, UnknownToken):
+            from_prefill = hand_off is not None and error.token in hand_off.tokens
+            self._end(Outcome.FAILED, str(error), pair.prefill if from_prefill else pair.decode)
+        elif not self._outcome.done():
+            self._outcome.set_exception(error)
+        pair.decode.link.cancel(self._decode)
+
+    def _watch_for_stall(self, received_before: int, quiet: float) -> None:
+        """Look for new tokens a few times in each timeout, which spares a timer for each token."""
+        limits, received = self._limits, self._intake.received
+        quiet = quiet if received == received_before else 0.0
+        timeout = limits.token_timeout if self._phase is Phase.WRITING else limits.first_token_timeout
+        if quiet >= timeout:
+            waiting_on = self._pair.prefill if self._phase is Phase.AWAITING_HAND_OFF else self._pair.decode
+            self._end(Outcome.STALL, f"no token came for {timeout:g} s", waiting_on)
+        else:
+            step = min(limits.token_timeout, timeout) / _STALL_CHECKS_PER_TIMEOUT
+            self._stall_timer = self._loop.call_later(step, self._watch_for_stall, received, quiet + step)
+
+    def _record_prompt(self, end: wire.End) -> None:
         self._record.cached_tokens = end.cached_tokens
         self._record.prompt_logprobs = end.prompt_logprobs or ()  # An empty one would keep its frame alive.
 
-    def _watch_progress(self, received_before: int, quiet: float) -> None:
-        """Notice a stall by looking a few times in each timeout, which spares a timer for each token."""
-        record, received = self._record, self._intake.received
-        quiet = quiet if received == received_before else 0.0
-        timeout = self._limits.token_timeout if record.first_token else self._limits.first_token_timeout
-        if quiet >= timeout:
-            waiting_on = record.pair.decode if record.hand_off else record.pair.workers[0]
-            return self._settle(Outcome.STALL, f"no token came for {timeout:g} s", waiting_on)
-        step = min(self._limits.token_timeout, timeout) / _STALL_CHECKS_PER_TIMEOUT
-        self._watch = self._loop.call_later(step, self._watch_progress, received, quiet + step)
-        return None
+    def _report_hand_off_read(self) -> None:
+        """Tell prefill's shim, if it is holding blocks for an ended leg, that decode has them now."""
+        hand_off = self._record.hand_off
+        if hand_off and hand_off.lease_seconds and self._prefill_state is not PrefillLeg.RUNNING:
+            self._pair.workers[0].link.taken(self._prefill)
 
-    def _settle(self, outcome: Outcome, message: str, culprit: Worker | None) -> None:
-        if not self._settled.done():
+    def _end(self, outcome: Outcome, message: str, culprit: Worker | None) -> None:
+        """Stop decode, and set the outcome unless there already is one."""
+        if not self._outcome.done():
             self._record.outcome, self._record.message, self._record.culprit = outcome, message, culprit
-            self._settled.set_result(outcome)
-        self._record.pair.decode.link.cancel(self._decode)
-
-    def _fault(self, error: Exception) -> None:
-        if isinstance(error, UnknownToken):
-            pair, hand_off = self._record.pair, self._record.hand_off
-            from_prefill = hand_off is not None and error.token in hand_off.tokens
-            self._settle(Outcome.FAILED, str(error), pair.prefill if from_prefill else pair.decode)
-        elif not self._settled.done():
-            self._settled.set_exception(error)
-        self._record.pair.decode.link.cancel(self._decode)
+            self._outcome.set_result(outcome)
+        self._pair.decode.link.cancel(self._decode)
 
     async def _hear_from_prefill(self) -> None:
-        if not self._prefill_over.is_set():
-            needed = self._job.HasField("prompt_logprobs")
-            wait = self._limits.token_timeout if needed else PREFILL_REPORT_SECONDS
-            timer = self._loop.call_later(wait, self._free_prefill)
-            await self._prefill_over.wait()
-            timer.cancel()
+        """Wait for the prefill leg's report: briefly for the cached tokens, and longer for logprobs."""
+        wait = self._limits.token_timeout if self._job.HasField("prompt_logprobs") else PREFILL_REPORT_SECONDS
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(wait):
+                await self._prefill_freed.wait()
 
-    def _free_prefill(self, refused: bool = False) -> None:
-        if (prefill := self._record.pair.prefill) and not self._prefill_over.is_set():
-            self._prefill_over.set()
-            self._record.prefill_ended = time.time()
-            prefill.link.cancel(self._prefill)
-            self._fleet.release(self._record.pair.reservations[0], refused)
+    def _free_prefill(self, state: PrefillLeg, refused: bool = False) -> None:
+        if self._prefill_state is PrefillLeg.RUNNING:
+            self._prefill_state, self._record.prefill_ended = state, time.time()
+            self._prefill_freed.set()
+            self._pair.workers[0].link.cancel(self._prefill)
+            self._fleet.release(self._pair.reservations[0], refused)
 
     def _free(self) -> None:
-        record = self._record
+        """Give back the timers, both reservations, and a hand-off that was never read."""
+        record, pair = self._record, self._pair
         record.ended = time.time()
-        for timer in (self._lease, self._watch):
+        for timer in (self._lease_timer, self._stall_timer):
             if timer:
                 timer.cancel()
-        self._free_prefill()
-        record.pair.decode.link.cancel(self._decode)
-        refused = record.outcome is Outcome.REFUSED and record.culprit is record.pair.decode
-        self._fleet.release(record.pair.reservations[-1], refused)
-        record.pair.workers[0].unread.discard(self)
-        if not record.first_token:
-            for reservation in record.pair.reservations[1 if self._prefill_succeeded else 0 :]:
+        self._free_prefill(PrefillLeg.ABANDONED)
+        pair.decode.link.cancel(self._decode)
+        refused = record.outcome is Outcome.REFUSED and record.culprit is pair.decode
+        self._fleet.release(pair.reservations[-1], refused)
+        pair.workers[0].unread.discard(self)
+        if self._phase is not Phase.WRITING:
+            for reservation in pair.reservations[1 if self._prefill_state is PrefillLeg.SUCCEEDED else 0 :]:
                 reservation.prompt_given_up()
-        if record.hand_off is not None and not record.first_token:
-            for worker in record.pair.workers:
-                worker.link.release(record.hand_off)
+            if record.hand_off is not None:
+                for worker in pair.workers:
+                    worker.link.release(record.hand_off)
         # The legs point back at this attempt. Without them it is freed at once, with no collection.
         del self._prefill, self._decode

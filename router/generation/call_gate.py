@@ -83,7 +83,7 @@ class CallGate:
         )
 
     def _take_end_of_call(self) -> list[AnswerEvent]:
-        """A cut call was not checked, so it does not get a brace that would make it look whole."""
+        """Take the guarded call's last brace, unless the call was cut and that would make it look whole."""
         assert self._guarded is not None
         index, brace, self._guarded, self._brace = self._guarded, self._brace, None, ""
         self._passed = index

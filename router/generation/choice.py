@@ -19,7 +19,6 @@ from thinkrelay.router.generation.intake import intake_for
 from thinkrelay.router.generation.lost_grammar import require_grammar_kept
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import next_job
-from thinkrelay.router.generation.scoring import take_scores
 from thinkrelay.router.generation.strict_check import require_strict_schemas
 from thinkrelay.router.generation.thought_closer import ThoughtCloser
 from thinkrelay.router.generation.transcript import Transcript
@@ -41,14 +40,14 @@ class Choice:
 
     async def run(self) -> None:
         transcript = self.transcript
-        if not (self._plan.max_tokens or transcript.awaits_scores):  # A bare echo needs no worker.
+        if not (transcript.max_tokens or transcript.awaits_scores):  # A bare echo needs no worker.
             return await self._finish(Outcome.LENGTH)
         while True:
             attempt = await self._attempt()
             if transcript.awaits_scores:
-                take_scores(self._plan, transcript, attempt)
+                self._take_prompt_logprobs(attempt)
             tokens = len(transcript.log.ids)
-            at_limit = tokens >= self._plan.max_tokens and not transcript.awaits_scores
+            at_limit = tokens >= transcript.max_tokens and not transcript.awaits_scores
             has_last_token = transcript.ended or at_limit
             history = self._failures.note(self.index, self.attempts, tokens, has_last_token)
             history = replace(history, end_overruled=self._closer.close_if_turn_ended())
@@ -79,9 +78,25 @@ class Choice:
         record = AttemptRecord(pair, len(transcript.log.ids), queued, time.time())
         self.attempts.append(record)
         intake = intake_for(self._plan, transcript, self._closer, self._limits.reader_timeout)
-        attempt = Attempt(self._plan, record, job, intake, self._limits)
+        attempt = Attempt(self._plan, transcript, record, job, intake, self._limits)
         await attempt.run(thinking, self._plan.request.caller.trace)
         return record
+
+    def _take_prompt_logprobs(self, attempt: AttemptRecord) -> None:
+        """Keep the logprobs that an attempt of one token was made for. They come only when its leg ends."""
+        plan, transcript, scores = self._plan, self.transcript, attempt.prompt_logprobs
+        highest = max((token for entry in scores for token in entry.top_tokens), default=0)
+        sound = len(scores) == len(plan.prompt.ids) - 1 and highest < plan.model.embedding_size
+        if attempt.outcome in ANSWERED and sound:
+            attempt.outcome = Outcome.SCORED
+            transcript.prompt_logprobs, transcript.awaits_scores = scores, False
+        elif attempt.outcome in ANSWERED:
+            attempt.outcome, attempt.message = Outcome.FAILED, "the prompt's logprobs are missing or wrong"
+            attempt.culprit = attempt.pair.workers[0]
+        # A longer answer starts afresh, so that a seed gives the same answer with and without the scores.
+        is_the_answer = attempt.outcome is Outcome.SCORED and transcript.max_tokens == 1
+        transcript.log.truncate(int(is_the_answer))
+        transcript.parse_to(len(transcript.log.ids))
 
     async def _prepare_retry(self, failed: AttemptRecord) -> None:
         assert failed.culprit is not None  # This is the worker whose part of the attempt failed.

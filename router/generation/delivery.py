@@ -91,7 +91,7 @@ class Delivery:
             self.sink.write(self._choice, events)
 
     def answer(self) -> Collected:
-        """The calls and the finish so far, and the content if it is to be checked."""
+        """Return the calls and the finish so far, and the content if it is to be checked."""
         self._join_arguments()
         answer = Collected(calls=list(self._calls))
         if self._finish:
@@ -131,7 +131,7 @@ class Delivery:
         self.token_count = tokens
 
     def close(self) -> None:
-        """The sink refers back to the request, and that cycle would keep the prompt in memory."""
+        """Let go of the sink, which refers back to the request and would keep its prompt in memory."""
         if self._gate:
             self._gate.clear()
         self._gate = None

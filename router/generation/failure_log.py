@@ -10,7 +10,7 @@ from itertools import takewhile
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.fleet.worker import Outage, Worker
 from thinkrelay.router.generation.attempt import AttemptRecord
-from thinkrelay.router.generation.failure_policy import ANSWERED, BLAMELESS, Crash, History, Outcome
+from thinkrelay.router.generation.failure_policy import ANSWERED, BLAMELESS, AttemptHistory, Crash, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,9 @@ class FailureLog:
         self._blamed: set[tuple[Worker, int]] = set()  # The number is the attempt's.
         self._crashes: dict[Outage, Crash] = {}
 
-    def note(self, choice: int, attempts: Sequence[AttemptRecord], tokens: int, has_last: bool) -> History:
+    def note(
+        self, choice: int, attempts: Sequence[AttemptRecord], tokens: int, has_last: bool
+    ) -> AttemptHistory:
         """Credit or blame the last attempt's workers, and return what the failure policy needs to know."""
         last, fleet = attempts[-1], self._fleet
         taken = (attempt for attempt in attempts if attempt.outcome is not Outcome.REFUSED)
@@ -34,14 +36,14 @@ class FailureLog:
             for worker in last.pair.workers:
                 worker.succeeded()
         if last.culprit is None or has_last:
-            return History(token_counts, has_last)
+            return AttemptHistory(token_counts, has_last)
         if last.outcome is not Outcome.REJECTED:  # That is the client's fault, and the client is told.
             _log_failure(choice, last, last.culprit.address, tokens)
         if last.outcome is Outcome.MISMATCH:
             fleet.bar(last.pair, last.message)
         if last.outcome not in BLAMELESS:
             self._blame(last.culprit, last.outcome, len(attempts), tokens - last.first_position)
-        return History(
+        return AttemptHistory(
             token_counts,
             message=_for_client(last, self._served_name),
             crashes=tuple(replace(crash, survived=at.survived) for at, crash in self._crashes.items()),
@@ -52,7 +54,7 @@ class FailureLog:
         )
 
     def queue_seconds_left(self, attempts: Sequence[AttemptRecord]) -> float:
-        """How long the choice may still queue. Being turned away again and again is one long wait."""
+        """Return how long the choice may still queue. Being turned away again and again is one long wait."""
         refused = list(
             takewhile(lambda a: a.outcome is Outcome.REFUSED and not a.first_token, attempts[::-1])
         )
@@ -68,7 +70,7 @@ class FailureLog:
 
 
 def _for_client(attempt: AttemptRecord, served_name: str) -> str:
-    """A worker's words about an attempt, with the served name for its model's folder, and no other path."""
+    """Return a worker's message, with the served name for its model's folder, and no other path."""
     models = {worker.capabilities.model.rstrip("/") for worker in attempt.pair.workers}
     folders = sorted((model for model in models if "/" in model), key=len, reverse=True)
     pieces = re.split("|".join(map(re.escape, folders)), attempt.message) if folders else [attempt.message]

@@ -52,7 +52,7 @@ class Crash:
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class AttemptHistory:
     # The answer's length at the start of each attempt that was not refused, and then its length now.
     token_counts: tuple[int, ...]
     has_last_token: bool = False
@@ -65,7 +65,7 @@ class History:
     no_workers: ApiError | None = None  # This says why, if the fleet can serve no one now.
 
 
-def decide(outcome: Outcome, history: History) -> Step | ApiError:
+def decide(outcome: Outcome, history: AttemptHistory) -> Step | ApiError:
     """Return the choice's next step, or the error that ends the request."""
     if history.end_overruled:
         return Step.CONTINUE

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 class Generation:
     def __init__(self, plans: list[Plan], placement: Placement, limits: Limits) -> None:
-        """The plans of a batch differ only in their prompts and token limits."""
+        """Take a plan for each prompt of the request. They differ only in their prompts."""
         self.plan, self.request = plans[0], plans[0].request
         self.plans = [plan for plan in plans for _ in range(self.request.n)]  # Each choice has one.
         self.choices: list[Choice] = []
@@ -29,7 +29,7 @@ class Generation:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def run(self, sink: Sink) -> None:
-        """Every choice ends in one `Finish`, or this raises `ApiError`. Cancelling frees the workers."""
+        """Run each choice to its one `Finish`, or raise `ApiError`. Cancelling frees the workers."""
         fleet = self.plan.served.fleet
         fleet.retry_budget.earn()
         failures = FailureLog(fleet, self.plan.served.name, self._limits.queue_timeout)
@@ -71,23 +71,29 @@ class Generation:
             log.exception("request %s failed in the router", self.request.caller.id)
             self.fail(internal())
 
+    def prompt_tokens(self, choice: int) -> int:
+        """Count a choice's prompt tokens, with its images once an engine has expanded them."""
+        first = choice - choice % self.request.n
+        counts = (one.transcript.prompt_tokens for one in self.choices[first : first + self.request.n])
+        return max(counts, default=len(self.plans[choice].prompt.ids))
+
     @property
     def usage(self) -> Usage:
         """The usage so far. A prompt counts once, however many choices and attempts computed it."""
         cached = 0
         for choice in self.choices[:: self.request.n]:
             first = next((record.cached_tokens for record in choice.attempts if record.first_token), 0)
-            cached += min(first, self.plans[choice.index].prompt_tokens)
+            cached += min(first, self.prompt_tokens(choice.index))
         states = [choice.transcript.state for choice in self.choices]
         return Usage(
-            prompt_tokens=sum(plan.prompt_tokens for plan in self.plans[:: self.request.n]),
+            prompt_tokens=sum(map(self.prompt_tokens, range(0, len(self.plans), self.request.n))),
             cached_tokens=cached,
             completion_tokens=sum(state.tokens for state in states),
             reasoning_tokens=sum(state.reasoning_tokens for state in states),
         )
 
     def explanation(self) -> dict[str, object]:
-        """Why the answer was parsed as it was, as JSON. Clients see this, so it names no worker."""
+        """Say in JSON why the answer was parsed as it was. Clients see this, so it names no worker."""
         prompt = self.plan.prompt
         return {
             "format": self.plan.format.name,

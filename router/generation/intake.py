@@ -24,11 +24,11 @@ class UnknownToken(Exception):
 
 
 class Intake:
-    """No engine is trusted to stop at the token limit or at a stop token, or to stay in the vocabulary."""
+    """It enforces the token limit, the stop tokens and the vocabulary itself, and trusts no engine to."""
 
     def __init__(self, plan: Plan, transcript: Transcript, closer: ThoughtCloser, reader_timeout: float):
-        self._plan, self._stop_ids, self._id_limit = plan, plan.stop_ids, plan.model.embedding_size
-        self._max_tokens = plan.max_tokens  # A stop token lowers this to its own place.
+        self._stop_ids, self._id_limit = plan.stop_ids, plan.model.embedding_size
+        self._max_tokens = transcript.max_tokens  # A stop token lowers this to its own place.
         self._transcript, self._closer, self._reader_timeout = transcript, closer, reader_timeout
         self._log, self._state, self._delivery = transcript.log, transcript.state, transcript.delivery
         # The attempt waits for this. Its workers, its timers or this intake settle it, whichever is first.
@@ -44,11 +44,11 @@ class Intake:
         return len(self._log.ids)
 
     def begin(self) -> None:
-        self._max_tokens = self._plan.max_tokens  # The images' length is known only now.
+        self._max_tokens = self._transcript.max_tokens  # The images' length is known only now.
         self._delivery.sink.begin()
 
     def take(self, ids: list[int]) -> None:
-        """This is the hot path, with no await between a frame and the socket. Raises `UnknownToken`."""
+        """Log, parse and send a frame's tokens, with no await: the hot path. Raises `UnknownToken`."""
         if self.stopped_for:
             return
         log, state, delivery = self._log, self._state, self._delivery
@@ -85,14 +85,14 @@ class Intake:
         self._next_check = self._closer.next_check()
 
     def _take_overrun(self, ids: list[int]) -> None:
-        """The engine has written past the answer's end. Take what fits, and end the attempt."""
+        """Take what fits of tokens that go past the answer's end, and end the attempt."""
         if (room := self._max_tokens - self.received) > 0:
             self.take(ids[:room])
         if not self.outcome.done():
             self.outcome.set_result(Outcome.STOP if self.met_stop_token else Outcome.LENGTH)
 
     def take_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None:
-        """Raises `UnknownToken`."""
+        """Log the logprobs of the tokens that come next. Raises `UnknownToken`."""
         if not self.stopped_for:
             self._require_known(token for entry in entries for token in entry.top_tokens)
             self._log.add_logprobs(entries)

@@ -11,7 +11,7 @@ from thinkrelay.router.generation.transcript import Transcript
 
 
 async def require_grammar_kept(plan: Plan, transcript: Transcript) -> None:
-    """Raises ApiError if the check fails, whether or not the schema is strict."""
+    """Check the answer against its schemas, strict or not, and raise `ApiError` if it fails."""
     answer = replace(transcript.delivery.answer(), finish_reason=transcript.finish_reason)
     found = await find_breaches(answer, plan.prompt.spec, lambda breach: breach.constrained)
     problem = next((breach.message for breach in found if breach.reason != UNCHECKED), None)

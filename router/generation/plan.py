@@ -6,19 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from thinkrelay.model import Model, Prompt
-from thinkrelay.parsers import ChoiceState, Format, Vocabulary
+from thinkrelay.parsers import Format, Vocabulary
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.generation.recording_parser import RecordingParser
 from thinkrelay.router.request import Request
 from thinkrelay.router.served_model import ServedModel
 
 _NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
-
-
-@dataclass(slots=True)
-class PromptImages:
-    files: Sequence[wire.Image]  # These are in the order of their placeholders.
-    added_tokens: int = 0  # Expanding them makes the prompt so much longer. It is zero until an engine says.
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +20,7 @@ class Plan:
     served: ServedModel
     format: Format  # A raw prompt has the plain format, and any other has the model's.
     prompt: Prompt
-    images: PromptImages
+    images: Sequence[wire.Image]  # These are in the order of their placeholders.
     context: int
     keeps_output: bool  # Captures or the inspector will want what the parser returned.
 
@@ -35,13 +28,9 @@ class Plan:
     def model(self) -> Model:
         return self.served.model
 
-    @property
-    def prompt_tokens(self) -> int:
-        return len(self.prompt.ids) + self.images.added_tokens
-
-    @property
-    def max_tokens(self) -> int:
-        asked, room = self.request.sampling.max_tokens, self.context - self.prompt_tokens
+    def max_tokens(self, image_tokens: int = 0) -> int:
+        """Return the answer's token limit, if expanding its images makes the prompt so much longer."""
+        asked, room = self.request.sampling.max_tokens, self.context - len(self.prompt.ids) - image_tokens
         return room if asked is None else min(asked, room)
 
     @property
@@ -51,16 +40,12 @@ class Plan:
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """As in vLLM, a token that stops the answer has no text, unless the stop is to be kept."""
+        """The vocabulary, in which a stop token has no text unless the stop is to be kept, as in vLLM."""
         vocabulary, stops = self.model.vocabulary, self.request.sampling.stop_token_ids
         return vocabulary.also_ending_at(stops) if stops and not self.prompt.spec.keeps_stop else vocabulary
 
-    def new_state(self) -> ChoiceState:
-        parser = RecordingParser if self.keeps_output else ChoiceState
-        return parser(self.format, self.vocabulary, self.prompt.prefill, self.prompt.spec)
-
     def job(self, choice: int, attempt: int, written: "array[int]", max_tokens: int) -> wire.Job:
-        """The caller adds the constraint, which depends on where the choice stands."""
+        """Make an attempt's job, less the constraint, which depends on where the choice stands."""
         asked = self.request.sampling
         return wire.Job(
             # SGLang aborts by prefix, so no id may begin another.
@@ -71,7 +56,7 @@ class Plan:
             thought_opener=self.model.marker_ids(self.format.thought_opener),
             thought_closer=self.model.marker_ids(self.format.thought_closer),
             priority=asked.priority,
-            images=self.images.files,
+            images=self.images,
             adapter=self.served.adapter,
             # vLLM refuses long salts and some characters, and a digest has neither.
             cache_salt=asked.cache_salt and hashlib.sha256(asked.cache_salt.encode()).hexdigest(),

@@ -64,7 +64,7 @@ def resume_point(plan: Plan, transcript: Transcript, advances_grammar: bool) -> 
 
 
 def _grammar_from(plan: Plan, tail: Thinking) -> Constraint:
-    """The request's grammar, as if its prompt had ended inside the thought or inside the answer."""
+    """Build the request's grammar, as if its prompt had ended inside the thought or inside the answer."""
     inside, thought = tail is Thinking.OPEN, plan.format.thought
     newlines = len(thought.after) if thought and not inside else 0
     start = replace(plan.prompt.prefill, tail=tail, expects_reasoning=inside, newlines=newlines)
@@ -85,9 +85,9 @@ def next_job(
         can_defer = all(engine.defers_grammar for engine in engines)
         transcript.state.engine_defers = can_defer and bool(point.constraint.after_thought)
 
-    most, written = 1 if transcript.awaits_scores else plan.max_tokens, transcript.log.for_prompt()
+    most, written = 1 if transcript.awaits_scores else transcript.max_tokens, transcript.log.for_prompt()
     for engine in engines:  # These engines may have been unknown when the plan was made.
-        most = min(most, engine.context_length - plan.prompt_tokens) if engine.context_length else most
+        most = min(most, engine.context_length - transcript.prompt_tokens) if engine.context_length else most
     job = plan.job(choice, attempt, written, max(most - len(transcript.log.ids), 1))
     if transcript.awaits_scores:
         job.prompt_logprobs = job.sampling.top_logprobs

@@ -19,7 +19,7 @@ _LONGEST_CHARACTER = 4
 
 
 class ThoughtCloser:
-    """All state is in the transcript, so a failure or a rewind needs no care here."""
+    """It keeps all of its state in the transcript, so a failure or a rewind needs no care here."""
 
     def __init__(self, plan: Plan, transcript: Transcript) -> None:
         self._plan, self._transcript = plan, transcript
@@ -28,7 +28,7 @@ class ThoughtCloser:
         self._unasked = can_think and not plan.request.sampling.ignore_eos  # It may close without a budget.
 
     def next_check(self) -> int:
-        """No thought needs closing before the choice has so many tokens."""
+        """Return how many tokens the choice can reach before a thought may need closing."""
         state, check = self._transcript.state, NEVER
         if self._unasked:
             check = max(LOOP_TOKENS, (state.tokens // _LOOP_CHECK_INTERVAL + 1) * _LOOP_CHECK_INTERVAL)
@@ -82,13 +82,13 @@ class ThoughtCloser:
         """Write the closing, unless that would leave no room for an answer."""
         plan, transcript = self._plan, self._transcript
         ids = plan.model.encode(self._closing_text(cause), special=False)
-        if transcript.state.tokens + len(ids) >= plan.max_tokens:
+        if transcript.state.tokens + len(ids) >= transcript.max_tokens:
             return False
         transcript.write_closing(cause, ids)
         return True
 
     def _closing_text(self, cause: ClosingCause) -> str:
-        """All that the router writes: any sentence, then the closer in the template's own whitespace."""
+        """Return what the router writes: any sentence, then the closer in the template's whitespace."""
         plan, transcript = self._plan, self._transcript
         ended = cause is ClosingCause.TURN_ENDED
         end = transcript.state.tokens - ended

@@ -1,20 +1,99 @@
-"""Keeps a choice's parser in step with its tokens, forwards and, after a failure, backwards."""
+"""A choice's tokens and its parser, kept in step forwards and, after a failure, backwards."""
 
+from array import array
 from collections.abc import Sequence
 
-from thinkrelay.parsers import ChoiceState, ClosingCause, Collected, Event, Finish, FinishReason, collect
+from thinkrelay.parsers import (
+    ChoiceState,
+    Closing,
+    ClosingCause,
+    Collected,
+    Event,
+    Finish,
+    FinishReason,
+    Format,
+    OutputSpec,
+    ReasoningPrefill,
+    Vocabulary,
+    collect,
+)
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.event_stream import AnswerEvent, Logprob, Sink
+from thinkrelay.router.event_stream import AnswerEvent, Logprob, Sink, merged
 from thinkrelay.router.generation.delivery import Delivery
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.generation.token_log import TokenLog
+
+_LOOSE_EVENTS = 256  # Past this many they are joined, so that a long answer costs little but its text.
+
+
+class TokenLog:
+    """A choice's tokens and their logprobs, whether or not the parser has read them yet."""
+
+    def __init__(self, with_logprobs: bool) -> None:
+        self.ids = array("I")
+        self.logprobs: list[Logprob] | None = [] if with_logprobs else None
+        self.closings: list[Closing] = []  # The router wrote these tokens, and the model all others.
+
+    @property
+    def overruled_end(self) -> int | None:
+        """The place of the model's end token, if the router closed its thought and made it go on."""
+        return next((one.start - 1 for one in self.closings if one.cause is ClosingCause.TURN_ENDED), None)
+
+    def for_prompt(self) -> "array[int]":
+        """Return the tokens without an overruled end token, which the model must not see."""
+        at = self.overruled_end
+        return self.ids if at is None else self.ids[:at] + self.ids[at + 1 :]
+
+    def add_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None:
+        if self.logprobs is not None:
+            self.logprobs += [Logprob(0, entry.logprob, entry.SerializeToString()) for entry in entries]
+
+    def add_closing(self, cause: ClosingCause, ids: Sequence[int]) -> None:
+        self.closings.append(Closing(cause, len(self.ids), len(self.ids) + len(ids)))
+        self.ids.extend(ids)
+        self.add_logprobs([wire.TokenLogprob()] * len(ids))
+
+    def truncate(self, count: int) -> None:
+        del self.ids[count:]
+        self.closings = [closing for closing in self.closings if closing.end <= count]
+        if self.logprobs is not None:
+            del self.logprobs[count:]
+
+
+class RecordingParser(ChoiceState):
+    """A parser that keeps what it returned. Only a router with captures or the inspector pays for that."""
+
+    def __init__(self, format: Format, vocabulary: Vocabulary, prefill: ReasoningPrefill, spec: OutputSpec):
+        super().__init__(format, vocabulary, prefill, spec)
+        self.cut: bool | None = None
+        self.chunk_ends = array("I")
+        self._joined: list[Event] = []
+        self._loose: list[Event] = []
+
+    def feed(self, ids: Sequence[int]) -> list[Event]:
+        events = super().feed(ids)
+        self.chunk_ends.append(self.tokens)
+        self._loose += events
+        if len(self._loose) > _LOOSE_EVENTS:
+            self._joined += merged(self._loose)
+            self._loose.clear()
+        return events
+
+    def finish(self, cut: bool) -> list[Event]:
+        events = super().finish(cut)
+        self.cut = cut
+        self._loose += events
+        return events
+
+    def returned(self) -> Collected:
+        return collect(self._joined + self._loose)
 
 
 class Transcript:
     def __init__(self, choice: int, plan: Plan, sink: Sink) -> None:
         self._plan = plan
         self.log = TokenLog(with_logprobs=plan.request.sampling.top_logprobs is not None)
-        self.state = plan.new_state()
+        self.state = self._new_parser()
+        self.prompt_tokens, self.max_tokens = len(plan.prompt.ids), plan.max_tokens()
         reported = self.log.ids if plan.request.reports_tokens else None
         self.delivery = Delivery(choice, sink, plan.prompt.spec, not plan.request.include_reasoning, reported)
         self.finish_reason: FinishReason | None = None
@@ -28,6 +107,13 @@ class Transcript:
         """Whether the tokens hold a stop string or a new turn, or close with a token that ends the turn."""
         ids = self.log.ids
         return self.state.finished or (bool(ids) and ids[-1] in self._plan.stop_ids)
+
+    def count_images(self, tokens: int) -> None:
+        """Add the tokens that an engine has made of the prompt's images, which no one knows beforehand."""
+        self.prompt_tokens, self.max_tokens = (
+            len(self._plan.prompt.ids) + tokens,
+            self._plan.max_tokens(tokens),
+        )
 
     def parse_to(self, count: int) -> None:
         state, ids, logprobs = self.state, self.log.ids, self.log.logprobs
@@ -71,7 +157,7 @@ class Transcript:
         self.delivery.write(events if last.reason == "unmet" else [*events, last], self.state.tokens)
 
     def as_finished(self) -> Collected:
-        """What the answer would be if it ended here. This parses all of it again."""
+        """Parse all of the answer again, as if it ended here."""
         state = self._fresh_state()
         return collect([*self._feed(state, len(self.log.ids)), *state.finish(cut=False)])
 
@@ -91,8 +177,13 @@ class Transcript:
             self._feed(self.state, count)
         return True
 
+    def _new_parser(self) -> ChoiceState:
+        plan = self._plan
+        parser = RecordingParser if plan.keeps_output else ChoiceState
+        return parser(plan.format, plan.vocabulary, plan.prompt.prefill, plan.prompt.spec)
+
     def _fresh_state(self) -> ChoiceState:
-        state = self._plan.new_state()
+        state = self._new_parser()
         state.engine_defers = self.state.engine_defers
         return state
 
@@ -100,7 +191,7 @@ class Transcript:
         return state.feed_with(self.log.ids[state.tokens : count].tolist(), self.log.closings)
 
     def _causes_events_after(self, count: int) -> bool:
-        """A frame may straddle `count`, with all of its events from the tokens before."""
+        """Whether any event came from the tokens after `count`. A frame may straddle it with none."""
         if self.log.logprobs is not None or self._plan.request.reports_tokens:
             return True
         state = self._fresh_state()

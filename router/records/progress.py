@@ -9,7 +9,7 @@ from thinkrelay.router.errors import ApiError, internal
 from thinkrelay.router.generation.choice import Choice
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.generation.recording_parser import RecordingParser
+from thinkrelay.router.generation.transcript import RecordingParser
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RenderRecord, RequestRecord
 from thinkrelay.router.request import Caller, RawPrompt, Request
 from thinkrelay.schema.allowance import Allowance

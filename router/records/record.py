@@ -9,7 +9,7 @@ from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import Usage
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.generation.recording_parser import RecordingParser
+from thinkrelay.router.generation.transcript import RecordingParser
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.telemetry.context import TraceContext
 

@@ -19,7 +19,6 @@ from thinkrelay.diagnostics import capture_folder
 from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
 from thinkrelay.model import Model
-from thinkrelay.parsers import ChoiceState
 from thinkrelay.router.records import recorder
 from thinkrelay.router.records.captures import CaptureConfig
 
@@ -175,7 +174,7 @@ async def test_nothing_is_recorded_or_served_unless_asked_for():
         live.router.recorder.subscribe(ended.append)
         live.write(HELLO)
         await live.chat()
-        assert type(ended[0].answer.plan.new_state()) is ChoiceState
+        assert not ended[0].answer.plan.keeps_output and ended[0].answer.choices[0].recording is None
         assert ended[0].answer.choices[0].recording is None
         async with live.http.get(f"{live.url}/inspector/") as response:
             assert response.status == 404

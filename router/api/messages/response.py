@@ -125,8 +125,9 @@ class MessageStream(BlockStream):
 
     def _context_is_full(self) -> bool:
         """Whether the context cut the answer short of the request's own limit."""
-        plan, written = self._generation.plan, self._generation.usage.completion_tokens
-        return written >= plan.max_tokens and plan.max_tokens != plan.request.sampling.max_tokens
+        generation = self._generation
+        limit = generation.choices[0].transcript.max_tokens
+        return generation.usage.completion_tokens >= limit and limit != generation.request.sampling.max_tokens
 
     def _extensions(self) -> Json:
         error = self._generation.error

@@ -54,7 +54,7 @@ async def _prepare(rpc: Rpc) -> None:
         stop_token_ids=() if plan.request.sampling.ignore_eos else sorted(model.end_ids),
         thought_closer_ids=model.marker_ids(plan.format.thought_closer),
     )
-    for image in plan.images.files:
+    for image in plan.images:
         response.images.add(data=image.data, media_type=image.media_type, digest=image.digest)
         response.image_placeholder_id = model.image_placeholder or 0
     if constraint:
@@ -65,7 +65,7 @@ async def _prepare(rpc: Rpc) -> None:
 
 def _sampling(plan: Plan) -> api.Sampling:
     """What our own workers would be told for the first choice."""
-    told = plan.job(0, 0, array("I"), plan.max_tokens).sampling
+    told = plan.job(0, 0, array("I"), plan.max_tokens()).sampling
     # The link leaves zeros out, and a caller must not take a greedy request for one without a temperature.
     zeros: dict[str, Any] = {"temperature": 0, "top_k": 0, "min_p": 0}
     given = {field.name: value for field, value in told.ListFields() if field.name != "stop_token_ids"}
