@@ -76,7 +76,7 @@ def decide(outcome: Outcome, history: AttemptHistory) -> Step | ApiError:
     if outcome is Outcome.REJECTED:
         return ApiError(400, "rejected_by_engine", history.message)
     if outcome is Outcome.REFUSED:
-        message = "The workers refused this request for as long as it may queue."
+        message = "The workers refused this request for the whole of the router's --queue-timeout."
         return unavailable("overloaded", message) if history.out_of_patience else Step.RETRY
     # Tokens that are rewound are no progress, which shows only when the next attempt has begun.
     fruitless = _fruitless(history.token_counts) or _fruitless(history.token_counts[:-1])
@@ -110,4 +110,7 @@ def _fruitless(counts: tuple[int, ...]) -> bool:
 def _give_up(outcome: Outcome, why: str) -> ApiError:
     # An engine's own words may hold addresses, so they go to the log alone.
     status = 504 if outcome in (Outcome.LEASE, Outcome.STALL) else 502
-    return ApiError(status, "worker_failed", f"A worker failed ({outcome}), and {why}.")
+    message = f"A worker failed ({outcome}), and {why}."
+    if outcome is Outcome.STALL:
+        message += " No token came within the router's --first-token-timeout or --token-timeout."
+    return ApiError(status, "worker_failed", message)

@@ -132,7 +132,8 @@ class Intake:
             async with asyncio.timeout(timeout):
                 await self._delivery.sink.drained()
         except TimeoutError:
-            raise ApiError(408, "slow_reader", f"The client read nothing for {timeout:g} s.") from None
+            problem = f"The client read nothing for {timeout:g} s (the router's --reader-timeout)."
+            raise ApiError(408, "slow_reader", problem) from None
 
     def _stop(self, why: Outcome) -> None:
         self.stopped_for = self.stopped_for or why

@@ -211,7 +211,7 @@ async def test_a_long_whole_answer_is_open_until_it_is_read_or_its_reader_stalls
 async def test_a_body_that_never_ends_gives_up_its_place():
     async with deploy(limits=Limits(reader_timeout=0.2)) as d:
         reader, writer = await asyncio.open_connection(*d.url.removeprefix("http://").split(":"))
-        writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\n{")
+        writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")
         assert b" 408 " in await asyncio.wait_for(reader.readline(), 20)
         assert idle(d)
         writer.close()
