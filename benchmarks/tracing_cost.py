@@ -52,9 +52,11 @@ async def measure(live, collector, flags):
     tracing = {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": flags.protocol}
     for role in ("prefill", "decode"):
         live.add_shim(role)
-    plain = live.add_router()
+    plain = live.add_router("--response-store=off")
     tracing["OTEL_BSP_SCHEDULE_DELAY"] = EXPORT_SECONDS * 1000
-    traced = live.add_router(prefix=["env", *(f"{name}={value}" for name, value in tracing.items())])
+    traced = live.add_router(
+        "--response-store=off", prefix=["env", *(f"{name}={value}" for name, value in tracing.items())]
+    )
     await live.until(up)
 
     ratios = []
