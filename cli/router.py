@@ -26,7 +26,7 @@ from thinkrelay.cli.options import (
     revision_option,
     secret_option,
 )
-from thinkrelay.cli.served_models import load_served_models, model_flags
+from thinkrelay.cli.served_models import load_served_models, model_flags, models_file
 from thinkrelay.cli.setting_types import Address, ImageHost, ModelName, Origin
 from thinkrelay.cli.store_flags import store_config, store_options
 from thinkrelay.router.admission.tenants import Tenant
@@ -154,6 +154,7 @@ def router(**flags: Any) -> None:
     config = RouterConfig(
         tracer=click.get_current_context().with_resource(tracer_from_environment("thinkrelay-router")),
         models=served,
+        models_file=models_file(flags, wanted, served) if flags["config"] else None,
         host=flags["host"],
         port=flags["port"],
         grpc_port=flags["grpc_port"],

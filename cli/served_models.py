@@ -6,6 +6,7 @@ import logging
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import click
 
@@ -15,7 +16,7 @@ from thinkrelay.cli.options import json_object
 
 if TYPE_CHECKING:
     from thinkrelay.model import Model
-    from thinkrelay.router.server import ModelConfig
+    from thinkrelay.router.live_models import ModelConfig, ModelsFile
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,34 @@ def _check_workers(wanted: list[ModelFlags]) -> None:
 
 
 def load_served_models(wanted: list[ModelFlags]) -> list["ModelConfig"]:
-    served = [_load(one) for one in wanted]
+    return _with_defaults_checked(wanted, list(map(_load, wanted)))
+
+
+def models_file(flags: dict[str, Any], wanted: list[ModelFlags], served: list["ModelConfig"]) -> "ModelsFile":
+    """`--config`, to be read again. A table whose model is still in memory is not loaded twice."""
+    from thinkrelay.router.live_models import ModelsFile
+    from thinkrelay.router.reloading import Unusable
+
+    context = click.get_current_context()
+    loaded = WeakValueDictionary(
+        {repr(one.flags): config for one, config in zip(wanted, served, strict=True)}
+    )
+    latest: list[ModelConfig] = []  # These stay in memory even if they are refused, for the next try.
+
+    def read() -> list["ModelConfig"]:
+        try:
+            with context.scope(cleanup=False):
+                tables = model_flags(flags)
+                latest[:] = [loaded.get(repr(one.flags)) or _load(one) for one in tables]
+                loaded.update((repr(one.flags), config) for one, config in zip(tables, latest, strict=True))
+                return _with_defaults_checked(tables, list(latest))
+        except click.ClickException as error:
+            raise Unusable(error.format_message()) from None
+
+    return ModelsFile(flags["config"], read)
+
+
+def _with_defaults_checked(wanted: list[ModelFlags], served: list["ModelConfig"]) -> list["ModelConfig"]:
     sharing = []  # The flag gives these their defaults, and each may read only some.
     for one, config in zip(wanted, served, strict=True):
         if "default_chat_template_kwargs" in one.own:
@@ -136,7 +164,7 @@ def _load(one: ModelFlags) -> "ModelConfig":
 
     from thinkrelay.proto import relay_pb2 as wire
     from thinkrelay.relay.checkpoint import read_shape
-    from thinkrelay.router.server import ModelConfig
+    from thinkrelay.router.live_models import ModelConfig
 
     roles = zip(_POOLS, (wire.ROLE_PREFILL, wire.ROLE_DECODE, wire.ROLE_PLAIN), strict=True)
     return ModelConfig(

@@ -43,8 +43,7 @@ from thinkrelay.router.prepare.job import (
 from thinkrelay.router.prepare.prepare import prepare
 from thinkrelay.router.prepare.scheduler import SHORT_BYTES, Scheduler
 from thinkrelay.router.records.progress import Progress
-from thinkrelay.router.request import Caller, RawPrompt, Sampling
-from thinkrelay.router.served_model import ServedModels
+from thinkrelay.router.request import RawPrompt, Sampling
 
 Recall = Callable[[Any], Awaitable[object]]  # It fetches what a `WantsStored` names.
 
@@ -59,13 +58,12 @@ class PipelineOptions:
 class Pipeline:
     def __init__(
         self,
-        models: ServedModels,
         admission: Admission,
         scheduler: Scheduler,
         limits: Limits,
         options: PipelineOptions,
     ) -> None:
-        self._models, self._admission, self._scheduler = models, admission, scheduler
+        self._admission, self._scheduler = admission, scheduler
         self._limits, self.options = limits, options
         self._fetcher = Fetcher(options.images.hosts, limits)
         self._grammars = GrammarChecker(scheduler, limits.compile_timeout)
@@ -85,7 +83,7 @@ class Pipeline:
             data,
             decode,
             caller,
-            self._models_of(caller).directory(),
+            progress.models.directory(),
             self._limits,
             strict_fields=self.options.strict_fields,
             notes_unseen_images=self.options.images.notes_unseen,
@@ -96,22 +94,22 @@ class Pipeline:
         outcome = await self._run(job, progress, recall)
         with progress.time_rendering(outcome.request, began):
             if isinstance(outcome, Refused):
-                raise self._refusal(outcome, caller)
+                raise self._refusal(outcome, progress)
             self._admission.assign(progress, caller.model)
             await self._grammars.check_prompt(outcome.prompts[0], caller.tenant)
         self._admission.hold(progress, outcome.kept_bytes + outcome.request.sent_image_bytes)
         return outcome
 
     def place(self, prepared: Prepared[Any], progress: Progress) -> Generation:
-        generation = self._placed(prepared)
+        generation = self._placed(prepared, progress)
         self._admission.rates.charge_prompt(progress, generation.usage.prompt_tokens)
         progress.generation = generation
         return generation
 
-    def plans(self, prepared: Prepared[Any]) -> list[Plan]:
+    def plans(self, prepared: Prepared[Any], progress: Progress) -> list[Plan]:
         """All that an engine and a parser need. Only a batch has several plans."""
         request = prepared.request
-        served = self._models_of(request.caller).find(request.model)
+        served = progress.models.find(request.model)
         format = PLAIN if isinstance(request.input, RawPrompt) else served.model.format
         files = [
             wire.Image(data=data, media_type=facts.media_type, digest=facts.digest)
@@ -124,14 +122,14 @@ class Pipeline:
             for one in prepared.prompts
         ]
 
-    async def count(self, prepared: Prepared[Any]) -> int:
+    async def count(self, prepared: Prepared[Any], progress: Progress) -> int:
         """The prompt's tokens as `usage` would give them. Only an engine knows how many an image has."""
         request, tokens = prepared.request, len(prepared.prompts[0].ids)
         if not request.images or tokens >= prepared.context:
             return tokens
         one_token = Sampling(max_tokens=1, cache_salt=request.sampling.cache_salt)
         request = replace(request, sampling=one_token, thinking_budget=None)
-        generation = self._placed(replace(prepared, request=request))
+        generation = self._placed(replace(prepared, request=request), progress)
         try:
             await generation.collect()
         except ContextOverflow as overflow:
@@ -159,12 +157,9 @@ class Pipeline:
                         outcome.request.caller = caller  # It may have come back with a copy.
                     return outcome
 
-    def _models_of(self, caller: Caller) -> ServedModels:
-        return self._models.only(caller.allowed_models)
-
     def _count_for_likely_model(self, progress: Progress, data: bytes) -> str:
         """So that one model's crowd does not fill the router while it waits to be decoded."""
-        if model := self._models_of(progress.caller).likely_name(data):
+        if model := progress.models.likely_name(data):
             try:
                 self._admission.assign(progress, model)
             except ApiError:
@@ -180,17 +175,17 @@ class Pipeline:
             raise invalid(field, f"the body and its fetched images are larger than the limit of {limit}")
         self._admission.hold(progress, caller.size)
 
-    def _refusal(self, refused: Refused[Any], caller: Caller) -> Exception:
+    def _refusal(self, refused: Refused[Any], progress: Progress) -> Exception:
         error = copy.copy(refused.error)  # Raising the outcome's own would make a cycle that holds the body.
         if isinstance(error, FieldsRefused):  # `place` would name the rest only in a second refusal.
-            fleet = self._models_of(caller).find(error.model).fleet
+            fleet = progress.models.find(error.model).fleet
             return unhonoured(error.fields | fleet.lacking(error.needs))
         if isinstance(error, ContextOverflow):
             error.extras = refused.extras
         return error
 
-    def _placed(self, prepared: Prepared[Any]) -> Generation:
-        request, affinity, plans = prepared.request, prepared.affinity, self.plans(prepared)
+    def _placed(self, prepared: Prepared[Any], progress: Progress) -> Generation:
+        request, affinity, plans = prepared.request, prepared.affinity, self.plans(prepared, progress)
         served, needs = plans[0].served, needs_of(request.sampling)
         if request.images:
             needs |= IMAGES

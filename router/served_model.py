@@ -1,6 +1,5 @@
 """A served model is the router's unit: its names, the checkpoint behind it, and its own workers and queue."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +8,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from thinkrelay.model import Model
-from thinkrelay.router.admission.tenants import Tenants
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.fleet.features import IMAGES
 from thinkrelay.router.fleet.fleet import Fleet
@@ -17,8 +15,6 @@ from thinkrelay.router.limits import Limits
 
 _MODEL_FIELD = re.compile(rb'"model"\s{0,8}:\s{0,8}"([^"]{1,256})"')
 _SEARCHED_BYTES, _SEARCHED_FIELDS = 2**20, 8
-
-log = logging.getLogger(__name__)
 
 
 class ModelSettings(NamedTuple):
@@ -97,7 +93,7 @@ class Directory:
 
 
 class ServedModels:
-    """What this router serves. Iterating gives each model once, under its main name."""
+    """What this router serves at one moment. Iterating gives each model once, under its main name."""
 
     def __init__(self, models: Sequence[ServedModel]) -> None:
         self._models = models
@@ -114,13 +110,6 @@ class ServedModels:
         if names is None:
             return self
         return ServedModels([served for served in self if not names.isdisjoint(served.names)])
-
-    def set_tenants(self, tenants: Tenants) -> None:
-        for served in self:
-            served.fleet.require_cache_salt(tenants.separate_caches)
-        for tenant in tenants:
-            for name in sorted((tenant.models or set()) - self._by_name.keys()):
-                log.warning("the tenant %s may use the model %r, which is not served", tenant.name, name)
 
     def directory(self) -> Directory:
         models: dict[str, ModelSettings] = {}

@@ -3,18 +3,15 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
-from thinkrelay.model import Model
-from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.addresses import is_loopback, join_address
-from thinkrelay.relay.handoff import fingerprint
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.admission.admission import Admission
 from thinkrelay.router.admission.keys import AdminKey, Keys
@@ -29,11 +26,8 @@ from thinkrelay.router.api.metrics import metrics_app
 from thinkrelay.router.api.rpc.server import RpcServer
 from thinkrelay.router.api.services import ApiOptions, Services
 from thinkrelay.router.api.web_pages import refusing_web_pages
-from thinkrelay.router.fleet.discovery import discover
-from thinkrelay.router.fleet.fleet import Fleet
-from thinkrelay.router.fleet.identity import ModelIdentity
-from thinkrelay.router.fleet.routing import ROUTINGS
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.live_models import LiveModels, ModelConfig, ModelsFile
 from thinkrelay.router.pipeline import Pipeline, PipelineOptions
 from thinkrelay.router.prepare.grammar_check import load_compiler
 from thinkrelay.router.prepare.helpers import Helpers
@@ -45,7 +39,7 @@ from thinkrelay.router.records.recorder import Recorder
 from thinkrelay.router.records.spans import export_spans
 from thinkrelay.router.records.usage_log import UsageLog
 from thinkrelay.router.reloading import Reloader
-from thinkrelay.router.served_model import ServedModel, ServedModels
+from thinkrelay.router.served_model import ServedModels
 from thinkrelay.router.store.interface import StoreConfig
 from thinkrelay.router.store.responses import ResponseStore
 from thinkrelay.telemetry.tracing import Tracer
@@ -54,22 +48,9 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class ModelConfig:
-    names: tuple[str, ...]  # The first is the main name, and the rest are aliases.
-    model: Model
-    tokenizer: str  # This is the tokenizer's fingerprint.
-    workers: list[tuple[str, wire.Role]]
-    shape: wire.Shape = field(default_factory=wire.Shape)
-    routing: str = "cost"
-    skip_prefill_below: int = 0
-    dns_interval: float = 5
-    template_defaults: Mapping[str, Any] = field(default_factory=dict)
-    own_limits: Mapping[str, Any] = field(default_factory=dict)  # These replace fields of the router's.
-
-
-@dataclass(frozen=True)
 class RouterConfig:
     models: Sequence[ModelConfig]
+    models_file: ModelsFile | None = None  # `models` came from it, and follow its changes.
     host: str = "127.0.0.1"
     port: int = 8000
     grpc_port: int | None = None
@@ -106,40 +87,33 @@ def helpers_for(models: Sequence[ModelConfig]) -> Helpers:
     return Helpers([one.model for one in models], preload)
 
 
-def _served_model(one: ModelConfig, config: RouterConfig) -> ServedModel:
-    expected = ModelIdentity(one.tokenizer, one.names, one.shape)
-    fleet = Fleet(expected, config.link, ROUTINGS[one.routing](), one.skip_prefill_below)
-    identity = fingerprint(one.tokenizer, one.model.format.name)
-    limits = replace(config.limits, **one.own_limits)
-    return ServedModel(one.names[0], one.names, one.model, identity, fleet, limits, one.template_defaults)
-
-
 @contextlib.asynccontextmanager
 async def running_router(config: RouterConfig, helpers: Helpers | None = None) -> AsyncIterator[Services]:
     """Serves inside the block, and drains on leaving it. Raises `OSError` if a port cannot be had."""
     helpers = helpers or helpers_for(config.models)
     tenants = Tenants(config.tenants, config.api_keys, config.separate_caches)
-    models = ServedModels([_served_model(one, config) for one in config.models])
     limits, keys = config.limits, Keys(tenants)
     admission = Admission(limits)
-    admission.set_models(models)
+    models = LiveModels(config.models, limits, config.link, config.drain_timeout, tenants, admission, helpers)
     scheduler = Scheduler(helpers, limits)
     options = PipelineOptions(config.images, config.strict_fields, bool(config.captures or config.inspector))
-    pipeline = Pipeline(models, admission, scheduler, limits, options)
+    pipeline = Pipeline(admission, scheduler, limits, options)
     recorder = Recorder(config.tracer, config.keeps_requests)
     metrics = Metrics(lambda: admission.open_requests, admission.model_requests.held)
     by_tenant = TenantMetrics(metrics.registry, admission, tenants, models)
-    for served in models:
-        metrics.add_model(served)
+    models.follow(admission.set_models)
+    models.follow(metrics.set_models)
     spans = partial(export_spans, config.tracer)
     for observer in (metrics.observe, by_tenant.observe, spans):
         recorder.subscribe(observer)
     store = ResponseStore(config.response_store, metrics.registry) if config.response_store else None
-    for part in filter(None, (admission, store, models)):
+    for part in filter(None, (admission, store)):
         tenants.follow(part.set_tenants)
     reloader, certificate = config.reloader, Certificate(*config.tls) if config.tls else None
     if file := config.tenants_file:
-        reloader.watch("tenants", [file.path], partial(file.apply, tenants, models))
+        reloader.watch("tenants", [file.path], lambda: file.apply(tenants, models.current))
+    if config.models_file:
+        reloader.watch("models", [config.models_file.path], partial(models.reload, config.models_file))
     if certificate:
         reloader.watch("certificate", certificate.files, certificate.reload)
     metrics.registry.register(reloader)
@@ -148,8 +122,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
         stack.callback(helpers.close)
         if helpers.started:
             stack.callback(helpers.watch().cancel)
-        for served in models:
-            stack.push_async_callback(served.fleet.close)
+        stack.push_async_callback(models.close)
         stack.callback(asyncio.create_task(admission.limit_answers(limits.answer_bytes)).cancel)
         stack.callback(asyncio.create_task(admission.rates.charge_open_answers()).cancel)
         if config.usage_log:
@@ -160,9 +133,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
             await stack.enter_async_context(store.opened())
         stack.callback(asyncio.create_task(reloader.run()).cancel)
         listener = await _serve_http(stack, services, metrics, keys, certificate, config)
-        for served in models:
-            if served.model.checkpoint_code:
-                served.model.checkpoint_code.close()  # Its probes are over, and only helpers render now.
+        models.follow(_end_probes)  # The inspector's are the last.
         if config.metrics_port is not None:
             await _serve_metrics(stack, services, metrics, config)
         rpc = None
@@ -172,10 +143,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
             await rpc.start(address := join_address(config.host, config.grpc_port), certificate)
             log.info("serving gRPC at %s", address)
         url = f"{'https' if config.tls else 'http'}://{join_address(config.host, config.port)}"
-        for served, one in zip(models, config.models, strict=True):
-            for target, role in one.workers:
-                following = asyncio.create_task(discover(served.fleet, target, role, one.dns_interval))
-                stack.callback(following.cancel)
+        for served in models.current:
             log.info("serving %s at %s", served.name, url)
 
         yield services
@@ -185,6 +153,13 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
             rpc.stop_accepting()
         listener.close()
         await admission.drain(config.drain_timeout)
+
+
+def _end_probes(models: ServedModels) -> None:
+    """End the processes in which checkpoints' own code was probed, since only helpers render from now on."""
+    for served in models:
+        if served.model.checkpoint_code:
+            served.model.checkpoint_code.close()
 
 
 async def _serve_http(

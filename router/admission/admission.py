@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from thinkrelay.router.admission.large_bodies import LargeBodies
 from thinkrelay.router.admission.rates import Rates
 from thinkrelay.router.admission.shares import ModelPool, Pool
 from thinkrelay.router.admission.tenants import Tenants
 from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.records.progress import Progress
@@ -125,13 +126,35 @@ class Admission:
 
     async def drain(self, timeout: float) -> None:
         """Let open requests finish, and end those that outlast `timeout` with an error."""
-        self.draining, deadline = True, time.monotonic() + timeout
-        while self._open and time.monotonic() < deadline + 1:
-            if time.monotonic() >= deadline:
-                for progress in self._open:
-                    if progress.generation and progress.generation.running:
-                        progress.generation.fail(unavailable("shutting_down", "The router is shutting down."))
-            await asyncio.sleep(0.05)
+        self.draining = True
+        await _drain(lambda: self._open, timeout, "shutting_down", "The router is shutting down.")
+
+    async def drain_model(self, fleet: Fleet, timeout: float) -> None:
+        """Do the same for the requests that use a fleet which has just been taken out, or yet may."""
+        earlier = list(self._open)
+
+        def remaining() -> list[Progress]:
+            earlier[:] = (
+                one
+                for one in earlier
+                if one in self._open and (not one.generation or one.generation.plan.served.fleet is fleet)
+            )
+            return earlier
+
+        message = "The model was removed or changed, and the router's --drain-timeout has passed."
+        await _drain(remaining, timeout, "model_removed", message)
+
+
+async def _drain(
+    remaining: Callable[[], Collection[Progress]], timeout: float, code: str, message: str
+) -> None:
+    deadline = time.monotonic() + timeout
+    while (requests := remaining()) and time.monotonic() < deadline + 1:
+        if time.monotonic() >= deadline:
+            for progress in requests:
+                if progress.generation and progress.generation.running:
+                    progress.generation.fail(unavailable(code, message))
+        await asyncio.sleep(0.05)
 
 
 def _answer_bytes(generation: Generation) -> int:

@@ -8,14 +8,14 @@ from prometheus_client.registry import Collector
 
 from thinkrelay.router.admission.admission import Admission
 from thinkrelay.router.admission.tenants import ADMIN, Tenants
+from thinkrelay.router.live_models import LiveModels
 from thinkrelay.router.records.metrics import TOKEN_KINDS
 from thinkrelay.router.records.record import RequestRecord
-from thinkrelay.router.served_model import ServedModels
 
 
 class TenantMetrics(Collector):
     def __init__(
-        self, registry: CollectorRegistry, admission: Admission, tenants: Tenants, models: ServedModels
+        self, registry: CollectorRegistry, admission: Admission, tenants: Tenants, models: LiveModels
     ) -> None:
         self._admission, self._tenants, self._models = admission, tenants, models
         self._requests = Counter(
@@ -31,14 +31,15 @@ class TenantMetrics(Collector):
             registry=registry,
         )
         registry.register(self)
-        tenants.follow(self.start_series)
+        tenants.follow(self._start_series)
+        models.follow(self._start_series)
 
-    def start_series(self, _changed: object) -> None:
+    def _start_series(self, _changed: object) -> None:
         """Start the usual series at zero, or `increase` would miss the first event of each."""
         for tenant in self._tenants:
             for ending in ("too_many_requests", "rate_limit_exceeded"):
                 self._requests.labels(tenant.name, "", ending)
-            for served in self._models.only(tenant.models):
+            for served in self._models.current.only(tenant.models):
                 self._requests.labels(tenant.name, served.name, "ok")
                 for kind in TOKEN_KINDS:
                     self._tokens.labels(tenant.name, served.name, kind)

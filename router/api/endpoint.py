@@ -33,14 +33,14 @@ class Exchange:
 
     def __init__(self, http: web.Request, services: Services, progress: Progress) -> None:
         self.http, self.caller, self.progress = http, progress.caller, progress
-        self.pipeline, self._models, self.limits = services.pipeline, services.models, services.limits
+        self.pipeline, self.limits = services.pipeline, services.limits
         self.admission, self.scheduler, self.store = services.admission, services.scheduler, services.store
         self.options = services.options
 
     @property
     def models(self) -> ServedModels:
         """The models that the caller's key may use."""
-        return self._models.only(self.caller.allowed_models)
+        return self.progress.models
 
     @property
     def owner(self) -> Owner:

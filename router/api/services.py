@@ -10,6 +10,7 @@ from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.api.fields import fields_renamed
 from thinkrelay.router.errors import ApiError, internal
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.live_models import LiveModels
 from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.prepare.scheduler import Scheduler
 from thinkrelay.router.records.progress import Progress
@@ -38,7 +39,7 @@ class ApiOptions:
 @dataclass(frozen=True)
 class Services:
     pipeline: Pipeline
-    models: ServedModels
+    live_models: LiveModels
     limits: Limits
     admission: Admission
     recorder: Recorder
@@ -58,6 +59,7 @@ class Services:
         try:
             with self.recorder.watch(progress, traced=counted), fields_renamed(caller.field_names):
                 keys.identify(caller, headers)
+                progress.models = self.models.only(caller.allowed_models)
                 with self.admission.admit(progress) if counted else contextlib.nullcontext():
                     yield
         except (ApiError, ConnectionError):
@@ -65,6 +67,10 @@ class Services:
         except Exception:
             log.exception("request %s failed in the router", caller.id)
             raise internal() from None
+
+    @property
+    def models(self) -> ServedModels:
+        return self.live_models.current
 
     @property
     def ready(self) -> bool:

@@ -41,6 +41,7 @@ class Helpers:
         self._shared, self._preload = shared, preload
         self._fork_server: _ForkServer | None = None
         self._idle: list[_Helper] = []
+        self._busy: set[_Helper] = set()
         self._numbers = itertools.count()
         self.starting = False  # A watched fork server cannot fork yet.
 
@@ -55,6 +56,25 @@ class Helpers:
             self.close()
         self._fork_server = self._fork_server or _ForkServer(self._shared, self._preload)
         return self._fork_server
+
+    async def share(self, shared: Sequence[object]) -> None:
+        """Change to helpers that have these objects, once those can start. Running jobs finish first."""
+        new = _ForkServer(shared, self._preload)
+        try:
+            if not await new.answers(_LOADING_SECONDS):
+                raise OSError("the process that starts helpers does not answer")
+        except BaseException:
+            new.kill()
+            raise
+        old, running = self._fork_server, set(self._busy)
+        self._fork_server, self._shared = new, shared
+        self._dismiss_idle()
+        try:
+            while running & self._busy:
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            if old:
+                old.kill()
 
     def watch(self) -> "asyncio.Task[None]":
         """Replace the fork server whenever it has ended or is frozen."""
@@ -108,12 +128,14 @@ class Helpers:
             log.warning("a helper could not be started: %s", error)
             return 0
         ending: Reply | int = 0
+        self._busy.add(helper)
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS + _PATIENCE_FACTOR * bounds.cpu_seconds):
                     ending = await helper.ask(job, bounds)
         finally:
-            if isinstance(ending, Reply) and not ending.worn_out:
+            self._busy.remove(helper)
+            if isinstance(ending, Reply) and not ending.worn_out and helper.server is self._fork_server:
                 self._idle.append(helper)
                 self._idle.sort(key=lambda one: -one.number)  # The oldest goes first: its caches are warm.
             else:
@@ -183,7 +205,7 @@ class _Helper:
             socket.send_fds(server.orders, [b"+"], [channel.fileno(), control.fileno()])
         self._channel.setblocking(False)
         self._control.setblocking(False)
-        self.number = number
+        self.server, self.number = server, number
         by_name = dict.fromkeys(map(type, shared), lambda one: (inherited, (shared.index(one),)))
         self._reducers: dict[type, Any] = copyreg.dispatch_table | by_name
 

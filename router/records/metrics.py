@@ -18,7 +18,7 @@ from thinkrelay.router.fleet.worker import Worker
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.failure_policy import Outcome
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RequestRecord
-from thinkrelay.router.served_model import ServedModel
+from thinkrelay.router.served_model import ServedModel, ServedModels
 
 _disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -48,17 +48,22 @@ class Metrics(Collector):
 
     def __init__(self, open_requests: Callable[[], int], open_by_model: collections.Counter[str]) -> None:
         self._open_by_model = open_by_model
-        # This set is for requests that name no served model, or have not been read that far.
-        self._unresolved = _RequestMetrics(lambda: open_requests() - open_by_model.total())
+        # This set is for requests that are not read yet, or whose model is not, or no longer, served.
+        self._unresolved = _RequestMetrics(
+            lambda: open_requests() - sum(open_by_model[name] for name in self._by_model)
+        )
         self._by_model: dict[str, _ModelMetrics] = {}
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
-    def add_model(self, served: ServedModel) -> None:
-        self._by_model[served.name] = _ModelMetrics(
-            served, partial(self._open_by_model.__getitem__, served.name)
-        )
+    def set_models(self, models: ServedModels) -> None:
+        """A removed model's series end, and those of one whose table has changed start again."""
+        earlier, self._by_model = self._by_model, {}
+        for served in models:
+            if (own := earlier.get(served.name)) is None or own.served is not served:
+                own = _ModelMetrics(served, partial(self._open_by_model.__getitem__, served.name))
+            self._by_model[served.name] = own
 
     def observe(self, record: RequestRecord) -> None:
         self._by_model.get(record.caller.model, self._unresolved).observe(record)
@@ -107,6 +112,7 @@ class _RequestMetrics:
 class _ModelMetrics(_RequestMetrics):
     def __init__(self, served: ServedModel, open_requests: Callable[[], int]) -> None:
         super().__init__(open_requests)
+        self.served = served
         format, fleet = served.model.format.name, served.fleet
         self.registry.register(_Workers(fleet))
         self._gauge("queue_length", "Choices that wait for a worker.", lambda: fleet.queued)

@@ -12,9 +12,12 @@ from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.transcript import RecordingParser
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RenderRecord, RequestRecord
 from thinkrelay.router.request import Caller, RawPrompt, Request
+from thinkrelay.router.served_model import ServedModels
 from thinkrelay.schema.allowance import Allowance
 from thinkrelay.telemetry.context import TraceContext
 from thinkrelay.telemetry.logs import safe_id
+
+_NO_MODELS = ServedModels([])
 
 
 class Progress:
@@ -22,6 +25,7 @@ class Progress:
         self.caller_id = safe_id(caller_id)
         self.keeps_body, self.body = False, b""
         self.caller, self.parent = caller, TraceContext.parse(caller.traceparent)
+        self.models = _NO_MODELS  # Once its key has passed, it keeps the models that it could then use.
         self.generation: Generation | None = None
         self.refusal: ApiError | None = None  # A front end sets this if it answers an error with a 200.
         self._began = time.time()

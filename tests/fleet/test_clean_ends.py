@@ -219,6 +219,7 @@ async def test_a_body_that_never_ends_gives_up_its_place():
 
 async def prepared(d, request):
     pipeline, progress = d.router.pipeline, Progress(request.caller)
+    progress.models = d.router.models
     return pipeline.place(await pipeline.prepare(progress, b"", lambda _: (request, None)), progress)
 
 

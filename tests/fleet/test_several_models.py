@@ -237,7 +237,7 @@ async def test_engines_that_report_different_models_are_flagged_once_until_they_
         [line] = [line for line in caplog.messages if "different models" in line]
         assert f"{odd.address} has org/tuned" in line
         assert "different models: org/base, org/tuned" in (await run_status(d)).output
-        assert (await scrape(d))["thinkrelay_mixed_models",] == 1
+        assert (await scrape(d))["thinkrelay_mixed_models", "test-model"] == 1
         await ask(d, f"/admin/workers/{odd.address}", method="DELETE")
         assert "WARNING" not in (await run_status(d)).output
 

@@ -19,7 +19,8 @@ from thinkrelay.model import Model
 from thinkrelay.prefill_worker_shim.role import PrefillRole
 from thinkrelay.relay.checkpoint import tokenizer_fingerprint
 from thinkrelay.relay.security import LinkSecurity
-from thinkrelay.router.server import ModelConfig, RouterConfig, running_router
+from thinkrelay.router.live_models import ModelConfig
+from thinkrelay.router.server import RouterConfig, running_router
 from thinkrelay.worker.role import PlainRole
 from thinkrelay.worker.shim import ShimConfig, serve_shim
 

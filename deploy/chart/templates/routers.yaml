@@ -12,7 +12,7 @@
   "THINKRELAY_ADMIN_KEY" $secrets.adminKey
   "THINKRELAY_RESPONSE_STORE" $secrets.responseStore
   "HF_TOKEN" $secrets.hfToken)) }}
-{{- /* A router reads its files only at start, so a change to them must replace the pods. */}}
+{{- /* A router does not follow a changed template or format file, so a change replaces the pods. */}}
 {{- $annotations := dict "checksum/files" (toJson $files | sha256sum) }}
 {{- if .Values.scraping.annotations }}
 {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9090") }}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from importlib import resources
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -19,9 +20,10 @@ from thinkrelay.router.api.inspector.reading import annotated, file_summary
 from thinkrelay.router.api.inspector.recent import MOST_BYTES, Recent
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.prepare.helpers import Result
 from thinkrelay.router.records.recorder import BackgroundObserver
-from thinkrelay.router.served_model import ServedModel
+from thinkrelay.router.served_model import ServedModel, ServedModels
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
@@ -55,7 +57,14 @@ def inspecting(
 
 
 def _endpoints(recent: Recent, services: Services) -> list[Endpoint]:
-    effects = {one.name: thinking_effects(one.model, one.template_defaults) for one in services.models}
+    effects: WeakKeyDictionary[Fleet, object] = WeakKeyDictionary()  # A model's names share its fleet.
+
+    def note_effects(models: ServedModels) -> None:
+        for one in models:
+            if one.fleet not in effects:
+                effects[one.fleet] = thinking_effects(one.model, one.template_defaults)
+
+    services.live_models.follow(note_effects)
 
     def named_capture(exchange: Exchange) -> bytes:
         if (capture := recent.capture(exchange.http.match_info["key"])) is None:
@@ -69,7 +78,7 @@ def _endpoints(recent: Recent, services: Services) -> list[Endpoint]:
             "most_file_bytes": MOST_BYTES,
             "models": [_describe(served) for served in exchange.models],
             "offered": [
-                {"name": served.name, "thinking": effects[served.main_name]}
+                {"name": served.name, "thinking": effects[served.fleet]}
                 for served in exchange.models.offered()
                 if served.adapter or served.name == served.main_name
             ],

@@ -34,7 +34,7 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
 
 async def _count(exchange: Exchange) -> web.Response:
     prepared = await exchange.prepare(from_json(MessagesBody, _translate), counts_only=True)
-    return exchange.reply({"input_tokens": await exchange.pipeline.count(prepared)})
+    return exchange.reply({"input_tokens": await exchange.pipeline.count(prepared, exchange.progress)})
 
 
 ENDPOINTS = [

@@ -12,9 +12,12 @@ WATCH_SECONDS = 0.2
 
 
 class Health:
-    def __init__(self, services: Mapping[str, Callable[[], bool]]) -> None:
-        self._services = services
+    def __init__(self) -> None:
+        self._services: Mapping[str, Callable[[], bool]] = {}
         self.closing = False
+
+    def set_checks(self, services: Mapping[str, Callable[[], bool]]) -> None:
+        self._services = services
 
     async def Check(self, request: HealthCheckRequest, context: Any) -> HealthCheckResponse:
         if request.service not in self._services:

@@ -50,14 +50,14 @@ class Rpc:
 
     def __init__(self, context: Context, services: Services, reading: FairQueue, progress: Progress) -> None:
         self._context, self.caller, self.progress = context, progress.caller, progress
-        self.pipeline, self._models, self.limits = services.pipeline, services.models, services.limits
+        self.pipeline, self.limits = services.pipeline, services.limits
         self._admission, self.scheduler, self._reading = services.admission, services.scheduler, reading
         self._answering = False
 
     @property
     def models(self) -> ServedModels:
         """The models that the caller's key may use."""
-        return self._models.only(self.caller.allowed_models)
+        return self.progress.models
 
     async def prepare(self, shape: type[Message], decode: Decode[None]) -> Prepared[None]:
         return await self.pipeline.prepare(self.progress, await self.first_message(shape), decode)

@@ -43,7 +43,7 @@ def _decode(job: Job[None]) -> tuple[Request, None]:
 
 
 async def _prepare(rpc: Rpc) -> None:
-    [plan] = rpc.pipeline.plans(await rpc.prepare(api.PrepareRequest, _decode))
+    [plan] = rpc.pipeline.plans(await rpc.prepare(api.PrepareRequest, _decode), rpc.progress)
     prompt, model, constraint = plan.prompt, plan.model, plan.prompt.constraint
     response = api.PrepareResponse(
         prompt_ids=prompt.ids,

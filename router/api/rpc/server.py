@@ -1,6 +1,7 @@
 """The gRPC server: its services, its port and its drain."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 
 import grpc
@@ -16,6 +17,7 @@ from thinkrelay.router.api.rpc.chat import CHAT
 from thinkrelay.router.api.rpc.health import Health
 from thinkrelay.router.api.rpc.parser import PARSER_METHODS
 from thinkrelay.router.api.services import Services
+from thinkrelay.router.served_model import ServedModels
 
 CHAT_SERVICE = "thinkrelay.v1.ChatService"
 PARSER_SERVICE = "thinkrelay.v1.ParserService"
@@ -58,14 +60,8 @@ class RpcServer:
         for service, methods in offered.items():
             handlers = {method.name: method.handler(services, keys, reading) for method in methods}
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
-        self._health = Health(
-            {
-                **{name: partial(services.can_serve, one) for one in services.models for name in one.names},
-                "": lambda: services.ready,
-                CHAT_SERVICE: lambda: services.ready,
-                PARSER_SERVICE: lambda: not services.admission.draining,
-            }
-        )
+        self._health = Health()
+        services.live_models.follow(lambda models: self._health.set_checks(_checks(services, models)))
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)  # type: ignore[arg-type]
         reflection.enable_server_reflection([*offered, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         self._draining: asyncio.Task[None] | None = None
@@ -84,3 +80,12 @@ class RpcServer:
         await self._server.stop(grace=1)
         if self._draining:
             await self._draining
+
+
+def _checks(services: Services, models: ServedModels) -> dict[str, Callable[[], bool]]:
+    return {
+        **{name: partial(services.can_serve, one) for one in models for name in one.names},
+        "": lambda: services.ready,
+        CHAT_SERVICE: lambda: services.ready,
+        PARSER_SERVICE: lambda: not services.admission.draining,
+    }

@@ -88,7 +88,7 @@ class HttpStandIn(StandIn):
             except Refusal as refusal:
                 return web.json_response(_error(refusal), status=refusal.status)
 
-        app = web.Application(middlewares=[errors])
+        app = web.Application(middlewares=[errors], client_max_size=2**30)
         app.add_routes([web.get("/health", self._health), *self.routes()])
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
