@@ -106,7 +106,13 @@ class _CountingStream:
         if not self._extras.running_usage:
             return chunks
         prompt, written = self._generation.prompt_tokens(choice), self._counts[choice]
-        usage = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
+        usage: dict[str, object] = {
+            "prompt_tokens": prompt,
+            "completion_tokens": written,
+            "total_tokens": prompt + written,
+        }
+        if (cached := self._generation.cached_tokens(choice)) is not None:
+            usage["prompt_tokens_details"] = {"cached_tokens": cached}
         return chunks.replace(_CHUNK_END, b',"usage":' + dumps(usage) + _CHUNK_END)
 
 

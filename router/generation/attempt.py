@@ -39,7 +39,7 @@ class AttemptRecord:
     prefill_ended: float = 0.0
     first_token: float = 0.0
     ended: float = 0.0
-    cached_tokens: int = 0
+    cached_tokens: int | None = None  # The leg that computes the prompt tells this as it ends.
     prompt_logprobs: Sequence[wire.TokenLogprob] = ()
     outcome: Outcome = Outcome.CANCELLED
     message: str = ""

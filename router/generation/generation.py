@@ -77,17 +77,20 @@ class Generation:
         counts = (one.transcript.prompt_tokens for one in self.choices[first : first + self.request.n])
         return max(counts, default=len(self.plans[choice].prompt.ids))
 
+    def cached_tokens(self, choice: int) -> int | None:
+        """Count the tokens of a choice's prompt that were cached, or give None until an engine has said."""
+        attempts = self.choices[choice - choice % self.request.n].attempts if self.choices else ()
+        cached = next((record.cached_tokens for record in attempts if record.first_token), None)
+        return cached and min(cached, self.prompt_tokens(choice))
+
     @property
     def usage(self) -> Usage:
         """The usage so far. A prompt counts once, however many choices and attempts computed it."""
-        cached = 0
-        for choice in self.choices[:: self.request.n]:
-            first = next((record.cached_tokens for record in choice.attempts if record.first_token), 0)
-            cached += min(first, self.prompt_tokens(choice.index))
+        prompts = range(0, len(self.plans), self.request.n)
         states = [choice.transcript.state for choice in self.choices]
         return Usage(
-            prompt_tokens=sum(map(self.prompt_tokens, range(0, len(self.plans), self.request.n))),
-            cached_tokens=cached,
+            prompt_tokens=sum(map(self.prompt_tokens, prompts)),
+            cached_tokens=sum(filter(None, map(self.cached_tokens, prompts))),
             completion_tokens=sum(state.tokens for state in states),
             reasoning_tokens=sum(state.reasoning_tokens for state in states),
         )

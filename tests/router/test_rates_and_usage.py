@@ -170,3 +170,13 @@ async def test_the_usage_log_waits_out_a_lost_folder_and_counts_what_it_cannot_h
     assert "unlogged_requests_total 1.0" in metrics
     for kind, count in {"cached": 15, "reasoning": 3 * reasoning}.items():
         assert f'tenant_tokens_total{{kind="{kind}",model="{MODEL}",tenant="a"}} {count}.0' in metrics
+
+
+@pytest.mark.parametrize(("fleet", "first"), [({}, 5), ({"prefill": 0, "decode": 0, "plain": 1}, None)])
+async def test_running_usage_has_the_cached_count_as_soon_as_an_engine_gives_it(fleet, first):
+    async with deploy(**fleet) as d:
+        d.write(turn(), cached_tokens=5, before_step=lambda *_: asyncio.sleep(0.002))
+        reply = await d.chat(stream=True, stream_options={"continuous_usage_stats": True})
+    chunks = [json.loads(line[6:]) for line in reply.text.splitlines() if line.startswith("data: {")]
+    cached = [chunk["usage"].get("prompt_tokens_details", {}).get("cached_tokens") for chunk in chunks]
+    assert (cached[0], cached[-2]) == (first, 5) and set(cached) == {first, 5}
