@@ -74,7 +74,7 @@ async def _keep(store: ResponseStore, owner: Owner, asked: Asked, last_event: by
 
 
 async def _count(exchange: Exchange) -> web.Response:
-    count = await exchange.pipeline.count(await prepare(exchange, counts_only=True))
+    count = await exchange.pipeline.count(await prepare(exchange, counts_only=True), exchange.progress)
     return exchange.reply({"object": "response.input_tokens", "input_tokens": count})
 
 
