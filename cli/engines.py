@@ -14,6 +14,7 @@ from thinkrelay.relay.addresses import is_loopback
 
 if TYPE_CHECKING:
     from thinkrelay.engines.protocol import Engine
+    from thinkrelay.engines.remote import Target
     from thinkrelay.proto.relay_pb2 import Role
 
 # By engine, and then by the scheme of its URL.
@@ -22,6 +23,7 @@ _ADAPTERS = {
     "sglang": {"http": "sglang.http:SglangHttp", "grpc": "sglang.scheduler:SglangScheduler"},
     "trtllm": {"grpc": "trtllm.openengine:TrtllmOpenEngine"},
 }
+REMOTE_ENGINES = tuple(_ADAPTERS)
 
 engine_options = options(
     option("--engine", type=click.Choice(["embedded", *_ADAPTERS]), default="embedded"),
@@ -74,9 +76,14 @@ def check_engine_flags(flags: dict[str, Any], role_name: str) -> None:
             raise click.UsageError("--engine-url needs --engine to say which engine is there")
         if role_name == "prefill":  # its KV transfer has a port of its own, outside the links' TLS
             require_authentication(flags, bool(flags["link_secret"]), "--link-secret")
-    elif _scheme(url or "") not in (schemes := _ADAPTERS[flags["engine"]]):
+    else:
+        check_engine_url(flags["engine"], url or "")
+
+
+def check_engine_url(name: str, url: str) -> None:
+    if _scheme(url) not in (schemes := _ADAPTERS[name]):
         forms = " or ".join(f"{scheme}://HOST:PORT" for scheme in schemes)
-        raise click.UsageError(f"--engine {flags['engine']} needs --engine-url {forms}")
+        raise click.UsageError(f"--engine {name} needs --engine-url {forms}")
 
 
 def make_engine(flags: dict[str, Any], role: "Role", folder: Path) -> "Engine":
@@ -97,12 +104,17 @@ def make_engine(flags: dict[str, Any], role: "Role", folder: Path) -> "Engine":
         )
     from thinkrelay.engines.remote import Target
 
-    name, url = flags["engine"], flags["engine_url"]
+    target = Target(flags["engine_url"], role, folder, _advertised_host(flags), flags["kv_lease"])
+    return remote_engine(flags["engine"], target)
+
+
+def remote_engine(name: str, target: "Target") -> "Engine":
+    """Call this on the event loop."""
     try:
-        adapter_class = pkgutil.resolve_name(f"thinkrelay.engines.{_ADAPTERS[name][_scheme(url)]}")
+        adapter_class = pkgutil.resolve_name(f"thinkrelay.engines.{_ADAPTERS[name][_scheme(target.url)]}")
     except ModuleNotFoundError as error:
         raise click.ClickException(f"{error}: install thinkrelay with its `{name}` extra") from None
-    engine: Engine = adapter_class(Target(url, role, folder, _advertised_host(flags), flags["kv_lease"]))
+    engine: Engine = adapter_class(target)
     return engine
 
 

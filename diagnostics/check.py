@@ -1,16 +1,18 @@
-"""Checks that a model's template, format and grammar agree, with no engine and no weights."""
+"""Checks that a model's template, format and grammar agree, and says how much that proves."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import xgrammar
 
+from thinkrelay.diagnostics.live_check import Reading
 from thinkrelay.model import Conversation, Message, Model, PastCall, PromptError
+from thinkrelay.model.detect.evidence import THOUGHT_PART, Evidence, marker_evidence, refused_probes
 from thinkrelay.model.detect.trials import refusal
 from thinkrelay.model.template.probes import ARGUMENTS, CALL_IDS, QUESTION, RESULT, THOUGHT, TOOL
-from thinkrelay.parsers import OutputSpec, ReasoningPrefill
+from thinkrelay.parsers import FORMATS, OutputSpec, ReasoningPrefill
 
 MODES = {"default": None, "thinking on": True, "thinking off": False}
 
@@ -31,7 +33,7 @@ class Trial:
     text: str
     parse_fault: str
     grammar_fault: str | None  # It is None where the format has no grammar.
-    by_template: bool  # Otherwise the template cannot write these calls, and the format wrote them.
+    by_template: bool  # Otherwise a table wrote these calls, since the template's cannot be used.
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,12 @@ class Report:
     adaptations: list[str]  # what is done to a history before this template sees it
     loop_fault: str | None  # It is None where the format has no calls.
     faults: list[str]
+    evidence: list[Evidence]
+    doubts: list[str]  # Nothing shows these to be wrong, and nothing confirms them.
 
 
-def check_model(model: Model) -> Report:
+def check_model(model: Model, readings: Sequence[Reading] = ()) -> Report:
+    """`readings` are of turns that the model itself wrote, if an engine was asked."""
     modes: list[Mode] = []
     trials: list[Trial] = []
     seen: set[bytes] = set()
@@ -69,7 +74,29 @@ def check_model(model: Model) -> Report:
         faults.insert(0, model.format_fault)
     loop_fault = _loop_fault(model) if model.format.calls else None
     faults += [f"a tool loop: {loop_fault}"] if loop_fault else []
-    return Report(modes, trials, list(_adaptations(model)), loop_fault, faults)
+    for one in readings:
+        if one.fault:
+            faults.append(f"{one.sample.scenario.name}: {one.fault}. The model wrote {one.sample.text!r}")
+    written = [one.sample.text for one in readings if not one.fault]
+    evidence = list(marker_evidence(model.detector, model.format, written))
+    doubts = list(_doubts(model, trials, evidence, readings))
+    return Report(modes, trials, list(_adaptations(model)), loop_fault, faults, evidence, doubts)
+
+
+def _doubts(
+    model: Model, trials: list[Trial], evidence: list[Evidence], readings: Sequence[Reading]
+) -> Iterator[str]:
+    yield from (f"a probe raised: {one}" for one in refused_probes(model.detector.renderings))
+    # A built-in table has its family's thought, also for those of its models that never think.
+    unused = THOUGHT_PART if model.format in FORMATS.values() and not model.thinks else ""
+    if guesses := [one.marker for one in evidence if not one.certain and one.part != unused]:
+        yield f"no turn shows {' or '.join(guesses)}, so the format could be tested there only against itself"
+    called = any(one.parsed.calls and not one.fault for one in readings)
+    if not (called or all(trial.by_template for trial in trials)):
+        yield "the calls marked * were written by a table, and not by the template or the model"
+    if model.detector.trials.told and not (called or model.format.observed):
+        yield "the template's past calls differ from its instructions, and the instructions were followed"
+    yield from (f"{one.sample.scenario.name}: {one.doubt}" for one in readings if one.doubt)
 
 
 def _trials(

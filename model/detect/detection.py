@@ -13,6 +13,7 @@ from thinkrelay.model.checkpoint import Checkpoint
 from thinkrelay.model.detect.call_probes import FIRST
 from thinkrelay.model.detect.calls import derive_calls
 from thinkrelay.model.detect.derivation import find_wrapper, flat_calls, message_run, wrapper_in_added_tokens
+from thinkrelay.model.detect.examples import as_in_markup
 from thinkrelay.model.detect.instructions import as_in_example, contradicts, in_tokens, spelled_out
 from thinkrelay.model.detect.renderings import Renderings
 from thinkrelay.model.detect.response_template import ResponseTemplate
@@ -48,8 +49,9 @@ class Detector:
     ) -> None:
         """`name` is what the user calls the model."""
         self._names = [checkpoint.model_type, Path(name).name, name]
-        self._renderings = renderings = Renderings(checkpoint, fitted)
-        self._shipped: Json | None = None
+        self.renderings = renderings = Renderings(checkpoint, fitted)
+        self.response_template = checkpoint.response_template
+        self._shipped_table: Json | None = None
         self._thought, self._thought_evidence = find_thought(renderings)
         # A response_template names a thought for models that never think, too.
         self.sees_thought = self._thought is not None
@@ -81,31 +83,31 @@ class Detector:
             return ""
         if self._thought:
             return f"the model marks its thought with {self._thought.open}, and the format has no thought"
-        if self._renderings.switch.on or ABOUT_THOUGHT.search(opened_by_prompt(self._renderings)):
+        if self.renderings.switch.on or ABOUT_THOUGHT.search(opened_by_prompt(self.renderings)):
             return "the chat template has the model think, and the thought's markers are not known"
         if _NAMED_THINKER.search(self._names[1]):
             return "the model's name says that it thinks, and the thought's markers are not known"
         return ""
 
     def _unread_calls(self, format: Format) -> str:
-        renderings = self._renderings
+        renderings = self.renderings
         offers_tools = renderings.traits.tools and not renderings.template.shape.tools_field
         if not format.calls and (renderings.traits.calls or offers_tools):
             return "the chat template offers the model tools, and the syntax of its calls is not known"
         return ""
 
     def _proposals(self, built_in: Collection[Format]) -> Iterator[Proposal]:
-        renderings, traits = self._renderings, self._renderings.traits
+        renderings, traits = self.renderings, self.renderings.traits
         if self.trials.told:
             yield from self._instructed(built_in, ", which its history contradicts")
         if traits.calls:
             text = "".join(renderings.turn("", [FIRST]))
             alike = [one for one in built_in if _may_have_written(one, text)]
             yield from self._built_in(alike, "reads back the chat template's tool calls")
-        yield from self._derived(self._shipped, "the checkpoint's response_template gives it")
+        yield from self._derived(self._shipped_table, "the checkpoint's response_template gives it")
         pairs = "it is derived from what the chat template writes"
         if run := message_run(renderings):
-            yield from _as_format(run, pairs)
+            yield from as_format(run, pairs)
         if traits.calls:
             yield from self._derived(flat_calls(renderings, self._thought, self._wrapper), pairs)
         elif traits.tools:
@@ -122,20 +124,20 @@ class Detector:
 
     def _instructed(self, built_in: Collection[Format], remark: str = "") -> Iterator[Proposal]:
         told = f"the calls that the chat template tells the model to write{remark}"
-        yield from self._built_in(spelled_out(built_in, self._renderings.prompt()), f"has {told}")
+        yield from self._built_in(spelled_out(built_in, self.renderings.prompt()), f"has {told}")
         yield from self._derived(self._as_in_example(), f"it has {told}")
 
     def _as_in_example(self) -> Json | None:
-        lexer = self._renderings.lexer
-        write = as_in_example(self._renderings.prompt(), lexer)
+        lexer, instructions = self.renderings.lexer, self.renderings.prompt()
+        write = as_in_example(instructions, lexer) or as_in_markup(instructions, lexer)
         return derive_calls(write, lexer) if write else None
 
     def _told_otherwise(self) -> Format | None:
         """A table with the instructions' calls, if those of the history differ or cannot be read."""
-        renderings, instructions = self._renderings, self._renderings.prompt()
+        renderings, instructions = self.renderings, self.renderings.prompt()
         spelled = spelled_out(FORMATS.values(), instructions)
         example = self._as_in_example()
-        tables = [*spelled, *(format for format, _ in (_as_format(example, "") if example else ()))]
+        tables = [*spelled, *(format for format, _ in (as_format(example, "") if example else ()))]
         if not tables or message_run(renderings):
             return None
         past = without_thought(renderings.turn("", [FIRST])[1], self._thought)
@@ -152,9 +154,8 @@ class Detector:
             [one for one in framed if not self.trials.first_fault(one, simple=True)], evidence, self._names
         )
         for format, _ in _ranked([one for one in formats if not one.messages], evidence, self._names):
-            table = {key: value for key, value in format.to_dict().items() if key in ("calls", "arguments")}
             reason = f"its calls are those of {format.name}, which {evidence}"
-            yield from self._derived(table | {"tools_text": format.tools_text}, reason)
+            yield from self._derived(call_syntax(format) | {"tools_text": format.tools_text}, reason)
 
     def _has_the_framing(self, format: Format) -> bool:
         """Trials cannot tell where the template only mentions markers, and writes none of them."""
@@ -167,8 +168,8 @@ class Detector:
             "open" in self._wrapper and not format.wrapper
         ):
             return False
-        tokens = self._renderings.added_tokens
-        return bool(self._thought or format.thought_closer in tokens or not in_added_tokens(self._renderings))
+        tokens = self.renderings.added_tokens
+        return bool(self._thought or format.thought_closer in tokens or not in_added_tokens(self.renderings))
 
     def _derived(self, table: Json | None, reason: str) -> Iterator[Proposal]:
         if table is None:
@@ -177,15 +178,15 @@ class Detector:
         if "thought" in table:
             table["thought"]["ended_by_calls"] &= "calls" in table
             reason += f"; {self._thought_evidence or 'the added tokens hold the markers of a thought'}"
-        for format, _ in _as_format(table, reason):
-            if format.calls and not (format.tools_text or self._renderings.traits.tools):
+        for format, _ in as_format(table, reason):
+            if format.calls and not (format.tools_text or self.renderings.traits.tools):
                 example = write_calls(format, [_EXAMPLE._replace(id=_example_id(format))])
                 format = _named(replace(format, tools_text=_TOOLS_TEXT + example))
             yield format, reason
 
     def _framing(self) -> Json:
-        thought = self._thought or in_added_tokens(self._renderings)
-        implied = {} if "close" in self._wrapper else wrapper_in_added_tokens(self._renderings)
+        thought = self._thought or in_added_tokens(self.renderings)
+        implied = {} if "close" in self._wrapper else wrapper_in_added_tokens(self.renderings)
         tables = {"thought": thought and asdict(thought), "wrapper": implied | self._wrapper}
         return {key: table for key, table in tables.items() if table}
 
@@ -194,10 +195,14 @@ class Detector:
         if thought and not self._thought:
             self._thought, self._thought_evidence = thought, "the response_template has the thought's markers"
         write = shipped.call_writer()
-        table = derive_calls(write, self._renderings.lexer) if write else {}
+        table = derive_calls(write, self.renderings.lexer) if write else {}
         wrapper = shipped.wrapper()
         if table is not None and (table or wrapper):
-            self._shipped = table | ({"wrapper": wrapper} if wrapper else {})
+            self._shipped_table = table | ({"wrapper": wrapper} if wrapper else {})
+
+
+def call_syntax(format: Format) -> Json:
+    return {key: value for key, value in format.to_dict().items() if key in ("calls", "arguments")}
 
 
 def _may_have_written(format: Format, text: str) -> bool:
@@ -229,7 +234,7 @@ def _ranked(formats: list[Format], evidence: str, names: list[str]) -> Iterator[
     yield from ((format, f"{tie}, and no name decides") for format in formats if format is not chosen)
 
 
-def _as_format(table: Json, reason: str) -> Iterator[Proposal]:
+def as_format(table: Json, reason: str) -> Iterator[Proposal]:
     """Nothing, if no table can say what was found."""
     with suppress(FormatError):
         yield _named(format_from_dict(table | {"name": DERIVED})), reason

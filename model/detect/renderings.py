@@ -27,7 +27,7 @@ class Renderings:
         # No model indents a plain answer. A template that does is printing the layout of its own source.
         self._layout: re.Pattern[str] | None = None
         if re.search(rf"  {REMARK}|(?m:^) {{2,}}(?:{self.lexer.marker.pattern})", self.past()):
-            self._layout = re.compile(rf"\n? {{2,}}(?={self.lexer.marker.pattern}|Probing|\n|\Z)")
+            self._layout = re.compile(rf"(?:(?<!\w)\n)? {{2,}}(?={self.lexer.marker.pattern}|Probing|\n|\Z)")
         # Some write a last message of their own after any history, even after a turn that they did not end.
         self._trailer = "".join(self.end.split(self.history(), maxsplit=1)[1:]).strip()
 

@@ -15,6 +15,7 @@ from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import (
     ChoiceState,
     ConstraintError,
+    Decision,
     Format,
     OutputSpec,
     ReasoningPrefill,
@@ -84,7 +85,7 @@ class Trials:
     def turns(self, format: Format, variables: Json, thinks: bool) -> Iterator[Turn]:
         traits = self.renderings.traits
         written = bool(format.calls and not format.messages)  # the format could write calls itself
-        shown = self._trusts_history(format)
+        shown = self.trusts_history(format)
         parallel = traits.parallel_calls if shown else bool(format.calls and format.calls.parallel)
         for name, calls in TURNS.items():
             if (calls and not (shown or written)) or (len(calls) > 1 and not parallel):
@@ -101,7 +102,7 @@ class Trials:
         state = ChoiceState(format, self.vocabulary, turn.prefill, OutputSpec(tools=TOOLS))
         ids = self.tokenizer.encode(turn.text, add_special_tokens=False).ids
         parsed = collect([*state.feed(ids), *state.finish(cut=False)])
-        calls = [(call.name, _decoded(call.arguments)) for call in parsed.calls]
+        calls = [(call.name, decoded(call.arguments)) for call in parsed.calls]
         for part, found, written in (
             ("calls", calls, [(call.name, call.arguments) for call in turn.calls]),
             ("reasoning", parsed.reasoning.strip(), turn.reasoning),
@@ -109,8 +110,7 @@ class Trials:
         ):
             if json.dumps(found, sort_keys=True) != json.dumps(written, sort_keys=True):  # true is not 1
                 return f"its {part} came out as {found!r}, not {written!r}"
-        recovered = [decision for decision in state.decisions if decision.rule in _RECOVERIES]
-        return f"its markup is read only as garbled ({recovered[0].rule})" if recovered else ""
+        return garbled(state.decisions)
 
     def _turn(
         self, name: str, format: Format, variables: Json, thinks: bool, calls: tuple[WrittenCall, ...]
@@ -122,7 +122,7 @@ class Trials:
         prefill = reasoning_prefill(format, tail, thinks=thinks)
         truth = reasoning_prefill(replace(format, thought=thought), tail, thinks=thinks)
         thinking = THOUGHT if truth.expects_reasoning or (thinks and not truth.marker) else ""
-        by_template = not calls or (self._trusts_history(format) and not self._garbles(format, calls))
+        by_template = not calls or (self.trusts_history(format) and not self._garbles(format, calls))
         made = _with_ids(format, calls)
         if not by_template:
             text = write_calls(format if format.observed else self.told or format, made)
@@ -142,7 +142,7 @@ class Trials:
                 text = opener + THOUGHT + thought.padding + thought.close + thought.after + text
         return Turn(name, prefill, text, THOUGHT if THOUGHT in text else "", calls, by_template)
 
-    def _trusts_history(self, format: Format) -> bool:
+    def trusts_history(self, format: Format) -> bool:
         """What a model was seen to write outranks the instructions, and those outrank the history."""
         return self.renderings.traits.calls and not (self.told or format.observed)
 
@@ -157,6 +157,12 @@ class Trials:
         """Some templates forget to close the section unless it has a second call."""
         closer = format.calls.section_close if format.calls and self.renderings.traits.parallel_calls else ""
         return text if closer.strip() in text else text + closer
+
+
+def garbled(decisions: Iterable[Decision]) -> str:
+    """Say so if the parser read a turn only by forgiving its markup."""
+    recovered = [decision.rule for decision in decisions if decision.rule in _RECOVERIES]
+    return f"its markup is read only as garbled ({recovered[0]})" if recovered else ""
 
 
 def refusal(format: Format, turn: Turn, judge: GrammarJudge) -> str:
@@ -184,17 +190,20 @@ def _with_ids(format: Format, calls: Iterable[WrittenCall]) -> list[WrittenCall]
     ]
 
 
-def _schema(value: object) -> Json:
+def schema_of(value: object) -> Json:
     schema: Json = {"type": type_of(value)}
     if isinstance(value, dict):
-        schema |= {"properties": {key: _schema(item) for key, item in value.items()}, "required": list(value)}
-    return schema | ({"items": _schema(value[0])} if isinstance(value, list) else {})
+        schema |= {
+            "properties": {key: schema_of(item) for key, item in value.items()},
+            "required": list(value),
+        }
+    return schema | ({"items": schema_of(value[0])} if isinstance(value, list) else {})
 
 
-TOOLS = tuple(Tool(call.name, _schema(call.arguments)) for call in (FIRST, SECOND, HARD))
+TOOLS = tuple(Tool(call.name, schema_of(call.arguments)) for call in (FIRST, SECOND, HARD))
 
 
-def _decoded(arguments: str) -> object:
+def decoded(arguments: str) -> object:
     try:
         return json.loads(arguments)
     except ValueError:

@@ -1,3 +1,4 @@
+import re
 import time
 
 import pytest
@@ -41,6 +42,14 @@ def test_the_command_shows_format_and_modes(folder_of):
     assert any(line.startswith("thinking off closed no") for line in lines)
 
 
+def test_a_guess_gets_no_bare_ok(tmp_path):
+    template = SMOLLM2.replace("message['content']", "message['content'].split('</muse>')[-1]")
+    run = check(build_model("plain", tmp_path, template=template))
+    lines = [" ".join(line.split()) for line in run.output.splitlines()]
+    assert run.exit_code == 0 and not any(line.startswith("OK") for line in lines)
+    assert "thought </muse> the template cuts past answers at it (a guess)" in lines
+
+
 def test_the_wrong_format_fails(folder_of):
     run = check(folder_of("qwen3.5"), "--format", "qwen3")
     assert run.exit_code == 1
@@ -59,13 +68,14 @@ def test_a_model_with_nothing_to_read_passes(folder_of):
 
 
 QWEN3 = (TEMPLATES / "qwen3.jinja").read_text()
+UNTOLD = re.sub("For each function call.*?<.im_end.>", "<|im_end|>", QWEN3)
 SMOLLM2 = (TEMPLATES / "smollm2.jinja").read_text()
 
 
 @pytest.mark.parametrize(
     ("template", "words"),
     [
-        (QWEN3.replace("tool_call.arguments | tojson", "tool_call.arguments.values() | join(';')"), "calls"),
+        (UNTOLD.replace("tool_call.arguments | tojson", "tool_call.arguments.values() | join(';')"), "calls"),
         ("{{ 'Think first.' if enable_thinking }}" + SMOLLM2, "thought's markers are not known"),
         (QWEN3.replace("arguments | tojson", "arguments | tojson | replace('true', '1')"), "hard values"),
     ],
@@ -85,8 +95,8 @@ def test_a_name_that_promises_a_thought_which_nothing_shows_fails(name, passes):
     assert (check_model(model).faults == []) == passes
 
 
-def test_an_empty_format_file_fails_and_the_router_warns(folder_of, tmp_path):
-    (empty := tmp_path / "empty.toml").touch()
+def test_a_format_file_with_no_markup_fails_and_the_router_warns(folder_of, tmp_path):
+    (empty := tmp_path / "empty.toml").write_text("version = 3")
     run = check(folder_of("qwen3"), "--format", empty)
     assert run.exit_code == 1 and "the format has no thought" in run.output
     deadline = time.monotonic() + 120

@@ -1,0 +1,86 @@
+"""`thinkrelay check --engine-url` before real vLLM and a trained model. `make test-vllm` runs this."""
+
+import asyncio
+from pathlib import Path
+
+import aiohttp
+import pytest
+from click.testing import CliRunner
+from huggingface_hub import snapshot_download
+
+from support.real_engines.fleet import Fleet
+from support.real_engines.vllm import Vllm
+from thinkrelay.cli.main import thinkrelay
+from thinkrelay.parsers import load_format
+
+pytestmark = pytest.mark.timeout(1200)
+
+GRANITE = "ibm-granite/granite-4.0-350m"
+
+
+@pytest.fixture(scope="module")
+def folder():
+    return Path(snapshot_download(GRANITE, allow_patterns=["*.json", "*.jinja", "*.safetensors"]))
+
+
+@pytest.fixture(scope="module")
+async def url(folder):
+    async with Fleet(Vllm("http"), folder) as fleet:
+        fleet.add_engine("decode")
+        [engine] = fleet.processes.started
+        while not await is_healthy(fleet.http, fleet.engines["decode"]):
+            assert engine.poll() is None, engine.output()
+            await asyncio.sleep(1)
+        yield fleet.engines["decode"]
+
+
+async def is_healthy(http, url):
+    try:
+        async with http.get(f"{url}/health") as response:
+            return response.ok
+    except aiohttp.ClientConnectionError:
+        return False
+
+
+async def check(*arguments):
+    run = await asyncio.to_thread(CliRunner().invoke, thinkrelay, ["check", *map(str, arguments)])
+    return run.exit_code, [" ".join(line.split()) for line in run.output.splitlines()]
+
+
+def with_other_history(folder):
+    """The template, with other markers around past calls. Its instructions are as they were."""
+    source = (folder / "chat_template.jinja").read_text()
+    changed = source.replace("{{- '<tool_call>", "{{- '<summon>").replace("</tool_call>' }}", "</summon>' }}")
+    assert changed.count("summon>") == 2
+    return changed
+
+
+async def test_the_model_confirms_its_format(folder, url):
+    status, lines = await check(folder, "--engine-url", url)
+    assert (status, lines[0], lines[-1]) == (0, "Format qwen3", "OK")
+    assert "calls <tool_call> the model wrote it" in lines
+    assert any(line.startswith("two calls yes no 2") for line in lines)
+
+
+async def test_the_model_follows_its_instructions_against_the_history(folder, url, tmp_path):
+    (template := tmp_path / "changed.jinja").write_text(with_other_history(folder))
+    status, lines = await check(folder, "--chat-template", template, "--engine-url", url)
+    assert (status, lines[-1]) == (0, "OK") and "calls <tool_call> the model wrote it" in lines
+
+
+async def test_what_the_model_writes_is_found_where_the_template_shows_only_other_markers(
+    folder, url, tmp_path
+):
+    example = r"within <tool_call></tool_call> XML tags:\n<tool_call>\n"
+    before, _, rest = with_other_history(folder).partition(example)
+    (template := tmp_path / "changed.jinja").write_text(
+        before + "in XML tags" + rest.partition("</tool_call>")[2]
+    )
+    flags, saved = (folder, "--chat-template", template), tmp_path / "found.toml"
+    assert "calls <summon> the template writes it in past turns" in (await check(*flags))[1]
+
+    status, lines = await check(*flags, "--engine-url", url, "--write", saved)
+    assert status == 1 and {r'- "<summon>\n",', r'+ "<tool_call>\n",'} <= set(lines), "\n".join(lines)
+    assert load_format(saved).calls.open == ("<tool_call>\n",)
+    status, lines = await check(*flags, "--format", saved, "--engine-url", url)
+    assert (status, lines[-1]) == (0, "OK"), "\n".join(lines)
