@@ -24,7 +24,8 @@ class Limits:
     reader_timeout: float = 60
 
 
-JOB_SECONDS = 20  # Decoding a body may take so much CPU time, and so may rendering it.
+JOB_SECONDS = 20  # Preparing a request may take so much CPU time.
+CHECK_SECONDS = 2  # The check of an answer gives up after so much, since its client is waiting.
 UNCOUNTED_BYTES = 64 * 1024  # So much of its schemas is free to a request that is being answered.
 JSON_VALUES = 1_500_000
 BODY_DEPTH = 200  # pydantic's JSON parser sets this one.

@@ -24,6 +24,7 @@ from thinkrelay.router.fleet.features import IMAGES, needs_of
 from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.fleet.ranks import RoutedPrompt
 from thinkrelay.router.fleet.routing import stable_hash
+from thinkrelay.router.generation.answer_check import AnswerCheck
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.limits import Limits
@@ -116,9 +117,10 @@ class Pipeline:
             for facts, data in zip(request.images, prepared.take_image_files(), strict=True)
         ]
         images = [files[number] for number in prepared.prompts[0].image_order]
+        check = AnswerCheck(prepared.prompts[0].spec, self._scheduler, request.caller.tenant)
         context, keeps_output = prepared.context, self.options.keeps_output
         return [
-            Plan(request, served, format.under(one.prefill.marker), one, images, context, keeps_output)
+            Plan(request, served, format.under(one.prefill.marker), one, images, context, keeps_output, check)
             for one in prepared.prompts
         ]
 

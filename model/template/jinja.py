@@ -1,10 +1,8 @@
 """Renders a Jinja template in a sandbox that has the tags, filters and functions of transformers."""
 
 import json
-import time
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
@@ -17,13 +15,12 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace, missing
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
-from thinkrelay.model.conversation import ModelError, PromptError
+from thinkrelay.model.conversation import ModelError
 from thinkrelay.model.template.renderer import Json, SourceNames, Verbatim
 
 DICT_ATTRIBUTES = frozenset(dir(dict))
 FORMATTERS = ("format", "format_map")  # The sandbox wraps these.
 JSON_CACHE_BYTES = 4 * 2**20
-CPU_SECONDS = 10.0  # Some templates scan the whole history for each message.
 
 
 class JinjaRenderer:
@@ -40,19 +37,10 @@ class JinjaRenderer:
 
     def render(self, variables: Json) -> str:
         context = self._compiled.new_context(variables)
-        output = self._compiled.root_render_func(context)
-        deadline = time.thread_time() + CPU_SECONDS
-        pieces: list[str] = []
-        while more := list(islice(output, 512)):
-            pieces += more
-            if time.thread_time() > deadline:
-                complaint = (
-                    f"the model's chat template needs more than {CPU_SECONDS:g} s for this many messages"
-                )
-                raise PromptError(complaint, "messages")
+        text = "".join(self._compiled.root_render_func(context))
         # A macro and its context refer to each other, and would keep the history until a collection.
         context.parent, context.vars = {}, {}
-        return "".join(pieces)
+        return text
 
 
 def _names_in(tree: nodes.Template) -> SourceNames:

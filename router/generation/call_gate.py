@@ -4,10 +4,11 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from thinkrelay.parsers import Arguments, Call, CallEnd, Collected, Content, Finish, OutputSpec, Reasoning
+from thinkrelay.parsers import Arguments, Call, CallEnd, Collected, Content, Finish, Reasoning
 from thinkrelay.parsers.demands import is_json
+from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Logprob
-from thinkrelay.router.generation.strict_check import strict_breaches
+from thinkrelay.router.generation.answer_check import AnswerCheck
 
 
 class CallGate:
@@ -18,11 +19,11 @@ class CallGate:
     """
 
     def __init__(
-        self, spec: OutputSpec, calls: Sequence[Call], send: Callable[[Sequence[AnswerEvent]], None]
+        self, check: AnswerCheck, calls: Sequence[Call], send: Callable[[Sequence[AnswerEvent]], None]
     ) -> None:
         """`calls` is the choice's growing list. A call has its arguments there once it is over."""
-        self._spec, self._calls, self._send = spec, calls, send
-        self._strict_tools = {tool.name for tool in spec.callable_tools if tool.strict}
+        self._answer_check, self._calls, self._send = check, calls, send
+        self._strict_tools = {tool.name for tool in check.spec.callable_tools if tool.strict}
         self._holds_every_call = False  # The answer has lost its grammar, and may yet fail as a whole.
         self._waiting: deque[AnswerEvent] = deque()
         self._guarded: int | None = None  # This call has begun to pass, and has not been checked.
@@ -100,7 +101,11 @@ class CallGate:
             self._check = asyncio.create_task(self._let_pass(self._calls[first.index]))
 
     async def _let_pass(self, call: Call) -> None:
-        if not await strict_breaches(Collected(calls=[call]), self._spec):
+        try:
+            found = await self._answer_check.strict_breaches(Collected(calls=[call]))
+        except ApiError:  # No helper was to be had, so the call waits for the check of the whole answer.
+            return
+        if not found:
             self._check = None
             self._send(self._take_end_of_call() + self._take_free())
             self._check_early()

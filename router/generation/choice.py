@@ -19,7 +19,6 @@ from thinkrelay.router.generation.intake import intake_for
 from thinkrelay.router.generation.lost_grammar import require_grammar_kept
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import next_job
-from thinkrelay.router.generation.strict_check import require_strict_schemas
 from thinkrelay.router.generation.thought_closer import ThoughtCloser
 from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.router.limits import Limits
@@ -120,6 +119,6 @@ class Choice:
         if self.transcript.finish_reason == "unmet":
             message = "The model ended its turn before the forced call or response format that was asked for."
             raise ApiError(502, "constraint_unmet", message)
-        if (spec := self._plan.prompt.spec).strict:
-            await require_strict_schemas(self.transcript.delivery.answer(), spec)
+        if self._plan.prompt.spec.strict:
+            await self._plan.check.require_strict_schemas(self.transcript.delivery.answer())
         self.transcript.delivery.release_finish()  # The last event has waited for these checks.

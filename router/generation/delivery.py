@@ -11,21 +11,27 @@ from thinkrelay.parsers import (
     Collected,
     Content,
     Finish,
-    OutputSpec,
     Reasoning,
 )
 from thinkrelay.parsers.demands import is_json
 from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Sink, Tokens
+from thinkrelay.router.generation.answer_check import AnswerCheck
 from thinkrelay.router.generation.call_gate import CallGate
 
 
 class Delivery:
     def __init__(
-        self, choice: int, sink: Sink, spec: OutputSpec, hides_reasoning: bool, reported: "array[int] | None"
+        self,
+        choice: int,
+        sink: Sink,
+        check: AnswerCheck,
+        hides_reasoning: bool,
+        reported: "array[int] | None",
     ) -> None:
         """`reported` is the choice's growing list of ids, if the client is to be told them."""
         self._reported, self._reported_count = reported, 0
-        self._choice, self.sink, self._spec, self.hides_reasoning = choice, sink, spec, hides_reasoning
+        self._choice, self.sink, self._check, self.hides_reasoning = choice, sink, check, hides_reasoning
+        spec = check.spec
         self.token_count = 0  # The sink or the gate has the events of this many tokens.
         free_text = spec.response_schema is None and not spec.demands_text
         self._checked_from = None if free_text else 0  # The content is checked from this piece on.
@@ -35,7 +41,7 @@ class Delivery:
         self._calls: list[Call] = []
         self._broken_calls: set[int] = set()
         self._finish: Finish | None = None
-        self._gate = CallGate(spec, self._calls, self._send) if spec.strict else None
+        self._gate = CallGate(check, self._calls, self._send) if spec.strict else None
 
     def write(self, events: Sequence[AnswerEvent], tokens: int) -> None:
         if self.hides_reasoning:
@@ -105,7 +111,7 @@ class Delivery:
 
     def hold_for_check(self) -> None:
         """Check the content too from here on, and hold back the end of any call, and the `Finish`."""
-        self._gate = self._gate or CallGate(self._spec, self._calls, self._send)
+        self._gate = self._gate or CallGate(self._check, self._calls, self._send)
         self._gate.hold_every_call()
         if self._checked_from is None:
             self._checked_from = len(self._content)

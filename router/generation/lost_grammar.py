@@ -6,14 +6,13 @@ from thinkrelay.parsers import Collected
 from thinkrelay.parsers.demands import UNCHECKED
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.generation.strict_check import find_breaches
 from thinkrelay.router.generation.transcript import Transcript
 
 
 async def require_grammar_kept(plan: Plan, transcript: Transcript) -> None:
     """Check the answer against its schemas, strict or not, and raise `ApiError` if it fails."""
     answer = replace(transcript.delivery.answer(), finish_reason=transcript.finish_reason)
-    found = await find_breaches(answer, plan.prompt.spec, lambda breach: breach.constrained)
+    found = [breach for breach in await plan.check.breaches(answer) if breach.constrained]
     problem = next((breach.message for breach in found if breach.reason != UNCHECKED), None)
     if problem := problem or _stray_text(plan, answer):
         message = f"A worker failed inside a constrained answer, and the rest had no grammar. {problem}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from thinkrelay.model import Model, Prompt
 from thinkrelay.parsers import Format, Vocabulary
 from thinkrelay.proto import relay_pb2 as wire
+from thinkrelay.router.generation.answer_check import AnswerCheck
 from thinkrelay.router.request import Request
 from thinkrelay.router.served_model import ServedModel
 
@@ -23,6 +24,7 @@ class Plan:
     images: Sequence[wire.Image]  # These are in the order of their placeholders.
     context: int
     keeps_output: bool  # Captures or the inspector will want what the parser returned.
+    check: AnswerCheck
 
     @property
     def model(self) -> Model:

@@ -95,7 +95,7 @@ class Transcript:
         self.state = self._new_parser()
         self.prompt_tokens, self.max_tokens = len(plan.prompt.ids), plan.max_tokens()
         reported = self.log.ids if plan.request.reports_tokens else None
-        self.delivery = Delivery(choice, sink, plan.prompt.spec, not plan.request.include_reasoning, reported)
+        self.delivery = Delivery(choice, sink, plan.check, not plan.request.include_reasoning, reported)
         self.finish_reason: FinishReason | None = None
         self.awaits_scores = plan.request.sampling.scores_prompt
         self.prompt_logprobs: Sequence[wire.TokenLogprob] = ()  # The prompt's first token has none.

@@ -16,7 +16,6 @@ from support.turns import END, NOTE
 from thinkrelay.client import AsyncClient, ThinkRelayError
 from thinkrelay.client.events import CallEnd
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.generation import strict_check
 
 SCHEMA = {
     "type": "object",
@@ -118,9 +117,7 @@ async def run_by(way, *arguments, **options):
 
 
 @EVERY_WAY
-@pytest.mark.parametrize("inline_seconds", [1, 0], ids=["cheap check", "costly check"])
-async def test_only_calls_that_pass_are_run(d, way, inline_seconds, monkeypatch):
-    monkeypatch.setattr(strict_check, "INLINE_SECONDS", inline_seconds)
+async def test_only_calls_that_pass_are_run(d, way):
     draw = random.Random(1)
     for _ in range(12):
         written = draw.choices([GOOD, OTHER, BAD], [2, 2, 1], k=draw.randint(1, 4))

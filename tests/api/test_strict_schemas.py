@@ -8,7 +8,7 @@ import pytest
 from support.agent_apis import called
 from support.deployment import HELLO, MODEL
 from support.turns import END
-from thinkrelay.router.generation import strict_check
+from thinkrelay.router.generation import answer_check
 
 SCHEMA = {"type": "object", "properties": {"v": {"type": "string", "pattern": r"^(?!tmp_)\w+$"}}}
 THOUGHT = "<think>\nHm.\n</think>\n\n"
@@ -69,10 +69,11 @@ async def test_a_stop_string_after_the_call_does_not_skip_the_check(d, stream):
 
 
 @pytest.mark.parametrize("which", [0, 1])
-async def test_a_costly_check_moves_off_the_loop_and_one_too_costly_is_an_error(d, monkeypatch, which):
+async def test_a_check_runs_in_a_helper_and_one_too_costly_is_an_error(d, monkeypatch, which):
     path, body = bodies(strict=True)[which]
-    monkeypatch.setattr(strict_check, "INLINE_SECONDS", 0)
+    assert await ending(d, path, body, "kept", False) == "finished"
+    monkeypatch.setattr(answer_check, "breaches", None)  # The helper is there, and has its own.
     assert await ending(d, path, body, "kept", False) == "finished"
     assert "`pattern`" in await ending(d, path, body, "tmp_1", False)
-    monkeypatch.setattr(strict_check, "SLICED_SECONDS", 0)
+    monkeypatch.setattr(answer_check, "CHECK_SECONDS", 0)
     assert "too long to check" in await ending(d, path, body, "kept", False)

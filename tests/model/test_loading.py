@@ -71,13 +71,6 @@ def test_a_template_that_wants_content_parts_gets_them(tmp_path):
     assert text_of(model, chat(ASK, tools=())) == ASK.content
 
 
-def test_a_template_that_runs_too_long_is_stopped(model_of, monkeypatch):
-    model = model_of("qwen3")
-    monkeypatch.setattr("thinkrelay.model.template.jinja.CPU_SECONDS", 0.001)
-    with pytest.raises(PromptError, match="needs more than"):
-        model.render(chat(*[ASK] * 5000))
-
-
 @pytest.mark.parametrize("messages", [[ASK] * 2000, [Message("user", "<think>" * 100_000)]])
 def test_a_huge_request_is_refused_before_it_is_rendered(messages, model_of, monkeypatch):
     model = model_of("qwen3")

@@ -11,7 +11,7 @@ from support.deployment import deploy
 from support.turns import END
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router import render
+from thinkrelay.router.prepare import render
 from thinkrelay.telemetry.logs import JsonFormatter, TextFormatter
 
 SECRET = "a-private-remark"
@@ -45,7 +45,7 @@ async def test_errors_that_quote_a_request_are_withheld(log_with, monkeypatch, w
     async with deploy() as d:
         d.write(f"Hi{END}", before_step=fail_once)
         replies = [await d.chat(), await d.chat(model=SECRET)]
-        monkeypatch.setattr(render, "_render", broken)
+        monkeypatch.setattr(render, "_prompt", broken)
         replies.append(await d.chat())
     assert [reply.status for reply in replies] == [200, 404, 500]
     entries = [json.loads(line) for line in log.getvalue().splitlines()]

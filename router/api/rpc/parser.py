@@ -26,9 +26,9 @@ from thinkrelay.router.api.rpc.parser_state import ParsingModel, check_state, de
 from thinkrelay.router.api.rpc.request import FIELDS, includes_reasoning, to_request
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.event_stream import Collector
+from thinkrelay.router.generation.answer_check import AnswerCheck
 from thinkrelay.router.generation.delivery import Delivery
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.generation.strict_check import require_strict_schemas
 from thinkrelay.router.prepare.job import Job
 from thinkrelay.router.prepare.scheduler import SHORT_BYTES
 from thinkrelay.router.request import Caller, Request
@@ -81,7 +81,8 @@ async def _parse(rpc: Rpc) -> None:
     rpc.caller.model = name
     given, state = step.parser_state, restore_state(step, served.model, prefill, spec)
     sink, received, unmet = Collector(1), 0, None
-    with contextlib.closing(Delivery(0, sink, spec, not includes_reasoning(given), None)) as delivery:
+    check = AnswerCheck(spec, rpc.scheduler, rpc.caller.tenant)
+    with contextlib.closing(Delivery(0, sink, check, not includes_reasoning(given), None)) as delivery:
         while True:
             received += len(step.token_ids)
             _check_length(received, served.context_length)
@@ -89,7 +90,7 @@ async def _parse(rpc: Rpc) -> None:
             if step.ending:
                 events += state.finish(cut=step.ending == api.ENDING_LENGTH)
             try:
-                await _deliver(events, delivery, spec)
+                await _deliver(events, delivery, check)
             except ApiError as error:
                 unmet = error
             response = api.ParseResponse()
@@ -110,7 +111,7 @@ async def _parse(rpc: Rpc) -> None:
         raise unmet
 
 
-async def _deliver(events: list[Event], delivery: Delivery, spec: OutputSpec) -> None:
+async def _deliver(events: list[Event], delivery: Delivery, check: AnswerCheck) -> None:
     """Raises ApiError, and keeps the `Finish` back, if these events end an answer that fails its check."""
     finish = events[-1] if events and isinstance(events[-1], Finish) else None
     if finish and finish.reason == "unmet":
@@ -118,8 +119,8 @@ async def _deliver(events: list[Event], delivery: Delivery, spec: OutputSpec) ->
         message = "The output ended before the forced call or response format that was asked for."
         raise ApiError(502, "constraint_unmet", message)
     delivery.write(events, 0)
-    if finish and spec.strict:
-        await require_strict_schemas(delivery.answer(), spec)
+    if finish and check.spec.strict:
+        await check.require_strict_schemas(delivery.answer())
         delivery.release_finish()
 
 
