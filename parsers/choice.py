@@ -140,7 +140,8 @@ class ChoiceState:
                 continue
             if text and self._fast_path and (divided := divide(self._fast_path, self._kept + text)):
                 text, self._kept = divided
-                self._needs_parsing = bool if self._kept else self._fast_path.needs_a_look
+                in_markdown = self._fast_path.markdown and self._framing.call_finder.follow_markdown(text)
+                self._needs_parsing = bool if self._kept or in_markdown else self._fast_path.needs_a_look
                 if len(ids) == 1:
                     return [self._event(text)] if text else []
                 out.write(self._kind, text)
@@ -233,7 +234,8 @@ class ChoiceState:
         # Text after an end token must be counted, or a later closer would seem to follow that token.
         if framing.end_token_at != framing.position:
             self._fast_path = fast_path = compile_fast_path(plain)
-            self._needs_parsing = fast_path.needs_a_look
+            in_markdown = plain.markdown and framing.call_finder.follow_markdown("")
+            self._needs_parsing = bool if in_markdown else fast_path.needs_a_look
             self._kind = kind = fast_path.kind
             self._event = partial(Arguments, len(self._out.calls) - 1) if kind is Arguments else kind
 

@@ -42,6 +42,7 @@ class CallFinder(Reader):
         self._format, self._spec = format, spec
         self._fed = FedText()  # Markup that proves to be no call is taken from here.
         self._held_calls = HeldCalls(format, spec, out, self._fed)
+        self.follow_markdown = self._held_calls.follow_markdown
         self._nested_calls = NestedCalls(format)
         self.unconstrained = not spec.constrained
         self.recipient = ""

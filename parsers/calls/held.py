@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from thinkrelay.parsers.calls.quotes import Quotes
+from thinkrelay.parsers.calls.quotes import SIGNIFICANT, Quotes
 from thinkrelay.parsers.events import Content
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.output import Output, first_stop
+from thinkrelay.parsers.scan.fast_path import PlainText
 from thinkrelay.parsers.scan.patterns import literals
 from thinkrelay.parsers.scan.reader import FastPath, FedText
 from thinkrelay.parsers.spec import OutputSpec
@@ -79,8 +80,13 @@ class HeldCalls:
         fast_path = None if self._held else self._real.content_fast_path()
         if not (fast_path and self._quotes):
             return fast_path
-        significant = self._quotes.significant
-        return (Content, fast_path[1] + significant) if significant else None
+        return None if self._quotes.only_fences else PlainText(Content, fast_path[1], markdown=SIGNIFICANT)
+
+    def follow_markdown(self, text: str) -> bool:
+        """Note content that took the fast path. Return True if the next text must come here in any case."""
+        assert self._quotes
+        self._quotes.read(text)
+        return self._quotes.needs_all_text
 
     @property
     def holding(self) -> bool:

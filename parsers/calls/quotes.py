@@ -7,6 +7,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+SIGNIFICANT = "`\n"
 _PIECE = re.compile(r"`+|~+|\n|[^`~\n]+")
 _MARGIN_CHARACTERS = re.compile(r"[\s>*+.)0-9-]*")
 _MARGIN = re.compile(r"(?: ?(?:>|[-*+] |[0-9]+[.)] ))* ?")
@@ -25,6 +26,9 @@ class _Line(Enum):
     LONG_FENCE = auto()  # More than that followed the fence.
     TEXT = auto()
     QUOTED_TEXT = auto()  # Text followed a margin that has a blockquote's mark.
+
+
+_LINE_STARTS = (_Line.MARGIN, _Line.FENCE)
 
 
 class _Run(NamedTuple):
@@ -64,9 +68,9 @@ class Quotes:
         return self._line is _Line.QUOTED_TEXT or (self._line is _Line.MARGIN and ">" in self._margin)
 
     @property
-    def significant(self) -> str | None:
-        """Text without these characters need not be read. None if any text may matter."""
-        return None if self._run or self._line in (_Line.MARGIN, _Line.FENCE) else "`\n"
+    def needs_all_text(self) -> bool:
+        """Whether any text may matter here. Elsewhere only text with one of `SIGNIFICANT` does."""
+        return bool(self._run) or self._line in _LINE_STARTS
 
     def read(self, text: str) -> None:
         for piece in _PIECE.findall(text):
@@ -161,7 +165,7 @@ class Quotes:
         return self._read_inline(run)
 
     def _read_inline(self, run: _Run) -> None:
-        span, fence = self._span_closed_by(run), self._fence_closed_by(run)
+        span, fence = self._span_closed_by(run), self._fence_closed_by(run) if self._fences else None
         if span is None and fence is not None and self._has_calls(self._fences[fence]):
             return self._close_fence(fence)  # Models also write the closer on the call's last line.
         self.only_fences = False

@@ -22,15 +22,16 @@ class PlainText(NamedTuple):
     characters: str
     rewrite: Callable[[str], str] | None = None
     searches: tuple[Patterns, ...] = ()  # The outermost layer's is first.
+    markdown: str = ""  # Text with any of these passes too, but may open or close a quote.
 
 
 class CompiledFastPath:
     def __init__(self, plain: PlainText) -> None:
-        self.kind, characters, self.rewrite, self.searches = plain
+        self.kind, characters, self.rewrite, self.searches, self.markdown = plain
         self.blocks = _any_of("" if self.rewrite else characters)
         # A text in which this finds nothing passes as it is.
         firsts = "".join(one.first_characters for one in self.searches).replace(" ", "")
-        self.needs_a_look = _any_of(characters + firsts, *_after_space(self.searches))
+        self.needs_a_look = _any_of(characters + self.markdown + firsts, *_after_space(self.searches))
 
 
 compile_fast_path: Callable[..., CompiledFastPath] = lru_cache(maxsize=512)(CompiledFastPath)
@@ -38,7 +39,7 @@ compile_fast_path: Callable[..., CompiledFastPath] = lru_cache(maxsize=512)(Comp
 
 @lru_cache(maxsize=8192)
 def divide(fast_path: CompiledFastPath, text: str) -> tuple[str, str] | None:
-    """What passes now, and the end that may still become markup. None if the parser must read the text."""
+    """Split off the end that may still become markup. Return None if the parser must read the text."""
     passing = text
     for search in fast_path.searches:  # Each layer sees only what the one around it does not hold.
         if match := search.find(passing + MORE):
@@ -51,7 +52,7 @@ def divide(fast_path: CompiledFastPath, text: str) -> tuple[str, str] | None:
 
 
 def _after_space(searches: tuple[Patterns, ...]) -> set[str]:
-    """Most tokens hold a space, so markup that begins with one is told by its next characters too."""
+    """Match markup that begins with a space by its next characters too, since most tokens hold one."""
     patterns = (pattern for search in searches for _, row in search.rows for pattern in row)
     starts = ([atom for atom in pattern[:5] if atom != PEEK] for pattern in patterns)
     literal = (takewhile(lambda atom: len(atom) == 1, start[1:]) for start in starts if start[0] == " ")

@@ -144,8 +144,8 @@ class Reader:
     def fast_path(self) -> PlainText | None:
         if self.held or not (fast_path := self.step.fast_path()):
             return None
-        kind, characters, rewrite, searches = PlainText(*fast_path)
-        return PlainText(kind, characters, rewrite, (self.step.patterns, *searches))
+        kind, characters, rewrite, searches, markdown = PlainText(*fast_path)
+        return PlainText(kind, characters, rewrite, (self.step.patterns, *searches), markdown)
 
     def _counts(self, hit: Hit) -> bool:
         return True
