@@ -114,7 +114,7 @@ api-check: $(VENV)/.dev
 
 # About 28 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
 .PHONY: bench
-BENCHMARKS ?= cpu latency isolation apis growth tracing_cost sandbox parser_throughput parser_growth grpc_clients trace_routing derivation soak
+BENCHMARKS ?= cpu latency isolation apis growth tracing_cost sandbox parser_throughput parser_growth grpc_clients trace_routing derivation screenshots soak
 
 build/smg/bin/smg:
 	$(PYTHON) -m venv build/smg

@@ -39,9 +39,9 @@ router:
   args: [] # More flags for `thinkrelay router`.
   env: {}
   files: {} # File names and their text, for /etc/thinkrelay/: chat templates and format files.
-  resources:
-    requests: {cpu: "1", memory: 1Gi}
-    limits: {memory: 2Gi}
+  resources: # The request holds a hundred streams with screenshots, and the limit all that a router admits.
+    requests: {cpu: "1", memory: 1536Mi}
+    limits: {memory: 5Gi}
   service: {type: ClusterIP, annotations: {}}
   maxDisrupted: 1
   annotations: {}
@@ -50,9 +50,9 @@ router:
 shim:
   args: []
   env: {}
-  resources:
-    requests: {cpu: 500m, memory: 256Mi}
-    limits: {memory: 1Gi}
+  resources: # A shim takes about 2.5 times the size of its open streams' images.
+    requests: {cpu: 500m, memory: 1536Mi}
+    limits: {memory: 6Gi}
 
 images:
   router: thinkrelay-router:0.2.0

@@ -286,10 +286,10 @@ spec:
             periodSeconds: 2
           resources:
             limits:
-              memory: 1Gi
+              memory: 6Gi
             requests:
               cpu: 500m
-              memory: 256Mi
+              memory: 1536Mi
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true
@@ -400,10 +400,10 @@ spec:
             periodSeconds: 2
           resources:
             limits:
-              memory: 1Gi
+              memory: 6Gi
             requests:
               cpu: 500m
-              memory: 256Mi
+              memory: 1536Mi
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true
@@ -484,10 +484,10 @@ spec:
               sleep: {seconds: 5}
           resources:
             limits:
-              memory: 2Gi
+              memory: 5Gi
             requests:
               cpu: "1"
-              memory: 1Gi
+              memory: 1536Mi
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

@@ -29,7 +29,7 @@ class Admission:
         self.model_requests = ModelPool(*requests, "max-open-requests")
         self._model_bytes = ModelPool(*size, "max-open-bytes")
         self.rates = Rates()
-        self.large_bodies = LargeBodies(limits.queue_timeout)
+        self.large_bodies = LargeBodies(limits)
         self._model_of: dict[Progress, str] = {}
         self._open: dict[Progress, int] = {}  # Each holds so many bytes.
         self.draining = False

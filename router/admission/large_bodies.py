@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from thinkrelay.router.errors import unavailable
+from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.limits import Limits
 from thinkrelay.router.records.progress import Progress
 
 LARGE_BYTES = 2**20  # A smaller body never waits.
-UNPREPARED_BYTES = 128 * 2**20  # Each tenant's large bodies may take so much until they are prompts.
+UNPREPARED_BYTES = 64 * 2**20  # Each tenant's large bodies may take so much until they are prompts.
 _TRUSTED_SECONDS = 2  # After this a body counts only what has arrived, so a slow sender holds up no other.
 _POLL_SECONDS = 0.01
 
@@ -21,26 +22,36 @@ class _Begun:
 
 
 class LargeBodies:
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._lines: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._waiting_bytes: Counter[str] = Counter()
         self._begun: dict[Progress, _Begun] = {}
 
-    async def wait_for_turn(self, progress: Progress, announced: int) -> None:
-        """Return once the tenant's earlier bodies leave room for this one, or raise a 503 at the timeout.
+    def needs_turn(self, progress: Progress, announced: int) -> bool:
+        """Ask this before each read, with the body's size as far as that is known."""
+        return announced > LARGE_BYTES and progress not in self._begun
 
-        Call it before each read, with the body's size as far as that is known.
+    async def wait_for_turn(self, progress: Progress, announced: int) -> None:
+        """Return once the tenant's earlier bodies leave room for this one.
+
+        Raises a 429 at once if its line is too long, and a 503 if the line stands still.
         """
-        if announced <= LARGE_BYTES or progress in self._begun:
-            return
-        tenant, timeout = progress.caller.tenant, self._timeout
+        tenant, timeout, most = progress.caller.tenant, self._limits.queue_timeout, self._limits.open_bytes
+        if (waiting := self._waiting_bytes[tenant]) and waiting + announced > most:
+            problem = f"This key has {waiting} bytes of requests waiting to be read, and the limit is {most}"
+            message = f"{problem} (the router's --max-open-bytes)."
+            raise ApiError(429, "too_many_requests", message, retry_after=1)
+        self._waiting_bytes[tenant] += announced
         try:
-            async with asyncio.timeout(timeout), self._lines[tenant]:
+            async with self._lines[tenant], asyncio.timeout(timeout):
                 while (held := self._unprepared(tenant)) and held + announced > UNPREPARED_BYTES:
                     await asyncio.sleep(_POLL_SECONDS)
         except TimeoutError:
-            message = f"This key's other large requests kept this one waiting for {timeout:g} s"
+            message = f"This key's other large requests made no room for this one in {timeout:g} s"
             raise unavailable("overloaded", f"{message} (the router's --queue-timeout).") from None
+        finally:
+            self._waiting_bytes[tenant] -= announced
         self._begun[progress] = _Begun(announced, time.monotonic())
 
     def end(self, progress: Progress) -> None:

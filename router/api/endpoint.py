@@ -68,9 +68,12 @@ class Exchange:
         chunks: list[bytes] = []
         caller = self.caller
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout) as deadline:
                 while (size := max(caller.size, self.http.content_length or 0)) <= most:
-                    await self.admission.large_bodies.wait_for_turn(self.progress, size)
+                    if self.admission.large_bodies.needs_turn(self.progress, size):
+                        deadline.reschedule(None)  # This wait is not the client's doing.
+                        await self.admission.large_bodies.wait_for_turn(self.progress, size)
+                        deadline.reschedule(asyncio.get_running_loop().time() + timeout)
                     # Bytes count as they come, or a client could fill the router by announcing them.
                     self.admission.hold(self.progress, caller.size)
                     if not (chunk := await self.http.content.readany()):
