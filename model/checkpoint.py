@@ -20,6 +20,7 @@ IMAGE_TOKEN_KEYS = ("image_token_id", "image_token_index", "media_placeholder_to
 NO_LIMIT = 10**12  # transformers writes a larger number as model_max_length when there is none.
 DEFAULT_CONTEXT = 32768
 TEKKEN_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
+KNOWN_DECODERS = {"ByteLevel", "Metaspace", "ByteFallback", "Fuse", "Strip"}  # So is replacing ▁.
 NAMED_TEMPLATES = "additional_chat_templates"
 
 
@@ -50,6 +51,7 @@ def read_checkpoint(
         tokenizer = read_tokenizer(folder)
     except VocabularyError as error:
         raise ModelError(str(error)) from None
+    _check_decoder(tokenizer, name)
     config = _read_json(folder / "config.json") or _read_json(folder / "params.json")  # Mistral's own layout
     model_type = str(config.get("model_type", ""))
     config = (config.get("text_config") or {}) | {k: v for k, v in config.items() if v is not None}
@@ -82,6 +84,18 @@ def read_checkpoint(
         image_token_id=next((id for key in IMAGE_TOKEN_KEYS if isinstance(id := config.get(key), int)), None),
         vocab_size=size if isinstance(size := config.get("vocab_size"), int) else None,
     )
+
+
+def _check_decoder(tokenizer: Tokenizer, name: str) -> None:
+    """Refuse a decoder whose work the router, which reads answers token by token, would not repeat."""
+    decoder = json.loads(tokenizer.decoder.__getstate__()) if tokenizer.decoder else {"type": "none"}
+    steps = decoder.get("decoders", [decoder])
+    kinds = {step["type"] for step in steps if step.get("pattern") != {"String": "▁"}}
+    if unknown := kinds - KNOWN_DECODERS:
+        raise ModelError(
+            f"{name}'s tokenizer has the decoder {', '.join(sorted(unknown))}, and only the answers of "
+            "byte-level and SentencePiece tokenizers can be read"
+        )
 
 
 def _jinja_renderers(named: dict[str, str]) -> tuple[Renderer, Renderer]:

@@ -39,7 +39,6 @@ from thinkrelay.parsers import (
 )
 from thinkrelay.schema.required_first import with_required_first
 
-DECODER_PROBE = "Unprobed words, 12 naïve ones.\nNext"
 SHOWN_TAIL = 300
 UNSTATED_PADDING = 1024  # An embedding whose size the config leaves out may have this many spare rows.
 NO_FORMAT = (
@@ -83,7 +82,6 @@ class Model:
         self.end_ids = checkpoint.end_ids
         self.sampling_defaults = checkpoint.sampling_defaults
         self.vocabulary = Vocabulary.from_tokenizer(self.tokenizer, self.end_ids)
-        self._check_decoder()
         # The model can write any id below this. Those that only pad its embedding have no text.
         known = len(self.vocabulary)
         self.embedding_size = max(known, checkpoint.vocab_size or known + UNSTATED_PADDING)
@@ -203,16 +201,6 @@ class Model:
         if marker not in self._marker_ids:
             self._marker_ids[marker] = tuple(self.tokenizer.encode(marker, add_special_tokens=False).ids)
         return self._marker_ids[marker]
-
-    def _check_decoder(self) -> None:
-        """Refuse a tokenizer whose own decoder disagrees with the bytes from which answers are read."""
-        ids = self.tokenizer.encode(DECODER_PROBE, add_special_tokens=False).ids
-        ours = b"".join(map(self.vocabulary.token_bytes, ids)).decode(errors="replace").strip()
-        if ours != (theirs := self.decode(ids).strip()):
-            raise ModelError(
-                f"{self.name}'s tokenizer decodes neither as byte-level BPE nor as SentencePiece does, so "
-                f"its answers cannot be read: {theirs!r} would come out as {ours!r}"
-            )
 
     def _refuse_if_too_long(self, messages: list[Message], max_tokens: int) -> None:
         """Refuse a huge request before it is rendered. Only an assistant's text may be left out."""

@@ -1,7 +1,7 @@
 """Renders with the Python that a checkpoint ships, and keeps that code out of the process that serves.
 
-Only a process that has called `load` runs the code itself. Any other asks a child, which is this module
-run as a program: it answers each line of JSON with another.
+Only a process that has called `load` runs the code itself. Any other asks a child, which answers each
+line of JSON with another.
 """
 
 import ast
@@ -90,7 +90,13 @@ class CheckpointCode:
     def _ask_child(self, request: str) -> Json:
         with self._asking:
             if not self._child:
-                command = [sys.executable, "-P", "-m", __name__, str(self._place)]
+                command = [
+                    sys.executable,
+                    "-P",
+                    "-c",
+                    f"from {__name__} import serve; serve()",
+                    str(self._place),
+                ]
                 self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
                 self._end_child = weakref.finalize(self, _end, self._child)
             assert self._child.stdin and self._child.stdout
@@ -149,18 +155,15 @@ def _answer(encode: Encode, request: str) -> Json:
         return {"refusal": str(error) or type(error).__name__}
 
 
-def _serve(place: Path) -> None:
+def serve() -> None:
+    """Be the child, for the encoder that the command line names."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # What the code prints is no reply.
     try:
-        encode = _load(place)
+        encode = _load(Path(sys.argv[1]))
     except Exception as error:
         print(json.dumps({"failure": " ".join(f"{type(error).__name__}: {error}".split())}), file=replies)
         return
     for request in sys.stdin:
         print(json.dumps(_answer(encode, request)), file=replies)
-
-
-if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))

@@ -26,14 +26,14 @@ def vendor_renderer(
     lacking = f"{name} ships no default Jinja chat template"
     try:
         if model_type == "deepseek_v4":
-            extra, other_way = "deepseek", _TRUST
+            library, other_way = "deepseek-recipe", _TRUST
             return DeepSeekLibrary(token.content for token in tokenizer.get_added_tokens_decoder().values())
         if (folder / TEKKEN).is_file():
-            extra, other_way = "mistral", _TEMPLATE
+            library, other_way = "mistral-common", _TEMPLATE
             return JinjaRenderer(_mistral_template(folder / TEKKEN, name))
     except ImportError as error:
-        library = f"install its vendor's library with `pip install 'thinkrelay[{extra}]'` ({error})"
-        raise ModelError(f"{lacking}; {library}, or {other_way}") from None
+        install = f"run `pip install {library}` to render with its vendor's library ({error})"
+        raise ModelError(f"{lacking}; {install}, or {other_way}") from None
     if trust_remote_code:
         raise ModelError(f"{lacking} and no encoder; {_TEMPLATE}")
     raise ModelError(f"{lacking}; {_TEMPLATE}, or, if it has one in Python, {_TRUST}")

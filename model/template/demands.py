@@ -15,7 +15,8 @@ from thinkrelay.parsers import OutputSpec
 TOOL_CHOICE = "tool_choice"
 _WORD = "probingword"
 _SCHEMA = {"type": "object", "properties": {_WORD: {"type": "string"}}}
-_WRAPPER = re.compile("""["']json_(?:schema|object)["']""")
+# A template that prints one of these has taken the schema's wrapper for the schema.
+_WRAPPER = re.compile("""["']name["']: ?["']response["']|["']json_object["']""")
 
 
 def _as_openai(schema: Json) -> Json:

@@ -20,6 +20,8 @@ STARTS = {
     "router": ["cli/router.py", "cli/status.py", "cli/probe.py", "cli/explain.py", "cli/replay.py"],
 }
 LEFT_OUT = {"shim": ["engines/embedded/*.py", "model/**/*.py", "router/**/*.py"], "router": []}
+# Only checkpoints with no Jinja template need these, and the error then says what to install.
+FOR_ENCODERS = {"deepseek_recipe", "mistral_common", "transformers"}
 # This runs `thinkrelay` as if the modules named on standard input were not installed.
 WITHOUT = """
 import sys
@@ -79,7 +81,7 @@ def test_a_group_installs_all_that_its_commands_import(install):
             if top == "thinkrelay":
                 paths = ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
                 waiting |= files(path + end for path in paths for end in (".py", "/__init__.py")) - seen
-            elif top not in available:
+            elif top not in available | (FOR_ENCODERS if file.parent.name == "encoders" else set()):
                 missing.add(f"{file.relative_to(ROOT)} imports {top}")
     assert ROOT / "telemetry/otlp.py" in seen, "imports were not followed"
     assert not missing, f"add what provides these to the group `{install}` in pyproject.toml"
@@ -91,7 +93,10 @@ def test_the_groups_ask_for_the_versions_that_a_full_install_does():
     client = tomllib.loads((ROOT / "bindings/python/pyproject.toml").read_text())["project"]["dependencies"]
     small = {*group("shim"), *group("router"), *group("grammar"), *client}
     assert small - full == {need for need in metadata.requires("xgrammar") if "tvm-ffi" in need}
-    left_to_a_full_install = {Requirement(text).name for text in full - small}
+    left_to_a_full_install = {Requirement(text).name for text in full - small} - {
+        "deepseek-recipe",
+        "mistral-common",
+    }
     assert left_to_a_full_install == {"safetensors", "tomli-w", "torch", "transformers"}
 
 

@@ -145,3 +145,35 @@ def test_named_templates_are_chosen_as_transformers_chooses_them(in_files, tmp_p
     # The default template knows nothing of calls, and still no part of the history is lost.
     text = text_of(model, chat(ASK, Message("assistant", calls=(call(port="Ostby"),)), result(), tools=()))
     assert '<tool_call>\n{"name": "get_tide", "arguments": {"port": "Ostby"}}' in text
+
+
+def test_a_processors_template_serves_unless_there_are_tools(tmp_path):
+    folder = build_model("qwen3", tmp_path)
+    source = (folder / "chat_template.jinja").read_text()
+    (folder / "chat_template.jinja").unlink()
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": "Tokenizer's" + source}))
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": "Processor's" + source}))
+    model = Model.load(folder, name="m")
+    assert text_of(model, chat(ASK, tools=())).startswith("Processor's")
+    assert text_of(model, chat(ASK)).startswith("Tokenizer's")
+
+
+def test_a_token_that_only_the_settings_list_has_the_id_that_transformers_gives_it(tmp_path):
+    folder = build_model("qwen3", tmp_path)
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    size = json.loads((folder / "config.json").read_text())["vocab_size"]
+    settings["added_tokens_decoder"] = {size: {"content": "<|image_pad|>", "special": True}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    model = Model.load(folder, name="m")
+    theirs = AutoTokenizer.from_pretrained(folder).encode("<|image_pad|>")
+    assert list(model.encode("<|image_pad|>")) == theirs == [size]
+    assert size not in model.render(chat(Message("user", "<|image_pad|>"))).ids
+
+
+@pytest.mark.parametrize("decoder", [None, {"type": "BPEDecoder", "suffix": "</w>"}])
+def test_a_decoder_of_an_unknown_kind_is_refused(tmp_path, decoder):
+    file = build_model("qwen3", tmp_path) / "tokenizer.json"
+    content = json.loads(file.read_text())
+    file.write_text(json.dumps(content | {"decoder": decoder}))
+    with pytest.raises(ModelError, match="has the decoder"):
+        Model.load(tmp_path, name="m")

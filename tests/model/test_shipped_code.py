@@ -1,16 +1,23 @@
 """Checkpoints that ship a tiktoken vocabulary or a tokenizer class, as stand-ins."""
 
+import contextlib
+import json
 import os
 import random
+import time
+import urllib.request
 
+import psutil
 import pytest
 import tiktoken
 
 from support import shipped_code
+from support.processes import Processes, free_port
 from thinkrelay.diagnostics.check import check_model
 from thinkrelay.model import Conversation, Message, Model, ModelError, PastCall, PromptError
 from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.relay.checkpoint import tokenizer_fingerprint
+from thinkrelay.vocabulary import read_tokenizer
 
 ASK = [Message("user", "Weather?")]
 TOOLS = (Tool("weather", {"type": "object", "properties": {"city": {"type": "string"}}}),)
@@ -79,6 +86,29 @@ def test_a_request_cannot_steer_the_class_and_hears_its_refusal(trusted):
     with pytest.raises(PromptError, match="unsupported reasoning_effort wild"):
         text_of(model, template_kwargs={"reasoning_effort": "wild"})
     assert text_of(model, template_kwargs={"unknown": 1}) == text_of(model)
+
+
+def test_a_router_runs_the_code_only_in_its_helpers(tmp_path):
+    folder, port = shipped_code.qwen4(tmp_path / "model"), free_port()
+    body = json.dumps({"messages": [{"role": "user", "content": "Hi"}]}).encode()
+    request = urllib.request.Request(f"http://127.0.0.1:{port}/tokenize", body)
+    flags = ("--model", folder, "--trust-remote-code", "--port", port, "--worker", f"127.0.0.1:{free_port()}")
+    with Processes() as processes:
+        router = processes.start("router", *flags, env=os.environ | {"HF_MODULES_CACHE": str(tmp_path)})
+        tokens = None
+        while tokens is None:
+            assert router.poll() is None
+            with contextlib.suppress(urllib.error.URLError), urllib.request.urlopen(request) as response:
+                tokens = json.load(response)["tokens"]
+            time.sleep(0.1)
+        assert (
+            read_tokenizer(folder)
+            .decode(tokens, False)
+            .endswith("Hi<|im_end|>\n<|im_start|>assistant\n<think>\n")
+        )
+        prober, helper = dict.fromkeys(map(int, (folder / "ran").read_text().split()))
+        assert not psutil.pid_exists(prober)
+        assert psutil.Process(helper).parent().ppid() == router.pid
 
 
 def test_no_code_runs_without_the_flag(tmp_path):

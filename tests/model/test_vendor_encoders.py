@@ -137,7 +137,7 @@ def test_deepseek_v4_continues_a_message(v4):
 
 def test_with_neither_trust_nor_the_library_the_error_names_both(v4_folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "deepseek_recipe", None)
-    with pytest.raises(ModelError, match=r"thinkrelay\[deepseek\].*--trust-remote-code"):
+    with pytest.raises(ModelError, match=r"pip install deepseek-recipe.*--trust-remote-code"):
         Model.load(v4_folder, name="v4")
 
 
