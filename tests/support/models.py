@@ -92,7 +92,7 @@ FAMILIES = {
         "gemma4_v10",
         "gemma4",
         "<turn|> <|tool_response> <eos>",
-        '<|turn> <|think|> <|channel> <channel|> <|tool> <tool|> <|tool_call> <tool_call|> <tool_response|> <|"|>',
+        '<|turn> <|think|> <|channel> <channel|> <|tool> <tool|> <|tool_call> <tool_call|> <tool_response|> <|"|>',  # noqa: E501
         bos="<bos>",
     ),
 }
