@@ -23,7 +23,7 @@ from thinkrelay.router.prepare.scheduler import Scheduler
 
 VERDICTS = 4096
 _LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+:\d+: ")  # xgrammar begins its errors with a time and a place.
-_UNUSED_MODULES = ("transformers", "xgrammar.contrib", "xgrammar.matcher", "xgrammar.testing")
+_UNUSED_MODULES = ("xgrammar.contrib", "xgrammar.matcher", "xgrammar.testing")
 
 if not find_spec("xgrammar"):  # Otherwise a router would start, and fail at its first forced call.
     raise ModuleNotFoundError("a router needs xgrammar, which `pip install --no-deps --group grammar` adds")
@@ -75,7 +75,9 @@ def load_compiler() -> Any:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Importing numpy would start threads in a process that forks.
     if "xgrammar" not in sys.modules:
         # Compiling needs neither torch nor transformers, which are most of xgrammar's start-up and memory.
-        sys.modules.update(dict.fromkeys(_UNUSED_MODULES, Mock()), torch=None)  # type: ignore[call-overload]
+        if "transformers" not in sys.modules:  # A checkpoint's tokenizer class may be using both.
+            sys.modules.update(transformers=Mock(), torch=None)  # type: ignore[call-overload]
+        sys.modules.update(dict.fromkeys(_UNUSED_MODULES, Mock()))
     import xgrammar
 
     pieces = [bytes([byte]) for byte in range(256)] + [b"<end>"]

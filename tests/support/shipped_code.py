@@ -24,6 +24,8 @@ class Qwen4Tokenizer(TokenizersBackend):
     def apply_chat_template(self, conversation, tools=None, add_generation_prompt=False, tokenize=True,
                             enable_thinking=None, reasoning_effort=None, preserve_thinking=True):
         note(self.name_or_path)
+        import torch, transformers  # Such code often imports late.
+        assert isinstance(self, transformers.PreTrainedTokenizerBase)
         effort = reasoning_effort or ("off" if enable_thinking is False else "high")
         if effort not in ("off", "low", "high", "xhigh") or enable_thinking == (effort == "off"):
             raise ValueError(f"unsupported reasoning_effort {effort}")
