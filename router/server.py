@@ -15,7 +15,6 @@ from thinkrelay.relay.addresses import is_loopback, join_address
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.admission.admission import Admission
 from thinkrelay.router.admission.keys import AdminKey, Keys
-from thinkrelay.router.admission.metrics import TenantMetrics
 from thinkrelay.router.admission.tenants import Tenant, Tenants
 from thinkrelay.router.admission.tenants_file import TenantsFile
 from thinkrelay.router.api.app import build_app
@@ -42,6 +41,7 @@ from thinkrelay.router.reloading import Reloader
 from thinkrelay.router.served_model import ServedModels
 from thinkrelay.router.store.interface import StoreConfig
 from thinkrelay.router.store.responses import ResponseStore
+from thinkrelay.router.tenant_metrics import TenantMetrics
 from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)
@@ -107,8 +107,9 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     for observer in (metrics.observe, by_tenant.observe, spans):
         recorder.subscribe(observer)
     store = ResponseStore(config.response_store, metrics.registry) if config.response_store else None
-    for part in filter(None, (admission, store)):
-        tenants.follow(part.set_tenants)
+    tenants.follow(admission.set_tenants)
+    if store:
+        tenants.follow(store.set_tenants)
     reloader, certificate = config.reloader, Certificate(*config.tls) if config.tls else None
     if file := config.tenants_file:
         reloader.watch("tenants", [file.path], lambda: file.apply(tenants, models.current))

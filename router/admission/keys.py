@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from thinkrelay.router.admission.tenants import ADMIN, Tenant, Tenants, key_digest
+from thinkrelay.router.admission.tenants import ADMIN, Tenant, Tenants
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.request import Caller
+from thinkrelay.router.request import Caller, key_digest
 
 
 class Keys:

@@ -1,28 +1,13 @@
 """A tenant is whoever holds a key: it has a name for logs and metrics, and may have limits of its own."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 from urllib.parse import quote
 
+from thinkrelay.router.request import Owner, key_digest
+
 ADMIN = "admin"  # The admin key has this name.
-
-
-def key_digest(key: str) -> str:
-    data = key.encode(errors="surrogatepass")
-    return hashlib.blake2b(data, digest_size=16, person=b"thinkrelay owner").hexdigest()
-
-
-class Owner(NamedTuple):
-    """Whose stored records a request may see. One under an alias moves to `name` when it is read."""
-
-    name: str
-    aliases: tuple[str, ...] = ()  # These are the names that a tenant's keys would have without the tenant.
-
-
-EVERYONE = Owner(key_digest(""))  # A router that asks for no key has one owner.
 
 
 @dataclass(frozen=True)

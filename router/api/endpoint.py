@@ -10,7 +10,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from thinkrelay.router.admission.keys import Keys
-from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import Body, heeded_body
 from thinkrelay.router.api.long_replies import LongReply
@@ -20,7 +19,7 @@ from thinkrelay.router.prepare.helpers import Result
 from thinkrelay.router.prepare.job import Decode, Extras, Prepared
 from thinkrelay.router.prepare.scheduler import SHORT_BYTES
 from thinkrelay.router.records.progress import Progress
-from thinkrelay.router.request import Caller
+from thinkrelay.router.request import Caller, Owner
 from thinkrelay.router.served_model import ServedModels
 
 ErrorShape = Callable[[ApiError], dict[str, object]]

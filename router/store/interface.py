@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.request import Owner
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
-from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.request import Owner
 from thinkrelay.router.store.interface import SECONDS_PER_BYTE, Health, Part, Record, StoreConfig, StoredTurn
 from thinkrelay.router.store.sqlite_database import Database
 

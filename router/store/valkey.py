@@ -10,8 +10,8 @@ from typing import Any
 
 from redis.exceptions import ConnectionError, ReadOnlyError, RedisError, ResponseError
 
-from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.request import Owner
 from thinkrelay.router.store.interface import (
     RECORD_BYTES,
     SECONDS_PER_BYTE,

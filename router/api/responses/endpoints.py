@@ -5,7 +5,6 @@ from functools import partial
 
 from aiohttp import web
 
-from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.responses import stored
@@ -14,6 +13,7 @@ from thinkrelay.router.api.responses.recall import compact_json
 from thinkrelay.router.api.responses.response import ResponseStream
 from thinkrelay.router.errors import ContextOverflow
 from thinkrelay.router.generation.generation import Generation
+from thinkrelay.router.request import Owner
 from thinkrelay.router.store.interface import Record
 from thinkrelay.router.store.responses import ResponseStore
 

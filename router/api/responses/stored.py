@@ -6,13 +6,13 @@ from functools import partial
 
 from aiohttp import web
 
-from thinkrelay.router.admission.tenants import Owner
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.api.responses.ids import is_response_id
 from thinkrelay.router.api.responses.items import STATELESS
 from thinkrelay.router.api.responses.listing import Paging, page
 from thinkrelay.router.api.responses.recall import GONE, broken_chain, size_of
 from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.request import Owner
 from thinkrelay.router.store.interface import Missing, TooLarge
 from thinkrelay.router.store.responses import ResponseStore
 

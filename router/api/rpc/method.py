@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError, Message
 from google.rpc import status_pb2  # type: ignore[import-untyped]
 
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.admission.fair_queue import FairQueue
 from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.services import Services, new_progress
 from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.fair_queue import FairQueue
 from thinkrelay.router.prepare.job import Decode, Prepared
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller

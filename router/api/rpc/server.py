@@ -9,7 +9,6 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from thinkrelay.relay.security import listen
-from thinkrelay.router.admission.fair_queue import FairQueue
 from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.api.certificate import Certificate
 from thinkrelay.router.api.connections import share_of_files
@@ -17,6 +16,7 @@ from thinkrelay.router.api.rpc.chat import CHAT
 from thinkrelay.router.api.rpc.health import Health
 from thinkrelay.router.api.rpc.parser import PARSER_METHODS
 from thinkrelay.router.api.services import Services
+from thinkrelay.router.fair_queue import FairQueue
 from thinkrelay.router.served_model import ServedModels
 
 CHAT_SERVICE = "thinkrelay.v1.ChatService"
