@@ -32,7 +32,7 @@ class ThinkingSwitch:
             ):
                 self.on[name], self.off[name] = pair
         self.efforts = learn_efforts(template.names, lambda effort: self._render(self.on | effort))
-        self.effort = self.efforts and self.efforts.variable
+        self.effort = self.efforts.variable if self.efforts else None
         if not self.on:
             self._find_in_efforts()
         if not self.on:
