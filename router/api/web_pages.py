@@ -41,15 +41,15 @@ def refusing_web_pages(services: Services, keys: Keys, admin_key: Keys, own_host
     )
 
     @web.middleware
-    async def guard(http: web.Request, handler: Handler) -> web.StreamResponse:
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if (
-            http.path in HEALTH_PATHS
-            or not _problem(http, origins, hosts)
-            or keys.accepts(http.headers)
-            or admin_key.accepts(http.headers)
+            request.path in HEALTH_PATHS
+            or not _problem(request, origins, hosts)
+            or keys.accepts(request.headers)
+            or admin_key.accepts(request.headers)
         ):
-            return await handler(http)
-        return await (for_anthropic if http.path.startswith("/v1/messages") else for_others)(http)
+            return await handler(request)
+        return await (for_anthropic if request.path.startswith("/v1/messages") else for_others)(request)
 
     return guard
 

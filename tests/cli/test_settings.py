@@ -12,7 +12,8 @@ from support.settings import settings
 from thinkrelay.cli.main import COMMANDS, thinkrelay
 from thinkrelay.cli.served_models import load_served_models, model_flags
 from thinkrelay.cli.setting_types import Duration, Size
-from thinkrelay.model import Conversation, Message
+from thinkrelay.model import Conversation, Message, PromptError
+from thinkrelay.parsers import OutputSpec, Tool
 
 
 def read(*arguments, command="router"):
@@ -161,3 +162,11 @@ def test_a_model_whose_thought_cannot_be_read_needs_a_format(tmp_path):
     with pytest.raises(click.ClickException, match=r"markers are not known.*--format plain"):
         serve("--chat-template", template, folder=folder)
     assert serve("--chat-template", template, "--format=plain", folder=folder).model.format.name == "plain"
+
+
+def test_a_refusal_of_tools_names_the_served_model_and_not_its_folder():
+    model = serve("--served-model-name=public", "--format=plain").model
+    tools = OutputSpec(tools=(Tool("look", parameters={"type": "object"}),))
+    with pytest.raises(PromptError, match=r"^(tools: )?public has no known output format") as refusal:
+        model.render(Conversation([Message("user", "Hello")], tools))
+    assert str(model_folder("qwen3")) not in str(refusal.value)
