@@ -56,7 +56,8 @@ class CompletionBody(ChunkParameters):
 
     def request(self, caller: Caller, most_choices: int) -> Request:
         if (choices := len(self.prompts()) * (self.n or 1)) > most_choices and len(self.prompts()) > 1:
-            raise invalid("prompt", f"the batch asks for {choices} choices, and the limit is {most_choices}")
+            problem = f"the batch asks for {choices} choices, and the limit is {most_choices}"
+            raise invalid("prompt", f"{problem} (the router's --max-choices)")
         output = self._with_extensions(OutputSpec())
         first, *more = (RawPrompt(prompt, output) for prompt in self.prompts())
         return Request(
