@@ -199,8 +199,8 @@ def _print_verdict(
         click.echo(f"{remedy} to the router as --format.")
     elif report.faults:
         click.echo(
-            "Save the table with --write FILE.toml, edit it as docs/formats.md shows, and pass it as "
-            "--format. Or try another --chat-template."
+            f"{f'Edit {saved}' if saved else 'Save the table with --write FILE.toml, edit it'} as "
+            "docs/formats.md shows, and pass it as --format. Or try another --chat-template."
         )
     elif report.doubts:
         advice = "" if asked else " With --engine-url, the model itself can settle it."

@@ -142,7 +142,10 @@ class Detector:
             return None
         past = without_thought(renderings.turn("", [FIRST])[1], self._thought)
         derived = self._derived(flat_calls(renderings, self._thought, self._wrapper), "")
-        readable = any(not self.trials.first_fault(format, simple=True) for format, _ in derived)
+        readable = any(
+            not (_is_broken_json(format) or self.trials.first_fault(format, simple=True))
+            for format, _ in derived
+        )
         written = (write_calls(table, [FIRST]) for table in tables)
         differ = all(contradicts(one, past, instructions, renderings.lexer) for one in written)
         return tables[0] if differ or not readable else None
@@ -203,6 +206,11 @@ class Detector:
 
 def call_syntax(format: Format) -> Json:
     return {key: value for key, value in format.to_dict().items() if key in ("calls", "arguments")}
+
+
+def _is_broken_json(format: Format) -> bool:
+    """An object that a slip in the template has broken is derived as markup around the arguments."""
+    return bool(format.calls and format.calls.body == "json" and '{"' in format.calls.open[0])
 
 
 def _may_have_written(format: Format, text: str) -> bool:

@@ -45,13 +45,13 @@ def marker_evidence(detector: Detector, format: Format, written: Sequence[str] =
         ("the template's source mentions it", False, [renderings.template.source]),
         ("it is one of the tokenizer's added tokens", False, renderings.added_tokens),
     )
-    for part, marker in dict.fromkeys(_markers(format)):
+    for part, marker in dict.fromkeys(_markers(format, "".join([*written, *turns]))):
         found = ((name, certain) for name, certain, texts in sources if any(marker in text for text in texts))
         yield Evidence(part, marker, *next(found, ("only the table has it", False)))
 
 
-def _markers(format: Format) -> Iterator[tuple[str, str]]:
-    """Of a list, only the first counts, since the others are spellings that the parser merely forgives."""
+def _markers(format: Format, shown: str) -> Iterator[tuple[str, str]]:
+    """Of several spellings, one counts: the first, or for a call's opener the first that `shown` has."""
     parts: dict[str, list[str]] = {}
     if thought := format.thought:
         parts[THOUGHT_PART] = [thought.open, *thought.closers, *thought.variants, *thought.variants.values()]
@@ -61,7 +61,8 @@ def _markers(format: Format) -> Iterator[tuple[str, str]]:
         parts["messages"] = [run.start, *run.reasoning[:1], run.content[0], *run.call[:1], run.ends[0]]
     if calls := format.calls:
         opener, closer = calls.section_markers
-        parts["calls"] = [opener, *calls.open[:1], calls.quote, *calls.close[:1], closer]
+        heads = sorted(calls.open, key=lambda head: not all(piece in shown for piece in literals(head)))
+        parts["calls"] = [opener, *heads[:1], calls.quote, *calls.close[:1], closer]
     if elements := format.arguments:
         parts["arguments"] = [elements.open[0], elements.close]
     for part, texts in parts.items():

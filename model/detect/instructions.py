@@ -19,6 +19,8 @@ _OBJECT = re.compile(
 )
 _PYTHON = re.compile(r"(?P<list>\[\s*)?\b\w*(?:func|tool|name)\w*\(\w+\s*=", re.IGNORECASE)
 _KEY = re.compile(r'"(\w+)"\s*:')
+_WORD_MARKER = re.compile(r"\A\s*(\w+)\[")
+_LIST = re.compile(rf"\[\s*(?:\{{|{FIRST.name})")
 _FENCE = re.compile(r"```\w*\n\Z")
 _LIST_IN_WORDS = re.compile(
     r"[^.\n]{0,30}\bJSON[\w -]{0,12}(?P<list>list|array)|[^.\n]{0,30}\b(list|array) of JSON"
@@ -56,6 +58,8 @@ def as_in_example(instructions: str, lexer: Lexer) -> CallWriter | None:
         lead = instructions[: example.start()]
         markers = list(lexer.marker.finditer(lead, max(0, len(lead) - 100)))
         opener = lead[markers[-1].start() :] if markers and not lead[markers[-1].end() :].strip() else ""
+        if not opener and example["list"] and (word := re.search(r"\w{1,60}\Z", lead[-60:])):
+            return _writer(example, word[0], "")
         if not opener and example["list"] and (fence := _FENCE.search(lead)):
             return _writer(example, fence[0], "\n```")
         return _writer(example, opener, _closer(opener, instructions[example.end() :]))
@@ -71,14 +75,15 @@ def contradicts(told: str, past: str, instructions: str, lexer: Lexer) -> bool:
 
     An example often leaves out a marker or quotes itself in a fence, and that is no difference.
     """
-    ours, theirs = ({*lexer.marker.findall(text)} for text in (told, past))
+    ours, theirs = ({*lexer.marker.findall(text), *_WORD_MARKER.findall(text)} for text in (told, past))
     if any(marker in instructions for marker in theirs - ours):
         return False  # The example was read only in part.
     if (f"{FIRST.name}(" in told) != (f"{FIRST.name}(" in past):
         return True
     new_keys = {*_KEY.findall(told)} - {*_KEY.findall(past)}
     keys_differ = bool(new_keys) and new_keys <= {*_KEY.findall(instructions)}
-    return bool(ours - theirs) or (ours == theirs and keys_differ)
+    lacks_list = bool(_LIST.search(told)) and not _LIST.search(past)
+    return bool(ours - theirs) or (ours == theirs and (keys_differ or lacks_list))
 
 
 def _closer(opener: str, following: str) -> str:

@@ -36,13 +36,13 @@ class Renderings:
         return self.template.attempt([ASK], self._tools if tools else None, self._given(variables))
 
     def tail(self, variables: Json | None = None) -> str:
-        return self._unindented(self.prompt(variables).rpartition(QUESTION)[2])
+        return self._tidied(self.prompt(variables).rpartition(QUESTION)[2])
 
     def history(self, *messages: Json, variables: Json | None = None) -> str:
         text = self.template.attempt(
             [ASK, *messages], self._tools, self._given(variables), generation_prompt=False
         )
-        return self._unindented(text.partition(QUESTION)[2])
+        return self._tidied(text.partition(QUESTION)[2])
 
     def past(self, content: str = REMARK) -> str:
         """An answer that is no longer the last, from which most templates drop the thought."""
@@ -79,7 +79,10 @@ class Renderings:
         wanted = (calls[0].name, calls[0].id) if calls else (content,)
         return next((text for text in written if any(word in text for word in wanted)), "")
 
-    def _unindented(self, text: str) -> str:
+    def _tidied(self, text: str) -> str:
+        """Remove whitespace that no model writes, and in which a prompt and a history may differ."""
+        if ending := self.end.match(text.lstrip()):
+            text = ending[0] + text.lstrip()[ending.end() :].lstrip()
         return self._layout.sub("", text) if self._layout else text
 
     def _given(self, variables: Json | None) -> Json:

@@ -148,10 +148,12 @@ class Trials:
 
     def _garbles(self, format: Format, calls: tuple[WrittenCall, ...]) -> bool:
         """Some templates put quotes around any value and escape nothing, which no model imitates."""
-        if HARD not in calls or not format.calls or format.calls.body != "python" or format.messages:
+        if HARD not in calls or not format.calls or format.messages:
             return False
-        text = with_arguments(lambda made: self.renderings.turn("", made)[1], **{KEYS[0]: "a'b\"c"})
-        return "a'b\"c" in text
+        body, quote = format.calls.body, format.calls.quote
+        values = {KEYS[0]: "a'b\"c", KEYS[1]: 77}
+        text = with_arguments(lambda made: self.renderings.turn("", made)[1], **values)
+        return "a'b\"c" in text if body == "python" else body == "dialect" and f"{quote}77" in text
 
     def _completed(self, text: str, format: Format) -> str:
         """Some templates forget to close the section unless it has a second call."""

@@ -43,7 +43,9 @@ def fit_template(renderer: Renderer, special_tokens: dict[str, str]) -> FittedTe
     answered = [ASK, say("assistant", REMARK), ASK]
     template = _first(template, _demanded_fields(template), lambda t: bool(t.attempt(answered)))
     empties = ({"empty_content": way} for way in ("none", "parts", "absent"))
-    template = _first(template, empties, lambda t: _loop_shows(t, str(ARGUMENTS[0]["city"])))
+    template = _first(
+        template, [*empties, {"results_named": True}], lambda t: _loop_shows(t, str(ARGUMENTS[0]["city"]))
+    )
     template = _first(
         template, ({"result": way} for way in ("list", "parts")), lambda t: _loop_shows(t, RESULT)
     )

@@ -5,6 +5,7 @@ variable `tools`.
 """
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -34,6 +35,7 @@ class Shape:
     parts: bool = False  # all content is a list of parts
     empty_content: Literal["text", "none", "parts", "absent"] = "text"  # of a message that only calls
     result: Literal["text", "list", "parts", "verbatim"] = "text"
+    results_named: bool = False  # it refuses a result that does not name its tool
     tools_always_list: bool = False  # it loops over `tools` without asking whether there are any
     tools_variable: str = "tools"
     tools_field: str = ""  # of the system message
@@ -57,6 +59,8 @@ class Shape:
             messages = [first | {"content": f"{command} {first['content']}".rstrip()}, *rest]
         if schema:
             messages = [messages[0] | {RESPONSE_FORMAT: schema}, *messages[1:]]
+        if self.results_named:
+            messages = list(_with_result_names(messages))
         variables: Json = {"tools": [] if tools is None and self.tools_always_list else tools}
         if tools:
             tools = [tool["function"] for tool in tools] if self.tools_unwrapped else tools
@@ -100,6 +104,14 @@ class Shape:
 
 
 _EMPTY_SYSTEM = {"role": "system", "content": ""}
+
+
+def _with_result_names(messages: list[Json]) -> Iterator[Json]:
+    names: dict[str, str] = {}
+    for message in messages:
+        names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())}
+        is_result = message["role"] == "tool"
+        yield {"name": names.get(message.get("tool_call_id", ""), "")} | message if is_result else message
 
 
 def _as_parts(text: str) -> list[Json]:

@@ -24,8 +24,8 @@ CALL = f'{{"name": "{TIDE.name}", "arguments": {{"port": "Ostby"}}}}'
 READ = [(TIDE.name, {"port": "Ostby"})]
 
 
-def load(told="", past=PAST, opens="", change=("", "")):
-    source = CHAT.replace("TOLD", told).replace("PAST", past).replace("OPENS", opens).replace(*change)
+def load(told="", past=PAST, opens="", change=("", ""), source=CHAT):
+    source = source.replace("TOLD", told).replace("PAST", past).replace("OPENS", opens).replace(*change)
     return Model(tiny_checkpoint(source, ["<|im_end|>"]), "m", None, False)
 
 
@@ -56,8 +56,11 @@ def read(model, output, **fields):
             "[{{ f.name }}({% for k, v in f.arguments.items() %}{{ k }}={{ v }}, {% endfor %})]",
             f'[{TIDE.name}(port="Ostby")]',
         ),
+        ('Write calls[{"name": N, "arguments": A}].', OBJECT, f"calls[{CALL}]"),
+        ('Write [{"name": N, "arguments": A}].', OBJECT, f"[{CALL}]"),
+        ('Write <use>{"name": N, "arguments": A}</use>.', PAST.replace('}}",', "}},"), f"<use>{CALL}</use>"),
     ],
-    ids=["markers", "keys", "body", "unquoted"],
+    ids=["markers", "keys", "body", "unquoted", "a word", "a list", "broken JSON"],
 )
 def test_instructions_outrank_a_history_that_contradicts_them(told, past, output):
     model = load(told, past)
@@ -101,6 +104,12 @@ def test_a_fenced_example_gives_a_fenced_list_and_is_called_a_guess():
     assert "only against itself" in check_model(model).doubts[0]
 
 
+def test_a_header_that_only_the_prompt_sets_off_is_no_thought():
+    source = CHAT.replace("<|im_start|>{{ m.role }}", "<role_start>{{ m.role }}<role_end>")
+    model = load(source=source.replace("<|im_start|>assistant", "{{ '\\n' }}<role_start>assistant<role_end>"))
+    assert model.format.thought is model.format.wrapper is None
+
+
 def test_the_indentation_of_a_templates_source_is_no_markup():
     model = load(past=f"{{{{ '\\n    ' }}}}{PAST}", change=("{{ m.content }}", "    {{ m.content }}"))
     assert read(model, f"<use>{CALL}</use><use>{CALL}</use>") == ("", "", READ * 2)
@@ -112,8 +121,9 @@ def test_the_indentation_of_a_templates_source_is_no_markup():
     [
         ("{{ tool | tojson }}", "{{ '- ' + tool['name'] + tool['description'] }}"),
         ("{{ m.content }}", "{{ (m.reasoning_content + '')[:0] if m.role == 'assistant' }}{{ m.content }}"),
+        ("{{ m.content }}", "{{ m.name + ': ' if m.role == 'tool' }}{{ m.content }}"),
     ],
-    ids=["bare tools", "a demanded field"],
+    ids=["bare tools", "a demanded field", "named results"],
 )
 def test_a_template_that_raises_on_the_usual_shape_gets_its_own(change):
     model = load(change=change)

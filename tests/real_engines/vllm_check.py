@@ -68,19 +68,16 @@ async def test_the_model_follows_its_instructions_against_the_history(folder, ur
     assert (status, lines[-1]) == (0, "OK") and "calls <tool_call> the model wrote it" in lines
 
 
-async def test_what_the_model_writes_is_found_where_the_template_shows_only_other_markers(
-    folder, url, tmp_path
-):
-    example = r"within <tool_call></tool_call> XML tags:\n<tool_call>\n"
-    before, _, rest = with_other_history(folder).partition(example)
-    (template := tmp_path / "changed.jinja").write_text(
-        before + "in XML tags" + rest.partition("</tool_call>")[2]
-    )
-    flags, saved = (folder, "--chat-template", template), tmp_path / "found.toml"
-    assert "calls <summon> the template writes it in past turns" in (await check(*flags))[1]
+async def test_a_table_taken_from_the_history_is_mended_by_what_the_model_writes(folder, url, tmp_path):
+    changed, wrong, saved = with_other_history(folder), tmp_path / "wrong.toml", tmp_path / "found.toml"
+    (template := tmp_path / "changed.jinja").write_text(changed.replace("tool_call>", "summon>"))
+    await check(folder, "--chat-template", template, "--write", wrong)
+    assert load_format(wrong).calls.open == ("<summon>\n",)
 
-    status, lines = await check(*flags, "--engine-url", url, "--write", saved)
+    template.write_text(changed)
+    flags = (folder, "--chat-template", template, "--engine-url", url)
+    status, lines = await check(*flags, "--format", wrong, "--write", saved)
     assert status == 1 and {r'- "<summon>\n",', r'+ "<tool_call>\n",'} <= set(lines), "\n".join(lines)
     assert load_format(saved).calls.open == ("<tool_call>\n",)
-    status, lines = await check(*flags, "--format", saved, "--engine-url", url)
-    assert (status, lines[-1]) == (0, "OK"), "\n".join(lines)
+    status, lines = await check(*flags, "--format", saved)
+    assert status == 0 and "calls <tool_call> the model wrote it" in lines, "\n".join(lines)
