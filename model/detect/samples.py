@@ -45,7 +45,7 @@ def proposals(renderings: Renderings, current: Format, answer: str, calls: list[
         return re.split(any_of(thought.closers), text)[-1] if thought else text
 
     table = current.to_dict()
-    framing = {key: table[key] for key in ("wrapper", "tools_text") if key in table}
+    framing: Json = {key: table[key] for key in ("wrapper", "tools_text") if key in table}
     framing |= {"thought": asdict(thought)} if thought else {}
     framing |= {"wrapper": wrapper} if (wrapper := _wrapper_in(after_thought(answer), lexer)) else {}
     turns = sorted(map(after_thought, calls), key=lambda text: FERRY.name not in text)
