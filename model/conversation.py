@@ -7,6 +7,7 @@ from typing import Any, Literal
 from thinkrelay.parsers.spec import OutputSpec
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+ALL_THOUGHTS = 2**31  # As `Conversation.kept_thoughts`, this keeps every one.
 
 
 class ModelError(ValueError):
@@ -67,3 +68,5 @@ class Conversation:
     reasoning_effort: str | None = None
     thinking: bool | None = None  # An API's own switch sets whichever one the template reads.
     continue_final_message: bool = False
+    # Past thoughts are shown for so many of the last questions. With None, the template decides.
+    kept_thoughts: int | None = None

@@ -18,6 +18,7 @@ from thinkrelay.model.template.images import fit_images
 from thinkrelay.model.template.probes import ASK, REMARK, TOOLS, say, tool_loop
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.shape import image_numbers
+from thinkrelay.model.template.spellings import searched_tags
 from thinkrelay.model.template.tail import render_with_tail
 from thinkrelay.model.template.thinking_switch import ThinkingSwitch
 from thinkrelay.model.template.tools import ToolPresenter
@@ -125,7 +126,9 @@ class Model:
         self.image_placeholder = images[-1].placeholder if images[-1] else None
         used += [*checkpoint.end_tokens, *(one.markup for one in images if one)]
         control = control_tokens(self.tokenizer, used)
-        self._escaper = ControlTokenEscaper([token.content for token in control.values()])
+        tokens = {token.content for token in control.values()}
+        searched = [tag for one in fitted for tag in searched_tags(one.template, tokens)]
+        self._escaper = ControlTokenEscaper([*tokens, *searched])
         inner_tokens = [token.content for id, token in control.items() if id not in self.end_ids]
         self.vocabulary.turn_starts = learn_turn_starts(template, self.switch.on, self.format, inner_tokens)
         self.encoder = Encoder(self.tokenizer, control)
@@ -134,12 +137,13 @@ class Model:
             (
                 one.template,
                 one.switch,
-                HistoryShaper(one.traits, self.format, self._escaper),
+                HistoryShaper(one, tools, self.format, self._escaper, self.encoder),
                 learn_demands(one.template),
                 with_images,
             )
-            for one, with_images in ((fitted[0], images[0]), (bare, images[-1]))
+            for one, tools, with_images in ((fitted[0], TOOLS, images[0]), (bare, None, images[-1]))
         )
+        self.keep_switch = self._with_tools[2].keep_switch
         self._tools = ToolPresenter(template, self.traits, self.format, self._escaper)
 
     def render(self, conversation: Conversation, *, max_tokens: int | None = None) -> Prompt:
@@ -157,8 +161,11 @@ class Model:
             variables = demands.variables(spec, self._escaper) | self._variables(
                 conversation, template, switch
             )
+            variables = history.keep_switch.variables(conversation.kept_thoughts) | variables
             tools, tools_text = self._tools.present(spec.tools)
-            messages = history.shape(given, tools_text, continued=continued)
+            messages = history.shape(
+                given, tools_text, continued=continued, kept_thoughts=conversation.kept_thoughts
+            )
         except RecursionError:
             raise PromptError("the request is nested too deeply") from None
         text, tail = render_with_tail(template, messages, tools, variables, continued=continued)

@@ -4,16 +4,22 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
 from thinkrelay.model.conversation import Message, PromptError
+from thinkrelay.model.template.fitting import FittedTemplate
+from thinkrelay.model.template.notes import SYSTEM_ROLES, NotePlacer
 from thinkrelay.model.template.pairing import joined, paired
-from thinkrelay.model.template.probes import call_json, say
+from thinkrelay.model.template.past_thoughts import ThoughtBlocks, learn_keep_switch, without_old_thoughts
+from thinkrelay.model.template.probes import call_json, say, tool_loop
 from thinkrelay.model.template.renderer import Json
+from thinkrelay.model.template.spellings import ResultSeparator, command_hider
 from thinkrelay.model.template.traits import Opening, TemplateTraits
-from thinkrelay.model.tokenize.control_tokens import SENTINEL, ControlTokenEscaper, any_of, private_mark
+from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper, any_of, private_mark
+from thinkrelay.model.tokenize.encoder import Encoder
 from thinkrelay.parsers import Format
 from thinkrelay.parsers.writer import WrittenCall, write_calls
 
@@ -22,18 +28,33 @@ CACHE_BYTES = 4 * 2**20
 RAW_ARGUMENTS = "raw_arguments"  # This key wraps other arguments where a template needs an object.
 TEXT_DUE = private_mark()  # Before a call's name, this says that the template left out the turn's text.
 SHORT_ID = 9  # Every template takes an id of this many letters and digits.
-SYSTEM_ROLES = ("system", "developer")
 
 Label = tuple[str, str]  # A template knows a call by this id and name.
 
 
 class HistoryShaper:
-    def __init__(self, traits: TemplateTraits, format: Format, escaper: ControlTokenEscaper) -> None:
-        self._traits = traits
+    def __init__(
+        self,
+        fitted: FittedTemplate,
+        tools: list[Json] | None,
+        format: Format,
+        escaper: ControlTokenEscaper,
+        encoder: Encoder,
+    ) -> None:
+        """`tools` are those with which to probe, and None for conversations that offer none."""
+        template, on = fitted.template, fitted.switch.on
+        self._traits = traits = fitted.traits
         self._format = format
         self._escaper = escaper
-        # In an assistant's content these keep their meaning: clients send them back, and templates split on
-        # them. In a run of messages a thought has no markers of its own.
+        self._hide_commands = command_hider(template)
+        self._blocks = ThoughtBlocks(format)
+        self.keep_switch = learn_keep_switch(template, on, traits)
+        settings = [on, on | self.keep_switch.drop] if self.keep_switch.drop else [on]
+        renders = [partial(template.attempt, tools=tools, variables=one) for one in settings]
+        self._notes = NotePlacer(traits, renders)
+        two_results = renders[0](tool_loop(as_text=not traits.object_arguments, calls=2))
+        self._separator = ResultSeparator.learn(two_results, encoder)
+        # These keep their meaning in a continued message. A run of messages has no such markers.
         markers = [format.thought.open, format.thought.close] if format.thought else []
         self._thought_markers = re.compile(f"({any_of(markers)})")
         self._drops_text = not (
@@ -45,16 +66,30 @@ class HistoryShaper:
         self._inserts_text = bool(traits.alternates and traits.call_lead and not traits.content_with_calls)
         self._known_arguments: Cache[str, object] = Cache(CACHE_BYTES)
 
-    def shape(self, messages: list[Message], tools_text: str = "", *, continued: bool = False) -> list[Json]:
+    def shape(
+        self,
+        messages: list[Message],
+        tools_text: str = "",
+        *,
+        continued: bool = False,
+        kept_thoughts: int | None = None,
+    ) -> list[Json]:
         """`tools_text` is added to the system text, for a template that does not show tools itself."""
         traits = self._traits
-        shaped = self._convert(paired(messages, traits), continued)
+        past, ending = (messages[:-1], messages[-1:]) if continued else (messages, [])
+        if traits.reasoning_keys:
+            lifted = self._blocks.lifted
+            past = [lifted(one) if one.role == "assistant" and one.content else one for one in past]
+        if kept_thoughts is not None:
+            past = without_old_thoughts(past, kept_thoughts)
+        shaped = self._convert(paired(past + ending, traits), continued)
+        if self._separator:
+            self._separator.guard(shaped)
         if tools_text:
+            tools_text = self._hide_commands(tools_text) if self._hide_commands else tools_text
             leading = next((n for n, m in enumerate(shaped) if m["role"] != "system"), len(shaped))
             shaped[:leading] = [say("system", joined(*(m["content"] for m in shaped[:leading]), tools_text))]
-        first_system = traits.first_system and (traits.system_in_loop or shaped[-1]["role"] == "user")
-        if not (first_system and traits.second_system and traits.late_system):
-            shaped = self._place_system_text(shaped, first_system)
+        shaped = self._place_system_text(shaped)
         _open_with_user(shaped, traits.openings)
         if not traits.parallel_calls:
             shaped = _one_call_a_turn(shaped)
@@ -63,7 +98,8 @@ class HistoryShaper:
         return _alternating(shaped, traits.empty_answer) if traits.alternates else shaped
 
     def restore_texts(self, prompt: str, shaped: list[Json]) -> str:
-        """Put the text that the template left out before its turn's calls, where the model writes it."""
+        """Put in their places the notes, and the texts beside calls, that the template has none for."""
+        prompt = self._notes.restore(prompt)
         if not self._inserts_text:
             return prompt
         first, *rest = prompt.split(self._traits.call_lead + TEXT_DUE)
@@ -88,7 +124,7 @@ class HistoryShaper:
         self, message: Message, calls_before: int, answered: Label | None, is_open: bool
     ) -> tuple[Json, dict[str, Label]]:
         """The message as the template takes it, and the label of each of its calls by the client's id."""
-        text, traits = self._escaper.text, self._traits
+        text, traits = self._text if self._hide_commands else self._escaper.text, self._traits
         labels: dict[str, Label] = {}
         role: str = message.role
         if role == "assistant":
@@ -118,28 +154,21 @@ class HistoryShaper:
             entry["name"] = text(message.name, FIELD)
         return entry, labels
 
-    def _assistant_text(self, message: Message, is_open: bool) -> str:
-        parts = self._thought_markers.split(message.content)
-        if len(parts) == 1:
-            return self._escaper.text(message.content, FIELD)
-        meant = len(parts) if is_open else self._thought_length(message, parts)
-        for number, part in enumerate(parts):
-            if number % 2 == 0:
-                parts[number] = self._escaper.text(part, FIELD)
-            elif number >= meant:
-                # A template would take the text before a leaked marker for a thought, and drop it.
-                parts[number] = self._escaper.text(part[0] + SENTINEL + part[1:], FIELD)
-        return "".join(parts)
+    def _text(self, text: str, field: str) -> str:
+        text = self._escaper.text(text, field)
+        return self._hide_commands(text) if self._hide_commands else text
 
-    def _thought_length(self, message: Message, parts: list[str]) -> int:
-        """How many of a content's texts and markers are a thought that the client sent back in it."""
-        assert self._format.thought
-        if parts[1] == self._format.thought.close:  # The prompt opened this thought.
-            is_followed = message.calls or "".join(parts[2:]).strip()
-            return 2 if is_followed and not message.reasoning else 0
-        if parts[0].strip():
-            return 0
-        return 4 if parts[3:4] == [self._format.thought.close] else 2
+    def _assistant_text(self, message: Message, is_open: bool) -> str:
+        thought = self._format.thought
+        if is_open:
+            parts = self._thought_markers.split(message.content)
+            parts[::2] = (self._text(part, FIELD) for part in parts[::2])
+            return "".join(parts)
+        if thought and not self._traits.reasoning_keys and (block := self._blocks.split(message.content)):
+            # With no field for a thought, it stays in the text, between the model's own markers.
+            inside, after = (self._text(part, FIELD) for part in block)
+            return thought.open + inside + thought.close + after
+        return self._text(message.content, FIELD)
 
     def _call_id(self, id: str, name: str, index: int) -> str:
         if not self._format.accepts_call_id(id, name):
@@ -166,26 +195,15 @@ class HistoryShaper:
         written = self._escaper.text(written, FIELD)
         return written if traits.text_arguments else {RAW_ARGUMENTS: written}
 
-    def _place_system_text(self, messages: list[Json], first_system: bool) -> list[Json]:
-        """Join leading system messages. A later one stays in place as a user's, after any results due."""
-        traits = self._traits
-        leading = _system_length(messages)
-        placed, rest = messages[:leading], messages[leading:]
-        if placed and not (first_system and (traits.second_system or leading == 1)):
-            role = placed[0]["role"] if first_system else "user"
-            placed = [say(role, joined(*(message["content"] for message in placed)))]
-        if traits.late_system:
-            return placed + rest
-        waiting: list[Json] = []
-        for message in rest:
-            if message["role"] in SYSTEM_ROLES:
-                waiting.append(say("user", message["content"]))
-            elif message["role"] == "tool":
-                placed.append(message)
-            else:
-                placed += [*waiting, message]
-                waiting = []
-        return placed + waiting
+    def _place_system_text(self, messages: list[Json]) -> list[Json]:
+        """Join leading system messages where the template takes one, and keep later ones where they are."""
+        traits, leading = self._traits, _system_length(messages)
+        messages = self._notes.place(messages, leading)
+        first_system = traits.first_system and (traits.system_in_loop or messages[-1]["role"] == "user")
+        if leading and not (first_system and (traits.second_system or leading == 1)):
+            role = messages[0]["role"] if first_system else "user"
+            messages[:leading] = [say(role, joined(*(one["content"] for one in messages[:leading])))]
+        return messages
 
     def _keep_content_beside_calls(self, messages: list[Json]) -> Iterator[Json]:
         traits = self._traits

@@ -20,6 +20,7 @@ def private_mark() -> str:
 
 # Each process draws its own and never shows it. A client that spelled it would only lose those digits.
 SENTINEL = private_mark()
+CUT = SENTINEL * 2  # No token reaches across this.
 
 
 def any_of(texts: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from thinkrelay.model.cache import Cache
 from thinkrelay.model.conversation import PromptTooLong
-from thinkrelay.model.tokenize.control_tokens import SENTINEL, any_of, private_mark
+from thinkrelay.model.tokenize.control_tokens import CUT, SENTINEL, any_of, private_mark
 from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
 
 CACHE_BYTES = 16 * 2**20
@@ -63,6 +63,9 @@ class Encoder:
             raise PromptTooLong(len(ids), max_tokens)
         return ids
 
+    def has_control_token(self, text: str) -> bool:
+        return bool(self._splitter.search(text))
+
     def _split(self, text: str) -> list[str]:
         """Texts and tokens alternate, with a text at each end."""
         parts = self._splitter.split(text)
@@ -78,7 +81,9 @@ class Encoder:
             text = part.removeprefix(BEGINNING)
             if max_tokens is not None:
                 self.refuse_if_too_long(text, max_tokens, tokens_before)
-            packed = self._text.encode(text.split(SENTINEL), first=len(text) < len(part))
+            first, *rest = (run.split(SENTINEL) for run in text.split(CUT))
+            packed = self._text.encode(first, first=len(text) < len(part))
+            packed += b"".join([self._text.encode(run, first=False) for run in rest])
         self._cache.put(part, packed, sys.getsizeof(part) + len(packed))
         return packed
 

@@ -7,6 +7,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from thinkrelay.model import Conversation, Message
+from thinkrelay.model.conversation import ALL_THOUGHTS
 from thinkrelay.router.api.field_rule import Shape, Unheeded
 from thinkrelay.router.api.fields import (
     ANSWER_FORMAT,
@@ -16,7 +17,8 @@ from thinkrelay.router.api.fields import (
     agreed,
     without_nulls,
 )
-from thinkrelay.router.api.known_fields import Refusal, is_hosted, only, use
+from thinkrelay.router.api.known_fields import KNOWN, Refusal, is_hosted, only, only_clears_thoughts, use
+from thinkrelay.router.api.message_parts import without_attribution
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import Caller, Request, Sampling, joined
 
@@ -29,6 +31,8 @@ class _Thinking(TypedDict):
     type: NotRequired[Literal["enabled", "disabled", "adaptive", "between_tools"] | None]
     budget_tokens: NotRequired[int | None]
     display: NotRequired[str | None]
+    clear_thinking: NotRequired[bool | None]
+    keep: NotRequired[Literal["all"] | None]
 
 
 class _Reasoning(TypedDict, total=False):
@@ -38,6 +42,7 @@ class _Reasoning(TypedDict, total=False):
     enabled: bool | None
     max_tokens: int | None
     exclude: bool | None
+    context: Literal["auto", "current_turn", "all_turns"] | None
 
 
 class _Text(TypedDict, total=False):
@@ -52,16 +57,22 @@ class _TextBlock(TypedDict):
     text: str
 
 
+# For how many of the last questions each vendor's word keeps the thoughts.
+_KEPT = {
+    **dict.fromkeys(("all", "all_turns", "preserved"), ALL_THOUGHTS),
+    **dict.fromkeys(("current_turn", "interleaved"), 1),
+    "disabled": 0,
+}
 _SWITCH = use("`enable_thinking` at the top of the body", ())
 _THINKING = Shape(
-    "budget_tokens display", refused={"enabled": _SWITCH, "exclude": use("`reasoning.exclude`")}
+    "budget_tokens display clear_thinking keep",
+    refused={"enabled": _SWITCH, "exclude": use("`reasoning.exclude`")},
 )
 _REASONING = Shape(
-    "effort enabled max_tokens exclude",
+    "effort enabled max_tokens exclude context",
     refused={
         "type": _SWITCH,
         "mode": only("standard"),
-        "context": only("auto", "all_turns"),
         "experimental": Refusal(),
     },
 )
@@ -96,9 +107,15 @@ class ConversationParameters(SamplingParameters):
     reasoning_effort: Effort | None = None
     thinking_token_budget: int | None = None
     thinking_budget: int | None = None
+    preserve_thinking: bool | None = None
+    clear_thinking: bool | None = None
+    reasoning_history: Literal["disabled", "interleaved", "preserved"] | None = None
+    context_management: Any = None
 
     def find_unheeded(self, found: Unheeded) -> None:
         super().find_unheeded(found)
+        if (refusal := KNOWN["context_management"]).applies_to(self.context_management):
+            found.refused["context_management"] = refusal.why
         offered = enumerate(self.tools or ())
         found.hosted_tools += [f"tools[{index}]" for index, tool in offered if is_hosted(tool.get("type"))]
 
@@ -130,6 +147,8 @@ class ConversationParameters(SamplingParameters):
         caller.session = caller.session or self.prompt_cache_key or ""
         if system := joined([self._system_text(), self.instructions or ""]):
             conversation.messages.insert(0, Message("system", system))
+        conversation.messages = without_attribution(conversation.messages)
+        conversation.kept_thoughts = self._kept_thoughts()
         conversation.output = self._with_extensions(conversation.output)
         conversation.template_kwargs = without_nulls(self.chat_template_kwargs)
         efforts = {
@@ -165,6 +184,25 @@ class ConversationParameters(SamplingParameters):
             add_special_tokens=self.add_special_tokens,
         )
 
+    def _kept_thoughts(self) -> int | None:
+        thinking = self.thinking_settings
+        clears = {
+            "thinking.clear_thinking": thinking.get("clear_thinking"),
+            "clear_thinking": self.clear_thinking,
+        }
+        if self.preserve_thinking is not None:
+            clears["preserve_thinking"] = not self.preserve_thinking
+        words = {
+            "thinking.keep": thinking.get("keep"),
+            "reasoning.context": (self.reasoning or {}).get("context"),
+            "reasoning_history": self.reasoning_history,
+        }
+        kept = {name: _KEPT.get(word) for name, word in words.items() if word}
+        kept |= {name: 1 if on else ALL_THOUGHTS for name, on in clears.items() if on is not None}
+        if only_clears_thoughts(self.context_management):
+            kept["context_management"] = min(map(_kept_by, self.context_management["edits"]), default=None)
+        return agreed(kept)
+
     def _switch(self) -> bool | None:
         switches = {
             "thinking": {"enabled": True, "disabled": False}.get(self.thinking_settings.get("type") or ""),
@@ -176,6 +214,18 @@ class ConversationParameters(SamplingParameters):
         if len(by_position) > 1:
             raise invalid(by_position[False], f"turns thinking off, but `{by_position[True]}` turns it on")
         return next(iter(by_position), None)
+
+
+def _kept_by(edit: dict[str, Any]) -> int:
+    """Read one of Anthropic's edits that clear thinking."""
+    match edit.get("keep"):
+        case None:
+            return 1
+        case "all" | {"type": "all"}:
+            return ALL_THOUGHTS
+        case {"type": "thinking_turns", "value": int(turns)} if turns > 0:
+            return turns
+    raise invalid("context_management", "`keep` must be 'all', or a positive number of `thinking_turns`")
 
 
 class OneAnswerParameters(ConversationParameters):

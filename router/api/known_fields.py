@@ -48,8 +48,8 @@ def _named(refusals: Mapping[str, Refusal]) -> dict[str, Refusal]:
     return {name: refusal for names, refusal in refusals.items() for name in names.split()}
 
 
-def _only_clears_thoughts(management: object) -> bool:
-    """Claude Code always sends such an edit, and the template decides which thoughts are shown."""
+def only_clears_thoughts(management: object) -> bool:
+    """Claude Code always sends such an edit."""
     edits = management.get("edits") if isinstance(management, dict) else None
     return isinstance(edits, list) and all(
         isinstance(edit, dict) and str(edit.get("type")).startswith("clear_thinking") for edit in edits
@@ -105,7 +105,7 @@ KNOWN = _named(
         ),
         "compaction": Refusal("this router does not shorten conversations: do that in the client"),
         "context_management": Refusal(
-            "this router does not shorten conversations: do that in the client", excused=_only_clears_thoughts
+            "this router does not shorten conversations: do that in the client", excused=only_clears_thoughts
         ),
         "resumption": Refusal(_NO_STATE, ({"type": "disabled"}, {"type": "enabled"})),
         "continue_final_message prefix partial": use(
@@ -157,6 +157,7 @@ KNOWN = _named(
         "enable_thinking think reasoning_effort thinking_token_budget thinking_budget chat_template_kwargs": (
             _conversation_setting()
         ),
+        "preserve_thinking clear_thinking reasoning_history": _conversation_setting()._replace(defaults=()),
         "include_reasoning": _conversation_setting(True),
         "effort": use("`reasoning_effort` at the top of the body", completions="Chat Completions"),
         "budget_tokens max_thinking_tokens task_budget": use(

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from dataclasses import dataclass, field, replace
 
 from typing_extensions import TypedDict
@@ -11,6 +12,9 @@ from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import joined
 
 _SEAL = "tr1."  # This gives a sealed thought's version.
+# Claude Code's differs from request to request, so no prefix that held it would ever be found in a cache.
+_ATTRIBUTION = "x-anthropic-billing-header:"
+_ATTRIBUTION_LINE = re.compile(rf"^{_ATTRIBUTION}(?: *[\w-]+=[^;\s]*;?)+ *[\r\n]*", re.MULTILINE)
 
 Piece = str | ImagePart
 _encode = json.JSONEncoder(ensure_ascii=False).encode  # `json.dumps` would make an encoder for each call.
@@ -65,6 +69,18 @@ def message_of(role: Role, pieces: list[Piece], call_id: str = "") -> Message:
             images.append(replace(piece, at=(images[-1].at if images else 0) + len(texts[-1])))
             run = []
     return Message(role, "".join([*texts, joined(run)]), call_id=call_id, images=tuple(images))
+
+
+def without_attribution(messages: list[Message]) -> list[Message]:
+    """Take Claude Code's line out of system text, and leave out a message that held nothing else."""
+    kept = []
+    for message in messages:
+        if message.role in ("system", "developer") and _ATTRIBUTION in message.content:
+            message = replace(message, content=_ATTRIBUTION_LINE.sub("", message.content))
+            if not message.content:
+                continue
+        kept.append(message)
+    return kept
 
 
 def arguments_text(arguments: object) -> str:

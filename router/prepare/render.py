@@ -128,6 +128,8 @@ def with_defaults(conversation: Conversation, defaults: Mapping[str, Any], model
         thinking = effort != "none"  # To ask for an effort is to ask for a thought.
 
     def gives_way(name: str, value: object) -> bool:
+        if name in model.keep_switch.keep:
+            return conversation.kept_thoughts is not None
         if name == effort_name:
             means_off = value in ("none", model.switch.off.get(name))
             return effort is not None or switch is means_off

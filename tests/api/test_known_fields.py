@@ -74,8 +74,6 @@ LISTED_AS_HARMLESS = r"""
     # What came with a past answer.
     | ^input\.(id|status) | \.(annotations|logprobs|citations|signature) | ^input\.encrypted_content
     | content\[redacted_thinking\]\.data | ^input\[(function|custom_tool)_call_output\]\.(name|namespace)
-    # The template decides which past thoughts are shown.
-    | ^context_management\.edits\[clear_thinking_\d+\]\.keep
     # The file's own header gives its type.
     | \.media_type
 """

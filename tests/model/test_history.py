@@ -147,7 +147,7 @@ def test_an_empty_users_message_is_added_only_where_one_is_needed(family, users,
     ("content", "reasoning", "shown"),
     [
         ("<think>Hm.</think>Noon.", "", "Noon."),
-        ("Hm.</think>Noon.", "", "Noon."),
+        ("Hm.</think>Noon.", "", "Hm.</think>Noon."),
         ("Noon.</think>", "", "Noon.</think>"),
         ("Noon.</think>Or one.", "Hm.", "Noon.</think>Or one."),
         ("<think>Hm.</think>Noon.</think>Or one.", "", "Noon.</think>Or one."),

@@ -6,44 +6,16 @@ MORE_TEMPLATES may name a folder of further `*.jinja` files, and TEMPLATE_SEEDS 
 import os
 import random
 import re
-from pathlib import Path
 
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from support.models import FAMILIES, TEMPLATES
+from support.every_template import SOURCES, markup_of, model_named
 from support.random_histories import RandomHistory, RandomTools
-from support.templates import WRITTEN
-from thinkrelay.model import Conversation, Model, PromptError
-from thinkrelay.model.checkpoint import Checkpoint
-from thinkrelay.model.template.jinja import JinjaRenderer
-from thinkrelay.model.template.markup import TAG
+from thinkrelay.model import Conversation, PromptError
 from thinkrelay.parsers import OutputSpec
 
 SEEDS = int(os.environ.get("TEMPLATE_SEEDS", "25"))
 LATE = re.compile(r"Result of [\w ]+:\n$")
-# trl also ships each template's revisions and its variant for training, which differ little.
-FIRSTS = {file.stem for file in TEMPLATES.glob("*.jinja") if not re.search(r"_(training|v\d+)$", file.stem)}
-NAMES = sorted(FIRSTS | {family.template for family in FAMILIES.values()})
-SOURCES = {name: TEMPLATES / f"{name}.jinja" for name in NAMES}
-SOURCES |= WRITTEN
-if folder := os.environ.get("MORE_TEMPLATES"):
-    more = {f"more-{file.stem}": file for file in sorted(Path(folder).glob("*.jinja"))}
-    assert more, f"{folder} holds no *.jinja file"
-    SOURCES |= more
-
-
-def model_with(source, markup):
-    """Its tokenizer has only bytes and the template's markup, and so loads at once."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({byte: id for id, byte in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    ends = {"bos_token": "<s>", "eos_token": "</s>"}
-    tokenizer.add_special_tokens([*ends.values(), *markup])
-    end_ids = frozenset([tokenizer.token_to_id("</s>")])
-    renderer = JinjaRenderer(source)
-    return Model(Checkpoint(tokenizer, renderer, renderer, ends, "", 10**6, end_ids, {}), "any", None, False)
 
 
 def faults(text, history, tools):
@@ -61,9 +33,7 @@ def faults(text, history, tools):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SOURCES)
 def test_every_text_argument_result_and_parameter_is_in_the_prompt(name):
-    source = SOURCES[name] if name in WRITTEN else SOURCES[name].read_text(encoding="utf-8")
-    markup = sorted({tag for tag in TAG.findall(source) if not tag[1].islower() or tag[0] == "<"})
-    model = model_with(source, markup)
+    markup, model = markup_of(name), model_named(name)
     for seed in range(SEEDS):
         dice = random.Random(f"{name} {seed}")
         tools = RandomTools(dice)

@@ -14,7 +14,6 @@ HISTORIES = {
     "spaces": [Message("system", " Be brief. \n"), Message("user", "\n naïve a<b [x] 潮 <  \n")],
     "empty": [Message("user", "")],
     "repeated": [ASK, Message("assistant", "Noon.", reasoning="Look it up."), ASK],
-    "thought sent back": [ASK, Message("assistant", "<think>\nHm.\n</think>\n\nNoon."), ASK],
     "tool loop": [ASK, Message("assistant", reasoning="Look.", calls=(call(port="Å", n=1.0),)), result()],
     "empty result": [ASK, Message("assistant", calls=(call(think=[True, None]),)), result("")],
 }

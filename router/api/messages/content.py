@@ -1,6 +1,5 @@
 """A Messages request's `system` and `messages`, as messages."""
 
-import re
 from typing import Any, Literal, NotRequired, Required
 
 from typing_extensions import TypedDict
@@ -20,9 +19,6 @@ from thinkrelay.router.api.message_parts import (
 )
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import joined, left_out
-
-# Claude Code's differs from request to request, so no prefix that held it would ever be found in a cache.
-_BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 
 
 class _Source(TypedDict, total=False):
@@ -118,7 +114,7 @@ def _numbered(content: str | list[Block], field: str) -> list[tuple[Block, str]]
 
 
 def system_text(content: str | list[Block], field: str) -> str:
-    return joined([_BILLING_HEADER.sub("", _text(*block)) for block in _numbered(content, field)])
+    return joined([_text(*block) for block in _numbered(content, field)])
 
 
 def _read_user(history: MessageList, blocks: list[tuple[Block, str]]) -> None:

@@ -15,7 +15,7 @@ from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
 from thinkrelay.router.api import field_rule
 from thinkrelay.router.api.bodies import limit_json_values
-from thinkrelay.router.api.message_parts import Piece, message_of
+from thinkrelay.router.api.message_parts import Piece, message_of, without_attribution
 from thinkrelay.router.errors import invalid, unhonoured
 from thinkrelay.router.prepare.validation import at_most
 from thinkrelay.router.request import Caller, Request, Sampling
@@ -48,7 +48,7 @@ def to_request(asked: api.ChatRequest, caller: Caller, strict_fields: bool) -> R
         raise invalid("reasoning_effort", "must be one lower-case word, such as 'low' or 'high'")
     caller.session = caller.session or asked.session
     conversation = Conversation(
-        messages=[_message(index, message) for index, message in enumerate(asked.messages)],
+        messages=without_attribution([_message(index, one) for index, one in enumerate(asked.messages)]),
         output=to_output(asked),
         template_kwargs=_json_object("chat_template_kwargs_json", asked.chat_template_kwargs_json) or {},
         reasoning_effort=asked.reasoning_effort or None,
