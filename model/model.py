@@ -121,7 +121,7 @@ class Model:
         sample = template.attempt([say("system", REMARK), *loop], TOOLS, self.switch.on)
         sources = [renderer.source for renderer in renderers]
         used = [*sources, sample, *self.format.markers, *checkpoint.special_tokens.values()]
-        images = [fit_images(one, checkpoint) for one in fitted]
+        images = [fit_images(one, self.tokenizer, checkpoint.image_token_id) for one in fitted]
         # The prompt holds this token once for each image. It is None if the model cannot be shown any.
         self.image_placeholder = images[-1].placeholder if images[-1] else None
         used += [*checkpoint.end_tokens, *(one.markup for one in images if one)]

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count, groupby
 
-from thinkrelay.model.checkpoint import Checkpoint
+from tokenizers import Tokenizer
+
 from thinkrelay.model.conversation import Message
 from thinkrelay.model.template.chat_template import Template
 from thinkrelay.model.template.fitting import FittedTemplate
@@ -62,9 +63,10 @@ def _pieces(
         yield escaper.text(text, "messages")
 
 
-def fit_images(fitted: FittedTemplate, checkpoint: Checkpoint) -> ImageTemplate | None:
+def fit_images(
+    fitted: FittedTemplate, tokenizer: Tokenizer, image_token_id: int | None
+) -> ImageTemplate | None:
     """None means that the template writes no token of the model's own for an image."""
-    tokenizer = checkpoint.tokenizer
     added = tokenizer.get_added_tokens_decoder()
 
     def tokens(template: Template, messages: list[Json], tools: list[Json] | None = None) -> Counter[int]:
@@ -80,7 +82,7 @@ def fit_images(fitted: FittedTemplate, checkpoint: Checkpoint) -> ImageTemplate 
         if not own or sum(n for id, n in (two - one).items() if id not in added) > _MOST_TEXT_TOKENS:
             continue
         inner = [id for id in own if not _AROUND.search(added[id].content)] or own
-        placeholder = checkpoint.image_token_id if checkpoint.image_token_id in own else inner[-1]
+        placeholder = image_token_id if image_token_id in own else inner[-1]
         assert placeholder is not None
         *turns, result = tool_loop(as_text=not fitted.traits.object_arguments)
         loop = [*turns, result | {"content": RESULT + image_mark(0)}]
