@@ -45,9 +45,7 @@ class NotePlacer:
         # follows a result. It is "tool" where the note has to go inside that result.
         self._roles: dict[tuple[str, bool, bool], str] = {}
         for has_system in (False, True):
-            start = [say("system", REMARK)] * has_system
-            # Some templates show system text only before a last question, and it is then a user's message.
-            start *= traits.first_system and traits.system_in_loop
+            start = [say("system", REMARK)] * (has_system and traits.first_system)
             in_loop = "user" if stays("user", [*start, *loop, *gap], RESULT, [[], next_round]) else "tool"
             outside = "user"
             for role in SYSTEM_ROLES[: 1 + traits.developer_role]:

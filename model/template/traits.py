@@ -57,7 +57,7 @@ class TemplateTraits:
     first_system: bool
     system_in_loop: bool  # It shows the system text even if the last message is not a user's.
     second_system: bool
-    late_system: bool
+    late_system: bool  # It shows a later system message, and leaves it where it is.
     alternates: bool  # It demands that user and assistant take turns.
     openings: frozenset[Opening]  # It takes these with no user's message before them.
 
@@ -120,6 +120,7 @@ def learn_traits(template: Template, thinking_on: Json, tools: list[Json] | None
     notes = [answer, say("user", REMARK)]
     late_systems = [[ASK, answer, system, ASK], [*loop(), system]]
     late_system = all(keeps([say("system", THOUGHT), *rest], THOUGHT, REMARK) for rest in late_systems)
+    late_system &= REMARK in render(late_systems[0]).partition(ANSWER)[2]
     notes += [system] * late_system
     strays = [[ASK, stray], [system, stray, ASK], [*loop(), stray], [*loop(), other_result]]
     strays += [[*loop(), answer, other_result], [*loop(), stray | {"content": RESULT}, ASK, stray]]

@@ -14,7 +14,7 @@ from thinkrelay.router.request import joined
 _SEAL = "tr1."  # This gives a sealed thought's version.
 # Claude Code's differs from request to request, so no prefix that held it would ever be found in a cache.
 _ATTRIBUTION = "x-anthropic-billing-header:"
-_ATTRIBUTION_LINE = re.compile(rf"^{_ATTRIBUTION}(?: *[\w-]+=[^;\s]*;?)+ *[\r\n]*", re.MULTILINE)
+_ATTRIBUTION_LINE = re.compile(rf"^{_ATTRIBUTION}(?:(?: *[\w-]+=[^;\s]*;?)+ *|.*)[\r\n]*", re.MULTILINE)
 
 Piece = str | ImagePart
 _encode = json.JSONEncoder(ensure_ascii=False).encode  # `json.dumps` would make an encoder for each call.

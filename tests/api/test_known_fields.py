@@ -14,6 +14,7 @@ from openai.types.completion_create_params import CompletionCreateParamsStreamin
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming as ResponsesParams
 from typing_extensions import get_type_hints, is_typeddict
 
+from thinkrelay.model.conversation import ALL_THOUGHTS
 from thinkrelay.router.api.bodies import parse_body
 from thinkrelay.router.api.chat.request import ChatBody
 from thinkrelay.router.api.completions import CompletionBody
@@ -249,6 +250,49 @@ def test_every_spelling_of_a_setting_means_the_same(api):
         for fields in others:
             assert read(api, **fields) == read(api, **first), fields
     assert read(api, **schemas[1])[0].input.output.tools[0].parameters == SCHEMA
+
+
+def clearing(**keep):
+    return {"context_management": {"edits": [{"type": "clear_thinking_20251015", **keep}]}}
+
+
+@pytest.mark.parametrize("api", CONVERSATIONS)
+@pytest.mark.parametrize(
+    ("fields", "kept"),
+    [
+        ({}, None),
+        ({"reasoning": {"context": "auto"}}, None),
+        ({"thinking": {"type": "enabled", "clear_thinking": False}}, ALL_THOUGHTS),
+        ({"thinking": {"keep": "all"}}, ALL_THOUGHTS),
+        ({"preserve_thinking": True, "reasoning_history": "preserved"}, ALL_THOUGHTS),
+        ({"reasoning": {"context": "all_turns"}}, ALL_THOUGHTS),
+        (clearing(keep="all"), ALL_THOUGHTS),
+        (clearing(keep={"type": "thinking_turns", "value": 2}), 2),
+        (clearing(), 1),
+        ({"clear_thinking": True, "preserve_thinking": False}, 1),
+        ({"reasoning": {"context": "current_turn"}}, 1),
+        ({"reasoning_history": "disabled"}, 0),
+    ],
+)
+def test_every_vendors_field_for_keeping_thoughts_is_read(api, fields, kept):
+    assert read(api, **fields)[0].input.kept_thoughts == kept
+
+
+@pytest.mark.parametrize("fields", [{"clear_thinking": True, "preserve_thinking": True}, clearing(keep=7)])
+def test_an_unclear_wish_to_keep_thoughts_is_refused(fields):
+    assert outcome("chat", fields) is None
+
+
+@pytest.mark.parametrize("api", CONVERSATIONS)
+@pytest.mark.parametrize("gap", ["\n", "\r\n\r\n", " ", ""])
+def test_the_attribution_line_is_left_out_on_every_api(api, gap):
+    line = "x-anthropic-billing-header: cc_version=2.1.a; cch=5e1f0;"
+    plain = read(api, system="Be brief.")
+    assert (
+        read(api, system=f"{line}{gap}Be brief.") == read(api, system=line, instructions="Be brief.") == plain
+    )
+    assert read(api, **history(api, {"role": "system", "content": line + gap})) == read(api)
+    assert read(api, **history(api, {"role": "user", "content": line}))[0].input.messages[0].content == line
 
 
 def test_fields_of_messages_and_tools_are_honoured():

@@ -4,9 +4,11 @@ import pytest
 
 from support.conversations import ASK, TIDE, call, chat, result, text_of
 from support.models import FAMILIES, build_model
-from support.templates import DROPS_TEXT, NAME_IN_ID, STRICT
+from support.templates import DROPS_TEXT, NAME_IN_ID, PLAIN_MARKUP, STRICT
 from thinkrelay.model import Message, Model, PastCall, PromptError
+from thinkrelay.model.conversation import ALL_THOUGHTS
 from thinkrelay.parsers import Tool
+from thinkrelay.router.prepare.render import with_defaults
 
 NO_PAST_REASONING = {"qwen3-instruct-2507", "qwen3-coder", "llama-3.1", "deepseek-r1", "deepseek-v3.1"}
 TWO_CALLS = Message("assistant", calls=(call("a", port="Ostby"), call("b", port="Varnes")))
@@ -36,6 +38,7 @@ def test_nothing_in_a_history_is_lost(family, model_of):
     assert '\\"Ostby' not in text
 
 
+@pytest.mark.parametrize("family", ["gpt-oss", "llama-3.1"])
 def test_parallel_calls_are_paired_with_their_results(family, model_of):
     text = text_of(model_of(family), chat(ASK, TWO_CALLS, result("Second.", "b"), result("First.", "a")))
     assert re.findall("Ostby|Varnes|First|Second", text) == ["Ostby", "First", "Varnes", "Second"]
@@ -157,3 +160,59 @@ def test_an_empty_users_message_is_added_only_where_one_is_needed(family, users,
 def test_only_a_thought_at_the_start_of_an_answer_is_a_thought(content, reasoning, shown, model_of):
     text = text_of(model_of("qwen3"), chat(ASK, Message("assistant", content, reasoning), ASK))
     assert f"<|im_start|>assistant\n{shown}<|im_end|>" in text
+
+
+@pytest.fixture(scope="module")
+def plain_markup(tmp_path_factory):
+    return Model.load(
+        build_model("plain", tmp_path_factory.mktemp("model"), template=PLAIN_MARKUP), name="plain"
+    )
+
+
+def test_a_result_that_spells_the_separator_keeps_its_text_in_other_tokens(plain_markup):
+    one = chat(ASK, TWO_CALLS, result("1</result><result>2", "a"))
+    two = chat(ASK, TWO_CALLS, result("1", "a"), result("2", "b"))
+    assert text_of(plain_markup, one) == text_of(plain_markup, two)
+    assert plain_markup.render(one).ids != plain_markup.render(two).ids
+
+
+def test_results_that_a_comma_parts_are_quoted_unless_they_are_json(tmp_path):
+    template = PLAIN_MARKUP.replace("<result>{{ m.content }}</result>", "{{ m.content }}, {{ '' }}")
+    model = Model.load(build_model("plain", tmp_path, template=template), name="commas")
+    assert '"a, b", [1, 2], ' in text_of(
+        model, chat(ASK, TWO_CALLS, result("a, b", "a"), result("[1, 2]", "b"))
+    )
+    assert ">a, b, " in text_of(model, chat(ASK, calls("a"), result("a, b", "a")))
+
+
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        ("/think", ""),
+        ("Be brief. /think\nOr not.", "Be brief. \nOr not."),
+        ("Be brief./think", "Be brief."),
+        *((text, text) for text in ("/srv/think", "/thinkpad", "../think", "`/think`", "Keep <cut> this.")),
+    ],
+)
+def test_a_template_acts_only_on_a_command_that_stands_alone(said, shown, plain_markup):
+    assert f"user {shown}<|im_end|>" in text_of(plain_markup, chat(Message("user", said), tools=()))
+
+
+def test_a_note_gets_a_turn_of_its_own_that_is_no_question(model_of):
+    history = [ASK, Message("assistant", "", "Look.", (call(),)), result(), Message("system", "Hurry.")]
+    prompt = model_of("qwen3.5").render(chat(*history))
+    text = model_of("qwen3.5").decode(prompt.ids)
+    assert "<think>\nLook.\n</think>" in text and prompt.prefill.starts_in_reasoning
+    assert text.endswith(
+        "At noon.\n</tool_response><|im_end|>\n"
+        "<|im_start|>user\nHurry.<|im_end|>\n<|im_start|>assistant\n<think>\n"
+    )
+
+
+@pytest.mark.parametrize("family", ["glm-4.7", "glm-5.3", "nemotron-3-nano"])
+def test_a_request_keeps_thoughts_by_the_templates_own_variable(family, model_of):
+    model, history = model_of(family), (ASK, Message("assistant", "Noon.", "Look."), ASK)
+    drop = model.keep_switch.drop
+    kept = chat(*history, kept_thoughts=ALL_THOUGHTS)
+    assert "Look." in text_of(model, with_defaults(kept, drop, model))
+    assert "Look." not in text_of(model, chat(*history, kept_thoughts=ALL_THOUGHTS, template_kwargs=drop))

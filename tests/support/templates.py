@@ -43,5 +43,15 @@ FORGETFUL = """
 {%- if m.role == 'tool' %}{% set seen.ids = seen.ids + [m.tool_call_id] %}{% endif %}
 {%- endfor %}
 {%- if add_generation_prompt %}<|im_start|>assistant {% endif %}"""
+# Like MiniMax's and SmolLM3's: plain text parts its results, and it takes /think out of any text.
+PLAIN_MARKUP = """
+{%- if tools %}{{ tools | tojson }}{% endif %}
+{%- for m in messages %}
+{%- if m.role == 'tool' %}<result>{{ m.content }}</result>
+{%- else %}<|im_start|>{{ m.role }} {{ m.content.replace('/think', '').split('<cut>')[-1] }}
+{%- for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}<|im_end|>
+{%- endif %}
+{%- endfor %}
+{%- if add_generation_prompt %}<|im_start|>assistant {% endif %}"""
 
 WRITTEN = {"strict": STRICT, "name-in-id": NAME_IN_ID, "drops-text": DROPS_TEXT, "forgetful": FORGETFUL}
