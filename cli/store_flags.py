@@ -1,10 +1,12 @@
-"""The router's flags for stored responses."""
+"""The router's flags for stored responses and remembered turns."""
 
 from typing import Any
 
 import click
 
 from thinkrelay.cli.options import SECONDS, SIZE, option, options
+from thinkrelay.cli.setting_types import Size
+from thinkrelay.router.limits import TURN_MEMORY_BYTES
 from thinkrelay.router.store.interface import FILE, MEMORY, StoreConfig
 
 store_options = options(
@@ -25,6 +27,12 @@ store_options = options(
         type=SECONDS,
         default=StoreConfig.most_age,
         help="Seconds that a response is kept after its last use.",
+    ),
+    option(
+        "--turn-memory",
+        type=Size(0),
+        default=TURN_MEMORY_BYTES,
+        help="For the tokens of past turns, which later prompts reuse. 0 turns that off.",
     ),
 )
 

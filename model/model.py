@@ -4,17 +4,20 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from thinkrelay.model.checkpoint import Checkpoint, read_checkpoint
+from thinkrelay.model.continuation import Continuations, OwnTurn
 from thinkrelay.model.conversation import Conversation, Message, ModelError, PromptError, PromptTooLong
 from thinkrelay.model.detect.detection import Detector
 from thinkrelay.model.encoders.checkpoint_code import CheckpointCode
 from thinkrelay.model.memory import release_freed_memory
-from thinkrelay.model.template.chat_template import Template
+from thinkrelay.model.template.chat_template import STOPPED_CLOCK, Template
 from thinkrelay.model.template.demands import learn_demands
 from thinkrelay.model.template.fitting import fit_template
 from thinkrelay.model.template.history import HistoryShaper
 from thinkrelay.model.template.images import fit_images
+from thinkrelay.model.template.past_thoughts import ThoughtBlocks
 from thinkrelay.model.template.probes import ASK, REMARK, TOOLS, say, tool_loop
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.shape import image_numbers
@@ -55,6 +58,17 @@ class Prompt:
     spec: OutputSpec  # The parser must use this, not the request's own.
     constraint: Constraint | None
     image_order: tuple[int, ...] = ()  # Each placeholder stands for this image of the conversation.
+
+
+class _Written(NamedTuple):
+    """What a template wrote, and what it was given."""
+
+    text: str
+    tail: str
+    messages: list[Json]
+    variables: Json
+    switch: ThinkingSwitch
+    placeholder: int | None  # It is None if the conversation has no image.
 
 
 class Model:
@@ -145,36 +159,34 @@ class Model:
         )
         self.keep_switch = self._with_tools[2].keep_switch
         self._tools = ToolPresenter(template, self.traits, self.format, self._escaper)
-
-    def render(self, conversation: Conversation, *, max_tokens: int | None = None) -> Prompt:
-        """Any thread may call it. Raises PromptError, or PromptTooLong for a prompt past `max_tokens`."""
-        spec = self._spec(conversation)
-        template, switch, history, demands, images = self._with_tools if spec.tools else self._without_tools
-        if max_tokens is not None:
-            self._refuse_if_too_long(conversation.messages, max_tokens)
-        continued, given = conversation.continue_final_message, conversation.messages
-        if image_count := sum([len(message.images) for message in given]):
-            if images is None:
-                raise PromptError("this model's chat template cannot show images", "messages")
-            template, given = images.template, images.marked(given, self._escaper)
-        try:
-            variables = demands.variables(spec, self._escaper) | self._variables(
-                conversation, template, switch
-            )
-            variables = history.keep_switch.variables(conversation.kept_thoughts) | variables
-            tools, tools_text = self._tools.present(spec.tools)
-            messages = history.shape(
-                given, tools_text, continued=continued, kept_thoughts=conversation.kept_thoughts
-            )
-        except RecursionError:
-            raise PromptError("the request is nested too deeply") from None
-        text, tail = render_with_tail(template, messages, tools, variables, continued=continued)
-        text = history.restore_texts(text, messages)
-
-        thinks = self.thinks and switch.is_on(
-            variables, tail, effort_none_is_off=self.format.effort_none_is_off
+        self.thought_blocks = ThoughtBlocks(self.format)
+        ends = {control[id].content: id for id in self.end_ids if id in control}
+        self.continuations = Continuations(
+            lambda probe: self._write(probe, STOPPED_CLOCK).text, ends, self.format, self.thinks
         )
-        begun = continued and bool(messages[-1]["content"].strip())
+
+    def render(
+        self, conversation: Conversation, *, max_tokens: int | None = None, after: OwnTurn | None = None
+    ) -> Prompt:
+        """Any thread may call it. Raises PromptError, or PromptTooLong for a prompt past `max_tokens`.
+
+        With `after`, the prompt has only the ids that follow that turn, and `max_tokens` counts those.
+        """
+        spec = self._spec(conversation)
+        new = conversation.messages[after.index + 1 :] if after else conversation.messages
+        if max_tokens is not None:
+            self._refuse_if_too_long(new, max_tokens)
+        given = replace(conversation, output=spec)
+        written = self._write(self.continuations.shown(given, after) if after else given, {})
+        text, repeats_token = (
+            self.continuations.after(written.text, after) if after else (written.text, False)
+        )
+
+        switch, tail = written.switch, written.tail
+        thinks = self.thinks and switch.is_on(
+            written.variables, tail, effort_none_is_off=self.format.effort_none_is_off
+        )
+        begun = conversation.continue_final_message and bool(written.messages[-1]["content"].strip())
         prefill = reasoning_prefill(self.format, tail, thinks=thinks, continued=begun)
         try:
             constraint = build_constraint(self.format, prefill, spec)
@@ -186,12 +198,46 @@ class Model:
         # Sentinels go before the cut, so that no part of one is shown.
         shown = text[-SHOWN_TAIL * (len(SENTINEL) + 2) :].replace(SENTINEL, "")[-SHOWN_TAIL:]
         ids = self.encoder.encode(text, max_tokens)
-        if not (images and image_count):
+        if repeats_token:
+            del ids[0]
+        if written.placeholder is None:
             return Prompt(ids, shown, prefill, spec, constraint)
-        if (written := ids.count(images.placeholder)) != image_count:
-            problem = f"the model's chat template wrote {written} placeholders for {image_count} images"
-            raise PromptError(problem, "messages")
-        return Prompt(ids, shown, prefill, spec, constraint, image_numbers(messages))
+        if (count := ids.count(written.placeholder)) != (due := sum(len(message.images) for message in new)):
+            raise PromptError(
+                f"the model's chat template wrote {count} placeholders for {due} images", "messages"
+            )
+        return Prompt(ids, shown, prefill, spec, constraint, image_numbers(written.messages))
+
+    def _write(self, conversation: Conversation, clock: Json) -> _Written:
+        """`clock` has the variables, if any, that fix the time which the template sees."""
+        spec, continued, given = (
+            conversation.output,
+            conversation.continue_final_message,
+            conversation.messages,
+        )
+        template, switch, history, demands, images = self._with_tools if spec.tools else self._without_tools
+        placeholder = None
+        if any(message.images for message in given):
+            if images is None:
+                raise PromptError("this model's chat template cannot show images", "messages")
+            template, given, placeholder = (
+                images.template,
+                images.marked(given, self._escaper),
+                images.placeholder,
+            )
+        try:
+            variables = demands.variables(spec, self._escaper) | self._variables(
+                conversation, template, switch
+            )
+            variables = history.keep_switch.variables(conversation.kept_thoughts) | variables
+            tools, tools_text = self._tools.present(spec.tools)
+            messages = history.shape(
+                given, tools_text, continued=continued, kept_thoughts=conversation.kept_thoughts
+            )
+        except RecursionError:
+            raise PromptError("the request is nested too deeply") from None
+        text, tail = render_with_tail(template, messages, tools, variables | clock, continued=continued)
+        return _Written(history.restore_texts(text, messages), tail, messages, variables, switch, placeholder)
 
     def encode(self, text: str, max_tokens: int | None = None, *, special: bool = True) -> "array[int]":
         """A raw prompt: control tokens count, and with `special` the tokenizer adds its own at the start."""

@@ -52,7 +52,7 @@ class PrefixCache:
         place = bisect.bisect_left(self._sorted, blocks)
         shared = 0
         for neighbour in self._sorted[max(place - 1, 0) : place + 1]:
-            shared = max(shared, _shared_blocks(blocks, neighbour))
+            shared = max(shared, shared_length(blocks, neighbour))
         return shared * BLOCK_TOKENS
 
     def add(self, blocks: bytes) -> int:
@@ -91,8 +91,8 @@ class PrefixCache:
         self._bytes += sign * (len(absent) + _ENTRY_BYTES)
 
 
-def _shared_blocks(one: bytes, other: bytes) -> int:
-    """Count the blocks that both begin with, by bisecting from near the front, where most prompts part."""
+def shared_length(one: bytes, other: bytes) -> int:
+    """Count the blocks, or packed ids, that both begin with. It bisects from the front, where most part."""
     start, end = 0, min(len(one), len(other))
     while end - start > 64:
         middle = min((start + end) // 2, 8 * start + 64)

@@ -24,6 +24,7 @@ class Limits:
     reader_timeout: float = 60
 
 
+TURN_MEMORY_BYTES = 256 * 2**20  # This is the default of --turn-memory.
 JOB_SECONDS = 20  # Preparing a request may take so much CPU time.
 CHECK_SECONDS = 2  # The check of an answer gives up after so much, since its client is waiting.
 UNCOUNTED_BYTES = 64 * 1024  # So much of its schemas is free to a request that is being answered.

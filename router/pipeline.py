@@ -11,6 +11,7 @@ The API runs the `Generation` that `place` returns, and the recorder takes over 
 import copy
 import time
 import zlib
+from array import array
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,8 +29,10 @@ from thinkrelay.router.generation.answer_check import AnswerCheck
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.prepare.child import ask_router
 from thinkrelay.router.prepare.grammar_check import GrammarChecker
 from thinkrelay.router.prepare.image_fetch import Fetcher, ImageOptions
+from thinkrelay.router.prepare.images import routing_ids
 from thinkrelay.router.prepare.job import (
     Decode,
     Extras,
@@ -45,6 +48,8 @@ from thinkrelay.router.prepare.prepare import prepare
 from thinkrelay.router.prepare.scheduler import SHORT_BYTES, Scheduler
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import RawPrompt, Sampling
+from thinkrelay.router.turns.request_turns import RequestTurns
+from thinkrelay.router.turns.turns import Turns
 
 Recall = Callable[[Any], Awaitable[object]]  # It fetches what a `WantsStored` names.
 
@@ -61,10 +66,11 @@ class Pipeline:
         self,
         admission: Admission,
         scheduler: Scheduler,
+        turns: Turns,
         limits: Limits,
         options: PipelineOptions,
     ) -> None:
-        self._admission, self._scheduler = admission, scheduler
+        self._admission, self._scheduler, self._turns = admission, scheduler, turns
         self._limits, self.options = limits, options
         self._fetcher = Fetcher(options.images.hosts, limits)
         self._grammars = GrammarChecker(scheduler, limits.compile_timeout)
@@ -80,6 +86,7 @@ class Pipeline:
     ) -> Prepared[Extras]:
         """A bad request is refused here, before any worker is asked."""
         caller, began = progress.caller, time.time()
+        turns = self._turns.for_request(caller.owner.name)
         job = Job(
             data,
             decode,
@@ -89,14 +96,23 @@ class Pipeline:
             strict_fields=self.options.strict_fields,
             notes_unseen_images=self.options.images.notes_unseen,
             counts_only=counts_only,
-            # A body that names tools would only be decoded to find that it needs a helper.
-            on_loop=len(data) <= SHORT_BYTES and b'"tools"' not in data,
+            # A body with tools or past turns would only be decoded to find that it needs a helper.
+            on_loop=len(data) <= SHORT_BYTES
+            and b'"tools"' not in data
+            and not (turns and b'"assistant"' in data),
+            find_turns=ask_router if turns else None,
+            keeps_garbled=self._turns.options.keeps_garbled,
         )
-        outcome = await self._run(job, progress, recall)
+        outcome = await self._run(job, progress, recall, turns)
         with progress.time_rendering(outcome.request, began):
             if isinstance(outcome, Refused):
                 raise self._refusal(outcome, progress)
             self._admission.assign(progress, caller.model)
+            if turns and outcome.recalled:
+                outcome.prompts[0], outcome.lineage = await turns.complete(
+                    outcome.prompts[0], outcome.recalled
+                )
+                outcome.turns = turns
             await self._grammars.check_prompt(outcome.prompts[0], caller.tenant)
         self._admission.hold(progress, outcome.kept_bytes + outcome.request.sent_image_bytes)
         return outcome
@@ -120,7 +136,17 @@ class Pipeline:
         check = AnswerCheck(prepared.prompts[0].spec, self._scheduler, request.caller.tenant)
         context, keeps_output = prepared.context, self.options.keeps_output
         return [
-            Plan(request, served, format.under(one.prefill.marker), one, images, context, keeps_output, check)
+            Plan(
+                request,
+                served,
+                format.under(one.prefill.marker),
+                one,
+                images,
+                context,
+                keeps_output,
+                check,
+                prepared.lineage,
+            )
             for one in prepared.prompts
         ]
 
@@ -131,7 +157,7 @@ class Pipeline:
             return tokens
         one_token = Sampling(max_tokens=1, cache_salt=request.sampling.cache_salt)
         request = replace(request, sampling=one_token, thinking_budget=None)
-        generation = self._placed(replace(prepared, request=request), progress)
+        generation = self._placed(replace(prepared, request=request, turns=None), progress)
         try:
             await generation.collect()
         except ContextOverflow as overflow:
@@ -139,12 +165,15 @@ class Pipeline:
         return generation.usage.prompt_tokens
 
     async def _run(
-        self, job: Job[Extras], progress: Progress, recall: Recall | None
+        self, job: Job[Extras], progress: Progress, recall: Recall | None, turns: RequestTurns | None
     ) -> Prepared[Extras] | Refused[Extras]:
         """Run `prepare` until it lacks nothing."""
         caller, model = progress.caller, self._count_for_likely_model(progress, job.data)
+        answerer = turns.find if turns else None
         while True:
-            outcome = await self._scheduler.run_for(caller, partial(prepare, job), job.on_loop, model)
+            outcome = await self._scheduler.run_for(
+                caller, partial(prepare, job), job.on_loop, model, answerer
+            )
             match outcome:
                 case WantsHelper():
                     job = replace(job, on_loop=False)
@@ -187,7 +216,7 @@ class Pipeline:
         return error
 
     def _placed(self, prepared: Prepared[Any], progress: Progress) -> Generation:
-        request, affinity, plans = prepared.request, prepared.affinity, self.plans(prepared, progress)
+        request, conversation, plans = prepared.request, prepared.conversation, self.plans(prepared, progress)
         served, needs = plans[0].served, needs_of(request.sampling)
         if request.images:
             needs |= IMAGES
@@ -196,10 +225,18 @@ class Pipeline:
         if served.adapter:
             needs |= {served.adapter}
             # An adapter has its own caches and workers, so its conversations must not move the base model's.
-            affinity = replace(affinity, conversation=affinity.conversation ^ stable_hash(served.adapter))
+            conversation ^= stable_hash(served.adapter)
         salt = zlib.crc32(f"{served.adapter}\0{request.sampling.cache_salt}".encode(errors="replace"))
-        prompts = [
-            RoutedPrompt(ids, salt) for ids in (affinity.prompt, *(one.prompt.ids for one in plans[1:]))
-        ]
-        placement = Placement(affinity, prompts, needs, request.sampling.priority, request.caller.tenant)
-        return Generation(plans, placement, served.limits)
+        prompts = [RoutedPrompt(_as_routed(plan), salt) for plan in plans]
+        placement = Placement(conversation, prompts, needs, request.sampling.priority, request.caller.tenant)
+        return Generation(plans, placement, served.limits, prepared.turns)
+
+
+def _as_routed(plan: Plan) -> "array[int]":
+    """All images have one placeholder, and would look alike and tiny to routing."""
+    prompt, placeholder = plan.prompt, plan.model.image_placeholder
+    if not plan.request.images or placeholder is None:
+        return prompt.ids
+    return routing_ids(
+        prompt.ids, placeholder, [plan.request.images[number] for number in prompt.image_order]
+    )

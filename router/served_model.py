@@ -25,6 +25,7 @@ class ModelSettings(NamedTuple):
     template_defaults: Mapping[str, Any]
     context_length: int
     why_no_images: str  # This is empty if the model can be shown images.
+    fingerprint: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,8 @@ class ServedModel:
             why = "this model cannot see images: its chat template writes no token for one"
         elif self.fleet.lacking(IMAGES):
             why = "this model's workers do not take images"
-        return ModelSettings(self.main_name, self.model, self.template_defaults, self.context_length, why)
+        model = self.main_name, self.model, self.template_defaults
+        return ModelSettings(*model, self.context_length, why, self.fingerprint)
 
 
 @dataclass(frozen=True, slots=True)

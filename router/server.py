@@ -42,6 +42,7 @@ from thinkrelay.router.served_model import ServedModels
 from thinkrelay.router.store.interface import StoreConfig
 from thinkrelay.router.store.responses import ResponseStore
 from thinkrelay.router.tenant_metrics import TenantMetrics
+from thinkrelay.router.turns.turns import TurnOptions, Turns
 from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)
@@ -73,6 +74,7 @@ class RouterConfig:
     api: ApiOptions = field(default_factory=ApiOptions)
     images: ImageOptions = field(default_factory=ImageOptions)
     response_store: StoreConfig | None = field(default_factory=StoreConfig)
+    turns: TurnOptions = field(default_factory=TurnOptions)
     tracer: Tracer = field(default_factory=Tracer)
     reloader: Reloader = field(default_factory=Reloader)
 
@@ -97,7 +99,6 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     models = LiveModels(config.models, limits, config.link, config.drain_timeout, tenants, admission, helpers)
     scheduler = Scheduler(helpers, limits)
     options = PipelineOptions(config.images, config.strict_fields, bool(config.captures or config.inspector))
-    pipeline = Pipeline(admission, scheduler, limits, options)
     recorder = Recorder(config.tracer, config.keeps_requests)
     metrics = Metrics(lambda: admission.open_requests, admission.model_requests.held)
     by_tenant = TenantMetrics(metrics.registry, admission, tenants, models)
@@ -107,6 +108,9 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     for observer in (metrics.observe, by_tenant.observe, spans):
         recorder.subscribe(observer)
     store = ResponseStore(config.response_store, metrics.registry) if config.response_store else None
+    turns = Turns(config.turns, store)
+    metrics.follow_turn_memory(lambda: turns.memory.size)
+    pipeline = Pipeline(admission, scheduler, turns, limits, options)
     tenants.follow(admission.set_tenants)
     if store:
         tenants.follow(store.set_tenants)
@@ -126,6 +130,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
         stack.push_async_callback(models.close)
         stack.callback(asyncio.create_task(admission.limit_answers(limits.answer_bytes)).cancel)
         stack.callback(asyncio.create_task(admission.rates.charge_open_answers()).cancel)
+        stack.callback(asyncio.create_task(turns.expire()).cancel)
         if config.usage_log:
             await stack.enter_async_context(UsageLog(config.usage_log, metrics.registry).observing(recorder))
         if config.captures:

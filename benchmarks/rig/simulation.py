@@ -23,7 +23,7 @@ from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.fleet.fleet import Fleet, Placement
 from thinkrelay.router.fleet.identity import ModelIdentity
 from thinkrelay.router.fleet.ranks import RoutedPrompt
-from thinkrelay.router.fleet.routing import ROUTINGS, Affinity, stable_hash
+from thinkrelay.router.fleet.routing import ROUTINGS, stable_hash
 from thinkrelay.worker.ledger import Ledger
 from thinkrelay.worker.shim import HEARTBEAT_SECONDS
 
@@ -191,9 +191,9 @@ async def _replay(requests, routing, set_up, clock):
     for leg, request in enumerate(requests):
         clock.run_until(1 + (request.seconds - began) / speed)
         fleet, ids, opening = dice.choice(fleets), prompt_of(request), request.blocks[:2]
-        affinity = Affinity(stable_hash(repr(opening)), ids)
+        name = stable_hash(repr(opening))
         before = time.process_time()
-        pair = await fleet.reserve(Placement(affinity, [RoutedPrompt(ids)]), timeout=0, moving=False)
+        pair = await fleet.reserve(Placement(name, [RoutedPrompt(ids)]), timeout=0, moving=False)
         placing += time.process_time() - before
         start, shim = (
             wire.Start(leg=leg, job={"prompt": ids.tobytes()}),
@@ -224,6 +224,6 @@ async def heaviest_placing(workers=64, tokens=100_000):
     prompts = [document + array("I", dice.randbytes(4000)) for _ in range(100)]
     before = time.process_time()
     for number, ids in enumerate(prompts):
-        pair = await fleet.reserve(Placement(Affinity(number, ids), [RoutedPrompt(ids)]), 0, False)
+        pair = await fleet.reserve(Placement(number, [RoutedPrompt(ids)]), 0, False)
         fleet.release(pair.reservations[0])
     return (time.process_time() - before) / len(prompts), size

@@ -96,6 +96,7 @@ class ConversationParameters(SamplingParameters):
     output_format: AnswerFormat | None = None  # This is the beta's name for `output_config.format`.
     parallel_tool_calls: bool | None = None
     prompt_cache_key: str | None = None
+    store: bool | None = None
     tools: Items[Any] | None = None  # Each API has a shape of its own for these.
     chat_template_kwargs: dict[str, Any] | None = None
     include_reasoning: bool | None = None
@@ -182,6 +183,7 @@ class ConversationParameters(SamplingParameters):
             include_reasoning=self.include_reasoning is not False and not hidden,
             explain=bool(self.explain),
             add_special_tokens=self.add_special_tokens,
+            may_be_stored=self.store is not False,
         )
 
     def _kept_thoughts(self) -> int | None:

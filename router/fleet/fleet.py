@@ -17,7 +17,7 @@ from thinkrelay.router.fleet.mismatches import Mismatches
 from thinkrelay.router.fleet.queue import WaitingLine
 from thinkrelay.router.fleet.ranks import RoutedPrompt
 from thinkrelay.router.fleet.reservations import Pair, Reservation, Route
-from thinkrelay.router.fleet.routing import Affinity, PrefillSkipping, Routing, lightest
+from thinkrelay.router.fleet.routing import PrefillSkipping, Routing, lightest
 from thinkrelay.router.fleet.worker import FleetHooks, Worker
 
 # With no worker up, a new request waits only as long as a link needs to come back.
@@ -32,7 +32,7 @@ _NEVER_SKIPS_PREFILL = frozenset({wire.FEATURE_PROMPT_LOGPROBS, wire.FEATURE_IMA
 class Placement:
     """One request's dealings with the fleet, shared by its choices."""
 
-    affinity: Affinity
+    conversation: int  # This is the same for each turn of a conversation.
     prompts: Sequence[RoutedPrompt]  # Only a batch has several.
     needs: Needs = frozenset()
     priority: int = 0
@@ -241,7 +241,7 @@ class Fleet:
         decode, rank = lightest(in_turn)
         if decode.role == wire.ROLE_PLAIN:
             plain = [worker for worker in writers if worker.role == wire.ROLE_PLAIN]
-            return (self._routing.choose(plain, placement.affinity.conversation, prompt),)
+            return (self._routing.choose(plain, placement.conversation, prompt),)
 
         may_skip = not placement.avoid and placement.needs.isdisjoint(_NEVER_SKIPS_PREFILL)
         if (
@@ -256,7 +256,7 @@ class Fleet:
         partners = _preferred([worker for worker in partners if not worker.backing_off], placement.avoid)
         if not partners:
             return ()
-        route = self._routing.choose(partners, placement.affinity.conversation, prompt)
+        route = self._routing.choose(partners, placement.conversation, prompt)
         return (route, Route(decode, rank, tracks_cache=bool(self._skipping)))
 
 

@@ -3,9 +3,7 @@
 import hashlib
 import itertools
 import time
-from array import array
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from thinkrelay.proto import relay_pb2 as wire
@@ -21,13 +19,6 @@ HELD_WEIGHT = 0.25  # A plain worker also writes the answer, which its other ans
 # A decode worker takes a prompt itself only if it is not much busier than the idlest, nor behind on prompts.
 BUSIER_FACTOR, BUSIER_TOKENS = 1.5, 32_768
 MOST_QUEUED_PROMPTS = 4
-
-
-@dataclass(frozen=True, slots=True)
-class Affinity:
-    conversation: int  # This is the same for each turn of a conversation.
-    prompt: "array[int]"  # This is the request's first, as routing is to see it.
-    opens: bool = False
 
 
 def stable_hash(text: str | bytes) -> int:

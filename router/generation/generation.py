@@ -13,12 +13,16 @@ from thinkrelay.router.generation.choice import Choice
 from thinkrelay.router.generation.failure_log import FailureLog
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.limits import Limits
+from thinkrelay.router.turns.request_turns import Answer, RequestTurns
+from thinkrelay.router.turns.turn import Turn
 
 log = logging.getLogger(__name__)
 
 
 class Generation:
-    def __init__(self, plans: list[Plan], placement: Placement, limits: Limits) -> None:
+    def __init__(
+        self, plans: list[Plan], placement: Placement, limits: Limits, memory: RequestTurns | None = None
+    ) -> None:
         """Take a plan for each prompt of the request. They differ only in their prompts."""
         self.plan, self.request = plans[0], plans[0].request
         self.plans = [plan for plan in plans for _ in range(self.request.n)]  # Each choice has one.
@@ -26,6 +30,8 @@ class Generation:
         self.error: ApiError | None = None
         self.running = self.client_left = False
         self._placement, self._limits = placement, limits
+        self._memory = memory
+        self.turn_names: dict[int, str] = {}  # A later prompt's `Lineage.parent` names a choice in this way.
         self._tasks: list[asyncio.Task[None]] = []
 
     async def run(self, sink: Sink) -> None:
@@ -44,10 +50,24 @@ class Generation:
             raise
         finally:
             self._tasks, self.running = [], False
+            turns = self._remember()
             for choice in self.choices:
                 choice.transcript.delivery.close()
         if self.error:
             raise self.error
+        if self._memory:  # The client's next request may come at once, and to another router.
+            await self._memory.publish(turns)
+
+    def _remember(self) -> list[Turn]:
+        """Give the turn memory each choice that has come to its end, also if the client has left since."""
+        finished = [choice for choice in self.choices if choice.transcript.finish_reason]
+        if self.error or not self._memory:
+            return []
+        turns = self._memory.remember([_answer_of(choice) for choice in finished])
+        self.turn_names = {
+            one.index: turn.output.turn.hex() for one, turn in zip(finished, turns, strict=False)
+        }
+        return turns
 
     async def collect(self) -> Collector:
         collector = Collector(len(self.plans))
@@ -107,6 +127,13 @@ class Generation:
             },
             "choices": [_explain_choice(choice) for choice in self.choices],
         }
+
+
+def _answer_of(choice: Choice) -> Answer:
+    transcript = choice.transcript
+    sent = transcript.delivery.answer()
+    sent.content = transcript.delivery.content()
+    return Answer(*transcript.log.as_turn(transcript.state.tokens), sent, transcript.state.decisions)
 
 
 def _explain_choice(choice: Choice) -> dict[str, object]:

@@ -11,6 +11,7 @@ from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.generation.answer_check import AnswerCheck
 from thinkrelay.router.request import Request
 from thinkrelay.router.served_model import ServedModel
+from thinkrelay.router.turns.turn import Lineage
 
 _NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
 
@@ -25,6 +26,7 @@ class Plan:
     context: int
     keeps_output: bool  # Captures or the inspector will want what the parser returned.
     check: AnswerCheck
+    lineage: Lineage | None = None  # Only a conversation has one, and only while turns are remembered.
 
     @property
     def model(self) -> Model:

@@ -43,6 +43,16 @@ class TokenLog:
         at = self.overruled_end
         return self.ids if at is None else self.ids[:at] + self.ids[at + 1 :]
 
+    def as_turn(self, count: int) -> tuple["array[int]", list[Closing]]:
+        """Return the first `count` tokens as a later prompt is to show them, and the closings among those."""
+        if (at := self.overruled_end) is None:
+            return self.ids[:count], self.closings
+        moved = [
+            one if one.start <= at else Closing(one.cause, one.start - 1, one.end - 1)
+            for one in self.closings
+        ]
+        return self.for_prompt()[: count - 1], moved
+
     def add_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None:
         if self.logprobs is not None:
             self.logprobs += [Logprob(0, entry.logprob, entry.SerializeToString()) for entry in entries]

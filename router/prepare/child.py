@@ -17,7 +17,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 import psutil
 
@@ -26,6 +26,7 @@ from thinkrelay.router.errors import ApiError
 _MOST_GROWTH_BYTES = 96 * 2**20  # A helper that keeps more than its caches need is replaced.
 LENGTH_BYTES = 8  # A reply begins with its length.
 _inherited: Sequence[object] = ()
+_router: tuple[socket.socket, BinaryIO]  # A helper writes to the first, and reads from the second.
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,7 @@ class Reply:
     refusal: ApiError | None = None
     fault: tuple[str, str] | None = None  # A bug has a place, and words that may quote the request.
     worn_out: bool = False
+    question: Any = None  # The job has not ended, and waits for the answer to this.
 
 
 class Pieces(list[bytes]):
@@ -51,6 +53,13 @@ class Pieces(list[bytes]):
 def inherited(index: int) -> object:
     """A job names in this way what is too large to send, since the helper has it already."""
     return _inherited[index]
+
+
+def ask_router(question: object) -> Any:
+    """Wait for what only the serving process knows, where running the job again would double its cost."""
+    channel, answers = _router
+    _send(channel, Reply(question=question))
+    return pickle.load(answers)
 
 
 def run_fork_server(
@@ -118,11 +127,13 @@ def _kill_helper(pid: int, control: int) -> None:
 
 
 def _run_helper(descriptor: int) -> NoReturn:
+    global _router
     try:
         _close_files(keep=descriptor)
         os.nice(5)  # Streams come first.
         channel, process = socket.socket(fileno=descriptor), psutil.Process()
         jobs, most_size = channel.makefile("rb"), process.memory_info().vms + _MOST_GROWTH_BYTES
+        _router = channel, jobs
         while True:
             bounds, job = pickle.load(jobs)
             _limit_memory(process.memory_info().vms + bounds.memory_bytes)

@@ -9,7 +9,7 @@ import os
 import pickle
 import signal
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from thinkrelay.router.errors import internal, unavailable
@@ -18,6 +18,7 @@ from thinkrelay.router.prepare.child import LENGTH_BYTES, Bounds, Pieces, Reply,
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Answerer = Callable[[Any], Awaitable[object]] | None  # It answers a job that calls `ask_router`.
 
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 # A job's deadline is in CPU time. A helper that has not reached it after this long is stopped or starved.
@@ -94,11 +95,11 @@ class Helpers:
                     self.close()
             await asyncio.sleep(_CHECK_SECONDS)
 
-    async def run(self, job: Callable[[], Result], bounds: Bounds) -> Result:
+    async def run(self, job: Callable[[], Result], bounds: Bounds, answerer: Answerer = None) -> Result:
         """Raises the job's `ApiError`, `OutOfBounds`, or a 503. Cancelling this kills the helper."""
         crashes = 0
         for _ in range(2):
-            ending = await self._ask(job, bounds)
+            ending = await self._ask(job, bounds, answerer)
             if isinstance(ending, Reply):
                 return cast(Result, _result(ending))
             if ending == signal.SIGPROF:
@@ -118,7 +119,7 @@ class Helpers:
             self._fork_server.kill()
             self._fork_server = None
 
-    async def _ask(self, job: Callable[[], object], bounds: Bounds) -> Reply | int:
+    async def _ask(self, job: Callable[[], object], bounds: Bounds, answerer: Answerer) -> Reply | int:
         """The reply, or the signal that ended the helper, which is 0 if that is not known."""
         try:
             helper = (
@@ -132,7 +133,7 @@ class Helpers:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS + _PATIENCE_FACTOR * bounds.cpu_seconds):
-                    ending = await helper.ask(job, bounds)
+                    ending = await helper.ask(job, bounds, answerer)
         finally:
             self._busy.remove(helper)
             if isinstance(ending, Reply) and not ending.worn_out and helper.server is self._fork_server:
@@ -209,16 +210,15 @@ class _Helper:
         by_name = dict.fromkeys(map(type, shared), lambda one: (inherited, (shared.index(one),)))
         self._reducers: dict[type, Any] = copyreg.dispatch_table | by_name
 
-    async def ask(self, job: Callable[[], object], bounds: Bounds) -> Reply | int:
+    async def ask(self, job: Callable[[], object], bounds: Bounds, answerer: Answerer) -> Reply | int:
         """The reply, or the signal that ended the helper."""
         loop = asyncio.get_running_loop()
-        pickler = pickle.Pickler(pieces := Pieces(), pickle.HIGHEST_PROTOCOL)
-        pickler.dispatch_table = self._reducers
-        pickler.dump((bounds, job))
         with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
-            for piece in pieces:
-                await loop.sock_sendall(self._channel, piece)
-            return await self._reply()
+            await self._send((bounds, job))
+            while (reply := await self._reply()).question is not None:
+                assert answerer
+                await self._send(await answerer(reply.question))
+            return reply
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
             return int.from_bytes(await loop.sock_recv(self._control, 1))
@@ -228,6 +228,13 @@ class _Helper:
         for end in (self._control, self._channel):
             with end, contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)  # This wakes a thread that is still reading.
+
+    async def _send(self, message: object) -> None:
+        pickler = pickle.Pickler(pieces := Pieces(), pickle.HIGHEST_PROTOCOL)
+        pickler.dispatch_table = self._reducers
+        pickler.dump(message)
+        for piece in pieces:
+            await asyncio.get_running_loop().sock_sendall(self._channel, piece)
 
     async def _reply(self) -> Reply:
         """The channel is the router's own, so what comes through it is trusted."""

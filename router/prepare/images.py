@@ -135,8 +135,13 @@ def _opened(data: bytes, field: str) -> Iterator["Image"]:
 def routing_ids(ids: "array[int]", placeholder: int, images: Sequence[ImageFacts]) -> "array[int]":
     """The prompt as routing must see it: an image is about as long as to an engine, and like no other."""
     spelled, start = array("I"), 0
+    # Searching the bytes is far quicker than searching the array.
+    packed, wanted = ids.tobytes(), array("I", [placeholder]).tobytes()
     for image in images:
-        end = ids.index(placeholder, start)
+        found = packed.index(wanted, start * ids.itemsize)
+        while found % ids.itemsize:
+            found = packed.index(wanted, found + 1)
+        end = found // ids.itemsize
         tokens = min(max(image.pixels // _PIXELS_A_TOKEN, _FEWEST_TOKENS), _MOST_TOKENS)
         spelled += ids[start:end]
         spelled.frombytes(image.digest * (tokens * spelled.itemsize // len(image.digest)))

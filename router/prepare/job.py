@@ -7,10 +7,12 @@ from typing import Any, Generic, TypeVar
 from thinkrelay.model import ImagePart, Prompt
 from thinkrelay.router.errors import ApiError, unhonoured
 from thinkrelay.router.fleet.features import Needs
-from thinkrelay.router.fleet.routing import Affinity
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.router.served_model import Directory
+from thinkrelay.router.turns.recall import Find
+from thinkrelay.router.turns.request_turns import RequestTurns
+from thinkrelay.router.turns.turn import Lineage, Recalled
 
 Extras = TypeVar("Extras")  # This is what an API needs of a body to shape its answer.
 
@@ -46,6 +48,8 @@ class Job(Generic[Extras]):
     notes_unseen_images: bool = False  # A user's image that the model cannot see is a note, and no refusal.
     counts_only: bool = False  # Only the ids are wanted, and they need not fit the context.
     on_loop: bool = False
+    find_turns: Find | None = None  # With None, no turn is remembered.
+    keeps_garbled: bool = False  # Even a turn whose markup was recovered goes back as it was written.
     # An earlier run wanted these.
     fetched: Mapping[str | bytes, bytes] = field(default_factory=dict)
     stored: Any = None
@@ -58,8 +62,12 @@ class Prepared(Generic[Extras]):
     prompts: list[Prompt]  # Only a batch has several.
     image_files: list[bytes]  # These are in the order of `request.images`.
     context: int  # The prompts were held to this length.
-    affinity: Affinity
+    conversation: int  # Routing knows each of its turns by this.
     kept_bytes: int  # The request keeps about this much of its body until it ends.
+    # With this the prompt lacks the ids of the turn that it extends, until the pipeline has put them first.
+    recalled: Recalled | None = None
+    lineage: Lineage | None = None  # The pipeline sets these two, if it has something in `recalled`.
+    turns: RequestTurns | None = None
 
     def take_image_files(self) -> list[bytes]:
         """Jobs carry copies of the files, so a stream need not keep these too."""

@@ -19,10 +19,11 @@ from thinkrelay.router.prepare.job import (
     WantsImages,
     WantsStored,
 )
-from thinkrelay.router.prepare.render import affinity_of, kept_bytes, render, render_to_count
+from thinkrelay.router.prepare.render import conversation_of, kept_bytes, render, render_to_count
 from thinkrelay.router.prepare.validation import validate
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.served_model import ModelSettings
+from thinkrelay.router.turns.recall import PastTurns
 
 _FEW_MESSAGES = 32  # Some templates take time that grows with the square of their number.
 
@@ -45,7 +46,7 @@ def prepare(job: Job[Extras]) -> Prepared[Extras] | Refused[Extras] | Want:
 def _prepare_decoded(job: Job[Extras], request: Request, extras: Extras) -> Prepared[Extras] | Want:
     settings = job.models.settings(request.model)
     job.caller.model = settings.main_name
-    if job.on_loop and not _costs_only_its_size(request, settings):
+    if job.on_loop and not _costs_only_its_size(request, settings, remembers=bool(job.find_turns)):
         return WantsHelper()
     validate(request, job.limits.choices, len(settings.model.vocabulary), may_be_empty=job.counts_only)
 
@@ -54,26 +55,39 @@ def _prepare_decoded(job: Job[Extras], request: Request, extras: Extras) -> Prep
         return WantsImages(missing)
     request, files = _with_images(job, request, shown)
 
-    prompts = [render_to_count(request, settings)] if job.counts_only else render(request, settings)
+    past = _past_turns(job, request, settings)
+    prompts = (
+        [render_to_count(request, settings, past)] if job.counts_only else render(request, settings, past)
+    )
     return Prepared(
         request=_salted(request.without_input()),
         extras=extras,
         prompts=prompts,
         image_files=files,
         context=settings.context_length,
-        affinity=affinity_of(request, settings.model, prompts[0]),
+        conversation=conversation_of(request, prompts[0]),
         kept_bytes=kept_bytes(prompts, job.caller.size),
+        recalled=past.recalled if past else None,
     )
 
 
-def _costs_only_its_size(request: Request, settings: ModelSettings) -> bool:
-    """Whether a short body is sure to be cheap. A schema, an image or a vendor's code may cost anything."""
+def _past_turns(job: Job[Any], request: Request, settings: ModelSettings) -> PastTurns | None:
+    """A turn returns only to its own owner, model and salt."""
+    if not job.find_turns or isinstance(request.input, RawPrompt):
+        return None
+    model = settings.main_name, settings.fingerprint, job.models.resolve(request.model)[1]
+    scope = job.caller.owner.name, *model, request.sampling.cache_salt
+    return PastTurns(request, settings.model, scope, job.find_turns, job.keeps_garbled)
+
+
+def _costs_only_its_size(request: Request, settings: ModelSettings, remembers: bool) -> bool:
+    """Whether a short body is sure to be cheap, as no schema, image, vendor's code or remembered turn is."""
     given, output = request.input, request.input.output
     if output.tools or not output.allows_prose or settings.model.checkpoint_code:
         return False
     return isinstance(given, RawPrompt) or (
         len(given.messages) <= _FEW_MESSAGES
-        and not any(message.images for message in given.messages)
+        and not any(one.images or (remembers and one.role == "assistant") for one in given.messages)
         and all(isinstance(value, bool | str) for value in given.template_kwargs.values())
     )
 

@@ -12,22 +12,22 @@ from pydantic_core import to_json
 from thinkrelay.model import Conversation, Model, Prompt, PromptError, PromptTooLong
 from thinkrelay.parsers import PLAIN, ConstraintError, OutputSpec, build_constraint, reasoning_prefill
 from thinkrelay.router.errors import ContextOverflow, invalid
-from thinkrelay.router.fleet.routing import Affinity, stable_hash
+from thinkrelay.router.fleet.routing import stable_hash
 from thinkrelay.router.limits import UNCOUNTED_BYTES
-from thinkrelay.router.prepare.images import routing_ids
 from thinkrelay.router.prepare.tool_types import with_types
 from thinkrelay.router.prepare.validation import check_scoring
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.served_model import ModelSettings
+from thinkrelay.router.turns.recall import PastTurns
 
 MOST_CONTEXTS = 4  # A raw prompt is tokenized whole, which takes far more memory than its text.
 
 
-def render(request: Request, settings: ModelSettings) -> list[Prompt]:
+def render(request: Request, settings: ModelSettings, past: PastTurns | None) -> list[Prompt]:
     """The request's prompts, each of which leaves room in the context. Only a batch has several."""
     prompts, context = [], settings.context_length
     for given in (request.input, *request.more_prompts):
-        prompts.append(prompt := _prompt(given, settings, request.add_special_tokens, context))
+        prompts.append(prompt := _prompt(given, settings, request.add_special_tokens, context, past))
         if len(prompt.ids) >= context:
             raise ContextOverflow(len(prompt.ids), context)
     check_scoring(request, sum(len(prompt.ids) for prompt in prompts))
@@ -37,15 +37,19 @@ def render(request: Request, settings: ModelSettings) -> list[Prompt]:
     return prompts if spec is prompts[0].spec else [replace(prompt, spec=spec) for prompt in prompts]
 
 
-def render_to_count(request: Request, settings: ModelSettings) -> Prompt:
+def render_to_count(request: Request, settings: ModelSettings, past: PastTurns | None) -> Prompt:
     """A prompt that need not fit the context, and that demands nothing of an answer."""
     most = MOST_CONTEXTS * settings.context_length if isinstance(request.input, RawPrompt) else None
-    prompt = _prompt(request.input, settings, request.add_special_tokens, most)
+    prompt = _prompt(request.input, settings, request.add_special_tokens, most, past)
     return replace(prompt, spec=OutputSpec(), constraint=None)
 
 
 def _prompt(
-    given: Conversation | RawPrompt, settings: ModelSettings, special: bool | None, most_tokens: int | None
+    given: Conversation | RawPrompt,
+    settings: ModelSettings,
+    special: bool | None,
+    most_tokens: int | None,
+    past: PastTurns | None,
 ) -> Prompt:
     """A prompt that is certain to pass `most_tokens` may be refused unread."""
     model, defaults = settings.model, settings.template_defaults
@@ -53,6 +57,8 @@ def _prompt(
         if isinstance(given, RawPrompt):
             return _raw_prompt(model, given, special is not False, most_tokens)
         conversation = with_defaults(given, defaults, model) if defaults else given
+        if past:
+            return past.render(conversation, settings.context_length, most_tokens)
         prompt = model.render(conversation, max_tokens=most_tokens)
     return replace(prompt, ids=model.encode("") + prompt.ids) if special else prompt
 
@@ -77,30 +83,21 @@ def kept_bytes(prompts: list[Prompt], body_bytes: int) -> int:
     return min(max(size - UNCOUNTED_BYTES, 0), body_bytes)
 
 
-def _as_routed(model: Model, request: Request, prompt: Prompt) -> Prompt:
-    """All images have one placeholder, and would look alike and tiny to routing."""
-    if not request.images or model.image_placeholder is None:
-        return prompt
-    shown = [request.images[number] for number in prompt.image_order]
-    return replace(prompt, ids=routing_ids(prompt.ids, model.image_placeholder, shown))
-
-
-def affinity_of(request: Request, model: Model, prompt: Prompt) -> Affinity:
+def conversation_of(request: Request, prompt: Prompt) -> int:
     """Name the conversation, so that each of its turns goes to the worker that has cached the last."""
-    prompt = _as_routed(model, request, prompt)
     if request.caller.session:
-        return Affinity(stable_hash(request.caller.session), prompt.ids, opens=False)
+        return stable_hash(request.caller.session)
     if isinstance(request.input, RawPrompt):
-        return Affinity(stable_hash(prompt.ids[:1024].tobytes()), prompt.ids, opens=True)
+        return stable_hash(prompt.ids[:1024].tobytes())
     # What comes before the model's first turn is the same in every later one.
     opening: list[str] = []
     images = iter(request.images)
     for message in request.input.messages:
         if message.role == "assistant":
-            return Affinity(stable_hash("\0".join(opening)), prompt.ids, opens=False)
+            break
         opening.append(message.content[:2048] + message.content[-2048:])
         opening += (image.digest.hex() for image in islice(images, len(message.images)))
-    return Affinity(stable_hash("\0".join(opening)), prompt.ids, opens=True)
+    return stable_hash("\0".join(opening))
 
 
 @contextlib.contextmanager

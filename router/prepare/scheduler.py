@@ -16,7 +16,7 @@ from thinkrelay.router.errors import ApiError
 from thinkrelay.router.fair_queue import FairQueue, too_busy
 from thinkrelay.router.limits import JOB_SECONDS, Limits
 from thinkrelay.router.prepare.child import Bounds
-from thinkrelay.router.prepare.helpers import Helpers, OutOfBounds, Result
+from thinkrelay.router.prepare.helpers import Answerer, Helpers, OutOfBounds, Result
 from thinkrelay.router.request import Caller
 
 SHORT_BYTES = 4096  # A job with no more input, whose cost follows from its size, may run on the event loop.
@@ -43,6 +43,7 @@ class _Run:
     queue: _Queue
     job: Callable[[], Any]
     bounds: Bounds
+    answerer: Answerer
     gives_way: bool
     began: float = 0
     started: "asyncio.Future[asyncio.Task[Any]]" = field(default_factory=asyncio.Future)
@@ -62,38 +63,54 @@ class Scheduler:
         self._loop_work = _LoopWork()
 
     async def run_for(
-        self, caller: Caller, job: Callable[[], Result], on_loop: bool, kind: str = ""
+        self,
+        caller: Caller,
+        job: Callable[[], Result],
+        on_loop: bool,
+        kind: str = "",
+        answerer: Answerer = None,
     ) -> Result:
         """Like `run`, for a job that notes on its `caller` what a body says of it."""
-        result, noted = await self.run(caller, partial(_with_caller, job, caller), on_loop, kind)
+        result, noted = await self.run(caller, partial(_with_caller, job, caller), on_loop, kind, answerer)
         caller.take_notes(noted)
         return result
 
     async def run(
-        self, caller: Caller, job: Callable[[], Result], on_loop: bool = False, kind: str = ""
+        self,
+        caller: Caller,
+        job: Callable[[], Result],
+        on_loop: bool = False,
+        kind: str = "",
+        answerer: Answerer = None,
     ) -> Result:
         """Raises the job's `ApiError`, a 413 if it is too costly, or a 503."""
         if on_loop:
             return await self._loop_work.run(caller.tenant, job)
         try:
-            return await self.run_in_helper(caller.tenant, kind, job, caller.size, JOB_SECONDS)
+            return await self.run_in_helper(caller.tenant, kind, job, caller.size, JOB_SECONDS, answerer)
         except OutOfBounds as error:
             memory = f"{self._limits.helper_bytes} bytes of memory (the router's --max-helper-bytes)"
             need = f"{JOB_SECONDS} s" if error.timed_out else memory
         raise ApiError(413, "request_too_large", f"Preparing this request takes more than {need}.")
 
     async def run_in_helper(
-        self, tenant: str, kind: str, job: Callable[[], Result], size: int, seconds: float
+        self,
+        tenant: str,
+        kind: str,
+        job: Callable[[], Result],
+        size: int,
+        seconds: float,
+        answerer: Answerer = None,
     ) -> Result:
         """`size` is that of the job's input, and `seconds` its CPU time. Raises `OutOfBounds` too."""
         queue = _Queue(tenant, kind, size > LARGE_BYTES)
         bounds = Bounds(seconds, self._limits.helper_bytes + _INPUT_COPIES * size)
         result: Result
         try:
-            result = await self._result(_Run(queue, job, bounds, gives_way=True))
+            result = await self._result(_Run(queue, job, bounds, answerer, gives_way=True))
         except _GaveWay:
             async with self._slow_jobs.take(tenant, self._limits.queue_timeout):
-                result = await self._result(_Run(queue, job, bounds, gives_way=False))
+                result = await self._result(_Run(queue, job, bounds, answerer, gives_way=False))
         return result
 
     async def _result(self, run: _Run) -> Any:
@@ -121,7 +138,9 @@ class Scheduler:
         while run := next(filter(self._find_room, self._first_in_queues()), None):
             self._stop_waiting(run)
             run.began = time.monotonic()
-            task = self._running[run] = asyncio.create_task(self.helpers.run(run.job, run.bounds))
+            task = self._running[run] = asyncio.create_task(
+                self.helpers.run(run.job, run.bounds, run.answerer)
+            )
             task.add_done_callback(partial(self._ended, run))
             run.started.set_result(task)
         if self._timer:

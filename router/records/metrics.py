@@ -19,6 +19,7 @@ from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.failure_policy import Outcome
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RequestRecord
 from thinkrelay.router.served_model import ServedModel, ServedModels
+from thinkrelay.router.turns.turn import Cause, Lineage
 
 _disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -64,6 +65,11 @@ class Metrics(Collector):
             if (own := earlier.get(served.name)) is None or own.served is not served:
                 own = _ModelMetrics(served, partial(self._open_by_model.__getitem__, served.name))
             self._by_model[served.name] = own
+
+    def follow_turn_memory(self, size: Callable[[], int]) -> None:
+        Gauge(
+            "thinkrelay_turn_memory_bytes", "What the remembered turns take.", registry=self.registry
+        ).set_function(size)
 
     def observe(self, record: RequestRecord) -> None:
         self._by_model.get(record.caller.model, self._unresolved).observe(record)
@@ -134,6 +140,9 @@ class _ModelMetrics(_RequestMetrics):
         self._moved = counter("streams_moved", "Choices that went on after a failure.", cause=_CAUSES)
         self._retries = counter("retries", "Choices that started over after a failure.", cause=_CAUSES)
         self._leases = counter("lease_expiries", "Hand-offs that were discarded as too old.")
+        self._exact = counter("exact_turns", "Prompts that began with all of their conversation's last turn.")
+        self._departures = counter("inexact_turns", "Prompts that left that turn.", cause=Cause)
+        self._restored = counter("restored_thoughts", "Thoughts that clients had left out.")
 
         self._duration = histogram(_REQUEST_DURATION, "Of answered requests.", _DURATIONS, "api")
         self._first_token = histogram(_TO_FIRST_TOKEN, "From a request's arrival.", _WAITS, "api")
@@ -165,6 +174,8 @@ class _ModelMetrics(_RequestMetrics):
             self._decisions.labels(format, rule).inc(count)
         if not answer.fully_checked:
             self._unchecked.inc()
+        if lineage := answer.plan.lineage:
+            self._count_lineage(lineage)
         for choice in answer.choices:
             for reason in choice.suspicions:
                 self._suspicious.labels(format, reason).inc()
@@ -172,6 +183,14 @@ class _ModelMetrics(_RequestMetrics):
             if choice.finish_reason:
                 self._choices.labels(format).inc()
                 self._time_tokens(choice, api)
+
+    def _count_lineage(self, lineage: Lineage) -> None:
+        if lineage.departure:
+            self._departures.labels(lineage.departure.cause).inc()
+        elif lineage.exact:
+            self._exact.inc()
+        if lineage.restored_thoughts:
+            self._restored.inc(lineage.restored_thoughts)
 
     def _count_attempts(self, attempts: Sequence[AttemptRecord]) -> None:
         for record in attempts:

@@ -4,10 +4,13 @@ import logging
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from thinkrelay.router.errors import ApiError, unavailable
 from thinkrelay.router.request import Owner
+
+if TYPE_CHECKING:
+    from redis.asyncio import Redis
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +84,7 @@ class Backend(Protocol):
     """
 
     health: Health
+    shared_client: "Redis | None"  # Routers may share other things through this.
 
     def opened(self) -> AbstractAsyncContextManager[None]:
         """Keeps the store open and in order inside the block."""

@@ -26,6 +26,7 @@ class ResponseStore:
         self.backend = backend = backend_for(config)
         self.opened, self.parts = backend.opened, backend.parts
         self.chain, self.delete = backend.chain, backend.delete
+        self.shared_client = backend.shared_client
         self._most_bytes = config.most_bytes
         self._waiting = Pool("bytes", config.most_bytes, {})
         self._unstored = Counter(

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.request import Owner
@@ -23,6 +23,7 @@ class SqliteBackend:
     _database: Database
 
     def __init__(self, config: StoreConfig) -> None:
+        self.shared_client: Any = None
         self._config, self.health = config, Health()
         self._thread = ThreadPoolExecutor(1, "store")
         self._stalled = False  # The disk hangs, or another router keeps the lock. A sweep finds the end.

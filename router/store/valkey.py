@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
+from redis.asyncio import Redis
 from redis.exceptions import ConnectionError, ReadOnlyError, RedisError, ResponseError
 
 from thinkrelay.router.errors import ApiError, unavailable
@@ -38,6 +39,7 @@ class ValkeyBackend:
     def __init__(self, config: StoreConfig) -> None:
         self._config, self.health = config, Health()
         self.connection = ValkeyConnection(config.place)
+        self.shared_client: Redis | None = self.connection.client
         script = (resources.files(__package__) / "valkey.lua").read_text()
         self._script = self.connection.client.register_script(script)
         self._patient, self._brief = asyncio.Semaphore(_CONNECTIONS), asyncio.Semaphore(_CONNECTIONS)

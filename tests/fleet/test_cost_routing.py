@@ -18,7 +18,7 @@ from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.fleet.fleet import Fleet, Placement
 from thinkrelay.router.fleet.identity import ModelIdentity
 from thinkrelay.router.fleet.ranks import RoutedPrompt
-from thinkrelay.router.fleet.routing import Affinity, CostRouting
+from thinkrelay.router.fleet.routing import CostRouting
 from thinkrelay.worker.ledger import Ledger
 
 ALONE = {"decodes_alone": True}
@@ -241,7 +241,7 @@ def fleet_of(count, role=wire.ROLE_PREFILL, **fields):
 
 async def place(fleet, conversation, tokens=5000, text=None):
     ids = array("I", [conversation if text is None else text]) * tokens
-    return await fleet.reserve(Placement(Affinity(conversation, ids), [RoutedPrompt(ids)]), 0, False)
+    return await fleet.reserve(Placement(conversation, [RoutedPrompt(ids)]), 0, False)
 
 
 def finish(fleet, pair):

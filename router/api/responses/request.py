@@ -48,7 +48,6 @@ class ResponsesBody(OneAnswerParameters):
 
     input: str | Annotated[Items[Item], Field(max_length=limits.MESSAGES)] | None = None
     previous_response_id: str | None = None
-    store: bool | None = None
     tools: Annotated[Items[ToolParam], Field(max_length=limits.TOOLS)] | None = None
     tool_choice: ToolChoice | _ToolChoice | None = None
     include: Items[str] | None = None

@@ -1,0 +1,1 @@
+"""Turn memory: carries the ids that a model wrote into the next prompt of its conversation."""
