@@ -72,7 +72,7 @@ class Places:
                 self.copies.append(packed := copy_of(one.content, one.calls))
             else:
                 shown = one.images and [(image.at, *islice(images, 1)) for image in one.images]
-                packed = marshal.dumps((one.role, one.content, one.call_id, one.name, shown), 2)
+                packed = _packed((one.role, one.content, one.call_id, one.name, shown))
             so_far.update(packed)
             self._opening = self._opening or so_far.digest()
         self._before.append(so_far.digest())

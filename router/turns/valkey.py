@@ -66,7 +66,8 @@ class ValkeyTurns:
                 entries = [(turn.key, turn.output.turn, _packed(turn))]
                 entries += [(hint, _ADDRESS, _address(turn)) for hint in (turn.hints or ())[:2]]
                 for key, field, value in entries:
-                    batch.hset(PREFIX + key, field, value).expire(PREFIX + key, MOST_AGE_SECONDS)
+                    batch.hset(PREFIX + key, field, value)
+                    batch.expire(PREFIX + key, MOST_AGE_SECONDS)
             await batch.execute()
             for turn in due:
                 turn.shared = now
