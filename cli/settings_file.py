@@ -17,7 +17,7 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Key:
-    type: click.ParamType
+    type: "click.ParamType[Any]"
     listed: bool = False
     required: bool = False
     json: bool = False  # A TOML table may stand for its JSON text.

@@ -1,7 +1,7 @@
 """Keeps a later system or developer message in its place. Inside a tool loop it must be no new question."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from thinkrelay.model.template.markup import ABOUT_THOUGHT
@@ -27,7 +27,7 @@ class _OwnTurn:
 
 
 class NotePlacer:
-    def __init__(self, traits: TemplateTraits, renders: list[Render]) -> None:
+    def __init__(self, traits: TemplateTraits, renders: Sequence[Render]) -> None:
         """`renders` are the template under each setting that bears on which thoughts it shows."""
         thought = dict.fromkeys(traits.reasoning_keys, THOUGHT)
         loop = tool_loop(as_text=not traits.object_arguments, calls=1, **thought)
