@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
@@ -44,6 +45,13 @@ class CallReader(Protocol):
     def abandon_call(self) -> None: ...
 
 
+@dataclass
+class FailedSearch:
+    """How far a choice was searched in vain for a value's closer, so that work stays linear."""
+
+    end: int = 0
+
+
 class NativeGrammarState(ABC):
     """A call syntax. The class checks tables and writes calls and grammars; an instance reads one choice."""
 
@@ -54,6 +62,7 @@ class NativeGrammarState(ABC):
 
     def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
         self.format, self.calls, self.reader = format, calls, reader
+        self._searched = FailedSearch()
 
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:
@@ -129,7 +138,6 @@ class ElementsState(NativeGrammarState):
     def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
         super().__init__(format, calls, reader)
         self._elements = elements_of(format)
-        self._no_closer_before = 0  # A search that failed is remembered, so that work stays linear.
 
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:

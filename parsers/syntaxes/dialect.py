@@ -18,14 +18,13 @@ from thinkrelay.parsers.scan.patterns import (
 from thinkrelay.parsers.scan.reader import Program, Until
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import (
-    CallReader,
     NativeGrammarState,
     WrittenCall,
     as_json,
     outer_markup,
 )
 from thinkrelay.parsers.syntaxes.json_text import decoded, escaped, string_fast_path
-from thinkrelay.parsers.syntaxes.quoted_strings import QUOTES, Bracket, FailedSearch, QuotedStrings
+from thinkrelay.parsers.syntaxes.quoted_strings import QUOTES, Bracket, QuotedStrings
 from thinkrelay.schema.grammar.json_schema import arguments_grammar
 from thinkrelay.schema.grammar.notation import Container, Notation
 from thinkrelay.schema.grammar.tags import Tag
@@ -70,10 +69,6 @@ def _written(value: Any, calls: Calls) -> str:
 class DialectState(NativeGrammarState):
     own_keys = ("calls.quote",)
     body_ends_name = True
-
-    def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
-        super().__init__(format, calls, reader)
-        self._searched = FailedSearch()
 
     @classmethod
     def write(cls, format: Format, calls: Calls, call: WrittenCall, index: int) -> str:

@@ -8,9 +8,9 @@ from thinkrelay.parsers.format import Calls, Format, require
 from thinkrelay.parsers.scan.patterns import CALLEE, END, HOLE, KEYWORD, PEEK, SPACE, Hit, Pattern, shape
 from thinkrelay.parsers.scan.reader import Program
 from thinkrelay.parsers.spec import Schema
-from thinkrelay.parsers.syntaxes.base import CallReader, NativeGrammarState, WrittenCall, as_json
+from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json
 from thinkrelay.parsers.syntaxes.python_text import PYTHON, PythonLiteral, as_python, pass_arguments
-from thinkrelay.parsers.syntaxes.quoted_strings import FailedSearch, QuotedStrings
+from thinkrelay.parsers.syntaxes.quoted_strings import QuotedStrings
 from thinkrelay.schema.grammar.json_schema import arguments_grammar
 from thinkrelay.schema.grammar.notation import Container
 from thinkrelay.schema.grammar.tags import Tag, sequence
@@ -25,10 +25,6 @@ class PythonState(NativeGrammarState):
 
     optional_keys = ("calls.notation",)
     names_in_head = False
-
-    def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
-        super().__init__(format, calls, reader)
-        self._searched = FailedSearch()
 
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:

@@ -8,7 +8,6 @@ import json
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from thinkrelay.parsers.format import Calls
 from thinkrelay.parsers.scan.patterns import ANY, AT_END, END, HEX, PEEK, SPACE, Hit, Pattern, Patterns, exact
 from thinkrelay.parsers.scan.reader import FastPath, Program, Sink, Until
 from thinkrelay.parsers.spec import Tool
-from thinkrelay.parsers.syntaxes.base import CallReader, outer_markup
+from thinkrelay.parsers.syntaxes.base import CallReader, FailedSearch, outer_markup
 from thinkrelay.parsers.syntaxes.json_text import decoded, escaped, string_fast_path
 
 QUOTES = ('"""', "'''", '"', "'")
@@ -42,13 +41,6 @@ class Bracket(NamedTuple):
     @property
     def json_closer(self) -> str:
         return "}" if self.has_keys else "]"
-
-
-@dataclass
-class FailedSearch:
-    """How far a choice was searched in vain for a string's closer, so that work stays linear."""
-
-    end: int = 0
 
 
 def _escapes(quote: str) -> tuple[str, list[Pattern]]:

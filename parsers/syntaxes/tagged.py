@@ -24,7 +24,6 @@ from thinkrelay.parsers.scan.reader import Program, Until, skip_layout
 from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.bare_values import Value
 from thinkrelay.parsers.syntaxes.base import (
-    CallReader,
     ElementsState,
     WrittenCall,
     as_json,
@@ -74,10 +73,6 @@ class TaggedState(ElementsState):
     own_keys = ("arguments",)
     optional_keys = ("calls.notation", "arguments.cdata")
     opener_needs_line_start = False
-
-    def __init__(self, format: Format, calls: Calls, reader: CallReader) -> None:
-        super().__init__(format, calls, reader)
-        self._searches = _searches(type(self), format)
 
     @classmethod
     def check(cls, format: Format, calls: Calls) -> None:
@@ -271,7 +266,7 @@ class TaggedState(ElementsState):
                 self._pass_over(hit, value.write)
                 continue
             read = hit.text
-            if hit.name in ("outer_closer", "next_call") and reader.position > self._no_closer_before:
+            if hit.name in ("outer_closer", "next_call") and reader.position > self._searched.end:
                 has_closer = hit.name == "outer_closer"
                 held = [markup := hit.text]
                 hit = yield Until(self._searches.doubted_value, held.append, in_value=True)
@@ -280,7 +275,7 @@ class TaggedState(ElementsState):
                     reader.out.decide("markup_in_value", detail=markup.strip())
                     value.write("".join(held))
                     return True
-                self._no_closer_before = reader.position - len(hit.text)
+                self._searched.end = reader.position - len(hit.text)
                 # After a cut, only markup that stands where the layout puts it is trusted.
                 distrusted = reader.cut and not markup.startswith(self._elements.after)
                 has_closer = has_closer or any(closer.strip() in read for closer in self.calls.close)

@@ -279,7 +279,7 @@ class NestedXmlState(ElementsState):
     def _doubted_text(self, value: Value, key: str, markup: Hit) -> Program[bool]:
         """The markup is text if the value's own closer comes before the next call, or its like."""
         reader, held, hit = self.reader, [markup.text], markup
-        if reader.position > self._no_closer_before and markup.holes.get("key") != key:
+        if reader.position > self._searched.end and markup.holes.get("key") != key:
             step = Until(self._searches.tags, held.append, in_value=True)
             while (hit := (yield step)).name not in ("end", "head") and hit.holes.get("key") != key:
                 self._pass_over(hit, held.append)
@@ -289,7 +289,7 @@ class NestedXmlState(ElementsState):
                 value.write("".join(held))
                 return hit is not END
             held.append(hit.text)
-            self._no_closer_before = reader.position - len(hit.text)
+            self._searched.end = reader.position - len(hit.text)
         self.recovered(filled(self._elements.close, key=key))
         reader.unread("".join(held))
         return True

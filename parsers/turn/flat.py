@@ -202,11 +202,10 @@ class FlatFraming(Framing):
             yield from self._read_opening(self._format.wrapper)
 
     def _hold_or_feed(self, text: str) -> None:
+        self._held.append(text)
         if not self._may_think_on:
-            self._held.append(text)
             self._release_held()
             return
-        self._held.append(text)
         if self.call_finder.native and not self._held_calls:
             self._held_calls = self.call_finder.for_trial()
             self._finders.append(self._held_calls)
