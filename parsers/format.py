@@ -5,13 +5,12 @@ import json
 import re
 import secrets
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 from thinkrelay.parsers.scan.patterns import literals
-from thinkrelay.parsers.spec import Tool
 
 TABLE_VERSIONS = (1, 2, 3)
 _ANY_ID = "call_{random}"
@@ -202,19 +201,6 @@ class Format:
         if elements := self.arguments:
             texts += [*elements.open, elements.close, elements.json_open, elements.json_close]
         return _literals_of(texts)
-
-    @property
-    def describe_tools(self) -> Callable[[Sequence[Tool]], str] | None:
-        """Writes the system text for a template that ignores `tools`; None if the template does that."""
-        return self._describe_tools if self.tools_text else None
-
-    def _describe_tools(self, tools: Sequence[Tool]) -> str:
-        described = (
-            {"name": tool.name, "description": tool.description or "", "parameters": tool.parameters or {}}
-            for tool in tools
-        )
-        lines = (json.dumps(tool, ensure_ascii=False) for tool in described)
-        return self.tools_text.replace("{tools}", "\n".join(lines))
 
     def call_id(self, name: str, index: int) -> str:
         """An id for the conversation's call number `index`, in the shape that the template needs."""

@@ -1,7 +1,7 @@
 """A request's tools as a template takes them."""
 
+import json
 import marshal
-from dataclasses import replace
 
 from thinkrelay.model.cache import OBJECT_BYTES, Cache
 from thinkrelay.model.template.chat_template import Template
@@ -24,7 +24,7 @@ class ToolPresenter:
     ) -> None:
         self._fitter = SchemaFitter(template) if traits.tools else None
         self._traits = traits
-        self._describer = replace(format, tools_text=format.tools_text or TOOLS_TEXT)
+        self._tools_text = format.tools_text or TOOLS_TEXT
         self._escaper = escaper
         self._known: Cache[bytes, Json] = Cache(CACHE_BYTES)
 
@@ -54,6 +54,13 @@ class ToolPresenter:
     def _describe(self, shown: list[Json]) -> str:
         """Describe the tools once they are escaped, since the format's own text may hold control tokens."""
         functions = (entry["function"] for entry in shown)
-        tools = [Tool(f["name"], f.get("parameters"), f.get("description")) for f in functions]
-        assert self._describer.describe_tools
-        return self._describer.describe_tools(tools)
+        described = (
+            {
+                "name": f["name"],
+                "description": f.get("description") or "",
+                "parameters": f.get("parameters") or {},
+            }
+            for f in functions
+        )
+        lines = (json.dumps(tool, ensure_ascii=False) for tool in described)
+        return self._tools_text.replace("{tools}", "\n".join(lines))
