@@ -41,7 +41,7 @@ from thinkrelay.parsers import (
     load_format,
     reasoning_prefill,
 )
-from thinkrelay.schema.required_first import with_required_first
+from thinkrelay.schema.reading import with_required_first
 
 SHOWN_TAIL = 300
 UNSTATED_PADDING = 1024  # An embedding whose size the config leaves out may have this many spare rows.

@@ -15,7 +15,6 @@ from thinkrelay.parsers.spec import OutputSpec, Schema, Tool
 from thinkrelay.parsers.syntaxes import SYNTAXES
 from thinkrelay.schema.grammar import tags
 from thinkrelay.schema.grammar.automata import Text, within_one_allowance
-from thinkrelay.schema.grammar.json_schema import json_answer, outline
 from thinkrelay.schema.grammar.tags import (
     EMPTY,
     Tag,
@@ -27,6 +26,7 @@ from thinkrelay.schema.grammar.tags import (
     spacing,
     star,
 )
+from thinkrelay.schema.grammar.values import json_answer, outline
 from thinkrelay.schema.reading import SchemaError
 
 _NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}

@@ -155,6 +155,15 @@ def with_parts(schema: Any, change: Callable[[Any], Any]) -> Any:
     return copy
 
 
+def with_required_first(schema: Any) -> Any:
+    """A copy that lists required properties first, the order in which models tend to write them."""
+    copy = with_parts(schema, with_required_first)
+    if isinstance(copy, dict) and (properties := properties_of(copy)):
+        required = set(required_of(copy))
+        copy["properties"] = dict(sorted(properties.items(), key=lambda item: item[0] not in required))
+    return copy
+
+
 def ordered(members: dict[str, Any], key_order: str) -> dict[str, Any]:
     spelling = str if key_order == "sorted" else str.lower
     return members if key_order == "schema" else {key: members[key] for key in sorted(members, key=spelling)}

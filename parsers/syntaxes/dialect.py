@@ -25,9 +25,9 @@ from thinkrelay.parsers.syntaxes.base import (
 )
 from thinkrelay.parsers.syntaxes.json_text import decoded, escaped, string_fast_path
 from thinkrelay.parsers.syntaxes.quoted_strings import QUOTES, Bracket, QuotedStrings
-from thinkrelay.schema.grammar.json_schema import arguments_grammar
 from thinkrelay.schema.grammar.notation import Container, Notation
 from thinkrelay.schema.grammar.tags import Tag
+from thinkrelay.schema.grammar.values import arguments_grammar
 from thinkrelay.schema.reading import ordered
 
 _CLOSERS = {"{": "}", "[": "]"}

@@ -19,8 +19,8 @@ from thinkrelay.parsers.syntaxes.json_text import (
     until_outer_markup,
     visibly_broken,
 )
-from thinkrelay.schema.grammar.json_schema import arguments_grammar
 from thinkrelay.schema.grammar.tags import Tag, optional, sequence, spacing
+from thinkrelay.schema.grammar.values import arguments_grammar
 
 _KEY = (SPACE, '"', "{key}", '"', SPACE, ":")
 _MEMBER = Patterns(

@@ -11,9 +11,9 @@ from thinkrelay.parsers.spec import Schema
 from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json
 from thinkrelay.parsers.syntaxes.python_text import PYTHON, PythonLiteral, as_python, pass_arguments
 from thinkrelay.parsers.syntaxes.quoted_strings import QuotedStrings
-from thinkrelay.schema.grammar.json_schema import arguments_grammar
 from thinkrelay.schema.grammar.notation import Container
 from thinkrelay.schema.grammar.tags import Tag, sequence
+from thinkrelay.schema.grammar.values import arguments_grammar
 from thinkrelay.schema.reading import SchemaError
 
 _KEYWORDS = dataclasses.replace(PYTHON, outermost=Container("(", "{key}={value}", ",", ")", bare_keys=True))

@@ -38,12 +38,11 @@ from thinkrelay.schema import reading as schemas
 from thinkrelay.schema.grammar import tags
 from thinkrelay.schema.grammar.automata import Text
 from thinkrelay.schema.grammar.ebnf import CONTROLS, any_but
-from thinkrelay.schema.grammar.json_schema import arguments_grammar, satisfiable
 from thinkrelay.schema.grammar.key_orders import in_key_orders
 from thinkrelay.schema.grammar.notation import Notation
 from thinkrelay.schema.grammar.strings import demands, raw_text
 from thinkrelay.schema.grammar.tags import Tag, either, optional, regex, sequence
-from thinkrelay.schema.grammar.values import value_grammar
+from thinkrelay.schema.grammar.values import arguments_grammar, satisfiable, value_grammar
 from thinkrelay.schema.parameter_types import NO_TYPES, Admitted
 from thinkrelay.schema.reading import SchemaError, branches, ordered, type_of
 

@@ -31,9 +31,9 @@ from thinkrelay.parsers.syntaxes.base import (
 )
 from thinkrelay.parsers.syntaxes.json_text import read_json_instead
 from thinkrelay.parsers.syntaxes.wrapped_arguments import WRAPPER_KEY, may_wrap
-from thinkrelay.schema.grammar.json_schema import arguments_grammar
 from thinkrelay.schema.grammar.notation import Container, Notation
 from thinkrelay.schema.grammar.tags import Tag
+from thinkrelay.schema.grammar.values import arguments_grammar
 from thinkrelay.schema.parameter_types import NO_TYPES, ParameterTypes
 from thinkrelay.schema.reading import ordered
 

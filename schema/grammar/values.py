@@ -11,14 +11,16 @@ from typing import Any
 
 from thinkrelay.schema.grammar.ebnf import NOTHING, Rules, any_of, literal, one_of, repeated
 from thinkrelay.schema.grammar.key_orders import key_orders
-from thinkrelay.schema.grammar.notation import Container, Notation
+from thinkrelay.schema.grammar.notation import JSON, Container, Notation
 from thinkrelay.schema.grammar.numbers import number
 from thinkrelay.schema.grammar.strings import Strings, demands
 from thinkrelay.schema.grammar.tags import MOST_WHITESPACE, Tag
+from thinkrelay.schema.parameter_types import ParameterTypes
 from thinkrelay.schema.patterns.characters import ranges_of
 from thinkrelay.schema.reading import (
     JSON_TYPES,
     Schema,
+    SchemaError,
     branches,
     items_of,
     ordered,
@@ -34,6 +36,37 @@ def value_grammar(notation: Notation, schema: Schema, root: Schema, key_order: s
     """`root` is where the references in `schema` lead."""
     rules = Rules()
     return rules.tag(_Walk(notation, rules, root, key_order).value(schema, notation.outermost))
+
+
+def outline(schema: Schema) -> Schema:
+    """Only the parameters' names and types, for a schema that no grammar can be written from."""
+    parameters, properties = ParameterTypes.of(schema), {}
+    for key in (*properties_of(schema), *required_of(schema)):
+        types = sorted(parameters.admitted(key).types)
+        properties[key] = {"type": types} if types else {}
+    if parameters.keys - properties.keys() or schema.get("patternProperties") or not properties:
+        raise SchemaError("it does not list its parameters")
+    other = schema.get("additionalProperties", False) is not False
+    return {"properties": properties, "required": required_of(schema), "additionalProperties": other}
+
+
+def arguments_grammar(schema: Schema | None, key_order: str, notation: Notation = JSON) -> Tag:
+    """A call's arguments are an object, and an empty list of them means none."""
+    closed = {"additionalProperties": False} if schema and schema.get("properties") == {} else {}
+    root = {"type": "object"} | closed | (schema or {})
+    return value_grammar(notation, root, root, key_order)
+
+
+def json_answer(schema: Schema) -> Tag:
+    """A whole answer with `properties` is meant to be an object, even if its schema does not say so."""
+    implied = {"type": "object"} if "properties" in schema else {}
+    return value_grammar(JSON, implied | schema, schema)
+
+
+def satisfiable(options: list[Any]) -> list[Any]:
+    if not options:
+        raise SchemaError("no value can satisfy it")
+    return options
 
 
 class _Walk:
