@@ -29,7 +29,7 @@ def json_object(flag: str, text: str | None) -> dict[str, Any]:
         raise click.UsageError(f"{flag} is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise click.UsageError(f"{flag} must be a JSON object")
-    return {name: one for name, one in value.items() if one is not None}
+    return value
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:

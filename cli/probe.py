@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from thinkrelay.cli.options import FILE, SECONDS, options
+from thinkrelay.cli.options import FILE, SECONDS, json_object, options
 from thinkrelay.telemetry.logs import printable
 
 if TYPE_CHECKING:
@@ -29,16 +29,6 @@ _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
 
 class _CannotProbe(click.ClickException):
     exit_code = 2
-
-
-def _json_object(context: click.Context, flag: click.Parameter, text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except ValueError as error:
-        raise click.BadParameter(f"it is not JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise click.BadParameter("it must be a JSON object")
-    return value
 
 
 def _own_request(context: click.Context, flag: click.Parameter, file: Any) -> "OwnRequest | None":
@@ -93,9 +83,7 @@ def check_access(api_key: str | None, tls_ca: Path | None) -> ssl.SSLContext:
     help="Set thinking by chat_template_kwargs or by reasoning_effort.",
 )
 @click.option("--max-tokens", type=click.IntRange(1), default=4096, help="For each answer.")
-@click.option(
-    "--extra-body", metavar="JSON", default="{}", callback=_json_object, help="Fields for each request."
-)
+@click.option("--extra-body", metavar="JSON", default="{}", help="Fields for each request.")
 @click.option("--timeout", type=SECONDS, default=300, help="Seconds for each request.")
 @click.option("--concurrency", type=click.IntRange(1), default=4, help="Requests at a time.")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdicts for programs.")
@@ -115,6 +103,7 @@ def probe(
         thinking = "default" if source("thinking") is unset else thinking
         settings["max_tokens"] = None if source("max_tokens") is unset else settings["max_tokens"]
         settings["model"] = settings["model"] or own.body.get("model")
+    settings["extra_body"] = json_object("--extra-body", settings["extra_body"])
     target = probing.Target(tls=check_access(settings["api_key"], tls_ca), **settings)
     try:
         report = asyncio.run(probing.probe(target, scenarios(_THINKING[thinking], own)))

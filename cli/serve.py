@@ -54,7 +54,7 @@ def serve(**flags: Any) -> None:
     with local_fleet(
         model, flags["host"], flags["port"], router_flags, given(_LOG_FLAGS), tls, **engine
     ) as fleet:
-        signal.signal(signal.SIGHUP, lambda *_: fleet.reload())
+        signal.signal(signal.SIGHUP, lambda *_: fleet.children["router"].reload())
         try:
             click.echo(f"Serving {', '.join(flags['served_model_name']) or model} at {fleet.url}/v1")
             if page:
@@ -62,7 +62,7 @@ def serve(**flags: Any) -> None:
             fleet.show_logs()
         except KeyboardInterrupt:
             click.echo("Stopping once open requests have finished. Ctrl-C again stops at once.", err=True)
-            fleet.drain()
+            fleet.children["router"].drain()  # After that the shims hold nothing.
 
 
 serve.params += _ROUTER_FLAGS + ENGINE_FLAGS

@@ -68,9 +68,11 @@ class Child:
         )
 
     def reload(self) -> None:
+        """Have it read its files again."""
         self._process.send_signal(signal.SIGHUP)
 
     def drain(self) -> None:
+        """Let its open requests finish."""
         self._process.terminate()
         self._process.wait()
 
@@ -93,7 +95,7 @@ class LocalFleet:
     host: str  # where this machine reaches the router
     port: int
     tls: bool
-    children: list[Child]
+    children: dict[str, Child]  # by command
 
     @property
     def url(self) -> str:
@@ -107,7 +109,7 @@ class LocalFleet:
         return http.client.HTTPSConnection(self.host, self.port, timeout=timeout, context=context)
 
     def check(self) -> None:
-        for child in self.children:
+        for child in self.children.values():
             child.check()
 
     def wait_until_ready(self) -> None:
@@ -125,19 +127,11 @@ class LocalFleet:
         """Returns never. Raises when a child ends."""
         while True:
             self.check()
-            for child in self.children:
+            for child in self.children.values():
                 while child.log:
                     line = child.log.popleft()  # a line of JSON has to stay one
                     click.echo(line if line.startswith("{") else f"{child.command:7} {line}", err=True)
             time.sleep(_POLL_SECONDS)
-
-    def reload(self) -> None:
-        """Have the router read its files again."""
-        self.children[0].reload()
-
-    def drain(self) -> None:
-        """Let open requests finish. After that the shims hold nothing."""
-        self.children[0].drain()
 
 
 @contextlib.contextmanager
@@ -173,11 +167,11 @@ def local_fleet(
         "router": [f"--model={model}", f"--host={host}", f"--port={port}", *workers, *router_flags],
         **{role: [f"--model={folder}", f"--port={number}", *shim_flags] for role, number in shims.items()},
     }
-    fleet = LocalFleet({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port, tls, [])
+    fleet = LocalFleet({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port, tls, {})
     with contextlib.ExitStack() as stack:
         for command, flags in commands.items():
-            fleet.children.append(Child(command, [*flags, link]))
-            stack.callback(fleet.children[-1].kill)
+            child = fleet.children[command] = Child(command, [*flags, link])
+            stack.callback(child.kill)
         click.echo(f"Starting router, prefill and decode for {model} in {dtype}", err=True)
         with Console(stderr=True).status("Loading the weights"):
             fleet.wait_until_ready()

@@ -139,7 +139,8 @@ def _with_defaults_checked(wanted: list[ModelFlags], served: list["ModelConfig"]
 
 def _load(one: ModelFlags) -> "ModelConfig":
     flags = one.flags
-    defaults = json_object(one.place(_DEFAULTS), flags["default_chat_template_kwargs"])
+    given = json_object(one.place(_DEFAULTS), flags["default_chat_template_kwargs"])
+    defaults = {name: value for name, value in given.items() if value is not None}
     with one.blaming("model"):
         beside_file = flags["config"] and flags["config"].parent / flags["model"]
         source = str(beside_file) if beside_file and beside_file.is_dir() else flags["model"]
