@@ -19,7 +19,7 @@ from thinkrelay.router.prepare.helpers import Result
 from thinkrelay.router.prepare.job import Decode, Extras, Prepared
 from thinkrelay.router.prepare.scheduler import SHORT_BYTES
 from thinkrelay.router.records.progress import Progress
-from thinkrelay.router.request import Caller, Owner
+from thinkrelay.router.request import Caller
 from thinkrelay.router.served_model import ServedModels
 
 ErrorShape = Callable[[ApiError], dict[str, object]]
@@ -40,11 +40,6 @@ class Exchange:
     def models(self) -> ServedModels:
         """The models that the caller's key may use."""
         return self.progress.models
-
-    @property
-    def owner(self) -> Owner:
-        """Whose stored responses the request may see."""
-        return self.caller.owner
 
     def hold(self, size: int) -> None:
         """Count bytes that have come from the store as if the body had brought them."""

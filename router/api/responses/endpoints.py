@@ -31,7 +31,7 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
         with store.room_for(exchange.caller.tenant, len(asked.input)) as has_room:
             if has_room:
                 asked.renderer.say_stored(store.working)
-                keep = partial(_keep, store, exchange.owner, asked)
+                keep = partial(_keep, store, exchange.caller.owner, asked)
                 return await _answer(exchange, generation, asked.renderer, keep)
     asked = prepared.extras = asked._replace(input=b"")
     return await _answer(exchange, generation, asked.renderer, None)

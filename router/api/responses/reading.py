@@ -27,7 +27,7 @@ async def prepare(exchange: Exchange, counts_only: bool = False) -> Prepared[Ask
 
     async def from_store(wanted: Wanted) -> Recalled:
         assert store
-        recalled = await recall(store, exchange.owner, wanted, exchange.limits.body_bytes - len(data))
+        recalled = await recall(store, exchange.caller.owner, wanted, exchange.limits.body_bytes - len(data))
         exchange.hold(recalled.size)
         if progress.keeps_body:
             job = partial(_self_contained, data, recalled)

@@ -28,7 +28,7 @@ def _finding(exchange: Exchange) -> Iterator[tuple[ResponseStore, Owner, str]]:
     try:
         if not is_response_id(id):
             raise Missing(id)
-        yield exchange.store, exchange.owner, id
+        yield exchange.store, exchange.caller.owner, id
     except Missing as missing:
         lost = f"The response {id[:128]!r} was not found: {GONE}."
         message = lost if missing.id == id else f"The input is incomplete: {broken_chain(id, missing.id)}."

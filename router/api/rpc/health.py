@@ -13,19 +13,16 @@ WATCH_SECONDS = 0.2
 
 class Health:
     def __init__(self) -> None:
-        self._services: Mapping[str, Callable[[], bool]] = {}
+        self.checks: Mapping[str, Callable[[], bool]] = {}  # Each says whether its service can serve.
         self.closing = False
 
-    def set_checks(self, services: Mapping[str, Callable[[], bool]]) -> None:
-        self._services = services
-
     async def Check(self, request: HealthCheckRequest, context: Any) -> HealthCheckResponse:
-        if request.service not in self._services:
+        if request.service not in self.checks:
             await context.abort(grpc.StatusCode.NOT_FOUND, "There is no such service.")
         return self._status(request.service)
 
     async def List(self, request: Any, context: Any) -> Any:
-        statuses = {service: self._status(service) for service in self._services}
+        statuses = {service: self._status(service) for service in self.checks}
         return health_pb2.HealthListResponse(statuses=statuses)  # type: ignore[attr-defined]
 
     async def Watch(self, request: HealthCheckRequest, context: Any) -> None:
@@ -40,6 +37,6 @@ class Health:
             await asyncio.sleep(WATCH_SECONDS)
 
     def _status(self, service: str) -> HealthCheckResponse:
-        if service not in self._services:
+        if service not in self.checks:
             return HealthCheckResponse(status="SERVICE_UNKNOWN")
-        return HealthCheckResponse(status="SERVING" if self._services[service]() else "NOT_SERVING")
+        return HealthCheckResponse(status="SERVING" if self.checks[service]() else "NOT_SERVING")

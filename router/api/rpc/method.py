@@ -19,7 +19,6 @@ from thinkrelay.router.fair_queue import FairQueue
 from thinkrelay.router.prepare.job import Decode, Prepared
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.request import Caller
-from thinkrelay.router.served_model import ServedModels
 
 Incoming = TypeVar("Incoming", bound=Message)
 Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -53,11 +52,6 @@ class Rpc:
         self.pipeline, self.limits = services.pipeline, services.limits
         self._admission, self.scheduler, self._reading = services.admission, services.scheduler, reading
         self._answering = False
-
-    @property
-    def models(self) -> ServedModels:
-        """The models that the caller's key may use."""
-        return self.progress.models
 
     async def prepare(self, shape: type[Message], decode: Decode[None]) -> Prepared[None]:
         return await self.pipeline.prepare(self.progress, await self.first_message(shape), decode)

@@ -73,7 +73,8 @@ def _sampling(plan: Plan) -> api.Sampling:
 
 
 async def _parse(rpc: Rpc) -> None:
-    models = [ParsingModel(one.name, one.model, one.fingerprint, one.context_length) for one in rpc.models]
+    allowed = rpc.progress.models
+    models = [ParsingModel(one.name, one.model, one.fingerprint, one.context_length) for one in allowed]
     first = partial(_first_step, await rpc.first_message(api.ParseRequest), models, rpc.caller)
     step, name, prefill, spec = await rpc.scheduler.run(rpc.caller, first)
     del first  # A long stream must not keep the message's bytes.

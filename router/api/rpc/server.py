@@ -1,7 +1,6 @@
 """The gRPC server: its services, its port and its drain."""
 
 import asyncio
-from collections.abc import Callable
 from functools import partial
 
 import grpc
@@ -61,7 +60,7 @@ class RpcServer:
             handlers = {method.name: method.handler(services, keys, reading) for method in methods}
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
         self._health = Health()
-        services.live_models.follow(lambda models: self._health.set_checks(_checks(services, models)))
+        services.live_models.follow(partial(self._set_checks, services))
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)  # type: ignore[arg-type]
         reflection.enable_server_reflection([*offered, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         self._draining: asyncio.Task[None] | None = None
@@ -81,11 +80,10 @@ class RpcServer:
         if self._draining:
             await self._draining
 
-
-def _checks(services: Services, models: ServedModels) -> dict[str, Callable[[], bool]]:
-    return {
-        **{name: partial(services.can_serve, one) for one in models for name in one.names},
-        "": lambda: services.ready,
-        CHAT_SERVICE: lambda: services.ready,
-        PARSER_SERVICE: lambda: not services.admission.draining,
-    }
+    def _set_checks(self, services: Services, models: ServedModels) -> None:
+        self._health.checks = {
+            **{name: partial(services.can_serve, one) for one in models for name in one.names},
+            "": lambda: services.ready,
+            CHAT_SERVICE: lambda: services.ready,
+            PARSER_SERVICE: lambda: not services.admission.draining,
+        }
