@@ -112,7 +112,7 @@ def _message(message: Json | Choice) -> api.Message:
         raise ValueError("`function_call` and `audio` are not supported")
     content = message.get("content") or ""
     parts = [] if isinstance(content, str) else list(map(_part, content))
-    if parts and all(part.HasField("text") for part in parts):  # Routers of every release read this form.
+    if parts and all(part.HasField("text") for part in parts):  # Texts alone are joined as they are.
         content, parts = "".join(part.text for part in parts), []
     return api.Message(
         role=role,
