@@ -12,7 +12,7 @@ import click
 
 from thinkrelay.cli.options import FILE, option, secret_option
 
-_COLOURS = {"ready": "green", "resting": "yellow", "draining": "yellow"}
+_COLOURS = {"ready": "green", "resting": "yellow", "paused": "yellow", "draining": "yellow"}
 
 
 @click.command()

@@ -20,5 +20,10 @@ class DecodeRole:
             raise EngineError(
                 wire.OUTCOME_MISMATCH, "prefill deferred the grammar, but decode's engine cannot"
             )
+        if record.weight_version and leg.weight_version not in ("", record.weight_version):
+            problem = (
+                f"prefill had the weights {record.weight_version!r}, but decode has {leg.weight_version!r}"
+            )
+            raise EngineError(wire.OUTCOME_OUTDATED, problem)
         task = leg.task(record.thinking, record.require_reasoning, record.constraint_mode)
         return await leg.engine.generate(task, prefilled(record), leg.emit)

@@ -42,6 +42,7 @@ class Prefilled:
     tokens: Sequence[int] = ()
     logprobs: Sequence[wire.TokenLogprob] = ()
     lease_seconds: float = 0.0  # zero: the blocks do not expire
+    weight_version: str = ""  # that computed the blocks, if the engine's answer says
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,7 @@ class Ending:
     cut: bool = False  # by the token limit
     cached_tokens: int = 0
     prompt_logprobs: Sequence[wire.TokenLogprob] = ()  # for each of the prompt's tokens but the first
+    weight_versions: Sequence[wire.WeightVersion] = ()  # where the engine says
 
 
 # Takes new token ids and, if the task asked for them, one logprob entry for each. Call it on the event loop.
@@ -62,6 +64,14 @@ class EngineError(Exception):
         """`prompt_length` is the engine's count, if it rejected the prompt as too long."""
         super().__init__(message)
         self.outcome, self.prompt_length = outcome, prompt_length
+
+
+class Aborted(EngineError):
+    """Someone else told the engine to end the request. `ending` is what it still said of it."""
+
+    def __init__(self, engine: str, ending: Ending) -> None:
+        super().__init__(wire.OUTCOME_ABORTED, f"{engine}: the request was aborted")
+        self.ending = ending
 
 
 def rejected(reason: str) -> EngineError:
@@ -99,3 +109,13 @@ class HostsAdapters(Protocol):
 
     async def adapters(self) -> list[str]:
         """The names of those that it has now. The caller limits the time."""
+
+
+@runtime_checkable
+class Trainable(Protocol):
+    """An `Engine` that a trainer can pause and give new weights. Neither call limits its own time."""
+
+    async def paused(self) -> bool: ...
+
+    async def weight_version(self) -> str:
+        """The trainer's label for the weights that it has now, or nothing if it does not say."""

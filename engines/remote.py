@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from thinkrelay.engines.protocol import Ending, EngineError, Task
+from thinkrelay.engines.protocol import Aborted, Ending, EngineError, Task
 from thinkrelay.engines.transport.errors import mismatch, rejection, reported
 from thinkrelay.proto import relay_pb2 as wire
 
@@ -65,11 +65,22 @@ def likeliest(top: Iterable[tuple[int, float]], count: int) -> list[tuple[int, f
 
 
 def ending(
-    engine: str, reason: str, cached_tokens: int | None, prompt_logprobs: Sequence[wire.TokenLogprob] = ()
+    engine: str,
+    reason: str,
+    cached_tokens: int | None,
+    prompt_logprobs: Sequence[wire.TokenLogprob] = (),
+    weight_versions: Iterable[Any] | None = None,
 ) -> Ending:
+    """`weight_versions` are spans in JSON, which vLLM and SGLang write alike."""
+    versions = [
+        wire.WeightVersion(version=one["version"], start=one["start"]) for one in weight_versions or ()
+    ]
+    ended = Ending(reason == "length", cached_tokens or 0, tuple(prompt_logprobs), tuple(versions))
+    if reason == "abort":
+        raise Aborted(engine, ended)
     if reason not in ("stop", "length"):
         raise reported(engine, wire.OUTCOME_FAILED, f"the request ended with reason {reason}")
-    return Ending(reason == "length", cached_tokens or 0, tuple(prompt_logprobs))
+    return ended
 
 
 def engine_load(

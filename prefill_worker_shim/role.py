@@ -29,6 +29,7 @@ class PrefillRole:
                 kv_protocol=leg.capabilities.kv_protocol,
                 kv_parameters=prefilled.kv_parameters,
                 lease_seconds=prefilled.lease_seconds and prefilled.lease_seconds + origin.lease_extension,
+                weight_version=prefilled.weight_version or leg.weight_version,
             )
             leg.hand_off(record)
 

@@ -47,6 +47,8 @@ class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     OUTCOME_FAILED: _ClassVar[Outcome]
     OUTCOME_CRASHED: _ClassVar[Outcome]
     OUTCOME_MISMATCH: _ClassVar[Outcome]
+    OUTCOME_ABORTED: _ClassVar[Outcome]
+    OUTCOME_OUTDATED: _ClassVar[Outcome]
 ROLE_UNSPECIFIED: Role
 ROLE_PREFILL: Role
 ROLE_DECODE: Role
@@ -73,6 +75,8 @@ OUTCOME_REFUSED: Outcome
 OUTCOME_FAILED: Outcome
 OUTCOME_CRASHED: Outcome
 OUTCOME_MISMATCH: Outcome
+OUTCOME_ABORTED: Outcome
+OUTCOME_OUTDATED: Outcome
 
 class LinkRequest(_message.Message):
     __slots__ = ("starts", "cancels", "releases")
@@ -123,7 +127,7 @@ class LegExpansion(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., added_tokens: _Optional[int] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance", "model_name", "engine_load", "ranks", "routers", "router_index")
+    __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance", "model_name", "engine_load", "ranks", "routers", "router_index", "paused", "weight_version")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +142,8 @@ class Status(_message.Message):
     RANKS_FIELD_NUMBER: _ClassVar[int]
     ROUTERS_FIELD_NUMBER: _ClassVar[int]
     ROUTER_INDEX_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_VERSION_FIELD_NUMBER: _ClassVar[int]
     version: int
     role: Role
     tokenizer: str
@@ -152,7 +158,9 @@ class Status(_message.Message):
     ranks: _containers.RepeatedCompositeFieldContainer[RankLoad]
     routers: int
     router_index: int
-    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ..., model_name: _Optional[str] = ..., engine_load: _Optional[_Union[EngineLoad, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[RankLoad, _Mapping]]] = ..., routers: _Optional[int] = ..., router_index: _Optional[int] = ...) -> None: ...
+    paused: bool
+    weight_version: str
+    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., tokenizer: _Optional[str] = ..., capabilities: _Optional[_Union[Capabilities, _Mapping]] = ..., problem: _Optional[str] = ..., draining: _Optional[bool] = ..., load: _Optional[int] = ..., own_load: _Optional[int] = ..., instance: _Optional[int] = ..., model_name: _Optional[str] = ..., engine_load: _Optional[_Union[EngineLoad, _Mapping]] = ..., ranks: _Optional[_Iterable[_Union[RankLoad, _Mapping]]] = ..., routers: _Optional[int] = ..., router_index: _Optional[int] = ..., paused: _Optional[bool] = ..., weight_version: _Optional[str] = ...) -> None: ...
 
 class EngineLoad(_message.Message):
     __slots__ = ("running_requests", "queued_requests", "kv_usage", "ranks", "cache_tokens")
@@ -342,7 +350,7 @@ class Sampling(_message.Message):
     def __init__(self, max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., seed: _Optional[int] = ..., logit_bias: _Optional[_Mapping[int, float]] = ..., stop_token_ids: _Optional[_Iterable[int]] = ..., top_logprobs: _Optional[int] = ..., ignore_eos: _Optional[bool] = ..., min_tokens: _Optional[int] = ...) -> None: ...
 
 class HandOff(_message.Message):
-    __slots__ = ("version", "fingerprint", "thinking", "require_reasoning", "constraint_mode", "tokens", "logprobs", "kv_protocol", "kv_parameters", "lease_seconds")
+    __slots__ = ("version", "fingerprint", "thinking", "require_reasoning", "constraint_mode", "tokens", "logprobs", "kv_protocol", "kv_parameters", "lease_seconds", "weight_version")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     THINKING_FIELD_NUMBER: _ClassVar[int]
@@ -353,6 +361,7 @@ class HandOff(_message.Message):
     KV_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     KV_PARAMETERS_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_VERSION_FIELD_NUMBER: _ClassVar[int]
     version: int
     fingerprint: str
     thinking: Thinking
@@ -363,7 +372,8 @@ class HandOff(_message.Message):
     kv_protocol: str
     kv_parameters: bytes
     lease_seconds: float
-    def __init__(self, version: _Optional[int] = ..., fingerprint: _Optional[str] = ..., thinking: _Optional[_Union[Thinking, str]] = ..., require_reasoning: _Optional[bool] = ..., constraint_mode: _Optional[_Union[ConstraintMode, str]] = ..., tokens: _Optional[_Iterable[int]] = ..., logprobs: _Optional[_Iterable[_Union[TokenLogprob, _Mapping]]] = ..., kv_protocol: _Optional[str] = ..., kv_parameters: _Optional[bytes] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+    weight_version: str
+    def __init__(self, version: _Optional[int] = ..., fingerprint: _Optional[str] = ..., thinking: _Optional[_Union[Thinking, str]] = ..., require_reasoning: _Optional[bool] = ..., constraint_mode: _Optional[_Union[ConstraintMode, str]] = ..., tokens: _Optional[_Iterable[int]] = ..., logprobs: _Optional[_Iterable[_Union[TokenLogprob, _Mapping]]] = ..., kv_protocol: _Optional[str] = ..., kv_parameters: _Optional[bytes] = ..., lease_seconds: _Optional[float] = ..., weight_version: _Optional[str] = ...) -> None: ...
 
 class LegHandOff(_message.Message):
     __slots__ = ("leg", "hand_off")
@@ -392,15 +402,25 @@ class LegLogprobs(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[TokenLogprob, _Mapping]]] = ...) -> None: ...
 
 class End(_message.Message):
-    __slots__ = ("leg", "outcome", "message", "cached_tokens", "prompt_logprobs")
+    __slots__ = ("leg", "outcome", "message", "cached_tokens", "prompt_logprobs", "weight_versions")
     LEG_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
     PROMPT_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     leg: int
     outcome: Outcome
     message: str
     cached_tokens: int
     prompt_logprobs: _containers.RepeatedCompositeFieldContainer[TokenLogprob]
-    def __init__(self, leg: _Optional[int] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., message: _Optional[str] = ..., cached_tokens: _Optional[int] = ..., prompt_logprobs: _Optional[_Iterable[_Union[TokenLogprob, _Mapping]]] = ...) -> None: ...
+    weight_versions: _containers.RepeatedCompositeFieldContainer[WeightVersion]
+    def __init__(self, leg: _Optional[int] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., message: _Optional[str] = ..., cached_tokens: _Optional[int] = ..., prompt_logprobs: _Optional[_Iterable[_Union[TokenLogprob, _Mapping]]] = ..., weight_versions: _Optional[_Iterable[_Union[WeightVersion, _Mapping]]] = ...) -> None: ...
+
+class WeightVersion(_message.Message):
+    __slots__ = ("version", "start")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    start: int
+    def __init__(self, version: _Optional[str] = ..., start: _Optional[int] = ...) -> None: ...

@@ -109,6 +109,7 @@ class Request:
     echo: bool = False  # The answer begins with the prompt, and so needs no token of its own.
     add_special_tokens: bool | None = None  # By default a raw text gets them, and a template writes its own.
     reports_tokens: bool = False  # The events include `Tokens`.
+    ends_on_abort: bool = False  # An engine's abort ends the answer, which otherwise goes on elsewhere.
     may_be_stored: bool = True  # Otherwise its turns stay in this router's memory.
     images: Sequence[ImageFacts] = ()  # The model is shown these, which are in the conversation's order.
 

@@ -9,6 +9,7 @@ from thinkrelay.engines.protocol import Engine, EngineError, HostsAdapters
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.checkpoint import read_engine_shape
 from thinkrelay.relay.handoff import STARTING
+from thinkrelay.worker.training import TrainingWatch
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class EngineHealth:
         self._shape, self._legs, self._suspect = shape, legs, asyncio.Event()
         self.capabilities: wire.Capabilities | None = None
         self.problem = STARTING
+        self.training = TrainingWatch(engine, changed)
         self.load = wire.EngineLoad()
         self.outside_load = 0  # So many of the engine's requests did not come through this shim.
 
@@ -52,7 +54,7 @@ class EngineHealth:
         while True:
             self._suspect.clear()
             try:
-                await self._check()
+                await self._check_unless_paused()
             except EngineError as error:
                 if error.outcome == wire.OUTCOME_MISMATCH and self.capabilities is None:
                     raise
@@ -68,6 +70,17 @@ class EngineHealth:
                 async with asyncio.timeout(RETRY_SECONDS if self.problem else CHECK_SECONDS):
                     await self._suspect.wait()
 
+    async def _check_unless_paused(self) -> None:
+        """A paused engine may answer no check, so one that a pause has met counts for nothing."""
+        training, pauses = self.training, self.training.pauses
+        if training.paused:
+            return
+        try:
+            await self._check()
+        except (EngineError, TimeoutError):
+            if training.pauses == pauses:
+                raise
+
     async def _check(self) -> None:
         # What returns after an outage may be another engine. No limit at first: weights may be loading.
         async with asyncio.timeout(None if self.capabilities is None else self._timeout * _DESCRIBE_TIMEOUTS):
@@ -76,6 +89,8 @@ class EngineHealth:
         async with asyncio.timeout(self._timeout):
             load = await self._engine.load()
             await self._list_adapters(described or self.capabilities)
+            if described:  # Routers must know its weights before they send it work.
+                await self.training.refresh()
         self.load = wire.EngineLoad(running_requests=load) if isinstance(load, int) else load
         held = self.load.running_requests + self.load.queued_requests
         self.outside_load = max(held - max(legs, self._legs()), 0)

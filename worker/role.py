@@ -22,6 +22,7 @@ class Assignment:
     emit: Emit
     hand_off: Callable[[wire.HandOff], None]
     measured: Callable[[int], None] = lambda length: None
+    weight_version: str = ""  # The engine has these weights as the leg begins, if it says.
 
     def task(self, thinking: wire.Thinking, require_reasoning: bool, mode: wire.ConstraintMode) -> Task:
         job = self.start.job

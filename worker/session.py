@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from thinkrelay.engines.protocol import Ending, Engine, EngineError
+from thinkrelay.engines.protocol import Aborted, Ending, Engine, EngineError
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.outbox import Outbox
 from thinkrelay.worker.health import EngineHealth
@@ -82,11 +82,14 @@ class Session:
     async def _run(self, start: wire.Start, entry: Entry) -> None:
         end = wire.End(leg=start.leg)
         try:
-            ending = await self._serve(self._assign(start, entry))
+            version = "" if self._health.problem else await self._health.training.current_version()
+            ending = await self._serve(self._assign(start, entry, version))
             end.outcome = wire.OUTCOME_LENGTH if ending.cut else wire.OUTCOME_STOP
             entry.leave_queue(computed=True)
-            end.cached_tokens = ending.cached_tokens
-            end.prompt_logprobs.extend(ending.prompt_logprobs)
+            _report(ending, end)
+        except Aborted as aborted:
+            end.outcome, end.message = aborted.outcome, str(aborted)
+            _report(aborted.ending, end)
         except EngineError as error:
             end.outcome, end.message = error.outcome, str(error)
             if error.prompt_length:  # The router then tells the client that the context is full.
@@ -114,7 +117,7 @@ class Session:
         if start.job.images:
             self.outbox.expansion(start.leg, max(length - len(start.job.prompt) // _TOKEN_BYTES, 0))
 
-    def _assign(self, start: wire.Start, entry: Entry) -> Assignment:
+    def _assign(self, start: wire.Start, entry: Entry, version: str) -> Assignment:
         capabilities = self._health.capabilities
         if self._health.problem or capabilities is None:
             raise EngineError(wire.OUTCOME_REFUSED, self._health.problem)
@@ -137,4 +140,12 @@ class Session:
             outbox.hand_off(leg, record)
 
         measured = partial(self._measured, start)
-        return Assignment(start, self._engine, capabilities, self._tokenizer, emit, hand_off, measured)
+        return Assignment(
+            start, self._engine, capabilities, self._tokenizer, emit, hand_off, measured, version
+        )
+
+
+def _report(ending: Ending, end: wire.End) -> None:
+    end.cached_tokens = ending.cached_tokens
+    end.prompt_logprobs.extend(ending.prompt_logprobs)
+    end.weight_versions.extend(ending.weight_versions)

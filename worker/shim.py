@@ -64,6 +64,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         self._ledger, self._beat_early = Ledger(), asyncio.Event()
         self._releases: set[asyncio.Task[None]] = set()
         self._draining = False
+        self._announced_version = ""
         self._instance = secrets.randbits(64)
         self._probes = health.aio.HealthServicer()
         self._server = grpc.aio.server(options=SERVER_OPTIONS)
@@ -79,7 +80,8 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         for server in servers:
             health_pb2_grpc.add_HealthServicer_to_server(self._probes, server)
             await server.start()
-        duties = [asyncio.create_task(duty) for duty in (self._health.watch(), self._beat())]
+        watches = (self._health.watch(), self._health.training.watch(), self._beat())
+        duties = [asyncio.create_task(duty) for duty in watches]
         drained = asyncio.create_task(self._drain(stop, self._config.drain_timeout))
         try:
             done, _ = await asyncio.wait([*duties, drained], return_when=asyncio.FIRST_COMPLETED)
@@ -158,6 +160,8 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             routers=len(routers),
             router_index=bisect.bisect_left(routers, session.router_id),
             model_name=self._config.model_name,
+            paused=self._health.training.paused,
+            weight_version=self._health.training.version,
         )
 
     def _legs(self) -> int:
@@ -168,8 +172,10 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
 
     def _announce(self, only: Session | None = None) -> None:
         self._ledger.fit(self._health.load)
-        if self._health.problem:  # What comes back may be a new engine.
+        version = self._health.training.version
+        if self._health.problem or version != self._announced_version:  # It may be a new engine, or weights.
             self._ledger.forget_caches()
+        self._announced_version = version
         loads = self._ledger.loads({session: session.entries.values() for session in self._sessions})
         routers = sorted({session.router_id for session in self._sessions})
         for session in [only] if only else self._sessions:

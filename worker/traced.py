@@ -28,7 +28,7 @@ async def serve_traced(role: Role, tracer: Tracer, leg: Assignment) -> Ending:
         outcome = outcome_name(error.outcome) if isinstance(error, EngineError) else "failed"
         raise
     finally:
-        failed = outcome not in ("stop", "length", "cancelled")
+        failed = outcome not in ("stop", "length", "cancelled", "aborted")
         fields = {"job": start.job.id, "outcome": outcome}
         log.log(logging.INFO if failed else logging.DEBUG, "leg ended", extra={"fields": fields})
         if own.recorded:

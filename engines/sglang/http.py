@@ -8,7 +8,7 @@ from typing import Any
 
 from thinkrelay.engines import vocabulary
 from thinkrelay.engines.images import data_url, measuring
-from thinkrelay.engines.protocol import Emit, Ending, Prefilled, Task
+from thinkrelay.engines.protocol import Emit, Ending, EngineError, Prefilled, Task
 from thinkrelay.engines.remote import Target, ending, engine_load, headers_of, logprob_entry
 from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
 from thinkrelay.engines.sglang.spelled_tokens import defuse
@@ -29,7 +29,7 @@ class SglangHttp(Sglang):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._http = HttpTransport(NAME, target.url, "point --engine-url at the --port of `sglang serve`")
-        self._cumulative = True
+        self._cumulative, self._paused = True, False
         self._priority_sign = 0  # zero: the engine does not schedule by priority
 
     async def describe(self) -> wire.Capabilities:
@@ -76,8 +76,29 @@ class SglangHttp(Sglang):
         cards = (await self._http.ask_if_served("/v1/models", timeout=None)).get("data", ())
         return [card["id"] for card in cards if card.get("parent")]
 
+    async def paused(self) -> bool:
+        """It is paused if it is healthy but not ready."""
+        if not await self._declines("/ready"):
+            self._paused = False
+        elif not await self._declines("/ping"):
+            self._paused = True
+        elif self._paused:  # A health check that the pause held up has marked it unhealthy, until one passes.
+            self._paused = await self._declines("/health")
+        return self._paused
+
+    async def weight_version(self) -> str:
+        return str((await self._http.ask_if_served("/model_info", timeout=None)).get("weight_version") or "")
+
     async def close(self) -> None:
         await self._http.close()
+
+    async def _declines(self, path: str) -> bool:
+        """Whether the route answers 503, or the server is down. A route that it lacks declines nothing."""
+        try:
+            await self._http.read(path)
+        except EngineError as error:
+            return error.outcome == wire.OUTCOME_REFUSED
+        return False
 
     async def _defused(self, task: Task) -> Task:
         if not task.images:
@@ -118,7 +139,11 @@ class SglangHttp(Sglang):
             about = event["meta_info"]
             finish = about["finish_reason"]
             if finish and finish["type"] == "abort":
-                raise reported(NAME, outcome_of_status(finish.get("status_code")), finish.get("message"))
+                if status := finish.get("status_code"):  # The scheduler's errors are aborts too.
+                    raise reported(NAME, outcome_of_status(status), finish.get("message"))
+                if about.get("completion_tokens", 0) <= task.sampling.max_tokens - room:
+                    # It has no new token, and may repeat the last one.
+                    return ending(NAME, "abort", about.get("cached_tokens"), (), about.get("weight_versions"))
             ids = event["output_ids"][seen:]
             logprobs = _logprobs(about, "output", seen) if wants_logprobs else []
             if task.images and (len(ids) > room or (len(ids) == room and not finish)):
@@ -131,7 +156,9 @@ class SglangHttp(Sglang):
             if not finish:
                 return None
             scores = () if task.prompt_logprobs is None else _logprobs(about, "input", 1)
-            return ending(NAME, finish["type"], about.get("cached_tokens"), scores)
+            return ending(
+                NAME, finish["type"], about.get("cached_tokens"), scores, about.get("weight_versions")
+            )
 
         try:
             return await self._http.stream(

@@ -43,7 +43,9 @@ class Vllm(ABC):
         ending, blocks = await self._hold(bare)
         if not blocks:
             raise EngineError(wire.OUTCOME_FAILED, "vLLM ended a prefill without KV parameters")
-        ready(Prefilled(json.dumps(blocks).encode(), lease_seconds=self._target.lease_seconds))
+        version = ending.weight_versions[-1].version if ending.weight_versions else ""
+        lease = self._target.lease_seconds
+        ready(Prefilled(json.dumps(blocks).encode(), lease_seconds=lease, weight_version=version))
         return replace(ending, cut=False)
 
     async def generate(self, task: Task, prefilled: Prefilled | None, emit: Emit) -> Ending:

@@ -43,11 +43,13 @@ class VllmHttp(Vllm):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._http = HttpTransport(NAME, target.url, "start `vllm serve` with --enable-scale-out")
+        self._trainable = False  # Only with VLLM_SERVER_DEV_MODE=1 does it have the routes for that.
 
     async def describe(self) -> wire.Capabilities:
         """The server does not tell how it was launched, so each ability is tried on a one-token request."""
         version = (await self._http.ask("/version"))["version"]
         model = (await self._http.ask("/v1/models"))["data"][0]
+        self._trainable = bool(await self._http.ask_if_served("/weight_info", timeout=None))
         sample = await vocabulary.take_sample(self._target.model_folder)
         await sample.check(self._decode)
         word = sample.words[0]
@@ -85,6 +87,14 @@ class VllmHttp(Vllm):
         cards = (await self._http.ask("/v1/models", timeout=None))["data"]
         return [card["id"] for card in cards if card.get("parent")]
 
+    async def paused(self) -> bool:
+        return self._trainable and bool((await self._http.ask("/is_paused", timeout=None))["is_paused"])
+
+    async def weight_version(self) -> str:
+        if not self._trainable:
+            return ""
+        return str((await self._http.ask("/weight_info", timeout=None))["weight_version"])
+
     async def close(self) -> None:
         await self._http.close()
 
@@ -105,22 +115,18 @@ class VllmHttp(Vllm):
     async def _hold(self, task: Task) -> tuple[Ending, KvParameters | None]:
         # Only a whole answer carries the KV parameters.
         answer: Any = await self._submit(task, {"kv_transfer_params": HOLD_BLOCKS}, lambda whole: whole)
-        reason = answer["choices"][0]["finish_reason"]
-        ended = ending(NAME, reason, _cached_tokens(answer), _prompt_logprobs(task, answer))
-        return ended, answer.get("kv_transfer_params")
+        return _ending(task, answer["choices"][0], answer), answer.get("kv_transfer_params")
 
     async def _run(self, task: Task, blocks: KvParameters | None, emit: Emit) -> Ending:
-        alternatives, reason = task.sampling.top_logprobs, ""
+        alternatives, last = task.sampling.top_logprobs, None
 
         def take(event: Any) -> Ending | None:
-            nonlocal reason
+            nonlocal last
             for choice in event["choices"]:
                 logprobs = choice.get("logprobs")
                 emit(choice["token_ids"] or (), _logprobs(logprobs, alternatives) if logprobs else ())
-                reason = choice["finish_reason"]
-            if not reason:
-                return None
-            return ending(NAME, reason, _cached_tokens(event), _prompt_logprobs(task, event))
+                last = choice
+            return _ending(task, last, event) if last and last["finish_reason"] else None
 
         if task.prompt_logprobs is not None:  # Only a whole answer carries them.
             return await self._submit(task, {}, take)
@@ -167,6 +173,12 @@ class VllmHttp(Vllm):
             measuring(task, take, lambda event: (event.get("usage") or {}).get("prompt_tokens")),
             lambda: self._http.ask("/inference/v1/abort_requests", abort),
         )
+
+
+def _ending(task: Task, choice: Any, answer: Any) -> Ending:
+    """In a stream, the choice's last chunk and the usage are two events."""
+    scores, versions = _prompt_logprobs(task, answer), choice.get("weight_versions")
+    return ending(NAME, choice["finish_reason"], _cached_tokens(answer), scores, versions)
 
 
 def _cached_tokens(answer: Any) -> int | None:

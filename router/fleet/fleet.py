@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -109,18 +109,21 @@ class Fleet:
             return pair
         loop = asyncio.get_running_loop()
         deadline, needs = loop.time() + timeout, placement.needs
+        paused_since = 0.0
         goes_first = moving or bool(placement.avoid)
         with self._queue.join(needs, placement.tenant, placement.priority, goes_first) as waiter:
             while not (self._queue.next_up() is waiter and (pair := pick())):
-                left = deadline - loop.time()
+                now = loop.time()
+                deadline += now - paused_since if paused_since else 0  # A trainer's pause is not counted.
+                paused_since = now if self._is_paused(needs) else 0
+                left = deadline - now
                 grace_is_over = not moving and timeout - left >= RECONNECT_GRACE_SECONDS
                 is_hopeless = grace_is_over or (not moving and self._refuses_all)
-                if left <= 0 or (is_hopeless and not self._pools(needs)[1]):
+                if not paused_since and (left <= 0 or (is_hopeless and not self._pools(needs)[1])):
                     raise self.refusal(needs)
                 waiter.woken.clear()
-                timer = loop.call_later(
-                    min(left, RECONNECT_GRACE_SECONDS) + _TIMER_SLACK_SECONDS, waiter.woken.set
-                )
+                wait = RECONNECT_GRACE_SECONDS if paused_since else min(left, RECONNECT_GRACE_SECONDS)
+                timer = loop.call_later(wait + _TIMER_SLACK_SECONDS, waiter.woken.set)
                 try:
                     await waiter.woken.wait()
                 finally:
@@ -162,7 +165,10 @@ class Fleet:
 
     def refusal(self, needs: Needs = frozenset()) -> ApiError:
         """Say why no pair can be had. Clients see this, so it names no address."""
-        if self._pools(needs)[1]:
+        prefills, writers = self._pools(needs)
+        if writers and not any(_paired(prefills, writers)):
+            return unavailable("no_worker", "No prefill worker has the weight version of a decode worker.")
+        if writers:
             return unavailable("overloaded", "Every worker stayed full for the router's --queue-timeout.")
         if self.ready:
             return unavailable("no_worker", f"No worker that {in_words(needs)} is ready.")
@@ -206,6 +212,12 @@ class Fleet:
     def _has_room(self, needs: Needs) -> bool:
         return any(_with_room(*self._pools(needs)))
 
+    def _is_paused(self, needs: Needs) -> bool:
+        """Whether a trainer's pause is why no pair is at work."""
+        pools = self._pools(needs)
+        running = ([worker for worker in pool if not worker.paused] for pool in pools)
+        return any(worker.paused for pool in pools for worker in pool) and not any(_paired(*running))
+
     def _pick(self, placement: Placement, prompt: RoutedPrompt, written: int) -> Pair | None:
         tokens, routes = len(prompt.ids) + written, placement.last
         if not self._still_suits(placement, prompt, tokens):
@@ -221,12 +233,14 @@ class Fleet:
         workers = tuple(route.worker for route in placement.last)
         if not workers or workers[-1].full or workers in self._mismatches:
             return False
+        if workers[0].pairing != workers[-1].pairing:
+            return False
         if self._skipping and workers[0].role == wire.ROLE_DECODE:
             rank = placement.last[0].rank
             if not (rank and self._skipping.suits(rank, prompt, tokens)):
                 return False
         return all(
-            placement.needs <= w.features and w.usable and not w.backing_off and w not in placement.avoid
+            placement.needs <= w.features and w.usable and w.takes_work and w not in placement.avoid
             for w in workers
         )
 
@@ -251,7 +265,7 @@ class Fleet:
         ):
             return (alone,)
 
-        partners = _partners(decode, prefills)
+        partners = [worker for worker in prefills if worker.pairing == decode.pairing and not worker.paused]
         partners = [worker for worker in partners if (worker, decode) not in self._mismatches] or partners
         partners = _preferred([worker for worker in partners if not worker.backing_off], placement.avoid)
         if not partners:
@@ -289,12 +303,13 @@ def _pools(workers: list[Worker], needs: Needs) -> tuple[list[Worker], list[Work
 
 def _with_room(prefills: list[Worker], writers: list[Worker]) -> Iterator[Worker]:
     """Yield the writers that have room. A decode worker has none unless one of its partners has too."""
-    protocols = {worker.capabilities.kv_protocol for worker in prefills if not worker.backing_off}
-    for worker in writers:
-        if not worker.full and (
-            worker.role == wire.ROLE_PLAIN or worker.capabilities.kv_protocol in protocols
-        ):
-            yield worker
+    return _paired([w for w in prefills if w.takes_work], (w for w in writers if not w.full))
+
+
+def _paired(prefills: list[Worker], writers: Iterable[Worker]) -> Iterator[Worker]:
+    """Yield the writers that need no partner, or have one with the same weights."""
+    pairings = {worker.pairing for worker in prefills}
+    return (worker for worker in writers if worker.role == wire.ROLE_PLAIN or worker.pairing in pairings)
 
 
 def _preferred(workers: list[Worker], avoid: Collection[Worker]) -> list[Worker]:

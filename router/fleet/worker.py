@@ -22,6 +22,7 @@ FAILURES_IN_A_ROW = 3  # So many count as an outage, though the worker calls its
 FORGET_SECONDS = 120  # An outage after this long without one counts as a first again.
 FIRST_REST_SECONDS = 5
 LONGEST_REST_SECONDS = 60
+_FIRST_WEIGHTS = "default"  # vLLM and SGLang give their weights this label until a trainer gives another.
 
 Retirer = Literal["operator", "dns", "removal"]
 
@@ -53,6 +54,10 @@ class Worker:
         self.problem = "not connected yet"
         self.misfit = False  # It answers, but does not belong in this fleet.
         self.mismatch = ""  # This says why no partner's hand-offs fit it, while others' do.
+        self.paused = False  # A trainer has paused its engine.
+        self.pauses = 0  # So many have begun.
+        self.weight_version = ""  # It is empty where the engine does not say.
+        self.on_training: set[Callable[[], None]] = set()  # These are told when either of those changes.
         self.active = 0  # The fleet counts this router's reservations here.
         self.unread: set[object] = set()  # These attempts' decode workers have yet to read its hand-offs.
         self.ranks = [Rank(0, hooks.usual)]
@@ -80,6 +85,11 @@ class Worker:
         return not (self.problem or self._draining or self.retired)
 
     @property
+    def pairing(self) -> tuple[str, str]:
+        """What two workers must have in common to share a request: a way of moving blocks, and weights."""
+        return self.capabilities.kv_protocol, self.weight_version or _FIRST_WEIGHTS
+
+    @property
     def resting(self) -> bool:
         return self._rest_until > 0 and time.monotonic() < self._rest_until
 
@@ -94,7 +104,11 @@ class Worker:
 
     @property
     def full(self) -> bool:
-        return 0 < self.capabilities.max_running <= self.load or self.backing_off
+        return 0 < self.capabilities.max_running <= self.load or not self.takes_work
+
+    @property
+    def takes_work(self) -> bool:
+        return not (self.paused or self.backing_off)
 
     @property
     def backing_off(self) -> bool:
@@ -108,7 +122,7 @@ class Worker:
             return "draining"
         if self.mismatch:
             return "refused"
-        return "resting" if self.resting else "ready"
+        return "paused" if self.paused else "resting" if self.resting else "ready"
 
     def retire(self, by: Retirer) -> None:
         self._retired_by = self._retired_by or by
@@ -136,6 +150,7 @@ class Worker:
     def reported(self, status: wire.Status) -> None:
         if status.version == VERSION:  # Another version's figures may mean anything.
             self._take_load(status)
+            self._take_training(status)
         instance = None if status.problem else status.instance
         is_as_before = instance == self._instance and status.capabilities == self.capabilities
         # A restarted shim has none while its engine loads, so it stays a known worker that is down.
@@ -168,6 +183,17 @@ class Worker:
         if status.HasField("engine_load"):
             self.engine_load = wire.EngineLoad()
             self.engine_load.CopyFrom(status.engine_load)
+
+    def _take_training(self, status: wire.Status) -> None:
+        if (status.paused, status.weight_version) == (self.paused, self.weight_version):
+            return
+        if status.weight_version != self.weight_version:  # What the old weights computed is of no use.
+            for rank in self.ranks:
+                rank.cache.clear()
+        self.pauses += status.paused and not self.paused
+        self.paused, self.weight_version = status.paused, status.weight_version
+        for tell in self.on_training:
+            tell()
 
     def cached(self, prompts: Sequence[wire.CachedPrompt]) -> None:
         for prompt in prompts:
@@ -225,6 +251,7 @@ class Worker:
             "outages": self.outages,
             "engine": self.capabilities.engine,
             "model": self.capabilities.model,
+            "weight_version": self.weight_version,
             "adapters": list(self.capabilities.adapters),
             "context_length": self.capabilities.context_length,
             "max_running": self.capabilities.max_running,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from thinkrelay.proto import relay_pb2 as wire
@@ -17,6 +17,7 @@ from thinkrelay.router.generation.failure_policy import ANSWERED, Outcome
 from thinkrelay.router.generation.intake import Intake, UnknownToken
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.transcript import Transcript
+from thinkrelay.router.generation.versions import VersionLog
 from thinkrelay.router.limits import Limits
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
@@ -47,6 +48,10 @@ class AttemptRecord:
     # The shims' spans become children of these.
     prefill_trace: TraceContext = NO_TRACE
     decode_trace: TraceContext = NO_TRACE
+    versions: VersionLog = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.versions = VersionLog(self.first_position)
 
 
 class Phase(Enum):
@@ -88,6 +93,7 @@ class Attempt:
         self._loop = asyncio.get_running_loop()
         self._prefill_freed = asyncio.Event()
         self._lease_ends = float("inf")
+        self._pauses_before = self._pair.decode.pauses
         self._lease_timer: asyncio.TimerHandle | None = None
         self._stall_timer: asyncio.TimerHandle | None = None
 
@@ -144,9 +150,15 @@ class Attempt:
         self._pair.reservations[0].prompt_computed()
         self._pair.workers[0].unread.discard(self)
         self._report_hand_off_read()
+        self._observe_weights()
+        self._pair.decode.on_training.add(self._observe_weights)
         self._decode.on_tokens = self._intake.take  # Later frames skip this method.
         self._intake.begin()
         return self._intake.take(ids)
+
+    def _observe_weights(self) -> None:
+        if not self._outcome.done():
+            self._record.versions.observe(self._pair.decode, self._intake.received)
 
     def _on_expansion(self, added_tokens: int) -> None:
         """Count the images' tokens, which may leave less room for the answer, or none."""
@@ -179,11 +191,14 @@ class Attempt:
     def _on_decode_end(self, end: wire.End) -> None:
         if self._prefill_state is PrefillLeg.ABSENT:
             self._record_prompt(end)
+        self._record.versions.settle(end.weight_versions)
         outcome = Outcome(outcome_name(end.outcome))
         self._end(outcome, end.message, None if outcome in ANSWERED else self._pair.decode)
 
     def _on_lease_end(self) -> None:
-        self._end(Outcome.LEASE, "the hand-off's lease ran out before decode began", self._pair.decode)
+        decode = self._pair.decode
+        outcome = Outcome.LEASE if decode.pauses == self._pauses_before else Outcome.OUTDATED
+        self._end(outcome, "the hand-off's lease ran out before decode began", decode)
 
     def _on_fault(self, error: Exception) -> None:
         pair, hand_off = self._pair, self._record.hand_off
@@ -197,7 +212,10 @@ class Attempt:
     def _watch_for_stall(self, received_before: int, quiet: float) -> None:
         """Look for new tokens a few times in each timeout, which spares a timer for each token."""
         limits, received = self._limits, self._intake.received
-        quiet = quiet if received == received_before else 0.0
+        paused = self._pair.decode.paused or (
+            self._phase is not Phase.WRITING and self._pair.workers[0].paused
+        )
+        quiet = quiet if received == received_before and not paused else 0.0
         timeout = limits.token_timeout if self._phase is Phase.WRITING else limits.first_token_timeout
         if quiet >= timeout:
             waiting_on = self._pair.prefill if self._phase is Phase.AWAITING_HAND_OFF else self._pair.decode
@@ -244,6 +262,7 @@ class Attempt:
         for timer in (self._lease_timer, self._stall_timer):
             if timer:
                 timer.cancel()
+        pair.decode.on_training.discard(self._observe_weights)
         self._free_prefill(PrefillLeg.ABANDONED)
         pair.decode.link.cancel(self._decode)
         refused = record.outcome is Outcome.REFUSED and record.culprit is pair.decode

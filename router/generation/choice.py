@@ -21,6 +21,7 @@ from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import next_job
 from thinkrelay.router.generation.thought_closer import ThoughtCloser
 from thinkrelay.router.generation.transcript import Transcript
+from thinkrelay.router.generation.versions import VersionSpan, spans_of
 from thinkrelay.router.limits import Limits
 
 # A node may take several workers down. This pause lets the fleet notice them all before the retry.
@@ -37,6 +38,19 @@ class Choice:
         self._closer = ThoughtCloser(plan, self.transcript)
         self.attempts: list[AttemptRecord] = []
 
+    @property
+    def weight_versions(self) -> tuple[VersionSpan, ...]:
+        """The weights that wrote the tokens that the parser has read."""
+        return spans_of((attempt.versions for attempt in self.attempts), self.transcript.state.tokens)
+
+    @property
+    def finish_reason(self) -> str | None:
+        """The parser's reason, unless an abort is what cut the answer."""
+        transcript = self.transcript
+        early = transcript.awaits_scores or len(transcript.log.ids) < transcript.max_tokens
+        aborted = early and self.attempts and self.attempts[-1].outcome is Outcome.ABORTED
+        return "abort" if aborted and transcript.finish_reason == "length" else transcript.finish_reason
+
     async def run(self) -> None:
         transcript = self.transcript
         if not (transcript.max_tokens or transcript.awaits_scores):  # A bare echo needs no worker.
@@ -49,7 +63,8 @@ class Choice:
             at_limit = tokens >= transcript.max_tokens and not transcript.awaits_scores
             has_last_token = transcript.ended or at_limit
             history = self._failures.note(self.index, self.attempts, tokens, has_last_token)
-            history = replace(history, end_overruled=self._closer.close_if_turn_ended())
+            overruled, ends_on_abort = self._closer.close_if_turn_ended(), self._plan.request.ends_on_abort
+            history = replace(history, end_overruled=overruled, ends_on_abort=ends_on_abort)
             match decide(attempt.outcome, history):
                 case Step.FINISH:
                     return await self._finish(attempt.outcome)

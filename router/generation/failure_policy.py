@@ -26,6 +26,8 @@ class Outcome(StrEnum):
     FAILED = auto()  # The engine reported an error.
     CRASHED = auto()  # The engine, the shim process beside it, or the connection to that died.
     LEASE = auto()  # Decode had not begun when prefill was due to free the computed prompt.
+    ABORTED = auto()  # Someone else, such as a trainer, told the engine to end the request.
+    OUTDATED = auto()  # A trainer's pause outlasted the hand-off, or its update came between the two legs.
     STALL = auto()  # No token came in time.
     UNSPECIFIED = auto()  # The shim gave no reason.
     SLOW_READER = auto()  # The client stopped reading, which ends the request with no decision.
@@ -34,8 +36,9 @@ class Outcome(StrEnum):
 
 ANSWERED = {Outcome.STOP, Outcome.LENGTH, Outcome.STOP_STRING}
 UNFINISHED = {Outcome.BUDGET, Outcome.LOOP, Outcome.SCORED}  # Nothing failed, and more is to come.
+BY_TRAINER = {Outcome.ABORTED, Outcome.OUTDATED}
 # Any other outcome counts against the worker that the attempt names as its culprit.
-BLAMELESS = {*ANSWERED, *UNFINISHED, Outcome.REJECTED, Outcome.MISMATCH, Outcome.REFUSED}
+BLAMELESS = {*ANSWERED, *UNFINISHED, *BY_TRAINER, Outcome.REJECTED, Outcome.MISMATCH, Outcome.REFUSED}
 
 
 class Step(Enum):
@@ -57,6 +60,7 @@ class AttemptHistory:
     token_counts: tuple[int, ...]
     has_last_token: bool = False
     end_overruled: bool = False  # The turn ended inside its thought, which the router has now closed.
+    ends_on_abort: bool = False  # The client can tell an aborted answer from a whole one, and wants it.
     message: str = ""  # The worker said this about the last attempt.
     crashes: tuple[Crash, ...] = ()  # These workers went down under any choice of the request.
     out_of_retries: bool = False  # A retry would be charged to the fleet's budget, which is spent.
@@ -70,6 +74,8 @@ def decide(outcome: Outcome, history: AttemptHistory) -> Step | ApiError:
     if history.end_overruled:
         return Step.CONTINUE
     if outcome in ANSWERED or history.has_last_token:
+        return Step.FINISH
+    if outcome is Outcome.ABORTED and history.ends_on_abort:
         return Step.FINISH
     if outcome in UNFINISHED:
         return Step.CONTINUE
@@ -88,7 +94,7 @@ def decide(outcome: Outcome, history: AttemptHistory) -> Step | ApiError:
         return history.no_workers or ApiError(502, "request_crashes_workers", message)
     if fruitless:
         return _give_up(outcome, f"{FRUITLESS_ATTEMPTS} attempts in a row failed")
-    if history.out_of_retries:
+    if history.out_of_retries and outcome not in BY_TRAINER:
         return _give_up(outcome, "the router's retry budget is spent")
     return Step.RETRY
 

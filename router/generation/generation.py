@@ -147,6 +147,7 @@ def _explain_choice(choice: Choice) -> dict[str, object]:
             }
             for record in choice.attempts
         ],
+        "weight_versions": [dataclasses.asdict(span) for span in choice.weight_versions],
         "decisions": [
             {**dataclasses.asdict(decision), "why": RULES[decision.rule]}
             for decision in choice.transcript.state.decisions

@@ -33,8 +33,17 @@ _DURATIONS = tuple(0.01 * 2**power for power in range(18))
 
 # These series start at zero, or `increase` would miss the first event of each.
 _ROLES = ("prefill", "decode", "plain")
-_STATES = ("ready", "resting", "draining", "down", "refused")
-_CAUSES = (Outcome.CRASHED, Outcome.FAILED, Outcome.REFUSED, Outcome.MISMATCH, Outcome.LEASE, Outcome.STALL)
+_STATES = ("ready", "resting", "paused", "draining", "down", "refused")
+_CAUSES = (
+    Outcome.CRASHED,
+    Outcome.FAILED,
+    Outcome.REFUSED,
+    Outcome.MISMATCH,
+    Outcome.LEASE,
+    Outcome.STALL,
+    Outcome.ABORTED,
+    Outcome.OUTDATED,
+)
 TOKEN_KINDS = ("prompt", "cached", "completion", "reasoning")
 _ENDINGS = (
     *("ok", "cancelled", "invalid_request", "invalid_api_key", "context_length_exceeded"),

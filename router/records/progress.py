@@ -86,8 +86,9 @@ def _choice(choice: Choice, plan: Plan, raw: bool, allowance: Allowance) -> Choi
         attempts=tuple(choice.attempts),
         ids=transcript.log.ids,
         closings=tuple(transcript.log.closings),
+        weight_versions=choice.weight_versions,
         parsed_tokens=state.tokens,
-        finish_reason=transcript.finish_reason,
+        finish_reason=choice.finish_reason,
         decisions=tuple(state.decisions),
         suspicions=suspicions(
             state.decisions, answer, plan.prompt.spec, allowance, None if raw else plan.format

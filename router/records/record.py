@@ -10,6 +10,7 @@ from thinkrelay.router.event_stream import Usage
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.transcript import RecordingParser
+from thinkrelay.router.generation.versions import VersionSpan
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.telemetry.context import TraceContext
 
@@ -31,6 +32,7 @@ class ChoiceRecord:
     attempts: Sequence[AttemptRecord]
     ids: Sequence[int]
     closings: Sequence[Closing]  # The router wrote these of the ids.
+    weight_versions: Sequence[VersionSpan]  # These cover the parsed ids, if the engines name their weights.
     parsed_tokens: int  # A stop string or a client that left may leave the last ids unread.
     finish_reason: str | None
     decisions: Sequence[Decision]

@@ -50,7 +50,9 @@ def ends_as(outcome):
 
 
 async def test_each_token_comes_once_with_the_end_token_last(pair):
-    assert await pair.run(pair.task()) == Ending(cut=False, cached_tokens=CACHED_TOKENS)
+    assert replace(await pair.run(pair.task()), weight_versions=()) == Ending(
+        cut=False, cached_tokens=CACHED_TOKENS
+    )
     assert (pair.ids, pair.logprobs) == (pair.stage.ids, [])
 
 

@@ -66,7 +66,7 @@ async def test_both_legs_get_the_images_in_order_and_the_real_length_is_reported
     task = replace(
         pair.task(), images=images, measured=lambda length: lengths.append((length, len(pair.ids)))
     )
-    assert await pair.run(task) == Ending(cached_tokens=CACHED_TOKENS)
+    assert replace(await pair.run(task), weight_versions=()) == Ending(cached_tokens=CACHED_TOKENS)
     assert pair.ids == pair.stage.ids
     for seen in (engine.seen[-1] for engine in pair.bench.engines.values()):
         assert (seen.prompt, seen.images) == (task.prompt, [image.data for image in images])

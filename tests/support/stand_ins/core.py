@@ -5,7 +5,9 @@ import base64
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import groupby
 
+import numpy
 import xgrammar
 from tokenizers import Tokenizer
 
@@ -56,6 +58,17 @@ class Seen:
     image_names: list = field(default_factory=list)  # what the caller told the cache to know them by
     adapter: str | None = None
 
+    versions: list = field(default_factory=list)  # the weights that wrote each token
+    aborted: bool = False  # by a trainer
+
+    @property
+    def spans(self):
+        """As both HTTP servers give them."""
+        spans, start = [], 0
+        for version, run in groupby(self.versions):
+            spans.append({"version": version, "start": start, "end": (start := start + len(list(run)))})
+        return spans
+
     @property
     def length(self):
         return len(self.prompt) + IMAGE_TOKENS * len(self.images)
@@ -97,6 +110,11 @@ def prompt_logprobs_of(token, alternatives):
     return -999.0, logprobs_of(token + 1, alternatives)[1]
 
 
+def experts_of(tokens):
+    """Two experts in each of three layers, for every token but the last."""
+    return (numpy.array(tokens[:-1]).reshape(-1, 1, 1) + numpy.arange(6).reshape(3, 2)) % 64
+
+
 @cache
 def tokenizer_of(folder):
     return Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -118,7 +136,7 @@ class Stage:
         return self.tokenizer.decode(ids, skip_special_tokens=False)
 
     def write(self, text, stall_at=None):
-        """Set the next answer. The first request to reach token `stall_at` waits there for ever."""
+        """Set the next answer. The first request to reach token `stall_at` waits there for a trainer."""
         self.ids, self.stall_at, self.stalled, self._prompt_length = self.encode(text), stall_at, None, None
         return self.ids
 
@@ -140,10 +158,14 @@ class StandIn:
     adapters = ()
     too_long = "the prompt is empty or too long"
     refusal = None  # raised at the next request
+    weight_version = "default"
+    paused = False
+    returns_experts = False
 
     def __init__(self, stage, role, **options):
         self.stage, self.role, self.port = stage, role, 0
         self.seen, self.running, self.aborted = [], set(), []
+        self._trainer_acted, self._writing = asyncio.Event(), []
         for name, value in options.items():
             getattr(self, name)
             setattr(self, name, value)
@@ -151,6 +173,20 @@ class StandIn:
     @property
     def url(self):
         return f"{self.scheme}://127.0.0.1:{self.port}"
+
+    def pause(self, abort=False):
+        self.paused = True
+        for seen in self._writing if abort else ():
+            seen.aborted = True
+        self._wake()
+
+    def resume(self, version=None):
+        self.paused, self.weight_version = False, version or self.weight_version
+        self._wake()
+
+    def _wake(self):
+        self._trainer_acted.set()
+        self._trainer_acted = asyncio.Event()
 
     def loads(self):
         """Each rank's figures, named as SGLang and the servicers name them."""
@@ -186,14 +222,21 @@ class StandIn:
         return seen
 
     async def steps(self, seen, most=None):
-        """Each token, with the finish reason on the last."""
+        """Each token, with the finish reason on the last. An abort is a step with no token."""
         start, ids = self._answer(seen)
         self.running.add(seen.id)
+        self._writing.append(seen)
         try:
             for count, token in enumerate(ids, 1):
                 if start + count - 1 == self.stage.stall_at and not self.stage.stalled:
                     self.stage.stalled = self
-                    await asyncio.Event().wait()
+                    await self._trainer_acted.wait()
+                while self.paused and not seen.aborted:
+                    await self._trainer_acted.wait()
+                if seen.aborted:
+                    yield None, "abort"
+                    return
+                seen.versions.append(self.weight_version)
                 cut = count in (most or seen.max_tokens, len(ids), CONTEXT - seen.length)
                 reason = "stop" if token in seen.stop_ids else "length" if cut else None
                 yield token, reason
@@ -202,6 +245,7 @@ class StandIn:
                 await asyncio.sleep(0)
         finally:
             self.running.discard(seen.id)
+            self._writing.remove(seen)
 
     def after_thought(self, text):
         """What a grammar that waits gets to govern."""

@@ -62,7 +62,7 @@ class Bench(contextlib.AsyncExitStack):
         await adapter.load()
         return adapter
 
-    async def deployment(self, *roles):
+    async def deployment(self, *roles, **router):
         """A router, and a shim and an engine for each role."""
         deployment = Deployment(FAMILY, self)
         for role in roles:
@@ -70,5 +70,5 @@ class Bench(contextlib.AsyncExitStack):
             shim = PatientShim(role, adapter, deployment.tokenizer, LinkSecurity())
             self.push_async_callback(shim.kill)
             deployment.shims.append(shim)
-        await deployment.add_router()
+        await deployment.add_router(**router)
         return deployment

@@ -162,13 +162,27 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
         }
         return [
             web.get("/server_info", answer(lambda _: self.arguments() | about)),
-            web.get("/model_info", answer(lambda _: {"has_image_understanding": self.sees})),
+            web.get("/model_info", answer(self._model_info)),
+            web.get("/ready", self._ready),
+            web.get("/ping", self._health),
             web.get("/v1/models", answer(self.model_cards)),
             web.get("/v1/loads", answer(lambda _: {"loads": self.loads()})),
             web.post("/detokenize", answer(self._detokenize)),
             web.post("/abort_request", answer(lambda body: self.aborted.append(body["rid"]))),
             web.post("/generate", self._generate),
         ]
+
+    def _model_info(self, _):
+        return {"has_image_understanding": self.sees, "weight_version": self.weight_version}
+
+    async def _ready(self, request):
+        return web.Response(status=200 if self.healthy and not self.paused else 503)
+
+    async def _health(self, request):
+        """It is a request like any other, which a pause holds up."""
+        while self.paused and request.path == "/health":
+            await asyncio.sleep(0.02)
+        return await super()._health(request)
 
     def _detokenize(self, body):
         require(max(body["tokens"]) < self.stage.tokenizer.get_vocab_size(), "token id is out of vocabulary")
@@ -213,7 +227,8 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
         try:
             async with contextlib.aclosing(self.schedule(seen, *room)) as steps:
                 async for token, reason in steps:
-                    ids = [token] if self.incremental else [*ids, token]
+                    if token is not None:  # An abort repeats what was sent last.
+                        ids = [token] if self.incremental else [*ids, token]
                     yield {
                         "output_ids": ids,
                         "meta_info": self._about(seen, ids, reason and {"type": reason}),
@@ -224,6 +239,10 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
 
     def _about(self, seen, ids, finish):
         about = {"finish_reason": finish, "prompt_tokens": seen.length, "cached_tokens": CACHED_TOKENS}
+        about |= {
+            "completion_tokens": len(seen.versions),
+            **({"weight_versions": seen.spans} if finish else {}),
+        }
         if seen.top_logprobs is not None:
             entries = {token: logprobs_of(token, seen.top_logprobs) for token in ids}
             about["output_token_logprobs"] = [[entries[token][0], token, None] for token in ids]

@@ -1,8 +1,11 @@
 """vLLM 0.35 with NixlConnector: its token route, and gRPC as smg-grpc-servicer 0.14.1 serves it."""
 
+import base64
 import contextlib
+import io
 import json
 
+import numpy
 from aiohttp import web
 from smg_grpc_proto.generated import common_pb2
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
@@ -15,6 +18,7 @@ from support.stand_ins.core import (
     SAMPLING,
     Refusal,
     Seen,
+    experts_of,
     file_in,
     logprobs_of,
     prompt_logprobs_of,
@@ -53,9 +57,10 @@ class Core:
         self.admit(seen)
         if blocks.get("do_remote_prefill"):
             require(self.free(blocks) == seen.cache, "KV load failed", 500)
+        holds = blocks.get("do_remote_decode")
         async with contextlib.aclosing(self.steps(seen)) as steps:
             async for token, reason in steps:
-                yield token, reason, self._hold(seen) if reason and blocks.get("do_remote_decode") else None
+                yield token, reason, self._hold(seen) if holds and reason in ("stop", "length") else None
 
     def free(self, blocks):
         return self.stage.held.pop(blocks["remote_request_id"], None)
@@ -162,6 +167,7 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
 
 class VllmHttpStandIn(Core, HttpStandIn):
     scale_out = True
+    dev_mode = False
     image_limit = 999
     knows_content_parts = True
 
@@ -170,7 +176,12 @@ class VllmHttpStandIn(Core, HttpStandIn):
             web.post("/inference/v1/generate", self._generate),
             web.post("/inference/v1/abort_requests", answer(self._abort)),
         ]
+        trainers_routes = [
+            web.get("/is_paused", answer(lambda _: {"is_paused": self.paused})),
+            web.get("/weight_info", answer(lambda _: {"weight_version": self.weight_version})),
+        ]
         return [
+            *(trainers_routes if self.dev_mode else ()),
             web.get("/version", answer(lambda _: {"version": "0.35.0"})),
             web.get("/v1/models", answer(self.model_cards)),
             web.get("/load", answer(lambda _: {"server_load": len(self.running)})),
@@ -241,7 +252,7 @@ class VllmHttpStandIn(Core, HttpStandIn):
             each = {"prompt_tokens": seen.length} if last and options.get("continuous_usage_stats") else None
             return await self.events(request, self._chunks(seen, steps, each, last))
         ids, reasons, held = zip(*[step async for step in steps], strict=True)
-        choice = {"token_ids": ids, "finish_reason": reasons[-1], "logprobs": self._logprobs(seen, ids)}
+        choice = self._choice(seen, ids, reasons[-1], ids)
         whole = {"choices": [choice], "usage": usage, "kv_transfer_params": held[-1]}
         if seen.prompt_logprobs is not None:
             whole["prompt_logprobs"] = [None]
@@ -249,6 +260,15 @@ class VllmHttpStandIn(Core, HttpStandIn):
                 own, top = prompt_logprobs_of(token, seen.prompt_logprobs)
                 whole["prompt_logprobs"].append({one: {"logprob": v} for one, v in [(token, own), *top]})
         return web.json_response(whole)
+
+    def _choice(self, seen, new, reason, written):
+        ids = [token for token in new if token is not None]
+        choice = {"token_ids": ids, "finish_reason": reason, "logprobs": self._logprobs(seen, ids)}
+        if reason and self.returns_experts:
+            tokens = [token for token in (*seen.prompt, *written) if token is not None]
+            numpy.save(file := io.BytesIO(), experts_of(tokens).astype("uint8"))
+            choice["routed_experts"] = base64.b64encode(file.getvalue()).decode()
+        return choice | {"weight_versions": seen.spans if reason else None}
 
     def _logprobs(self, seen, ids):
         if seen.top_logprobs is None:
@@ -260,13 +280,10 @@ class VllmHttpStandIn(Core, HttpStandIn):
         return {"content": content}
 
     async def _chunks(self, seen, steps, running_usage, usage):
+        written = []
         async with contextlib.aclosing(steps):
             async for token, reason, _ in steps:
-                choice = {
-                    "token_ids": [token],
-                    "finish_reason": reason,
-                    "logprobs": self._logprobs(seen, [token]),
-                }
-                yield {"choices": [choice], "usage": running_usage}
+                written.append(token)
+                yield {"choices": [self._choice(seen, [token], reason, written)], "usage": running_usage}
         if usage:
             yield {"choices": [], "usage": usage}
