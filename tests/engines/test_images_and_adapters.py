@@ -80,7 +80,7 @@ async def test_both_legs_get_the_images_in_order_and_the_real_length_is_reported
 @pytest.mark.parametrize("limit", [1, 3])
 async def test_the_token_limit_cuts_an_answer_about_an_image(pair, limit):
     ending = await pair.run(replace(pair.task(max_tokens=limit, top_logprobs=1), images=[RED]))
-    assert (ending, pair.ids) == (Ending(True, CACHED_TOKENS), pair.stage.ids[:limit])
+    assert (ending.cut, ending.cached_tokens, pair.ids) == (True, CACHED_TOKENS, pair.stage.ids[:limit])
     assert len(pair.logprobs) == limit
     await until(lambda: not pair.engine.running)
 
