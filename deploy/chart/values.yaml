@@ -13,23 +13,30 @@ models:
 
 # What every pool starts from. Maps are merged, `args` are appended, and other lists are replaced.
 pools:
-  replicas: 2
-  tensorParallel: 1 # Also the number of GPUs that a pod asks for.
+  replicas: 2 # How many engines.
+  tensorParallel: 1 # An engine's GPUs are the product of these three.
+  pipelineParallel: 1
+  dataParallel: 1
+  nodes: 1 # The pods that an engine's GPUs are divided among. Above 1, this needs LeaderWorkerSet.
   gpuResource: nvidia.com/gpu
   image: "" # The default is the engine's entry in `images`.
   args: [] # More flags for the engine.
   env: {} # The engine's variables. A value is a text, or a map such as {secretKeyRef: {name: a, key: b}}.
-  resources: {} # Merged over the engine's GPUs and RDMA devices.
+  # For each pod's engine, merged over its GPUs and RDMA devices. Unless you name CPU or memory here,
+  # it requests 2 cores and 8Gi, and for each GPU 1 core and 8Gi more.
+  resources: {}
   startupSeconds: 1800 # An engine that has not loaded by then is restarted.
-  rdma: # For prefill and decode.
+  rdma: # For prefill, decode, and engines that span nodes.
     resource: rdma/ib # As your device plugin names it. With "", KV blocks cross TCP, which is far slower.
     count: 1
     devices: [] # Such as [mlx5_0, mlx5_1]. By default the engine chooses.
-  autoscaling: # Needs KEDA and `scraping.prometheusUrl`. The targets are means over the pool's pods.
+  autoscaling: # Needs KEDA and `scraping.prometheusUrl`. The targets are means over the pool's engines.
     maxReplicas: 0 # Above 0, the pool scales between `replicas` and this.
     queuedRequests: 4
     kvUsage: 0.8
-  rollingUpdate: {maxUnavailable: 1, maxSurge: 0} # This needs no spare GPU.
+  # Merged over {maxUnavailable: 1, maxSurge: 0}, which needs no spare GPU. A prefill or decode pool
+  # of one replica starts from {maxUnavailable: 0, maxSurge: 1}, so that its model keeps a pair.
+  rollingUpdate: {}
   maxDisrupted: 1 # How many pods a node drain may evict at once.
   annotations: {}
   scheduling: {} # Fields of the pod's spec, such as nodeSelector, tolerations and affinity.
@@ -57,7 +64,7 @@ shim:
 images:
   router: thinkrelay-router:0.2.0
   shim: thinkrelay-shim:0.2.0
-  vllm: vllm/vllm-openai:v0.35.0
+  vllm: vllm/vllm-openai:v0.32.0
   sglang: lmsysorg/sglang:v1.0.1
   pullSecrets: []
 

@@ -141,7 +141,7 @@ metadata:
     app.kubernetes.io/component: decode
     thinkrelay/model: "qwen3-8b"
 spec:
-  clusterIP: None # Routers resolve this name to every pod, and judge each one's health themselves.
+  clusterIP: None # Routers resolve this name to every shim, and judge each one's health themselves.
   publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: thinkrelay
@@ -155,6 +155,28 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
+  name: thinkrelay-qwen3-8b-decode-07b8c7bb
+  labels:
+    app.kubernetes.io/name: thinkrelay
+    app.kubernetes.io/instance: "thinkrelay"
+    app.kubernetes.io/component: decode
+    thinkrelay/model: "qwen3-8b"
+spec:
+  clusterIP: None # The other pool's new pods look here for an engine that matches theirs.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: thinkrelay
+    app.kubernetes.io/instance: "thinkrelay"
+    app.kubernetes.io/component: decode
+    thinkrelay/model: "qwen3-8b"
+    thinkrelay/pairing: "07b8c7bb"
+  ports:
+    - {name: health, port: 8100}
+---
+# Source: thinkrelay/templates/pools.yaml
+apiVersion: v1
+kind: Service
+metadata:
   name: thinkrelay-qwen3-8b-prefill
   labels:
     app.kubernetes.io/name: thinkrelay
@@ -162,7 +184,7 @@ metadata:
     app.kubernetes.io/component: prefill
     thinkrelay/model: "qwen3-8b"
 spec:
-  clusterIP: None # Routers resolve this name to every pod, and judge each one's health themselves.
+  clusterIP: None # Routers resolve this name to every shim, and judge each one's health themselves.
   publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: thinkrelay
@@ -171,6 +193,28 @@ spec:
     thinkrelay/model: "qwen3-8b"
   ports:
     - {name: link, port: 8101}
+---
+# Source: thinkrelay/templates/pools.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: thinkrelay-qwen3-8b-prefill-07b8c7bb
+  labels:
+    app.kubernetes.io/name: thinkrelay
+    app.kubernetes.io/instance: "thinkrelay"
+    app.kubernetes.io/component: prefill
+    thinkrelay/model: "qwen3-8b"
+spec:
+  clusterIP: None # The other pool's new pods look here for an engine that matches theirs.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: thinkrelay
+    app.kubernetes.io/instance: "thinkrelay"
+    app.kubernetes.io/component: prefill
+    thinkrelay/model: "qwen3-8b"
+    thinkrelay/pairing: "07b8c7bb"
+  ports:
+    - {name: health, port: 8100}
 ---
 # Source: thinkrelay/templates/routers.yaml
 apiVersion: v1
@@ -219,14 +263,14 @@ spec:
         app.kubernetes.io/instance: "thinkrelay"
         app.kubernetes.io/component: decode
         thinkrelay/model: "qwen3-8b"
+        thinkrelay/pairing: "07b8c7bb"
     spec:
       enableServiceLinks: false # Otherwise a Service named thinkrelay would set THINKRELAY_PORT.
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 330
       initContainers:
         - name: engine
-          restartPolicy: Always
-          image: "vllm/vllm-openai:v0.35.0"
+          image: "vllm/vllm-openai:v0.32.0"
           command: [vllm, serve]
           args:
             - "Qwen/Qwen3-8B"
@@ -235,13 +279,17 @@ spec:
             - --enable-scale-out
             - --enable-prompt-tokens-details
             - --enable-server-load-tracking
+            - --disable-access-log-for-endpoints=/health,/metrics,/load,/v1/models
             - '--kv-transfer-config={"kv_connector":"NixlConnector","kv_role":"kv_consumer"}'
             - --port=8000
           env:
             - {name: "HF_HOME", value: "/weights"}
             - {name: "UCX_TLS", value: "^tcp"}
+            - {name: "VLLM_ENGINE_READY_TIMEOUT_S", value: "1800"}
             - {name: "VLLM_NIXL_SIDE_CHANNEL_HOST", valueFrom: {"fieldRef":{"fieldPath":"status.podIP"}}}
             - {name: "VLLM_NO_USAGE_STATS", value: "1"}
+            - {name: "VLLM_SSM_CONV_STATE_LAYOUT", value: "DS"}
+          restartPolicy: Always # As a sidecar, it starts before its shim and is stopped once the shim has drained.
           startupProbe:
             exec:
               command: ["python3","-c","import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/health'); assert c.getresponse().status == 200"]
@@ -258,6 +306,9 @@ spec:
             limits:
               nvidia.com/gpu: 1
               rdma/ib: 1
+            requests:
+              cpu: 3
+              memory: 16Gi
           securityContext:
             capabilities: {add: [IPC_LOCK]} # RDMA pins the memory that it moves.
           volumeMounts:
@@ -281,6 +332,26 @@ spec:
           ports:
             - {name: link, containerPort: 8102}
             - {name: health, containerPort: 8100}
+          startupProbe: # A rollout goes on only once the other pool has an engine that matches this one.
+            exec:
+              command:
+                - python3
+                - -c
+                - |
+                  import contextlib, grpc, socket, sys
+                  from grpc_health.v1 import health_pb2 as pb, health_pb2_grpc as rpc
+                  for *_, (host, port, *_) in socket.getaddrinfo(*sys.argv[1:], type=socket.SOCK_STREAM):
+                      address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+                      shim = rpc.HealthStub(grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]))
+                      with contextlib.suppress(grpc.RpcError):
+                          if shim.Check(pb.HealthCheckRequest(), timeout=2).status == pb.HealthCheckResponse.SERVING:
+                              sys.exit()
+                  sys.exit(f"no engine of {sys.argv[1]} serves yet")
+                - thinkrelay-qwen3-8b-prefill-07b8c7bb
+                - "8100"
+            periodSeconds: 5
+            timeoutSeconds: 30
+            failureThreshold: 1000000 # A restart would not bring one.
           readinessProbe:
             grpc: {port: 8100}
             periodSeconds: 2
@@ -332,14 +403,14 @@ spec:
         app.kubernetes.io/instance: "thinkrelay"
         app.kubernetes.io/component: prefill
         thinkrelay/model: "qwen3-8b"
+        thinkrelay/pairing: "07b8c7bb"
     spec:
       enableServiceLinks: false # Otherwise a Service named thinkrelay would set THINKRELAY_PORT.
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 330
       initContainers:
         - name: engine
-          restartPolicy: Always
-          image: "vllm/vllm-openai:v0.35.0"
+          image: "vllm/vllm-openai:v0.32.0"
           command: [vllm, serve]
           args:
             - "Qwen/Qwen3-8B"
@@ -348,13 +419,17 @@ spec:
             - --enable-scale-out
             - --enable-prompt-tokens-details
             - --enable-server-load-tracking
+            - --disable-access-log-for-endpoints=/health,/metrics,/load,/v1/models
             - '--kv-transfer-config={"kv_connector":"NixlConnector","kv_role":"kv_producer"}'
             - --port=8000
           env:
             - {name: "HF_HOME", value: "/weights"}
             - {name: "UCX_TLS", value: "^tcp"}
+            - {name: "VLLM_ENGINE_READY_TIMEOUT_S", value: "1800"}
             - {name: "VLLM_NIXL_SIDE_CHANNEL_HOST", valueFrom: {"fieldRef":{"fieldPath":"status.podIP"}}}
             - {name: "VLLM_NO_USAGE_STATS", value: "1"}
+            - {name: "VLLM_SSM_CONV_STATE_LAYOUT", value: "DS"}
+          restartPolicy: Always # As a sidecar, it starts before its shim and is stopped once the shim has drained.
           startupProbe:
             exec:
               command: ["python3","-c","import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/health'); assert c.getresponse().status == 200"]
@@ -371,6 +446,9 @@ spec:
             limits:
               nvidia.com/gpu: 1
               rdma/ib: 1
+            requests:
+              cpu: 3
+              memory: 16Gi
           securityContext:
             capabilities: {add: [IPC_LOCK]} # RDMA pins the memory that it moves.
           volumeMounts:
@@ -395,6 +473,26 @@ spec:
           ports:
             - {name: link, containerPort: 8101}
             - {name: health, containerPort: 8100}
+          startupProbe: # A rollout goes on only once the other pool has an engine that matches this one.
+            exec:
+              command:
+                - python3
+                - -c
+                - |
+                  import contextlib, grpc, socket, sys
+                  from grpc_health.v1 import health_pb2 as pb, health_pb2_grpc as rpc
+                  for *_, (host, port, *_) in socket.getaddrinfo(*sys.argv[1:], type=socket.SOCK_STREAM):
+                      address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+                      shim = rpc.HealthStub(grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]))
+                      with contextlib.suppress(grpc.RpcError):
+                          if shim.Check(pb.HealthCheckRequest(), timeout=2).status == pb.HealthCheckResponse.SERVING:
+                              sys.exit()
+                  sys.exit(f"no engine of {sys.argv[1]} serves yet")
+                - thinkrelay-qwen3-8b-decode-07b8c7bb
+                - "8100"
+            periodSeconds: 5
+            timeoutSeconds: 30
+            failureThreshold: 1000000 # A restart would not bring one.
           readinessProbe:
             grpc: {port: 8100}
             periodSeconds: 2

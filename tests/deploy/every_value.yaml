@@ -40,6 +40,19 @@ models:
     model: Qwen/Qwen3-0.6B
     engine: vllm
     worker: {gpuResource: amd.com/gpu, autoscaling: {maxReplicas: 3, kvUsage: 0.5}}
+  - name: wide
+    model: deepseek-ai/DeepSeek-V3.1
+    engine: vllm
+    pools: {nodes: 2}
+    prefill: {tensorParallel: 16}
+    decode: {dataParallel: 16, args: [--enable-expert-parallel], autoscaling: {maxReplicas: 4}}
+    worker: {tensorParallel: 8, pipelineParallel: 2}
+  - name: deep
+    model: deepseek-ai/DeepSeek-V3.1
+    engine: sglang
+    prefill: {nodes: 2, tensorParallel: 8, pipelineParallel: 2, replicas: 1}
+    decode: {nodes: 4, tensorParallel: 2, dataParallel: 16}
+    worker: {tensorParallel: 2, dataParallel: 4, resources: {requests: {cpu: 500m}}}
 pools:
   annotations: {k8s.v1.cni.cncf.io/networks: fabric}
   scheduling:

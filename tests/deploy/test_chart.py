@@ -6,10 +6,22 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from support.chart import CHART, CUSTOM_KINDS, EVERY_VALUE, EXAMPLE, helm, of_kind, pods, render
+from support.chart import (
+    CHART,
+    CUSTOM_KINDS,
+    EVERY_VALUE,
+    EXAMPLE,
+    followers,
+    helm,
+    of_kind,
+    pods,
+    render,
+    selects,
+)
 from support.tools import ROOT
 
 MODEL = {"name": "a", "model": "org/a", "engine": "vllm", "worker": {}}
+PAIR = {"prefill": {}, "decode": {}}
 
 
 @pytest.fixture(scope="module")
@@ -39,14 +51,18 @@ def test_each_object_fits_the_schema(fleet):
 
 def test_nothing_selects_the_pods_of_another_pool_model_or_release(fleet):
     other = render(EVERY_VALUE, "ai-2")
-    everyone = pods(fleet) | pods(other)
+    everyone = [*pods(fleet).items(), *pods(other).items()]
+    further = [*followers(fleet).items(), *followers(other).items()]
 
     def selected(labels):
-        return {name for name, pod in everyone.items() if labels.items() <= pod["metadata"]["labels"].items()}
+        return {name for name, pod in everyone + further if selects(labels, pod)}
 
     for (kind, name), item in fleet.items():
         if kind == "Service":
-            assert selected(item["spec"]["selector"]) == {"ai-router" if name == "ai" else name}
+            selector = item["spec"]["selector"]
+            pool = name.removesuffix("-" + selector.get("thinkrelay/pairing", ""))
+            assert selected(selector) == {"ai-router" if name == "ai" else pool}
+            assert not any(selects(selector, pod) for _, pod in further), "a follower has no shim"
         elif kind in ("Deployment", "PodDisruptionBudget", "PodMonitor"):
             assert selected(item["spec"]["selector"]["matchLabels"]) == {name}
     assert of_kind(fleet, "PodDisruptionBudget").keys() == pods(fleet).keys()
@@ -64,6 +80,10 @@ def test_nothing_selects_the_pods_of_another_pool_model_or_release(fleet):
             ]
             assert admitted == [([{"port": "link"}], {"ai-router"}), (None, own)]
     assert sorted(guarded) == sorted(pods(fleet))
+    for name, pod in followers(fleet).items():
+        policy = fleet["NetworkPolicy", name.rpartition("-")[0] + "-pools"]["spec"]
+        assert selects(policy["podSelector"]["matchLabels"], pod)
+        assert selects(fleet["PodDisruptionBudget", name]["spec"]["selector"]["matchLabels"], pod)
 
 
 def engine(fleet, pool):
@@ -76,21 +96,88 @@ def engine(fleet, pool):
 def test_a_pool_takes_its_own_settings_then_its_models_then_the_fleets(fleet):
     prefill, decode = engine(fleet, "ai-big-prefill"), engine(fleet, "ai-big-decode")
     assert "--tensor-parallel-size=2" in prefill["args"] and "--tensor-parallel-size=4" in decode["args"]
-    assert prefill["resources"] == {"limits": {"nvidia.com/gpu": 2, "rdma/ib": 1}}
-    assert decode["resources"] == {"limits": {"nvidia.com/gpu": 4, "rdma/ib": 1, "memory": "200Gi"}}
+    assert prefill["resources"]["limits"] == {"nvidia.com/gpu": 2, "rdma/ib": 1}
+    assert decode["resources"]["limits"] == {"nvidia.com/gpu": 4, "rdma/ib": 1, "memory": "200Gi"}
     assert prefill["args"][-3:] == ["--max-model-len=32768", "--max-num-batched-tokens", "16384"]
     assert (prefill["env"]["UCX_TLS"], decode["env"]["UCX_TLS"]) == ("^tcp", "rc,cuda_copy")
     assert [one["env"]["HF_TOKEN"]["secretKeyRef"]["name"] for one in (prefill, decode)] == ["hub", "other"]
     assert "NCCL_DEBUG" in decode["env"] and "NCCL_DEBUG" not in engine(fleet, "ai-whole-worker")["env"]
     replicas = {name: item["spec"].get("replicas") for name, item in of_kind(fleet, "Deployment").items()}
     assert (replicas["ai-big-decode"], replicas["ai-big-decode-worker"]) == (2, 0)
-    assert {name for name in replicas if replicas[name] is None} == of_kind(fleet, "ScaledObject").keys()
 
 
-def test_only_engines_that_move_blocks_over_rdma_get_a_device(fleet):
+def test_keda_sizes_the_pools_that_the_chart_does_not(fleet):
+    targets = [item["spec"]["scaleTargetRef"] for item in of_kind(fleet, "ScaledObject").values()]
+    assert {(target["apiVersion"], target["kind"], target["name"]) for target in targets} == {
+        (item["apiVersion"], kind, name)
+        for (kind, name), item in fleet.items()
+        if kind in ("Deployment", "LeaderWorkerSet") and "replicas" not in item["spec"]
+    }
+
+
+def test_an_engine_requests_cpu_and_memory_unless_its_user_names_them(fleet):
+    assert engine(fleet, "ai-big-prefill")["resources"]["requests"] == {"cpu": 4, "memory": "24Gi"}
+    assert engine(fleet, "ai-big-decode")["resources"]["requests"] == {"cpu": 6}
+    assert engine(fleet, "ai-deep-worker")["resources"]["requests"] == {"cpu": "500m", "memory": "72Gi"}
+
+
+@pytest.mark.parametrize(
+    ("pool", "nodes", "flags"),
+    [
+        ("ai-wide-prefill", 2, "--tensor-parallel-size=16"),
+        ("ai-wide-decode", 2, "--tensor-parallel-size=1 --data-parallel-size=16"),
+        ("ai-wide-worker", 2, "--tensor-parallel-size=8 --pipeline-parallel-size=2"),
+        ("ai-deep-prefill", 2, "--tp-size=8 --pp-size=2"),
+        ("ai-deep-decode", 4, "--tp-size=32 --attn-dp-size=16"),
+    ],
+)
+def test_an_engine_is_divided_among_its_nodes(fleet, pool, nodes, flags):
+    assert fleet["LeaderWorkerSet", f"{pool}-lws"]["spec"]["leaderWorkerTemplate"]["size"] == nodes
+    (leader,) = pods(fleet)[pool]["spec"]["initContainers"]
+    (follower,) = followers(fleet)[pool]["spec"]["containers"]
+    assert f"{flags} --nnodes={nodes} --node-rank=$(LWS_WORKER_INDEX)" in " ".join(leader["args"])
+    assert [word for word in follower["args"] if word != "--headless"] == leader["args"]
+    assert ("--headless" in follower["args"]) == (follower["command"][0] == "vllm")
+    assert all(follower[key] == leader[key] for key in ("image", "env", "resources", "volumeMounts"))
+    assert leader["resources"]["limits"] == {"nvidia.com/gpu": 8, "rdma/ib": 1}
+    assert not {"startupProbe", "livenessProbe"} & follower.keys(), "it serves no HTTP"
+
+
+def test_sglang_on_one_node_runs_whole_replicas(fleet):
+    assert "--tp-size=2 --dp-size=4" in " ".join(engine(fleet, "ai-deep-worker")["args"])
+
+
+def test_a_vllm_pair_can_serve_tokens_and_move_a_hybrid_models_state(fleet):
+    for one in (engine(fleet, "ai-big-prefill"), engine(fleet, "ai-big-decode")):
+        assert "--enable-scale-out" in one["args"] and one["env"]["VLLM_SSM_CONV_STATE_LAYOUT"] == "DS"
+
+
+def test_the_default_images_are_the_versions_that_the_real_engine_tests_install():
+    images = yaml.safe_load((CHART / "values.yaml").read_text())["images"]
+    for name in ("vllm", "sglang"):
+        assert images[name].partition(":v")[2] in (ROOT / f"tests/real_engines/install_{name}.sh").read_text()
+
+
+def test_the_kubelet_can_refresh_every_mounted_file(fleet):
+    assert "/etc/tenants" in str(fleet) and "subPath" not in str(fleet)
+
+
+@pytest.mark.parametrize("named", [["clients"], ["clients", "scrapers"]])
+def test_only_scrapers_or_else_clients_reach_the_metrics_port(named):
+    peers = {key: EVERY_VALUE["networkPolicy"][key] for key in named}
+    objects = render({"networkPolicy": peers, "scraping": {"podMonitor": {"enabled": True}}}, "ai")
+    rules = objects["NetworkPolicy", "ai-router"]["spec"]["ingress"]
+    admitted = {port["port"]: rule["from"] for rule in rules for port in rule["ports"]}
+    assert admitted == {"http": peers["clients"], "grpc": peers["clients"], "metrics": peers[named[-1]]}
+    assert objects["PodMonitor", "ai-router"]["spec"]["podMetricsEndpoints"] == [{"port": "metrics"}]
+    assert "metrics" not in str(objects["Service", "ai"])
+
+
+def test_only_engines_that_talk_over_rdma_get_a_device(fleet):
     engines = {name: engine(fleet, name) for name in pods(fleet) if name != "ai-router"}
     with_device = {name for name, one in engines.items() if "rdma/ib" in one["resources"]["limits"]}
-    assert with_device == {"ai-big-prefill", "ai-big-decode", "ai-big-decode-prefill", "ai-big-decode-decode"}
+    pairs = {"ai-big-prefill", "ai-big-decode", "ai-big-decode-prefill", "ai-big-decode-decode"}
+    assert with_device == pairs | followers(fleet).keys()
     assert with_device == {name for name, one in engines.items() if "IPC_LOCK" in str(one)}
     assert engines["ai-big-decode"]["env"]["UCX_NET_DEVICES"] == "mlx5_0:1,mlx5_1:1"
     assert "--disaggregation-ib-device=mlx5_2" in engines["ai-big-decode-decode"]["args"]
@@ -120,6 +207,14 @@ def test_a_new_model_replaces_the_routers_and_no_engine():
         ({"models": [MODEL, MODEL]}, "two models have the name a"),
         ({"models": [MODEL, MODEL | {"name": "b", "servedNames": ["a"]}]}, "already taken by model a"),
         ({"models": [MODEL | {"name": "a" * 40}]}, "more than 54 characters"),
+        ({"models": [MODEL | {"name": "a" * 30}], "pools": {"nodes": 2}}, "more than 44 characters"),
+        ({"pools": {"nodes": 2, "tensorParallel": 3}}, "2 nodes cannot share 3 GPUs"),
+        ({"pools": {"nodes": 2, "tensorParallel": 2, "dataParallel": 3}}, "of nodes and dataParallel"),
+        ({"pools": {"pipelineParallel": 2}}, "cannot move KV blocks under pipelineParallel"),
+        (
+            {"models": [MODEL | PAIR | {"engine": "sglang", "decode": {"pipelineParallel": 2}}]},
+            "the same as prefill's",
+        ),
         ({"models": [MODEL | {"model": "/weights/a"}]}, "weightCache"),
         ({"models": [MODEL | {"router": {"worker": ["a:1"]}}]}, "writes router.worker itself"),
         ({"pools": {"autoscaling": {"maxReplicas": 4}}}, "scraping.prometheusUrl"),

@@ -67,6 +67,10 @@ def start(pod, objects, root):
     assert (flags["host"], flags["port"]) == ("0.0.0.0", container["ports"][0]["containerPort"])
     if container["name"] == "shim":
         assert container["readinessProbe"]["grpc"] == {"port": flags["health_port"]}
+    else:
+        ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+        assert ports == {"http": flags["port"], "grpc": flags["grpc_port"], "metrics": flags["metrics_port"]}
+        assert pod["metadata"]["annotations"]["prometheus.io/port"] == str(flags["metrics_port"])
     assert flags["drain_timeout"] + 5 < pod["spec"]["terminationGracePeriodSeconds"]
     return flags | {"command": container["args"][0]}
 
@@ -94,13 +98,14 @@ def test_values_reach_the_router_as_they_were_written(tmp_path):
     router = start(pods(objects)["ai-router"], objects, tmp_path)
     big, *others = router["models"]
     assert big.names == ("Qwen/Big", 'the "best" one')
-    assert [one.names for one in others] == [("big-decode",), ("1e3",), ("whole",)]
+    assert [one.names for one in others] == [("big-decode",), ("1e3",), ("whole",), ("wide",), ("deep",)]
     assert big.flags["chat_template"].read_text() == EVERY_VALUE["router"]["files"]["big.jinja"]
     assert big.flags["default_chat_template_kwargs"] == '{"enable_thinking":false}'
     assert big.flags["required_first"] and big.flags["revision"] == "0123456"
     assert (router["api_key"], router["admin_key"], router["queue_timeout"]) == (("old", "new"), "admin", 10)
     assert router["response_store"] == SECRETS["valkey"]["response-store"]
     assert (tmp_path / "weights").exists()
+    assert router["tenants"].read_text() == SECRETS["clients"]["teams"]
 
 
 @pytest.mark.parametrize(

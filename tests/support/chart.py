@@ -10,7 +10,7 @@ from support.tools import ROOT, tool
 CHART = ROOT / "deploy/chart"
 EXAMPLE = ROOT / "deploy/kubernetes/thinkrelay.yaml"
 EVERY_VALUE = yaml.safe_load((ROOT / "tests/deploy/every_value.yaml").read_text())
-CUSTOM_KINDS = {"ScaledObject", "PodMonitor"}
+CUSTOM_KINDS = {"ScaledObject", "PodMonitor", "LeaderWorkerSet"}
 
 
 def helm(*arguments, values=None):
@@ -33,4 +33,28 @@ def of_kind(objects, kind):
 
 
 def pods(objects):
-    return {name: item["spec"]["template"] for name, item in of_kind(objects, "Deployment").items()}
+    """The routers' pod and each pool's pod with a shim."""
+    whole = {name: item["spec"]["template"] for name, item in of_kind(objects, "Deployment").items()}
+    return whole | _of_groups(objects, "leaderTemplate")
+
+
+def followers(objects):
+    """The further pods of the pools whose engines span nodes."""
+    return _of_groups(objects, "workerTemplate")
+
+
+def _of_groups(objects, template):
+    return {
+        name.removesuffix("-lws"): item["spec"]["leaderWorkerTemplate"][template]
+        for name, item in of_kind(objects, "LeaderWorkerSet").items()
+    }
+
+
+def selects(selector, pod):
+    return selector.items() <= pod["metadata"]["labels"].items()
+
+
+def partner_selector(objects, pod):
+    """The labels of the pods that this one's shim waits for."""
+    *_, service, _ = pod["spec"]["containers"][0]["startupProbe"]["exec"]["command"]
+    return objects["Service", service]["spec"]["selector"]

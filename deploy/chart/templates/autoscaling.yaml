@@ -16,7 +16,9 @@ metadata:
   labels:
     {{- include "thinkrelay.labels" (dict "release" $.Release.Name "model" .model.name "role" .role) | nindent 4 }}
 spec:
-  scaleTargetRef: {name: {{ .name }}}
+  scaleTargetRef:
+    {{- include "thinkrelay.workloadKind" . | nindent 4 }}
+    name: {{ .workload }}
   minReplicaCount: {{ .replicas }}
   maxReplicaCount: {{ .autoscaling.maxReplicas }}
   # Every router reports the whole pool, so an engine figure is the `max` and not the `sum`.

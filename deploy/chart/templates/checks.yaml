@@ -49,11 +49,32 @@
   {{- end }}
 {{- end }}
 
-{{- range include "thinkrelay.pools" . | fromJsonArray }}
+{{- $stages := dict }}
+{{- $pools := include "thinkrelay.pools" . | fromJsonArray }}
+{{- range $pools }}
+  {{- $_ := set $stages .name (int .pipelineParallel) }}
+{{- end }}
+{{- range $pools }}
   {{- $pool := printf "model %s, %s" .model.name .role }}
-  {{- /* KEDA puts 9 characters before the name, and Kubernetes allows 63. */}}
-  {{- if gt (len .name) 54 }}
-    {{- fail (printf "%s: %s has more than 54 characters, so shorten the release's name or the model's" $pool .name) }}
+  {{- /* Of the 63 characters that Kubernetes allows, KEDA takes 9, and a group's pods 19. */}}
+  {{- $longest := .spansNodes | ternary 44 54 }}
+  {{- if gt (len .name) $longest }}
+    {{- fail (printf "%s: %s has more than %d characters, so shorten the release's name or the model's" $pool .name $longest) }}
+  {{- end }}
+  {{- if mod .gpus .nodes }}
+    {{- fail (printf "%s: %v nodes cannot share %v GPUs, the product of tensorParallel, pipelineParallel and dataParallel" $pool .nodes .gpus) }}
+  {{- end }}
+  {{- /* This is what each engine places first, in whole nodes or within one. */}}
+  {{- $outermost := eq .model.engine "vllm" | ternary "dataParallel" "pipelineParallel" }}
+  {{- if and (mod .nodes (get . $outermost)) (mod (get . $outermost) .nodes) }}
+    {{- fail (printf "%s: of nodes and %s, one must be a multiple of the other" $pool $outermost) }}
+  {{- end }}
+  {{- if and .partner (gt (int .pipelineParallel) 1) }}
+    {{- if eq .model.engine "vllm" }}
+      {{- fail (printf "%s: vLLM's NixlConnector cannot move KV blocks under pipelineParallel, so use tensorParallel or a worker pool" $pool) }}
+    {{- else if and (eq .role "decode") (ne (int .pipelineParallel) (get $stages .partner)) }}
+      {{- fail (printf "%s: pipelineParallel must be 1, or the same as prefill's" $pool) }}
+    {{- end }}
   {{- end }}
   {{- if .autoscaling.maxReplicas }}
     {{- if not $.Values.scraping.prometheusUrl }}
