@@ -1,13 +1,12 @@
 """The one request that every API translates to."""
 
-import hashlib
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from thinkrelay.model import Conversation
 from thinkrelay.parsers import OutputSpec
+from thinkrelay.router.store.interface import EVERYONE, Owner
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
 
@@ -40,21 +39,6 @@ class RawPrompt:
 
     prompt: str | Sequence[int]
     output: OutputSpec = field(default_factory=OutputSpec)
-
-
-def key_digest(key: str) -> str:
-    data = key.encode(errors="surrogatepass")
-    return hashlib.blake2b(data, digest_size=16, person=b"thinkrelay owner").hexdigest()
-
-
-class Owner(NamedTuple):
-    """Whose stored records a request may see. One under an alias moves to `name` when it is read."""
-
-    name: str
-    aliases: tuple[str, ...] = ()  # These are the names that a tenant's keys would have without the tenant.
-
-
-EVERYONE = Owner(key_digest(""))  # A router that asks for no key has one owner.
 
 
 @dataclass(slots=True)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from thinkrelay.router.admission.tenants import ADMIN, Tenant, Tenants
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.request import Caller, key_digest
+from thinkrelay.router.request import Caller
+from thinkrelay.router.store.interface import key_digest
 
 
 class Keys:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import quote
 
-from thinkrelay.router.request import Owner, key_digest
+from thinkrelay.router.store.interface import Owner, key_digest
 
 ADMIN = "admin"  # The admin key has this name.
 

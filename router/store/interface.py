@@ -1,5 +1,6 @@
 """What every kind of store does. A store never looks inside the JSON that it keeps."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -7,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from thinkrelay.router.errors import ApiError, unavailable
-from thinkrelay.router.request import Owner
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
@@ -26,6 +26,21 @@ class StoreConfig:
     place: str = field(default=MEMORY, repr=False)  # This is FILE, MEMORY, or a URL that may hold a password.
     most_bytes: int = 256 * 2**20
     most_age: float = 7 * 24 * 3600  # These seconds count from a record's last use.
+
+
+class Owner(NamedTuple):
+    """Whose stored records a request may see. One under an alias moves to `name` when it is read."""
+
+    name: str
+    aliases: tuple[str, ...] = ()  # These are the names that a tenant's keys would have without the tenant.
+
+
+def key_digest(key: str) -> str:
+    data = key.encode(errors="surrogatepass")
+    return hashlib.blake2b(data, digest_size=16, person=b"thinkrelay owner").hexdigest()
+
+
+EVERYONE = Owner(key_digest(""))  # A router that asks for no key has one owner.
 
 
 class Record(NamedTuple):

@@ -8,8 +8,7 @@ from prometheus_client import CollectorRegistry, Counter
 from thinkrelay.router.admission.shares import Pool
 from thinkrelay.router.admission.tenants import Tenant
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.request import Owner
-from thinkrelay.router.store.interface import FILE, MEMORY, Backend, Record, StoreConfig
+from thinkrelay.router.store.interface import FILE, MEMORY, Backend, Owner, Record, StoreConfig
 from thinkrelay.router.store.sqlite import SqliteBackend
 
 

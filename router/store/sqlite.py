@@ -9,8 +9,15 @@ from functools import partial
 from typing import Any, TypeVar
 
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.request import Owner
-from thinkrelay.router.store.interface import SECONDS_PER_BYTE, Health, Part, Record, StoreConfig, StoredTurn
+from thinkrelay.router.store.interface import (
+    SECONDS_PER_BYTE,
+    Health,
+    Owner,
+    Part,
+    Record,
+    StoreConfig,
+    StoredTurn,
+)
 from thinkrelay.router.store.sqlite_database import Database
 
 Result = TypeVar("Result")

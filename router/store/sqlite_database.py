@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
-from thinkrelay.router.request import Owner
 from thinkrelay.router.store.interface import (
     MEMORY,
     RECORD_BYTES,
     Missing,
+    Owner,
     Part,
     Record,
     StoreConfig,

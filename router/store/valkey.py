@@ -12,12 +12,12 @@ from redis.asyncio import Redis
 from redis.exceptions import ConnectionError, ReadOnlyError, RedisError, ResponseError
 
 from thinkrelay.router.errors import ApiError, unavailable
-from thinkrelay.router.request import Owner
 from thinkrelay.router.store.interface import (
     RECORD_BYTES,
     SECONDS_PER_BYTE,
     Health,
     Missing,
+    Owner,
     Part,
     Record,
     StoreConfig,

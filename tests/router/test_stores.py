@@ -9,8 +9,7 @@ from redis import Redis
 
 from support.valkey import running_valkey
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.request import Owner
-from thinkrelay.router.store.interface import RECORD_BYTES, Missing, Record, StoreConfig, TooLarge
+from thinkrelay.router.store.interface import RECORD_BYTES, Missing, Owner, Record, StoreConfig, TooLarge
 from thinkrelay.router.store.responses import backend_for
 
 PLENTY = 2**30

@@ -13,8 +13,7 @@ from thinkrelay.router.api.responses.recall import compact_json
 from thinkrelay.router.api.responses.response import ResponseStream
 from thinkrelay.router.errors import ContextOverflow
 from thinkrelay.router.generation.generation import Generation
-from thinkrelay.router.request import Owner
-from thinkrelay.router.store.interface import Record
+from thinkrelay.router.store.interface import Owner, Record
 from thinkrelay.router.store.responses import ResponseStore
 
 

@@ -10,8 +10,7 @@ from thinkrelay.router.api.fields import required
 from thinkrelay.router.api.responses.ids import Place, is_response_id, item_id, place_of
 from thinkrelay.router.api.responses.items import Item, kind_of
 from thinkrelay.router.errors import ApiError, invalid
-from thinkrelay.router.request import Owner
-from thinkrelay.router.store.interface import Missing, Part, StoredTurn, TooLarge
+from thinkrelay.router.store.interface import Missing, Owner, Part, StoredTurn, TooLarge
 from thinkrelay.router.store.responses import ResponseStore
 
 GONE = "it has expired, was deleted, or was never stored for this key or its tenant"

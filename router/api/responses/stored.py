@@ -12,8 +12,7 @@ from thinkrelay.router.api.responses.items import STATELESS
 from thinkrelay.router.api.responses.listing import Paging, page
 from thinkrelay.router.api.responses.recall import GONE, broken_chain, size_of
 from thinkrelay.router.errors import ApiError, invalid
-from thinkrelay.router.request import Owner
-from thinkrelay.router.store.interface import Missing, TooLarge
+from thinkrelay.router.store.interface import Missing, Owner, TooLarge
 from thinkrelay.router.store.responses import ResponseStore
 
 _PATH = "/v1/responses/{id:resp_[^/]*}"
