@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from thinkrelay.diagnostics.annotation_parts import Part, Parts
+from thinkrelay.diagnostics.cache_misses import CacheNote, cache_note
 from thinkrelay.diagnostics.capture import Capture, piece_bytes
 from thinkrelay.diagnostics.remedies import remedy
 from thinkrelay.diagnostics.suspicion import REASONS
@@ -37,10 +38,21 @@ class Annotation:
     answer: Collected
     suspicious: dict[str, str]  # Each reason maps to its sentence.
     remedies: dict[str, str]  # Each reason maps to whose fault it was and what to do.
+    cache: CacheNote | None
 
     def to_json(self) -> dict[str, Any]:
         # pydantic's JSON mode fails on a lone surrogate in a key and on deep nesting, as in a schema.
-        given = {"model", "format", "prompt_tail", "prefill", "spec", "returned", "body", "prompt"}
+        given = {
+            "model",
+            "checkpoint",
+            "format",
+            "prompt_tail",
+            "prefill",
+            "spec",
+            "returned",
+            "body",
+            "prompt",
+        }
         return {
             "version": VERSION,
             **self.capture.model_dump(mode="json", include={"request"}),
@@ -48,6 +60,7 @@ class Annotation:
             "answer": asdict(self.answer),
             "suspicious": self.suspicious,
             "remedies": self.remedies,
+            "cache": self.cache and asdict(self.cache),
             "decisions": [asdict(decision) for decision in self.decisions],
             "tokens": [{"id": token.id, "spans": token.spans} for token in self.tokens],
         }
@@ -93,7 +106,7 @@ def annotate(capture: Capture) -> Annotation:
     reasons = capture.suspicions(state.decisions, answer)
     suspicious = {reason: REASONS[reason] for reason in reasons}
     remedies = {reason: remedy(reason, capture, answer) for reason in reasons}
-    return Annotation(capture, tokens, decisions, answer, suspicious, remedies)
+    return Annotation(capture, tokens, decisions, answer, suspicious, remedies, cache_note(capture.request))
 
 
 def _texts(capture: Capture) -> Iterator[str]:

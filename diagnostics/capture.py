@@ -67,6 +67,15 @@ class ShownImage(BaseModel):
     height: int
 
 
+class LastTurn(BaseModel):
+    """How the prompt stands to its conversation's last turn, which is that turn's prompt and output."""
+
+    cause: str | None = None  # This is why the prompt leaves it. With None, it begins with all of it.
+    shared_tokens: int | None = None  # They begin alike for so long. None means that the turn is not known.
+    restored_thoughts: int = 0
+    parting: tuple[str, str] | None = None  # A kept prompt has this text before and after that place.
+
+
 class Origin(BaseModel):
     """The live request. Parsing needs none of this."""
 
@@ -77,6 +86,9 @@ class Origin(BaseModel):
     api: str
     streamed: bool
     prompt_tokens: int
+    cached_tokens: int | None = None
+    last_turn: LastTurn | None = None
+    thinking_budget: int | None = None
     images: list[ShownImage] = []
     error: str | None = None
     attempts: list[Attempt] = []
@@ -85,7 +97,8 @@ class Origin(BaseModel):
 class Capture(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    model: str = ""
+    model: str = ""  # This is the served name. Version 1 has the checkpoint here.
+    checkpoint: str = ""
     request: Origin | None = None
     suspicious: list[str] = []
     returned: Collected

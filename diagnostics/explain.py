@@ -105,6 +105,7 @@ class Screen:
                 way = " → ".join(filter(None, [attempt.prefill, attempt.decode]))
                 ending = f"{attempt.outcome} after {attempt.ended - attempt.started:.2f} s"
                 self._line(f"attempt {number}", _phrases(way, f"from token {attempt.position}", ending))
+        self._cache(annotation)
         names = ", ".join(tool.name for tool in spec.tools[:_SHOWN_TOOLS])
         if len(spec.tools) > _SHOWN_TOOLS:
             names += f" and {len(spec.tools) - _SHOWN_TOOLS} more"
@@ -116,6 +117,18 @@ class Screen:
         if capture.prompt_tail:
             self._line("prompt", Text("…" + _one_line(capture.prompt_tail[-_SHOWN_TAIL:]), "dim"))
         self._line("thinking", _phrases(capture.prefill.tail, _PREFILLS[capture.prefill.tail]))
+
+    def _cache(self, annotation: Annotation) -> None:
+        note, request = annotation.cache, annotation.capture.request
+        if not (note and request and (turn := request.last_turn)):
+            return
+        verdict = printable(note.verdict), "bold yellow" if turn.cause else "green"
+        self._line("cache", Text.assemble(verdict, f" {note.facts}"))
+        if turn.parting:
+            before, after = map(_one_line, turn.parting)
+            self._line("there", Text.assemble((f"…{before}", "dim"), ("▶", "bold yellow"), f"{after}…"))
+        if note.remedy:
+            self._line("remedy", Text(note.remedy))
 
     def _output_row(self, row: _Row, decisions: Sequence[PlacedDecision], labelled: bool) -> None:
         text = Text()
@@ -177,6 +190,8 @@ def _ending(annotation: Annotation) -> Iterator[str]:
     yield f"{len(annotation.tokens)} tokens"
     if (request := annotation.capture.request) and request.error:
         yield f"the request ended with {request.error}"
+        if not request.streamed:
+            yield "the client got none of this answer"
 
 
 def _phrases(*phrases: str) -> Text:

@@ -38,7 +38,8 @@ class Replay:
 
     def regression_case(self) -> Capture:
         """It expects today's result, and holds nothing of the request that parsing does not need."""
-        dropped = {"model": "", "prompt_tail": "", "request": None, "body": None, "prompt": None}
+        dropped: dict[str, object] = dict.fromkeys(["model", "checkpoint", "prompt_tail"], "")
+        dropped |= dict.fromkeys(["request", "body", "prompt"])
         return self.today.model_copy(update=dropped)
 
 

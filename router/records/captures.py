@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,16 +11,19 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from thinkrelay.diagnostics.capture import Attempt, Capture, Origin, ShownImage, parser_inputs
+from thinkrelay.diagnostics.capture import Attempt, Capture, LastTurn, Origin, ShownImage, parser_inputs
 from thinkrelay.diagnostics.capture_folder import CaptureFolder
 from thinkrelay.diagnostics.kept_request import without_keys
 from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.proto import api_pb2
 from thinkrelay.relay import handoff
 from thinkrelay.router.generation.attempt import AttemptRecord
+from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.records.record import AnswerRecord, ChoiceRecord, RequestRecord
 from thinkrelay.router.records.recorder import BackgroundObserver, Recorder
 from thinkrelay.telemetry.logs import without_id_secrets
+
+_PARTING_CHARACTERS = 80
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,9 @@ def captures_of(record: RequestRecord, only_suspicious: bool = False) -> Iterato
         if not plan.request.include_reasoning:
             returned.reasoning = ""
         body = body or _body(record)
-        prompt = b"".join(map(plan.model.vocabulary.token_bytes, choice.prompt.ids)) if body else None
         yield Capture(
-            model=plan.model.name,
+            model=plan.served.name if plan.served.adapter else plan.served.main_name,
+            checkpoint=plan.model.name,
             request=_origin(record, record.answer, choice),
             suspicious=suspicious,
             returned=returned,
@@ -65,7 +68,7 @@ def captures_of(record: RequestRecord, only_suspicious: bool = False) -> Iterato
             prompt_tail=choice.prompt.tail,
             raw=record.raw,
             body=body,
-            prompt=None if prompt is None else without_id_secrets(prompt.decode(errors="replace")),
+            prompt=_text(plan, choice.prompt.ids) if body else None,
             prefill=plan.prompt.prefill,
             spec=plan.prompt.spec,
             include_reasoning=plan.request.include_reasoning,
@@ -97,6 +100,9 @@ def _origin(record: RequestRecord, answer: AnswerRecord, choice: ChoiceRecord) -
         api=record.caller.api,
         streamed=answer.plan.request.stream,
         prompt_tokens=answer.usage.prompt_tokens,
+        cached_tokens=answer.usage.cached_tokens if record.ending == "ok" else None,
+        last_turn=_last_turn(answer.plan, shows_text=bool(record.body)),
+        thinking_budget=answer.plan.request.thinking_budget,
         images=[
             ShownImage(
                 sha256=one.digest.hex(),
@@ -110,6 +116,22 @@ def _origin(record: RequestRecord, answer: AnswerRecord, choice: ChoiceRecord) -
         error=record.error.code if record.error else "client_left" if record.client_left else None,
         attempts=[_attempt(attempt, began) for attempt in choice.attempts],
     )
+
+
+def _last_turn(plan: Plan, shows_text: bool) -> LastTurn | None:
+    if not ((lineage := plan.lineage) and (lineage.exact or lineage.departure)):
+        return None
+    cause, at = lineage.departure or (None, lineage.new_from)
+    turn = LastTurn(cause=cause, shared_tokens=at, restored_thoughts=lineage.restored_thoughts)
+    if shows_text and cause and at is not None:
+        ids = plan.prompt.ids
+        before, after = _text(plan, ids[:at]), _text(plan, ids[at : at + _PARTING_CHARACTERS])
+        turn.parting = before[-_PARTING_CHARACTERS:], after[:_PARTING_CHARACTERS]
+    return turn
+
+
+def _text(plan: Plan, ids: Sequence[int]) -> str:
+    return without_id_secrets(b"".join(map(plan.model.vocabulary.token_bytes, ids)).decode(errors="replace"))
 
 
 def _attempt(record: AttemptRecord, began: float) -> Attempt:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from thinkrelay.diagnostics.cache_misses import CAUSES
 from thinkrelay.parsers import SUSPICIOUS, Decision
 from thinkrelay.relay.handoff import describe
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.records.record import ChoiceRecord, RenderRecord, RequestRecord
+from thinkrelay.router.turns.turn import Lineage
 from thinkrelay.telemetry.context import TraceContext
 from thinkrelay.telemetry.logs import without_id_secrets
 from thinkrelay.telemetry.tracing import ERROR_TYPE, Attributes, Span, SpanEvent, Tracer, relayed
@@ -90,6 +92,8 @@ def _render(record: RequestRecord, rendering: RenderRecord, tracer: Tracer) -> S
         prompt = record.answer.plan.prompt
         prefill = prompt.prefill
         span.attributes["thinkrelay.constrained"] = prompt.constraint is not None
+        if lineage := record.answer.plan.lineage:
+            span.attributes |= _last_turn(lineage)
         evidence: Attributes = {
             "tail": prefill.tail.value,
             "starts_in_reasoning": prefill.starts_in_reasoning,
@@ -102,6 +106,19 @@ def _render(record: RequestRecord, rendering: RenderRecord, tracer: Tracer) -> S
             evidence["text"] = prompt.tail[-_LONGEST_TEXT:]
         span.events = [("thinkrelay.reasoning_prefill", rendering.ended, evidence)][: tracer.most_events]
     return span
+
+
+def _last_turn(lineage: Lineage) -> Attributes:
+    if not (lineage.exact or lineage.departure):
+        return {}
+    cause, shared = lineage.departure or (None, lineage.new_from)
+    known: dict[str, str | int | None] = {
+        "verdict": cause.value if cause else "exact",
+        "shared_tokens": shared,
+        "restored_thoughts": lineage.restored_thoughts,
+        "advice": cause and " ".join(CAUSES[cause]),
+    }
+    return {f"thinkrelay.last_turn.{name}": value for name, value in known.items() if value is not None}
 
 
 def _attempt(root: TraceContext, record: AttemptRecord, place: Attributes, tracer: Tracer) -> Iterator[Span]:

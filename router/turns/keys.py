@@ -14,6 +14,7 @@ from thinkrelay.model import Message, PastCall
 from thinkrelay.parsers import Call, Tool
 
 DIGEST_BYTES = 16
+_TELLING_BYTES = 64  # A shorter turn, such as "Yes.", may stand in many conversations.
 _EXACT_TYPES = frozenset({str, bool, int})  # orjson reads these exactly, or as a float.
 
 
@@ -28,7 +29,7 @@ class Hints(NamedTuple):
     """Two keys that lead to a turn which does not fit, and its head, so that the cause can be told."""
 
     by_place: bytes  # It leaves out the head and the turn itself.
-    by_copy: bytes  # It has only the first question and the turn itself.
+    by_copy: bytes  # It has only the turn itself, and the first question if the turn is short.
     head: Head
 
 
@@ -43,9 +44,11 @@ class Place(NamedTuple):
     before: bytes
     head: Head
     opening: bytes
+    scope: bytes
 
     def keys(self, copy: bytes) -> TurnKeys:
-        return TurnKeys(self.exact_key(copy), Hints(self.before, digest(self.opening, copy), self.head))
+        by_copy = digest(self.opening if len(copy) < _TELLING_BYTES else self.scope, copy)
+        return TurnKeys(self.exact_key(copy), Hints(self.before, by_copy, self.head))
 
     def exact_key(self, copy: bytes) -> bytes:
         return digest(self.before, *self.head, copy)
@@ -65,6 +68,7 @@ class Places:
         self.copies: list[bytes] = []
         self._before: list[bytes] = []
         so_far, self._opening = hashlib.sha256(_packed(scope)), b""
+        self._scope = so_far.digest()
         for index, one in enumerate(messages[len(system) :], len(system)):
             if one.role == "assistant":
                 self.indexes.append(index)
@@ -79,7 +83,7 @@ class Places:
         self._opening = self._opening or self._before[0]
 
     def __getitem__(self, number: int) -> Place:
-        return Place(self._before[number][:DIGEST_BYTES], self._head, self._opening)
+        return Place(self._before[number][:DIGEST_BYTES], self._head, self._opening, self._scope)
 
 
 def copy_of(content: str, calls: Iterable[PastCall | Call]) -> bytes:

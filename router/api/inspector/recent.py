@@ -33,18 +33,13 @@ class Recent:
         self._lock = threading.Lock()
 
     def add(self, record: RequestRecord) -> None:
-        assert record.answer
-        served = record.answer.plan.served
-        # A capture names its checkpoint, but the fleet and the box know a model by its served name.
-        model = {"model": served.name if served.adapter else served.main_name}
         for index, capture in enumerate(captures_of(record)):
             if len(data := capture.dumps()) > MOST_BYTES // 8:  # A few large images must not empty a shelf.
                 data = capture.model_copy(update={"body": None}).dumps()
             if len(data) > MOST_BYTES:
                 raise OSError(f"its {len(data)} bytes are more than the inspector keeps")
             shelf: Shelf = "suspicious" if capture.suspicious else "ordinary"
-            summary = summarize(capture, capture.suspicious) | model
-            self.keep(shelf, f"{record.caller.id}-{index}", summary, data)
+            self.keep(shelf, f"{record.caller.id}-{index}", summarize(capture, capture.suspicious), data)
 
     def keep(self, name: Shelf, key: str, summary: Summary, capture: bytes) -> None:
         with self._lock:
@@ -83,5 +78,6 @@ def summarize(capture: Capture, reasons: Sequence[str]) -> Summary:
         "attempts": len(attempts),
         "finish_reason": returned.finish_reason,
         "error": request and request.error and request.error[:_NAME],
+        "cache_miss": request and request.last_turn and (request.last_turn.cause or "")[:_NAME],
         "suspicious": list(reasons),
     }
