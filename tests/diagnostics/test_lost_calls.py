@@ -1,6 +1,8 @@
 """Odd and ordinary outputs, and which of them count as a lost call."""
 
 import json
+import re
+from dataclasses import replace
 
 import pytest
 
@@ -185,3 +187,13 @@ def test_explain_says_what_to_do(tmp_path, output, settings, reason, words):
     explained = json.loads(run("explain", file, "--json").stdout)
     assert explained["remedies"].keys() == explained["suspicious"].keys()
     assert words in explained["remedies"][reason] and words in run("explain", file).stdout
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_no_remedy_asks_for_what_the_request_has(cut):
+    outputs = [*LOST, "Hm.</think>", "Hm.</think></tool_call>", "Hm.</think><tool_call>\n<function=get_tide>"]
+    settings = {"tools": [replace(TIDE, strict=True)], "tool_choice": "required", "cut": cut}
+    for output in outputs:
+        capture = pasted("qwen3.5", output, **settings).model_copy(update={"thinking_budget": 900})
+        advice = " ".join(annotate(capture).remedies.values())
+        assert advice and not re.search('force the call|set a thinking budget|"strict"', advice), output
