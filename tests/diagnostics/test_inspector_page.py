@@ -452,16 +452,192 @@ async def test_settings_that_have_no_effect_say_so(live, page):
     )
 
 
+async def test_a_whole_answer_that_failed_shows_only_its_error_and_a_stream_what_was_sent(live, page):
+    returned = page.get_by_role("group", name="Returned").locator("dt")
+    for stream, parts in [(False, ["error"]), (True, ["content", "error"])]:
+        live.write(f"</think>It is noon.{END}")  # This breaks the strict schema.
+        schema = {"name": "n", "strict": True, "schema": {"type": "integer"}}
+        reply = await live.chat(
+            headers={"Authorization": "Bearer client"},
+            model="qwen",
+            stream=stream,
+            response_format={"type": "json_schema", "json_schema": schema},
+        )
+        assert '"error"' in reply.text and ("noon" in reply.text) == stream
+        await enter(page, live, answer=f"{reply.headers['Request-Id']}-0")
+        await expect(returned).to_have_text(parts)
+        assert await texts(page, ".token.content") == "It is noon."
+
+
+async def test_the_search_takes_an_id_as_it_was_sent_and_an_exact_match_wins(live, page):
+    callers = ["job#7 (retry)", "tâche №7", "req-1", "REQ-1", "req-10", "job#7 (retry) 2"]
+    ids = {caller: await ask(live, caller=caller) for caller in callers}
+    await enter(page, live)
+    await expect(row(page, ids[callers[-1]])).to_be_visible()
+    for caller, id in ids.items():
+        await page.fill("#search", caller)
+        await page.press("#search", "Enter")
+        await expect(page.locator("h2.id")).to_have_text(id)
+
+
+async def test_an_answer_and_its_capture_name_the_served_model(live, page):
+    await enter(page, live, answer=f"{await ask(live, model='alias')}-0")
+    await expect(page.locator(".heading")).to_contain_text(" · qwen · ")
+    assert f" · {live.model.name} · " not in await texts(page, ".heading")
+    async with page.expect_download() as download:
+        await page.click("text=Download capture")
+    capture = Capture.loads((await (await download.value).path()).read_bytes())
+    assert (capture.model, capture.checkpoint) == ("qwen", live.model.name)
+
+
+async def test_a_shared_address_takes_any_of_an_answers_ids_and_scrolls_to_its_row(live, page):
+    id = await ask(live, caller=(caller := secrets.token_hex(4)), n=2)
+    await ask(live, n=12)
+    for name in (f"{id}-0", id, f"chatcmpl-{id}", caller):
+        await page.goto("about:blank")
+        await enter(page, live, answer=name)
+        await expect(page.locator("h2.id")).to_have_text(id)
+        await expect(row(page, id)).to_be_in_viewport(ratio=0.9)
+        assert page.url.endswith(f"#answer={id}-0")
+    await page.goto(f"{live.url}/inspector/#answer={id}-2")
+    await expect(page.locator("#answer")).to_contain_text("does not hold that answer")
+    await page.goto(f"{live.url}/inspector/#answer={id}-1")
+    await expect(page.locator(".answer[aria-current=true]")).to_be_in_viewport(ratio=0.9)
+
+
+@pytest.mark.parametrize("written", ["Tides " * 20, "Tides.</think>I will now call " + "get_tide " * 20])
+async def test_a_cut_forced_call_is_not_advised_to_do_what_it_did(live, page, written):
+    id = await ask(live, written, tool_choice="required", thinking_token_budget=500, max_tokens=12)
+    await enter(page, live, answer=f"{id}-0")
+    await expect(page.locator(".banner").last).to_contain_text("forced_call_cut")
+    advice = await texts(page, ".remedy")
+    assert "raise max_tokens" in advice and "lower the thinking budget from 500" in advice
+    assert "force the call" not in advice and "set a thinking budget" not in advice
+
+
+async def test_at_360_px_the_view_and_the_focus_follow_a_sent_or_found_answer(live, page):
+    id = await ask(live)
+    live.write(MALFORMED, before_step=held_at(3)[0])
+    await page.set_viewport_size(PHONE)
+    await enter(page, live)
+    await page.evaluate("send.scrollIntoView({block: 'end'})")
+    await page.click("#send")
+    await expect(page.locator(".live .reasoning")).to_be_in_viewport(ratio=1)
+    await expect(page.locator("#stop")).to_be_in_viewport(ratio=1)
+    await page.click("#stop")
+
+    await page.fill("#search", id)
+    await page.press("#search", "Enter")
+    await expect(page.locator("h2.id")).to_have_text(id)
+    await expect(page.locator("#answer")).to_be_focused()
+    await page.keyboard.press("Tab")
+    await expect(page.locator("h2.id a")).to_be_focused()
+    await expect(page.locator("h2.id")).to_be_in_viewport(ratio=1)
+
+
+async def test_back_and_forward_return_to_a_live_answer(live, page):
+    earlier, (step, go_on) = await ask(live), held_at(3)
+    live.write(MALFORMED, before_step=step)
+    await enter(page, live)
+    await page.click("#send")
+    thought = page.locator(".live .reasoning")
+    await expect(thought).to_contain_text("Tides")
+    await page.go_back()
+    await expect(page.locator("#answer")).to_contain_text("Pick a recent answer")
+    await page.go_forward()
+    await row(page, earlier).click()
+    await expect(page.locator("h2.id")).to_have_text(earlier)
+    await page.go_back()
+    await expect(thought).to_contain_text("Tides")
+
+    await page.go_forward()
+    go_on.set()  # It ends while another is shown, and takes nothing over.
+    await expect(page.locator("#send")).to_be_enabled()
+    await expect(page.locator("h2.id")).to_have_text(earlier)
+    await page.go_back()
+    await expect(page.locator("h2.id")).not_to_have_text(earlier)
+    assert await texts(page, ".token.reasoning") == "Tides vary by port."
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+async def test_a_link_with_a_stale_key_leaves_a_good_key_in_place(live, page, reloads):
+    id = await ask(live)
+    await enter(page, live)
+    if reloads:
+        await page.goto("about:blank")
+    await page.goto(f"{live.url}/inspector/#key=stale&answer={id}-0")
+    await expect(page.locator("#notice")).to_contain_text("keeps the key that it had")
+    await expect(page.locator("h2.id")).to_have_text(id)
+    await page.reload()
+    await expect(page.locator("#status")).to_have_text("ready")
+
+
+async def test_a_turn_says_that_it_was_exact_or_where_and_why_it_missed_the_cache(live, page):
+    question, mark = {"role": "user", "content": secrets.token_hex()}, secrets.token_hex(4)
+    call = MALFORMED.replace("Coruña\n", "Coruña\n</parameter>\n")
+    live.write(call)
+    first = await live.chat(
+        headers={"Authorization": "Bearer client"}, model="qwen", tools=TIDE_TOOLS, messages=[question]
+    )
+    calls = json.loads(first.text)["choices"][0]["message"]["tool_calls"]
+    later = [
+        {"role": "assistant", "tool_calls": calls},
+        {"role": "tool", "tool_call_id": calls[0]["id"], "content": "Noon."},
+    ]
+    edited = await ask(live, caller=mark, messages=[question | {"content": HOSTILE}, *later])
+    exact = await ask(live, caller=mark, messages=[question, *later])
+
+    await enter(page, live, answer=f"{exact}-0", search=mark)
+    await expect(page.locator("article .chip")).to_have_text("exact")
+    assert "restored 1 thought" in await texts(page, ".cache")
+    await expect(page.locator(".answer")).to_have_count(2)
+    await page.select_option("#reason", "edited_turn")
+    await page.click(".answer")
+    await expect(page.locator("h2.id")).to_have_text(edited)
+    assert re.search(
+        r"leaves the conversation's last turn at token \d+\. The client changed", await texts(page, ".cache")
+    )
+    assert "send each message back unchanged" in await texts(page, ".cache-remedy")
+    assert (await texts(page, ".parting mark")).startswith(f"▶{SPELLED_OUT[:40]}")
+    assert (await Axe().run(page)).response["violations"] == []
+
+
+async def test_a_workers_state_is_written_out(live, page):
+    await enter(page, live)
+    await expect(page.locator(".worker .muted")).to_have_text(["ready · 0 open"] * 4)
+
+
+async def start_router(processes, live, page):
+    """Starts a router for `oss` as a process of its own, and opens its page."""
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    flags = [f"--model={model_folder('gpt-oss')}", f"--port={port}", f"--worker={live.oss.shims[0].address}"]
+    router = processes.start("router", *flags, "--inspector", f"--admin-key={ADMIN_KEY}")
+    await asyncio.to_thread(processes.wait_until_ready, url)
+    await page.goto(f"{url}/inspector/#key={ADMIN_KEY}")
+    await expect(page.locator(".ready")).to_have_count(2)
+    return router
+
+
+async def test_a_router_that_drains_says_so_and_its_live_answer_ends(live, page):
+    step, go_on = held_at(5)
+    live.oss.write(FROM_OSS, before_step=step)
+    with Processes() as processes:
+        router = await start_router(processes, live, page)
+        await page.click("#send")
+        await expect(page.locator(".live .content")).to_contain_text("From")
+        router.terminate()
+        await expect(page.locator("#outage")).to_contain_text("was told to shut down")
+        await expect(page.locator("#status")).to_have_text("shutting down")
+        go_on.set()
+        await expect(page.locator("#answer h3")).to_have_text("Ended")
+    live.oss.write(FROM_OSS)
+
+
 async def test_a_frozen_or_stopped_router_is_plain_and_the_page_recovers_by_itself(live, page):
     status, outage, green = page.locator("#status"), page.locator("#outage"), page.locator(".ready")
     live.oss.write(FROM_OSS, before_step=held_at(5)[0])
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    flags = [f"--model={model_folder('gpt-oss')}", f"--port={port}", f"--worker={live.oss.shims[0].address}"]
     with Processes() as processes:
-        router = processes.start("router", *flags, "--inspector", f"--admin-key={ADMIN_KEY}")
-        await asyncio.to_thread(processes.wait_until_ready, url)
-        await page.goto(f"{url}/inspector/#key={ADMIN_KEY}")
-        await expect(green).to_have_count(2)
+        router = await start_router(processes, live, page)
 
         router.send_signal(signal.SIGSTOP)
         await page.click("#send")

@@ -85,8 +85,8 @@ def _endpoints(recent: Recent, services: Services) -> list[Endpoint]:
         }
         return _json(state)
 
-    async def listing(_: Exchange) -> web.Response:
-        return _json({"answers": recent.summaries()})
+    async def listing(exchange: Exchange) -> web.Response:
+        return _json({"answers": recent.summaries(), "draining": exchange.admission.draining})
 
     async def open_file(exchange: Exchange) -> web.Response:
         data = await _receive_file(exchange)

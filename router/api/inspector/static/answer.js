@@ -25,11 +25,14 @@ function returned({ returned, request: origin }) {
       " ",
       element("span.arguments", longText(calls[index].arguments)),
     );
+  const withheld = origin?.error && !origin.streamed; // A whole answer is sent only if nothing went wrong.
   const list = element(
     "dl",
-    reasoning && pair("reasoning", element("span.muted", count([...reasoning].length, "character"))),
-    content && pair("content", element("span.content", longText(content))),
-    abridged(calls.length, drawCall, { step: 100, noun: "calls" }),
+    !withheld && [
+      reasoning && pair("reasoning", element("span.muted", count([...reasoning].length, "character"))),
+      content && pair("content", element("span.content", longText(content))),
+      abridged(calls.length, drawCall, { step: 100, noun: "calls" }),
+    ],
     origin?.error ? pair("error", element("span.bad", origin.error)) : pair("finish", returned.finish_reason ?? "none"),
   );
   return card("Returned to the client", scrolling(element("div.scrolls", list), "Returned"));
@@ -62,6 +65,13 @@ function promptCard({ prompt, prompt_tail: tail, request: origin }) {
   if (images.length) title.push(count(images.length, "image"));
   const listed = images.length > 0 && element("dl", abridged(images.length, drawImage, { step: 20, noun: "images" }));
   return text && element("details.card", element("summary", title.join(" · ")), element("p.muted", note), shown, listed);
+}
+
+function cacheCard({ cache, request: origin }) {
+  const { cause, parting } = origin.last_turn;
+  const verdict = element(cause ? "span.chip.warn" : "span.chip.exact", cache.verdict);
+  const there = parting && element("p.output.parting", `…${parting[0]}`, element("mark", `▶${parting[1]}…`));
+  return card(["Cache", verdict], element("p.cache", cache.facts), there, cache.remedy && element("p.cache-remedy", cache.remedy));
 }
 
 async function download(name) {
@@ -113,6 +123,7 @@ export function answerView(name, annotation) {
     alarms(annotation),
     annotation.changes.length > 0 && changesCard(annotation.changes),
     annotation.request && timeline(annotation.request.attempts),
+    annotation.cache && cacheCard(annotation),
     promptCard(annotation),
     element("div.columns", element("div", output, returned(annotation)), decisions),
   );

@@ -1,15 +1,25 @@
 // Requests to the router. The key travels only in a header, and every failure is a sentence.
 
-const STORED = "thinkrelay-admin-key";
+const STORED = "thinkrelay-admin-keys";
 const UNREACHABLE = "The router cannot be reached. It may have stopped.";
+const DRAINING = "The router was told to shut down. It takes no new connections, and exits once its open requests have ended.";
 const SILENT = "The router does not answer. It may be frozen or overloaded.";
 const BROKEN_OFF = "The connection to the router broke before the answer had ended.";
 
+const keys = () => JSON.parse(sessionStorage.getItem(STORED)) ?? [];
+const keep = (values) => sessionStorage.setItem(STORED, JSON.stringify(values));
+
+/** The tab keeps its earlier key until the router has taken a newer one. */
 export const key = {
-  get: () => sessionStorage.getItem(STORED),
-  set: (value) => sessionStorage.setItem(STORED, value),
-  forget: () => sessionStorage.removeItem(STORED),
+  get: () => keys()[0],
+  offer: (value) => keep([...new Set([value, ...keys()])]),
+  confirm: (value) => value === key.get() && keep([value]),
+  drop: () => keep(keys().slice(1)),
 };
+
+// A router that drains answers once more on each open connection, so any reply may be the one that says so.
+let draining = false;
+export const isDraining = () => draining;
 
 /** The router said no, so asking again would not help. */
 export class Refusal extends Error {
@@ -25,7 +35,7 @@ export class Outage extends Error {}
 export async function request(path, settings = {}) {
   const headers = { Authorization: `Bearer ${key.get()}`, "Content-Type": "application/json" };
   const response = await fetch(path, { ...settings, headers, cache: "no-store" }).catch((error) => {
-    throw new Outage(error.name === "TimeoutError" ? SILENT : UNREACHABLE);
+    throw new Outage(error.name === "TimeoutError" ? SILENT : draining ? DRAINING : UNREACHABLE);
   });
   if (response.ok) return response;
   const message = (await response.json().catch(() => null))?.error?.message;
@@ -37,9 +47,11 @@ export async function request(path, settings = {}) {
 export async function read(path, { seconds = 60, as = "json", ...settings } = {}) {
   const signal = AbortSignal.timeout(1000 * seconds);
   const response = await request(path, { ...settings, signal });
-  return response[as]().catch(() => {
+  const body = await response[as]().catch(() => {
     throw new Outage(signal.aborted ? SILENT : BROKEN_OFF);
   });
+  draining = body.draining ?? draining;
+  return body;
 }
 
 export const answerPath = (name) => `api/answers/${encodeURIComponent(name)}`;

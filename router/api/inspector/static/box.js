@@ -39,13 +39,13 @@ function complain(error) {
   else fill(byId("box-problem"), error.message);
 }
 
-async function send(body, { began, ended }) {
+async function send(body, began) {
   const output = scrolling(element("div.output.live"), "Live output");
   const title = element("span", "Waiting for the router");
   const view = card(title, output);
   let requestId;
   setRunning(new AbortController());
-  began(view);
+  const ended = began(view);
   try {
     const response = await request("api/chat", { method: "POST", body, signal: running.signal });
     const ignored = response.headers.get("X-Ignored-Fields");
@@ -60,11 +60,11 @@ async function send(body, { began, ended }) {
   }
   output.classList.remove("live");
   setRunning(null);
-  if (requestId) ended(view, `${requestId}-0`);
+  if (requestId) ended(`${requestId}-0`);
 }
 
-/** `began` gets the live view, and `ended` gets it with the key that the answer will have. */
-export function setUpBox(listeners) {
+/** `began` gets the live view, and returns the function that gets the key that the answer will have. */
+export function setUpBox(began) {
   setUpSettings();
   setRunning(null);
   byId("box").addEventListener("input", () => fill(byId("box-problem")));
@@ -73,7 +73,7 @@ export function setUpBox(listeners) {
     if (running) return;
     fill(byId("box-problem"));
     try {
-      send(requestBody(), listeners);
+      send(requestBody(), began);
     } catch (error) {
       complain(error);
     }

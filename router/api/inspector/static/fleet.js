@@ -1,5 +1,6 @@
 // The router's state in the header, and each model's workers.
 
+import { isDraining } from "./api.js";
 import { byId, draw, element } from "./dom.js";
 
 let last = null;
@@ -9,7 +10,7 @@ const workerRow = ({ role, address, state, active, problem }) =>
     `li.worker.${state}`,
     element("span.role", role),
     element("code", address),
-    element("span.muted", state === "ready" ? `${active} open` : state),
+    element("span.muted", active || state === "ready" ? `${state} · ${active} open` : state),
     problem && element("small.bad", problem),
   );
 
@@ -53,5 +54,6 @@ export function showRouterAway() {
     workers: workers.map(({ role, address }) => ({ role, address, state: "unknown" })),
   }));
   draw(byId("load"), "");
-  show("not answering", "down", models);
+  if (isDraining()) show("shutting down", "draining", models);
+  else show("not answering", "down", models);
 }

@@ -2,6 +2,7 @@
 
 import { address, answerLink } from "./address.js";
 import { byId, clock, count, draw, duration, element, offer } from "./dom.js";
+import { closest, hasId } from "./ids.js";
 import { oneTabStop } from "./keyboard.js";
 
 const FILTERS = { search: "search", reason: "reason", model: "model-filter" };
@@ -16,6 +17,7 @@ const rows = new Map();
 let answers = [];
 let servedModels = [];
 let pointerMoved = -Infinity;
+let seeksRow = false; // The list is to scroll to the shown answer, once that has a row.
 
 function answerRow(answer) {
   const facts = [answer.time && clock(answer.time), count(answer.tokens, "token"), answer.attempts && duration(answer.seconds)];
@@ -30,6 +32,7 @@ function answerRow(answer) {
       answer.model && element("span.chip.model-name", answer.model),
       answer.error ? element("span.chip.warn", answer.error) : answer.finish_reason && element("span.chip", answer.finish_reason),
       answer.attempts > 1 && element("span.chip.warn", `${answer.attempts} attempts`),
+      answer.cache_miss && element("span.chip.warn", answer.cache_miss),
       answer.suspicious.map((reason) => element("span.chip.alarm", `⚠ ${reason}`)),
     ),
   );
@@ -38,21 +41,16 @@ function answerRow(answer) {
   return element("li", link);
 }
 
-/** A part of an id finds it, and so does a text that holds ours, such as `chatcmpl-ID` or a line of the log. */
-function hasId(answer, text) {
-  const [ours, theirs] = [answer.id.toLowerCase(), answer.caller_id.toLowerCase()];
-  const words = text.split(/[\s"',]+/);
-  return ours.includes(text) || (ours && text.includes(ours)) || (theirs && (theirs.includes(text) || words.includes(theirs)));
-}
+const reasonsOf = (answer) => [...answer.suspicious, answer.cache_miss];
 
-const sought = () => address.get("search").trim().toLowerCase();
+const sought = () => address.get("search").trim();
 
 function matches(answer) {
   const [reason, model] = [address.get("reason"), address.get("model")];
   return (
     hasId(answer, sought()) &&
     (!model || answer.model === model) &&
-    (!reason || (reason === "any" ? answer.suspicious.length : answer.suspicious.includes(reason)))
+    (!reason || (reason === "any" ? answer.suspicious.length : reasonsOf(answer).includes(reason)))
   );
 }
 
@@ -64,7 +62,7 @@ function whyEmpty() {
 function drawFilters() {
   const named = (chosen, values) => [...new Set([...values, chosen])].filter(Boolean).sort().map((one) => [one, one]);
   const [reason, model] = [address.get("reason"), address.get("model")];
-  const reasons = named(reason === "any" ? "" : reason, answers.flatMap((answer) => answer.suspicious));
+  const reasons = named(reason === "any" ? "" : reason, answers.flatMap(reasonsOf));
   const models = named(model, [...servedModels, ...answers.map((answer) => answer.model)]);
   offer(byId("reason"), [["", "all answers"], ["any", "all suspicious"], ...reasons], reason);
   offer(byId("model-filter"), [["", "all models"], ...models], model);
@@ -98,7 +96,19 @@ function drawList(asked) {
 
 export function markShown() {
   for (const [name, row] of rows) row.firstChild.ariaCurrent = String(name === address.get("answer"));
-  settleTabStop(rows.get(address.get("answer"))?.firstChild);
+  const row = rows.get(address.get("answer"));
+  settleTabStop(row?.firstChild);
+  if (!seeksRow || !row?.offsetHeight) return;
+  seeksRow = false;
+  // Unlike `scrollIntoView`, this moves only the list.
+  const [inner, outer] = [row.getBoundingClientRect(), list.getBoundingClientRect()];
+  if (inner.top < outer.top || inner.bottom > outer.bottom) list.scrollTop += inner.top - outer.top;
+}
+
+export function scrollToShownRow() {
+  seeksRow = true;
+  if (!rows.has(address.get("answer"))) drawList(true); // It may be waiting behind the button.
+  markShown();
 }
 
 export function showAnswers(latest) {
@@ -117,7 +127,7 @@ export function showFiltersOfAddress() {
   drawList(true);
 }
 
-/** `choose` gets the key of the answer that the user wants to see. */
+/** `choose` gets the key of the answer that the user wants to see, and whether the focus is to follow. */
 export function setUpRecent(choose) {
   for (const [name, id] of Object.entries(FILTERS)) {
     byId(id).oninput = () => {
@@ -126,8 +136,8 @@ export function setUpRecent(choose) {
     };
   }
   byId("search").onkeydown = (event) => {
-    const first = event.key === "Enter" && answers.find(matches);
-    if (first) choose(first.key);
+    const found = event.key === "Enter" && closest(answers.filter(matches), sought());
+    if (found) choose(found.key, true);
   };
   list.onpointermove = () => (pointerMoved = performance.now());
   list.onclick = (event) => {

@@ -3,9 +3,11 @@
 import { address } from "./address.js";
 import { key } from "./api.js";
 import { byId, fill } from "./dom.js";
+import { notify } from "./notices.js";
+
+const STALE = "The router does not take the key in that address, so this tab keeps the key that it had.";
 
 export function lock(reason) {
-  key.forget();
   fill(byId("refusal"), reason);
   fill(byId("status"));
   byId("page").hidden = true;
@@ -21,9 +23,15 @@ export function showPage() {
   if (typed) byId("search").focus({ preventScroll: true });
 }
 
+/** After a key was refused, the page goes on with the tab's earlier one, or else locks. */
+export function fallBack(reason) {
+  if (key.get()) notify(STALE);
+  else lock(reason);
+}
+
 function accept(offered) {
-  if (/^[ -~]+$/.test(offered)) key.set(offered);
-  else lock("The admin key is wrong."); // No header could carry it.
+  if (/^[ -~]+$/.test(offered)) key.offer(offered);
+  else fallBack("The admin key is wrong."); // No header could carry it.
 }
 
 /** `thinkrelay serve` prints an address with the key in it. The key leaves the address bar at once. */
