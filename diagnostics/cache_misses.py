@@ -8,7 +8,7 @@ from thinkrelay.diagnostics.capture import Origin
 CAUSES: dict[str, tuple[str, str]] = {
     "edited_turn": (
         "The client changed that turn, or a message before it.",
-        "Have it send each message back unchanged, and trim or summarise its history seldom.",
+        "Have the client send each message back unchanged, and trim its history only rarely.",
     ),
     "changed_tools": (
         "The request's tools, or their order, changed.",

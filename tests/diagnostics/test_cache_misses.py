@@ -2,8 +2,10 @@
 
 import json
 import secrets
+from collections import Counter
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from support.captures import TIDE_TOOLS, run
 from support.collector import collecting
@@ -127,6 +129,27 @@ async def test_a_garbled_turn_is_written_afresh_with_its_thought(live):
     garbled = f"<think>\nHm.\n</think>\n\n{call('tide').removesuffix('</tool_call>')}{END}"
     _, screen, traced = await told(live, (await two_turns(live, written=garbled))[1])
     assert "cache recovered_turn" in screen and traced["restored_thoughts"] == 1
+
+
+async def test_exact_turns_restored_thoughts_and_each_cause_are_counted(live):
+    async def counts():
+        async with live.http.get(f"{live.url}/metrics") as response:
+            families = text_string_to_metric_families(await response.text())
+        counted = Counter()
+        for family in families:
+            if family.name.endswith(("exact_turns", "restored_thoughts")):
+                counted.update({one.labels.get("cause", family.name): one.value for one in family.samples})
+        return counted
+
+    before = await counts()
+    for change in (lambda body: None, edit_call, edit_call, lambda body: body["tools"].extend(TIDE_TOOLS)):
+        await told(live, (await two_turns(live, change))[1])
+    assert await counts() - before == {
+        "thinkrelay_exact_turns": 1,
+        "thinkrelay_restored_thoughts": 1,
+        "edited_turn": 2,
+        "changed_tools": 1,
+    }
 
 
 async def test_no_more_of_a_prompt_is_kept_unless_requests_are(tmp_path):
