@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from thinkrelay.cli.engines import REMOTE_ENGINES, check_engine_url, remote_engine
+from thinkrelay.cli.engines import REMOTE_ENGINES, check_engine_url, engine_key_option, remote_engine
 from thinkrelay.cli.models import load_model, locate
 from thinkrelay.cli.options import prompt_options, revision_option
 from thinkrelay.cli.setting_types import EngineUrl
@@ -46,6 +46,7 @@ SILENT_SECONDS = 300  # An engine that writes no token for so long has hung.
     help="The engine at --engine-url.",
     show_default=True,
 )
+@engine_key_option
 def check(engine: str, engine_url: str | None, write: Path | None, **flags: Any) -> None:
     """Show how MODEL, a Hub name or a folder, would be served.
 
@@ -56,13 +57,14 @@ def check(engine: str, engine_url: str | None, write: Path | None, **flags: Any)
     if write and write.exists():
         raise click.ClickException(f"cannot write {write}: File exists")
     if engine_url:
-        check_engine_url(engine, engine_url)
+        check_engine_url(engine, engine_url, flags["engine_key"])
     folder = locate(flags["model"], flags["revision"], code=flags["trust_remote_code"])
     model = load_model(folder, flags)
     from thinkrelay.diagnostics.check import check_model
     from thinkrelay.diagnostics.live_check import format_from_samples, read_sample
 
-    samples = asyncio.run(_ask_engine(model, folder, engine, engine_url)) if engine_url else []
+    key = flags["engine_key"]
+    samples = asyncio.run(_ask_engine(model, folder, engine, engine_url, key)) if engine_url else []
     readings = [read_sample(model, model.format, sample) for sample in samples]
     report = check_model(model, readings)
     _print(model, report)
@@ -77,14 +79,14 @@ def check(engine: str, engine_url: str | None, write: Path | None, **flags: Any)
     raise click.exceptions.Exit(1 if report.faults else 0)
 
 
-async def _ask_engine(model: "Model", folder: Path, name: str, url: str) -> "list[Sample]":
+async def _ask_engine(model: "Model", folder: Path, name: str, url: str, key: str | None) -> "list[Sample]":
     """Sample greedily, so that a second run shows the same turns."""
     from thinkrelay.diagnostics.live_check import take_samples
     from thinkrelay.engines.protocol import EngineError
     from thinkrelay.engines.remote import Target, probe
     from thinkrelay.proto import relay_pb2 as wire
 
-    engine = remote_engine(name, Target(url, wire.ROLE_PLAIN, folder))
+    engine = remote_engine(name, Target(url, wire.ROLE_PLAIN, folder, key=key))
 
     async def generate(prompt: Sequence[int]) -> tuple[list[int], bool]:
         room = max(1, min(TURN_TOKENS, context - len(prompt) - 1))

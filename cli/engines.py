@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from thinkrelay.cli.options import SECONDS, option, options, require_authentication
+from thinkrelay.cli.options import SECONDS, option, options, require_authentication, secret_option
 from thinkrelay.cli.setting_types import EngineUrl
 from thinkrelay.relay.addresses import is_loopback
 
@@ -25,13 +25,20 @@ _ADAPTERS = {
 }
 REMOTE_ENGINES = tuple(_ADAPTERS)
 
+engine_key_option = secret_option("--engine-key", help="The --api-key of an engine at an http:// URL.")
 engine_options = options(
-    option("--engine", type=click.Choice(["embedded", *_ADAPTERS]), default="embedded"),
+    option(
+        "--engine",
+        type=click.Choice(["embedded", *_ADAPTERS]),
+        default="embedded",
+        help="The engine beside this shim; trtllm is experimental.",
+    ),
     option(
         "--engine-url",
         type=EngineUrl(),
         help="grpc://HOST:PORT or http://HOST:PORT; not for the embedded engine.",
     ),
+    engine_key_option,
     option(
         "--engine-timeout",
         type=SECONDS,
@@ -77,13 +84,15 @@ def check_engine_flags(flags: dict[str, Any], role_name: str) -> None:
         if role_name == "prefill":  # its KV transfer has a port of its own, outside the links' TLS
             require_authentication(flags, bool(flags["link_secret"]), "--link-secret")
     else:
-        check_engine_url(flags["engine"], url or "")
+        check_engine_url(flags["engine"], url or "", flags["engine_key"])
 
 
-def check_engine_url(name: str, url: str) -> None:
+def check_engine_url(name: str, url: str, key: str | None) -> None:
     if _scheme(url) not in (schemes := _ADAPTERS[name]):
         forms = " or ".join(f"{scheme}://HOST:PORT" for scheme in schemes)
         raise click.UsageError(f"--engine {name} needs --engine-url {forms}")
+    if key and _scheme(url) != "http":
+        raise click.UsageError("--engine-key needs an http:// engine, since no engine checks a key over gRPC")
 
 
 def make_engine(flags: dict[str, Any], role: "Role", folder: Path) -> "Engine":
@@ -104,7 +113,8 @@ def make_engine(flags: dict[str, Any], role: "Role", folder: Path) -> "Engine":
         )
     from thinkrelay.engines.remote import Target
 
-    target = Target(flags["engine_url"], role, folder, _advertised_host(flags), flags["kv_lease"])
+    host = _advertised_host(flags)
+    target = Target(flags["engine_url"], role, folder, host, flags["kv_lease"], flags["engine_key"])
     return remote_engine(flags["engine"], target)
 
 

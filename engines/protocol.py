@@ -119,3 +119,11 @@ class Trainable(Protocol):
 
     async def weight_version(self) -> str:
         """The trainer's label for the weights that it has now, or nothing if it does not say."""
+
+
+@runtime_checkable
+class ServesMetrics(Protocol):
+    """An `Engine` behind an HTTP server, which has a page of metrics and logs each question."""
+
+    async def metrics(self) -> bytes:
+        """The page, in Prometheus's text format."""

@@ -5,7 +5,7 @@ import contextlib
 import json
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from thinkrelay.engines.transport.errors import mismatch, rejection, reported
 from thinkrelay.proto import relay_pb2 as wire
 
 PROBE_SECONDS = 120  # a probe queues behind real work, and may be the first to load the grammar compiler
+METRICS_SECONDS = 2.5  # a little under what a router waits for them
 IMPOSSIBLE = -9999.0  # the logprob of a masked token, where JSON has no minus infinity
 NEEDS_XGRAMMAR = "forced calls and JSON answers need xgrammar 0.2.7 or later in the engine"
 # A brace, and then the newest syntax that our tags use, which an older xgrammar refuses.
@@ -32,6 +33,7 @@ class Target:
     model_folder: Path
     advertise_host: str = "127.0.0.1"
     lease_seconds: float = 30.0
+    key: str | None = field(default=None, repr=False)
 
 
 def common_sampling(sampling: wire.Sampling) -> dict[str, Any]:

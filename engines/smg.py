@@ -3,7 +3,7 @@
 import asyncio
 import io
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 from thinkrelay.engines import vocabulary
 from thinkrelay.engines.protocol import Emit, Ending, Task
-from thinkrelay.engines.remote import ending, engine_load, likeliest, logprob_entry
+from thinkrelay.engines.remote import ending, likeliest, logprob_entry
 from thinkrelay.proto import relay_pb2 as wire
 
 _TOKENIZER_SECONDS = 60
@@ -56,16 +56,6 @@ def ending_of(engine: str, task: Task, complete: Any) -> Ending:
             for index, own in enumerate(given.token_logprobs)
         ]
     return ending(engine, complete.finish_reason, complete.cached_tokens, scores[1:])
-
-
-def load_of(loads: Sequence[Any], ranks: int) -> wire.EngineLoad:
-    return engine_load(
-        (rank.num_running_reqs for rank in loads),
-        (rank.num_waiting_reqs for rank in loads),
-        [rank.token_usage for rank in loads],
-        ranks,
-        loads[0].max_total_num_tokens if loads else 0,
-    )
 
 
 async def check_vocabulary(stub: Any, folder: Path, engine_size: int) -> None:

@@ -296,10 +296,12 @@ class KvConnectorInfo(_message.Message):
     def __init__(self, enabled: _Optional[bool] = ..., transfer_backend: _Optional[str] = ..., supports_abort_cleanup: _Optional[bool] = ...) -> None: ...
 
 class DeploymentCapacity(_message.Message):
-    __slots__ = ("max_running_requests",)
+    __slots__ = ("max_running_requests", "max_batched_tokens")
     MAX_RUNNING_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    MAX_BATCHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
     max_running_requests: int
-    def __init__(self, max_running_requests: _Optional[int] = ...) -> None: ...
+    max_batched_tokens: int
+    def __init__(self, max_running_requests: _Optional[int] = ..., max_batched_tokens: _Optional[int] = ...) -> None: ...
 
 class GetModelInfoRequest(_message.Message):
     __slots__ = ()

@@ -79,17 +79,19 @@ OUTCOME_ABORTED: Outcome
 OUTCOME_OUTDATED: Outcome
 
 class LinkRequest(_message.Message):
-    __slots__ = ("starts", "cancels", "releases")
+    __slots__ = ("starts", "cancels", "releases", "metrics_for")
     STARTS_FIELD_NUMBER: _ClassVar[int]
     CANCELS_FIELD_NUMBER: _ClassVar[int]
     RELEASES_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FOR_FIELD_NUMBER: _ClassVar[int]
     starts: _containers.RepeatedCompositeFieldContainer[Start]
     cancels: _containers.RepeatedScalarFieldContainer[int]
     releases: _containers.RepeatedCompositeFieldContainer[HandOff]
-    def __init__(self, starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ..., cancels: _Optional[_Iterable[int]] = ..., releases: _Optional[_Iterable[_Union[HandOff, _Mapping]]] = ...) -> None: ...
+    metrics_for: str
+    def __init__(self, starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ..., cancels: _Optional[_Iterable[int]] = ..., releases: _Optional[_Iterable[_Union[HandOff, _Mapping]]] = ..., metrics_for: _Optional[str] = ...) -> None: ...
 
 class LinkResponse(_message.Message):
-    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends", "expansions", "cached")
+    __slots__ = ("status", "hand_offs", "logprobs", "legs", "counts", "tokens", "ends", "expansions", "cached", "engine_metrics")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     HAND_OFFS_FIELD_NUMBER: _ClassVar[int]
     LOGPROBS_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +101,7 @@ class LinkResponse(_message.Message):
     ENDS_FIELD_NUMBER: _ClassVar[int]
     EXPANSIONS_FIELD_NUMBER: _ClassVar[int]
     CACHED_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_METRICS_FIELD_NUMBER: _ClassVar[int]
     status: Status
     hand_offs: _containers.RepeatedCompositeFieldContainer[LegHandOff]
     logprobs: _containers.RepeatedCompositeFieldContainer[LegLogprobs]
@@ -108,7 +111,24 @@ class LinkResponse(_message.Message):
     ends: _containers.RepeatedCompositeFieldContainer[End]
     expansions: _containers.RepeatedCompositeFieldContainer[LegExpansion]
     cached: _containers.RepeatedCompositeFieldContainer[CachedPrompt]
-    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ..., expansions: _Optional[_Iterable[_Union[LegExpansion, _Mapping]]] = ..., cached: _Optional[_Iterable[_Union[CachedPrompt, _Mapping]]] = ...) -> None: ...
+    engine_metrics: EngineMetrics
+    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., hand_offs: _Optional[_Iterable[_Union[LegHandOff, _Mapping]]] = ..., logprobs: _Optional[_Iterable[_Union[LegLogprobs, _Mapping]]] = ..., legs: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[_Union[End, _Mapping]]] = ..., expansions: _Optional[_Iterable[_Union[LegExpansion, _Mapping]]] = ..., cached: _Optional[_Iterable[_Union[CachedPrompt, _Mapping]]] = ..., engine_metrics: _Optional[_Union[EngineMetrics, _Mapping]] = ...) -> None: ...
+
+class EngineMetrics(_message.Message):
+    __slots__ = ("families",)
+    FAMILIES_FIELD_NUMBER: _ClassVar[int]
+    families: _containers.RepeatedCompositeFieldContainer[MetricFamily]
+    def __init__(self, families: _Optional[_Iterable[_Union[MetricFamily, _Mapping]]] = ...) -> None: ...
+
+class MetricFamily(_message.Message):
+    __slots__ = ("name", "comments", "samples")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    COMMENTS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    comments: bytes
+    samples: bytes
+    def __init__(self, name: _Optional[str] = ..., comments: _Optional[bytes] = ..., samples: _Optional[bytes] = ...) -> None: ...
 
 class CachedPrompt(_message.Message):
     __slots__ = ("rank", "blocks")
@@ -199,7 +219,7 @@ class Progress(_message.Message):
     def __init__(self, tokens: _Optional[int] = ..., seconds: _Optional[float] = ..., tokens_a_second: _Optional[float] = ...) -> None: ...
 
 class Capabilities(_message.Message):
-    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "advances_grammar", "renews_lease", "features", "adapters", "decodes_alone", "checkpoint", "shape")
+    __slots__ = ("engine", "kv_protocol", "model", "context_length", "max_running", "defers_grammar", "advances_grammar", "renews_lease", "features", "adapters", "decodes_alone", "checkpoint", "shape", "limits", "serves_metrics")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     KV_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -213,6 +233,8 @@ class Capabilities(_message.Message):
     DECODES_ALONE_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    SERVES_METRICS_FIELD_NUMBER: _ClassVar[int]
     engine: str
     kv_protocol: str
     model: str
@@ -226,7 +248,17 @@ class Capabilities(_message.Message):
     decodes_alone: bool
     checkpoint: str
     shape: Shape
-    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ..., adapters: _Optional[_Iterable[str]] = ..., decodes_alone: _Optional[bool] = ..., checkpoint: _Optional[str] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
+    limits: EngineLimits
+    serves_metrics: bool
+    def __init__(self, engine: _Optional[str] = ..., kv_protocol: _Optional[str] = ..., model: _Optional[str] = ..., context_length: _Optional[int] = ..., max_running: _Optional[int] = ..., defers_grammar: _Optional[bool] = ..., advances_grammar: _Optional[bool] = ..., renews_lease: _Optional[bool] = ..., features: _Optional[_Iterable[_Union[Feature, str]]] = ..., adapters: _Optional[_Iterable[str]] = ..., decodes_alone: _Optional[bool] = ..., checkpoint: _Optional[str] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., limits: _Optional[_Union[EngineLimits, _Mapping]] = ..., serves_metrics: _Optional[bool] = ...) -> None: ...
+
+class EngineLimits(_message.Message):
+    __slots__ = ("logit_biases", "prompt_tokens")
+    LOGIT_BIASES_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    logit_biases: int
+    prompt_tokens: int
+    def __init__(self, logit_biases: _Optional[int] = ..., prompt_tokens: _Optional[int] = ...) -> None: ...
 
 class Shape(_message.Message):
     __slots__ = ("type", "layers", "width")

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = (0.05, 0.1, 0.25, 0.5)
 SILENT_SECONDS = 5  # A shim speaks every second.
+METRICS_SECONDS = 3  # A scrape waits so long for an engine's own metrics.
 ROUTER_HEADER = "router-id"
 _FRAME_BYTES = 2**20  # A frame takes no further start past this size.
 _PATH = "/thinkrelay.relay.v1.RelayService/Link"
@@ -62,6 +63,7 @@ class Link:
         self._loop = asyncio.get_running_loop()
         self._stream: tuple[Connection, Stream] | None = None
         self._sending: asyncio.Handle | None = None
+        self._scrapes: set[asyncio.Future[wire.EngineMetrics]] = set()
         self._frames = 0
         self._up = False
         self._task = asyncio.create_task(self._keep_up())
@@ -91,6 +93,20 @@ class Link:
         if self._up:
             self._releases.append(hand_off)
             self._send_soon()
+
+    async def engine_metrics(self) -> wire.EngineMetrics:
+        """Ask for the engine's own metrics, labelled with this address. There are none if they come late."""
+        if not (self._up and self._stream) or self._stream[1].ended.done():
+            return wire.EngineMetrics()
+        connection, call = self._stream
+        if not self._scrapes:
+            connection.send(call, wire.LinkRequest(metrics_for=self._address).SerializeToString())
+        self._scrapes.add(scrape := self._loop.create_future())
+        try:
+            await asyncio.wait([scrape], timeout=METRICS_SECONDS)
+        finally:
+            self._scrapes.discard(scrape)
+        return scrape.result() if scrape.done() else wire.EngineMetrics()
 
     async def close(self) -> None:
         self._task.cancel()
@@ -189,6 +205,9 @@ class Link:
                             _guarded(leg, leg.on_end, end)
                 case "cached":
                     self._watcher.cached(items)
+                case "engine_metrics":
+                    while self._scrapes:
+                        self._scrapes.pop().set_result(items)
                 case "expansions":
                     for item in items:
                         if leg := legs.get(item.leg):

@@ -44,6 +44,11 @@ class Outbox:
         self._frame.status.CopyFrom(status)
         self.flush()
 
+    def engine_metrics(self, metrics: wire.EngineMetrics) -> None:
+        self._frame.engine_metrics.CopyFrom(metrics)
+        self._frame.engine_metrics.SetInParent()
+        self.flush()
+
     def cached(self, prompts: Iterable[wire.CachedPrompt]) -> None:
         """Add these to the next frame, without bringing it forward."""
         self._frame.cached.extend(prompts)

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 
-from thinkrelay.engines.protocol import Engine, EngineError, HostsAdapters
+from thinkrelay.engines.protocol import Engine, EngineError, HostsAdapters, ServesMetrics
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.checkpoint import read_engine_shape
 from thinkrelay.relay.handoff import STARTING
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 1.0
 RETRY_SECONDS = 0.25
+LOGGED_CHECK_SECONDS = 5.0  # An HTTP server writes a line to its log for each question.
 _DESCRIBE_TIMEOUTS = 6  # Describing an engine takes several requests.
 
 
@@ -31,6 +33,7 @@ class EngineHealth:
         """`shape` is that of the shim's own `--model`, which stands in where the engine's is unknown."""
         self._engine, self._timeout, self._changed, self._hung = engine, timeout, changed, hung
         self._shape, self._legs, self._suspect = shape, legs, asyncio.Event()
+        self._asking, self._seen_alive = asyncio.Lock(), 0.0
         self.capabilities: wire.Capabilities | None = None
         self.problem = STARTING
         self.training = TrainingWatch(engine, changed)
@@ -41,6 +44,21 @@ class EngineHealth:
         """Take no more work until the engine, which a request found gone, has described itself again."""
         self._report(why)
         self._suspect.set()
+
+    async def is_gone(self) -> bool:
+        """Ask afresh whether an engine that has failed a request still lives. Its words do not tell."""
+        failed = time.monotonic()
+        async with self._asking:  # One question serves all the requests that failed before it.
+            if not self.problem and self._seen_alive < failed:
+                asked = time.monotonic()
+                try:
+                    await asyncio.wait_for(self._engine.load(), self._timeout)
+                except EngineError as error:
+                    self.crashed(str(error))
+                except TimeoutError:
+                    self._suspect.set()
+                self._seen_alive = asked
+        return bool(self.problem)
 
     async def lacks(self, adapter: str) -> bool:
         """Ask the engine afresh, and return whether it no longer has this adapter."""
@@ -67,7 +85,7 @@ class EngineHealth:
                     raise
                 self._report(f"the health check failed ({type(error).__name__})")
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(RETRY_SECONDS if self.problem else CHECK_SECONDS):
+                async with asyncio.timeout(RETRY_SECONDS if self.problem else self._pause_between_checks):
                     await self._suspect.wait()
 
     async def _check_unless_paused(self) -> None:
@@ -80,6 +98,14 @@ class EngineHealth:
         except (EngineError, TimeoutError):
             if training.pauses == pauses:
                 raise
+
+    @property
+    def _pause_between_checks(self) -> float:
+        """Adapters may come and go quickly, once an engine has any."""
+        known = self.capabilities
+        return (
+            LOGGED_CHECK_SECONDS if known and known.serves_metrics and not known.adapters else CHECK_SECONDS
+        )
 
     async def _check(self) -> None:
         # What returns after an outage may be another engine. No limit at first: weights may be loading.
@@ -97,6 +123,7 @@ class EngineHealth:
         if described is not None:
             described.shape.CopyFrom(self._shape)
             described.shape.MergeFrom(await asyncio.to_thread(read_engine_shape, described.checkpoint))
+            described.serves_metrics = isinstance(self._engine, ServesMetrics)
             self.capabilities = described
             self._report("")
 

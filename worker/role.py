@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from thinkrelay.engines.protocol import Emit, Ending, Engine, EngineError, Prefilled, Task
+from thinkrelay.engines.protocol import Emit, Ending, Engine, EngineError, Prefilled, Task, rejected
 from thinkrelay.proto import relay_pb2 as wire
 
 NO_ADAPTER = "this engine does not have the adapter"
@@ -36,6 +36,9 @@ class Assignment:
             raise EngineError(wire.OUTCOME_REJECTED, "a prompt with images has no logprobs")
         if job.adapter and job.adapter not in self.capabilities.adapters:
             raise EngineError(wire.OUTCOME_REFUSED, NO_ADAPTER)
+        limits = self.capabilities.limits  # A router may have admitted the job before it knew this worker.
+        if limits.HasField("logit_biases") and len(job.sampling.logit_bias) > limits.logit_biases:
+            raise rejected(f"logit_bias: this engine takes at most {limits.logit_biases} entries")
         return Task(
             id=job.id,
             prompt=array("I", job.prompt),

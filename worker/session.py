@@ -96,6 +96,8 @@ class Session:
                 self._measured(start, error.prompt_length)
             if error.outcome == wire.OUTCOME_CRASHED:
                 self._health.crashed(end.message)
+            elif error.outcome == wire.OUTCOME_FAILED and await self._health.is_gone():
+                end.outcome = wire.OUTCOME_CRASHED
             elif start.job.adapter and await self._health.lacks(start.job.adapter):
                 # It was unloaded since the last health check, which is no fault of the request's.
                 end.outcome, end.message = wire.OUTCOME_REFUSED, NO_ADAPTER

@@ -6,7 +6,7 @@ import contextlib
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,6 +20,7 @@ from thinkrelay.relay.handoff import VERSION, command_name
 from thinkrelay.relay.link import ROUTER_HEADER, shortest_pause
 from thinkrelay.relay.security import SERVER_OPTIONS, LinkSecurity, listen
 from thinkrelay.telemetry.tracing import Tracer
+from thinkrelay.worker.engine_metrics import read_metrics
 from thinkrelay.worker.health import EngineHealth
 from thinkrelay.worker.ledger import Ledger
 from thinkrelay.worker.role import Role, prefilled
@@ -62,7 +63,7 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         )
         self._sessions: set[Session] = set()
         self._ledger, self._beat_early = Ledger(), asyncio.Event()
-        self._releases: set[asyncio.Task[None]] = set()
+        self._errands: set[asyncio.Task[None]] = set()
         self._draining = False
         self._announced_version = ""
         self._instance = secrets.randbits(64)
@@ -131,9 +132,16 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
             session.cancel(leg)
         for hand_off in frame.releases:
             session.unread.released(hand_off)
-            task = asyncio.create_task(self._release(hand_off))
-            self._releases.add(task)
-            task.add_done_callback(self._releases.discard)
+            self._run_errand(self._release(hand_off))
+        if frame.metrics_for:
+            self._run_errand(self._send_metrics(session, frame.metrics_for))
+
+    def _run_errand(self, errand: Coroutine[None, None, None]) -> None:
+        self._errands.add(task := asyncio.create_task(errand))
+        task.add_done_callback(self._errands.discard)
+
+    async def _send_metrics(self, session: Session, worker: str) -> None:
+        session.outbox.engine_metrics(await read_metrics(self._engine, worker))
 
     async def _release(self, hand_off: wire.HandOff) -> None:
         capabilities = self._health.capabilities

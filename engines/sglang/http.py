@@ -9,7 +9,8 @@ from typing import Any
 from thinkrelay.engines import vocabulary
 from thinkrelay.engines.images import data_url, measuring
 from thinkrelay.engines.protocol import Emit, Ending, EngineError, Prefilled, Task
-from thinkrelay.engines.remote import Target, ending, engine_load, headers_of, logprob_entry
+from thinkrelay.engines.remote import METRICS_SECONDS, Target, ending, headers_of, logprob_entry
+from thinkrelay.engines.sglang import loads
 from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
 from thinkrelay.engines.sglang.spelled_tokens import defuse
 from thinkrelay.engines.transport.errors import outcome_of_status, reported
@@ -17,6 +18,8 @@ from thinkrelay.engines.transport.http import HttpTransport
 from thinkrelay.proto import relay_pb2 as wire
 
 log = logging.getLogger(__name__)
+
+_WRONG_PORT = "point --engine-url at the --port of `sglang serve`"
 
 
 class _Cut(Exception):
@@ -28,7 +31,7 @@ class SglangHttp(Sglang):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._http = HttpTransport(NAME, target.url, "point --engine-url at the --port of `sglang serve`")
+        self._http = HttpTransport(NAME, target.url, _WRONG_PORT, target.key)
         self._cumulative, self._paused = True, False
         self._priority_sign = 0  # zero: the engine does not schedule by priority
 
@@ -54,17 +57,12 @@ class SglangHttp(Sglang):
         return capabilities
 
     async def load(self) -> wire.EngineLoad:
-        # Loads are read from shared memory. Only the health check goes through the scheduler.
-        await self._http.ask("/health", timeout=None)
-        loads = (await self._http.ask("/v1/loads?include=core", timeout=None))["loads"]
-        self._ranks = len(loads) or 1
-        return engine_load(
-            (rank["num_running_reqs"] for rank in loads),
-            (rank["num_waiting_reqs"] for rank in loads),
-            [rank["token_usage"] for rank in loads if "token_usage" in rank],
-            self._ranks,
-            min((rank.get("max_total_num_tokens", 0) for rank in loads), default=0),
-        )
+        snapshots = await loads.once_alive(self._snapshots, lambda: self._http.ask("/health", timeout=None))
+        self._ranks = len(snapshots) or 1
+        return loads.load_from(snapshots, self._ranks)
+
+    async def metrics(self) -> bytes:
+        return await self._http.read("/metrics", timeout=METRICS_SECONDS)
 
     async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
         return await super().prefill(await self._defused(task), ready)
@@ -99,6 +97,11 @@ class SglangHttp(Sglang):
         except EngineError as error:
             return error.outcome == wire.OUTCOME_REFUSED
         return False
+
+    async def _snapshots(self) -> list[loads.Snapshot]:
+        """These are read from shared memory, so they come even if a scheduler hangs."""
+        sections = ",".join(loads.SECTIONS)
+        return list((await self._http.ask(f"/v1/loads?include={sections}", timeout=None))["loads"])
 
     async def _defused(self, task: Task) -> Task:
         if not task.images:

@@ -10,6 +10,7 @@ from smg_grpc_proto.generated import sglang_scheduler_pb2_grpc as rpc
 from thinkrelay.engines import smg
 from thinkrelay.engines.protocol import Emit, Ending, Task
 from thinkrelay.engines.remote import Target, headers_of
+from thinkrelay.engines.sglang import loads
 from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
 from thinkrelay.engines.transport.errors import cannot_carry, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
@@ -43,17 +44,25 @@ class SglangScheduler(Sglang):
         return capabilities
 
     async def load(self) -> wire.EngineLoad:
-        # Loads are read from shared memory. Only the health check goes through the scheduler.
-        health = await self._grpc.ask(self._stub.HealthCheck, pb.HealthCheckRequest(), None)
-        if not health.healthy:
-            raise reported(NAME, wire.OUTCOME_REFUSED, health.message)
-        answer = await self._grpc.ask(self._stub.GetLoads, pb.GetLoadsRequest(include=["core"]), None)
-        self._ranks = len(answer.loads) or 1
+        snapshots = await loads.once_alive(self._snapshots, self._check_health)
+        self._ranks = len(snapshots) or 1
         # The servicer drops a request's rank, so only a room can name one.
-        return smg.load_of(answer.loads, self._ranks if self._room_picks_rank else 1)
+        return loads.load_from(snapshots, self._ranks if self._room_picks_rank else 1)
 
     async def close(self) -> None:
         await self._grpc.close()
+
+    async def _snapshots(self) -> list[loads.Snapshot]:
+        answer = await self._grpc.ask(self._stub.GetLoads, pb.GetLoadsRequest(include=loads.SECTIONS), None)
+        fields = MessageToDict(
+            answer, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+        )
+        return list(fields["loads"])
+
+    async def _check_health(self) -> None:
+        health = await self._grpc.ask(self._stub.HealthCheck, pb.HealthCheckRequest(), None)
+        if not health.healthy:
+            raise reported(NAME, wire.OUTCOME_REFUSED, health.message)
 
     def _request(self, task: Task, room: dict[str, Any] | None) -> Any:
         if task.sampling.HasField("seed") and task.sampling.temperature > 0:

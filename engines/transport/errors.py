@@ -14,8 +14,9 @@ _ADDRESS = re.compile(
     r"\w+://[^\s'\"]+|\b\d+(?:\.\d+){3}(?::\d+)?|\[[\da-f:]+\]:\d+|\b[a-z][\w.-]*:\d{2,5}\b", re.IGNORECASE
 )
 _TOO_LONG = re.compile(r"(?:decoder prompt \(length |Input length \()(\d+)")  # in vLLM's and SGLang's words
-_CORE_DIED = "EngineCore encountered an issue"  # vLLM's front end outlives its core for a moment
-_GRAMMAR_FAILED = "Grammar accept_token failed"  # a 500 to SGLang, but every worker would fail alike
+# SGLang and TensorRT-LLM call these internal errors, but every worker would fail alike.
+PAST_BATCH = "should not exceed max_num_tokens"
+_REQUESTS_FAULT = re.compile(f"^Grammar accept_token failed|{PAST_BATCH}")
 
 _BY_STATUS = {
     400: wire.OUTCOME_REJECTED,
@@ -33,10 +34,8 @@ _BY_STATUS = {
 def reported(engine: str, outcome: wire.Outcome, words: object) -> EngineError:
     """An error in the engine's own words, made fit for a log or, if it is a rejection, for the client."""
     text = _QUOTED_REQUEST.sub("...", " ".join(str(words)[: 4 * _LONGEST].split()))
-    if outcome == wire.OUTCOME_REJECTED or text.startswith(_GRAMMAR_FAILED):
+    if outcome == wire.OUTCOME_REJECTED or _REQUESTS_FAULT.search(text):
         outcome, text = wire.OUTCOME_REJECTED, _ADDRESS.sub("(address)", text)
-    elif _CORE_DIED in text:
-        outcome = wire.OUTCOME_CRASHED
     too_long = _TOO_LONG.search(text)
     return EngineError(outcome, f"{engine}: {text[:_LONGEST]}", int(too_long[1]) if too_long else 0)
 

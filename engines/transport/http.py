@@ -19,11 +19,12 @@ _IDLE_SECONDS = 2  # under the engines' own five, or a request could meet a clos
 
 
 class HttpTransport:
-    def __init__(self, engine: str, url: str, missing_route: str) -> None:
+    def __init__(self, engine: str, url: str, missing_route: str, key: str | None = None) -> None:
         """`missing_route` is what to tell someone whose server does not know our routes."""
         self._engine, self._url, self._missing_route = engine, url.rstrip("/"), missing_route
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS)
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            headers={"Authorization": f"Bearer {key}"} if key else None,
         )
         self._aborts = Aborts()
 
@@ -42,9 +43,9 @@ class HttpTransport:
                 raise
             return {}
 
-    async def read(self, path: str) -> bytes:
-        """GET a page that is not JSON. The caller limits the time."""
-        async with self._request(path, None, {"Accept-Encoding": "identity"}, None) as response:
+    async def read(self, path: str, timeout: float | None = None) -> bytes:
+        """GET a page that is not JSON."""
+        async with self._request(path, None, {"Accept-Encoding": "identity"}, timeout) as response:
             return await response.read()
 
     async def stream(
@@ -113,8 +114,8 @@ class HttpTransport:
     async def _refusal(self, path: str, response: aiohttp.ClientResponse) -> EngineError:
         if response.status in (404, 405):
             return mismatch(f"the server has no {path}: {self._missing_route}")
-        if response.status in (401, 403):
-            return mismatch(f"the shim has no key for {path}: start {self._engine} without --api-key")
+        if response.status == 401:
+            return mismatch(f"{path} needs another key: give {self._engine}'s --api-key as --engine-key")
         with contextlib.suppress(orjson.JSONDecodeError):
             return self._error(response.status, orjson.loads(await response.read()))
         return self._error(response.status, f"{path} answered {response.status}")

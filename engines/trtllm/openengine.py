@@ -1,5 +1,6 @@
 """TensorRT-LLM over OpenEngine: a context-only request, then a generation-only one with its KV session."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,7 +20,7 @@ from thinkrelay.engines.remote import (
     probe,
     probing,
 )
-from thinkrelay.engines.transport.errors import cannot_carry, mismatch, reported
+from thinkrelay.engines.transport.errors import PAST_BATCH, cannot_carry, mismatch, rejection, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
 from thinkrelay.engines.transport.prompt_ids import with_prompt
 from thinkrelay.engines.trtllm.reader import NAME, Reader
@@ -27,9 +28,11 @@ from thinkrelay.proto import openengine_pb2 as pb
 from thinkrelay.proto import openengine_pb2_grpc as rpc
 from thinkrelay.proto import relay_pb2 as wire
 
+log = logging.getLogger(__name__)
+
 _OTHER_PROTOCOL = (
     "this port does not serve OpenEngine, and TensorRT-LLM's default gRPC protocol cannot carry a hand-off: "
-    "start trtllm-serve with --grpc --grpc-protocol openengine"
+    "start trtllm-serve 1.3.0rc27 or later with --grpc --grpc-protocol openengine"
 )
 _SPELLINGS = 20
 
@@ -59,13 +62,16 @@ class TrtllmOpenEngine:
             self._ranks = await pinnable_ranks(
                 server.parallelism.data_parallel_size, 0, lambda task: self.generate(task, None, discard)
             )
+            longest = await self._longest_prompt(server.capacity.max_batched_tokens, model.max_context_length)
+        is_decode = self._target.role == wire.ROLE_DECODE  # It is not held to that limit after a hand-off.
         return wire.Capabilities(
             engine=f"{server.engine_name} {server.engine_version} (OpenEngine)",
             kv_protocol=f"trtllm/{server.kv_connector.transfer_backend.lower()}",
             model=model.served_model_name,
             context_length=model.max_context_length,
             max_running=server.capacity.max_running_requests * _batches(server.parallelism),
-            decodes_alone=True,
+            decodes_alone=longest is None,
+            limits=wire.EngineLimits(logit_biases=0, prompt_tokens=None if is_decode else longest),
             features=[
                 wire.FEATURE_MIN_TOKENS,
                 wire.FEATURE_CACHE_SALT,
@@ -115,6 +121,16 @@ class TrtllmOpenEngine:
 
     async def close(self) -> None:
         await self._grpc.close()
+
+    async def _longest_prompt(self, batch: int, context: int) -> int | None:
+        """Without chunked prefill a prompt must fit one batch, and only a longer one shows which holds."""
+        if not 0 < batch < context - 2:
+            return None
+        refusal = await rejection(self.generate(probe([0] * (batch + 1), one_token()), None, discard))
+        if not (refusal and PAST_BATCH in str(refusal)):
+            return None
+        log.warning("prompts are limited to %d tokens until the engine has enable_chunked_prefill", batch)
+        return batch
 
     async def _check_vocabulary(self) -> None:
         """The only tokens that the protocol spells out are the alternatives in logprobs."""

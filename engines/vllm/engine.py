@@ -15,6 +15,7 @@ from thinkrelay.engines.remote import (
     Target,
     check_xgrammar,
     common_sampling,
+    discard,
     one_token,
     probe,
     probing,
@@ -28,6 +29,8 @@ KV_PROTOCOL = "vllm/nixl"
 KV_ROLES = {wire.ROLE_PREFILL: "kv_producer", wire.ROLE_DECODE: "kv_consumer"}
 HOLD_BLOCKS = {"do_remote_decode": True, "do_remote_prefill": False}
 _XGRAMMAR_BACKEND = ", a tokenizer, and the structured outputs backend left at auto or set to xgrammar"
+_BRACKET_TAG = json.dumps({"type": "structural_tag", "format": {"type": "const_string", "value": "["}})
+_LOGIT_BIASES = 1024  # One more kills the engine, whose front end does not check.
 
 KvParameters = dict[str, Any]
 
@@ -67,14 +70,25 @@ class Vllm(ABC):
     async def _send_invalid(self, blocks: KvParameters) -> None: ...
 
     async def _grammar_binds(self, word: int, before: Sequence[int] = ()) -> bool:
-        """Push the model toward a word that the grammar forbids, and see which wins."""
-        written: list[int] = []
-        await check_xgrammar(
-            probe([*before, word], one_token(logit_bias={word: 100})),
-            lambda task: self._run(task, None, lambda ids, _: written.extend(ids)),
-            _XGRAMMAR_BACKEND,
-        )
-        return word not in written
+        """Two grammars that begin differently lead to the same token only if neither binds."""
+        task = probe([*before, word], one_token())
+        written: list[Sequence[int]] = []
+
+        async def run(task: Task) -> None:
+            tokens: list[int] = []
+            await self._run(task, None, lambda ids, _: tokens.extend(ids))
+            written.append(tokens)
+
+        await check_xgrammar(task, run, _XGRAMMAR_BACKEND)
+        await run(replace(probe(task.prompt, one_token()), grammar=_BRACKET_TAG))
+        return written[0] != written[1]
+
+    async def _limits(self, word: int) -> wire.EngineLimits:
+        """Some versions take no bias under speculative decoding. Prefill is never given one."""
+        if self._target.role == wire.ROLE_PREFILL:
+            return wire.EngineLimits()
+        refusal = await rejection(self._run(probe([word], one_token(logit_bias={word: 1})), None, discard))
+        return wire.EngineLimits(logit_biases=0 if refusal else _LOGIT_BIASES)
 
     async def _check_connector(self, word: int) -> None:
         """Without one, decode would ignore every hand-off and compute the prompt again."""

@@ -14,6 +14,7 @@ from thinkrelay.engines.protocol import Emit, Ending, Task
 from thinkrelay.engines.remote import (
     Target,
     discard,
+    engine_load,
     headers_of,
     one_token,
     pinnable_ranks,
@@ -74,6 +75,7 @@ class VllmGrpc(Vllm):
             if not await self._grammar_binds(word):  # older servers do not say
                 raise mismatch(_ALWAYS_DEFERS)
             await self._check_connector(word)
+            limits = await self._limits(word)
             self._ranks = await pinnable_ranks(
                 server.data_parallel_size, word, lambda task: self._run(task, None, discard)
             )
@@ -86,6 +88,7 @@ class VllmGrpc(Vllm):
             max_running=server.max_num_seqs * _ranks(server, loads),
             renews_lease=self._renews_lease,
             decodes_alone=True,
+            limits=limits,
             features=[
                 wire.FEATURE_MIN_TOKENS,
                 wire.FEATURE_PROMPT_LOGPROBS,
@@ -97,8 +100,14 @@ class VllmGrpc(Vllm):
         health = await self._grpc.ask(self._stub.HealthCheck, pb.HealthCheckRequest(), None)
         if not health.healthy:
             raise reported(NAME, wire.OUTCOME_CRASHED, health.message)
-        answer = await self._grpc.ask(self._stub.GetLoads, pb.GetLoadsRequest(), None)
-        return smg.load_of(answer.loads, self._ranks)
+        loads = (await self._grpc.ask(self._stub.GetLoads, pb.GetLoadsRequest(), None)).loads
+        return engine_load(
+            (rank.num_running_reqs for rank in loads),
+            (rank.num_waiting_reqs for rank in loads),
+            [rank.token_usage for rank in loads],
+            self._ranks,
+            loads[0].max_total_num_tokens if loads else 0,
+        )
 
     async def close(self) -> None:
         await self._grpc.close()

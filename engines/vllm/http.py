@@ -10,6 +10,7 @@ from thinkrelay.engines import vocabulary
 from thinkrelay.engines.images import data_url, measuring
 from thinkrelay.engines.protocol import Emit, Ending, EngineError, Task
 from thinkrelay.engines.remote import (
+    METRICS_SECONDS,
     Target,
     discard,
     ending,
@@ -42,7 +43,7 @@ _TAKES_NO_IMAGES = re.compile("not a multimodal model|At most 0 ")
 class VllmHttp(Vllm):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._http = HttpTransport(NAME, target.url, "start `vllm serve` with --enable-scale-out")
+        self._http = HttpTransport(NAME, target.url, "start `vllm serve` with --enable-scale-out", target.key)
         self._trainable = False  # Only with VLLM_SERVER_DEV_MODE=1 does it have the routes for that.
 
     async def describe(self) -> wire.Capabilities:
@@ -57,7 +58,7 @@ class VllmHttp(Vllm):
             if not await self._grammar_binds(word):
                 raise mismatch(f"vLLM {version} ignores reasoning_ended: upgrade, or drop --reasoning-parser")
             await self._check_connector(word)
-            sees = await self._sees(word)
+            sees, limits = await self._sees(word), await self._limits(word)
         return wire.Capabilities(
             engine=f"vllm {version} (HTTP)",
             kv_protocol=KV_PROTOCOL,
@@ -66,6 +67,7 @@ class VllmHttp(Vllm):
             context_length=model.get("max_model_len"),
             renews_lease=self._renews_lease,
             decodes_alone=True,
+            limits=limits,
             features=[
                 *(wire.FEATURE_MIN_TOKENS, wire.FEATURE_PRIORITY),
                 *(wire.FEATURE_CACHE_SALT, wire.FEATURE_PROMPT_LOGPROBS),
@@ -78,10 +80,12 @@ class VllmHttp(Vllm):
         load = wire.EngineLoad()
         with contextlib.suppress(EngineError):  # An engine can serve without its metrics.
             load = load_from(await self._http.read("/metrics"))
-        # This count needs no statistics, and includes requests that the scheduler has not seen yet.
-        held = int((await self._http.ask("/load", timeout=None))["server_load"])
-        load.running_requests = max(load.running_requests, held - load.queued_requests)
+        if not load.ranks:  # This count needs no statistics.
+            load.running_requests = int((await self._http.ask("/load", timeout=None))["server_load"])
         return load
+
+    async def metrics(self) -> bytes:
+        return await self._http.read("/metrics", timeout=METRICS_SECONDS)
 
     async def adapters(self) -> list[str]:
         cards = (await self._http.ask("/v1/models", timeout=None))["data"]

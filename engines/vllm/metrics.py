@@ -10,6 +10,8 @@ from thinkrelay.proto import relay_pb2 as wire
 _GAUGE = re.compile(
     rb"\nvllm:(num_requests_running|num_requests_waiting|kv_cache_usage_perc)(?:\{.*\})? (\S+)"
 )
+# The other requests that vLLM calls waiting are mostly receiving their KV blocks.
+_QUEUED = re.compile(rb'\nvllm:num_requests_waiting_by_reason\{.*\breason="capacity".*\} (\S+)')
 _CACHE_TOKENS = re.compile(rb'\nvllm:cache_config_info\{.*\bkv_cache_size_tokens="(\d+)"')
 
 
@@ -18,9 +20,11 @@ def load_from(page: bytes) -> wire.EngineLoad:
     for name, value in _GAUGE.findall(page):
         series[name].append(float(value))
     running, size = series[b"num_requests_running"], _CACHE_TOKENS.search(page)
+    waiting = series[b"num_requests_waiting"]
+    queued = [float(value) for value in _QUEUED.findall(page)] or waiting
     return engine_load(
-        running,
-        series[b"num_requests_waiting"],
+        [*running, max(sum(waiting) - sum(queued), 0)],
+        queued,
         series[b"kv_cache_usage_perc"],
         ranks=len(running),
         cache_tokens=int(size[1]) if size else 0,

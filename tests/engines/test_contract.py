@@ -147,15 +147,6 @@ async def test_the_engines_errors_become_ours(pair, status, outcome):
     assert "no good" in str(caught.value) and not pair.ids
 
 
-@pytest.mark.parametrize("kind", ["vllm-http", "vllm-grpc"])
-async def test_the_death_of_vllms_core_is_a_crash(kind):
-    async with Bench(kind) as bench:
-        pair = Pair(bench, None, await bench.described("plain"))
-        pair.engine.refusal = Refusal(500, "EngineCore encountered an issue. See stack trace (above).")
-        with ends_as(wire.OUTCOME_CRASHED):
-            await pair.run(pair.task())
-
-
 async def test_a_rejection_names_no_address_and_quotes_no_prompt(pair):
     pair.engine.refusal = Refusal(
         400, "no 10.1.2.3:5600, gpu-7.fleet:8998 or tcp://gpu-8 for {'input': [4, 5]}"

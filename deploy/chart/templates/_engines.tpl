@@ -75,6 +75,8 @@ args:
   - /metrics
   - /v1/loads
   - /v1/models
+  - /ready
+  - /model_info
   - --enable-metrics
   - --incremental-streaming-output
 {{- if ne $pool.role "worker" }}

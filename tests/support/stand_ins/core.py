@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
@@ -161,6 +162,9 @@ class StandIn:
     weight_version = "default"
     paused = False
     returns_experts = False
+    deadly = None  # a token that kills the engine's core, wherever it is in a prompt
+    last_words = "Internal server error"
+    kv_layout = "usual"  # Engines that differ in it cannot move KV blocks.
 
     def __init__(self, stage, role, **options):
         self.stage, self.role, self.port = stage, role, 0
@@ -214,12 +218,17 @@ class StandIn:
         require(seen.min_tokens <= seen.max_tokens, "min_tokens must be at most max_tokens")
         require((seen.rank or 0) < self.ranks, "the rank is out of range")
         require(seen.id not in self.running, "duplicate request id")
+        self.healthy = self.healthy and not self.is_killed_by(seen)
+        require(self.healthy, self.last_words, 500)  # The front end outlives its core.
         if seen.grammar:
             require(not (self.old_xgrammar and "[max_chars=" in seen.grammar), "invalid structural tag")
             _compiled(seen.grammar)
         if not seen.id.startswith("probe-"):
             self.seen.append(seen)
         return seen
+
+    def is_killed_by(self, seen):
+        return self.deadly in seen.prompt
 
     async def steps(self, seen, most=None):
         """Each token, with the finish reason on the last. An abort is a step with no token."""
@@ -254,8 +263,9 @@ class StandIn:
     def _answer(self, seen):
         stage = self.stage
         if seen.id.startswith("probe-"):
-            binds = seen.grammar and not seen.waits
-            return -1, stage.encode("{") if binds else [*seen.logit_bias] or seen.prompt[:1]
+            if seen.grammar and not seen.waits:
+                return -1, stage.encode("{" if "{" in _rules(seen.grammar) else "[")
+            return -1, [*seen.logit_bias] or seen.prompt[:1]
         start = stage.position(seen.prompt)
         ids = stage.ids[start:]
         if seen.grammar:
@@ -264,6 +274,10 @@ class StandIn:
             matcher = xgrammar.GrammarMatcher(_compiled(seen.grammar))
             require(matcher.accept_string(seen.constrained), "the grammar forbids what the model writes", 500)
         return start, ids
+
+
+def _rules(tag):
+    return "".join(json.loads(tag)["format"].values())
 
 
 @cache

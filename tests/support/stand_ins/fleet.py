@@ -46,10 +46,12 @@ class Bench(contextlib.AsyncExitStack):
         self.push_async_callback(engine.crash)
         return engine
 
-    def adapter(self, role, url, closed_by_shim=False):
+    def adapter(self, role, url, closed_by_shim=False, key=None):
         flags = {"engine": self.kind.split("-")[0], "engine_url": url, "advertise_host": "127.0.0.1"}
         adapter = make_engine(
-            flags | {"kv_lease": 30}, wire.Role.Value(f"ROLE_{role.upper()}"), model_folder(FAMILY)
+            flags | {"kv_lease": 30, "engine_key": key},
+            wire.Role.Value(f"ROLE_{role.upper()}"),
+            model_folder(FAMILY),
         )
         if not closed_by_shim:
             self.push_async_callback(adapter.close)
@@ -63,12 +65,17 @@ class Bench(contextlib.AsyncExitStack):
         return adapter
 
     async def deployment(self, *roles, **router):
-        """A router, and a shim and an engine for each role."""
+        """A router, and a shim and an engine for each role, or each pair of a role and its launch options."""
         deployment = Deployment(FAMILY, self)
-        for role in roles:
-            adapter = self.adapter(role, (await self.engine(role)).url, closed_by_shim=True)
-            shim = PatientShim(role, adapter, deployment.tokenizer, LinkSecurity())
-            self.push_async_callback(shim.kill)
-            deployment.shims.append(shim)
+        for role, options in ((role, {}) if isinstance(role, str) else role for role in roles):
+            await self.add_worker(deployment, role, **options)
         await deployment.add_router(**router)
         return deployment
+
+    async def add_worker(self, deployment, role, **options):
+        engine = await self.engine(role, **options)
+        adapter = self.adapter(role, engine.url, closed_by_shim=True, key=getattr(engine, "key", None))
+        shim = PatientShim(role, adapter, deployment.tokenizer, LinkSecurity())
+        self.push_async_callback(shim.kill)
+        deployment.shims.append(shim)
+        return shim

@@ -10,7 +10,7 @@ import grpc
 from aiohttp import web
 from smg_grpc_proto.generated import common_pb2
 
-from support.stand_ins.core import Refusal, StandIn, logprobs_of, prompt_logprobs_of
+from support.stand_ins.core import Refusal, StandIn, logprobs_of, prompt_logprobs_of, require
 
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
@@ -79,11 +79,16 @@ def _bundle(folder):
 
 class HttpStandIn(StandIn):
     scheme = "http"
+    key = None
+    access_log = ()
 
     async def start(self):
         @web.middleware
         async def errors(request, handler):
+            self.access_log += (request.path,)
             try:
+                has_key = not self.key or request.headers.get("Authorization") == f"Bearer {self.key}"
+                require(has_key or not self.guards(request.path), "Unauthorized", 401)
                 return await handler(request)
             except Refusal as refusal:
                 return web.json_response(_error(refusal), status=refusal.status)

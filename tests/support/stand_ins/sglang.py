@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 from aiohttp import web
 from smg_grpc_proto.generated import sglang_scheduler_pb2 as pb
@@ -10,6 +11,8 @@ from smg_grpc_proto.generated import sglang_scheduler_pb2_grpc as rpc
 from support.models import CONTEXT
 from support.stand_ins.core import (
     CACHED_TOKENS,
+    KV_TOKENS,
+    KV_USAGE,
     SAMPLING,
     Refusal,
     Seen,
@@ -36,6 +39,23 @@ class Scheduler:
     too_long = "Input length ({} tokens) exceeds the maximum allowed length"
     grammar_backend = "xgrammar"
     transfer_backend = "mooncake"
+    reserved = unreserved = 0  # Requests that are still in prefill, with KV memory here or waiting for it.
+    hung_since = None
+
+    def loads(self):
+        """Decode counts those requests as waiting, and their memory as used."""
+        ranks = super().loads()
+        ranks[0]["num_waiting_reqs"] += self.reserved + self.unreserved
+        ranks[0]["disaggregation"] = {
+            "decode_prealloc_queue_reqs": self.unreserved,
+            "decode_transfer_queue_reqs": self.reserved,
+        }
+        return ranks
+
+    async def health_request(self):
+        """With nothing running, a health check is a request that waits behind the others."""
+        while self.hung_since or (self.unreserved and not self.running):
+            await asyncio.sleep(0.01)
 
     def arguments(self):
         return {
@@ -69,6 +89,7 @@ class Scheduler:
     async def _meet(self, seen, room):
         rooms = self.stage.rooms
         rooms[self.role, room].seen = seen
+        rooms[self.role, room].kv_layout = self.kv_layout
         rooms[self.role, room].set()
         other = rooms["decode" if self.role == "prefill" else "prefill", room]
         self.waiting += 1
@@ -76,6 +97,7 @@ class Scheduler:
             await asyncio.wait_for(other.wait(), 30)
         finally:
             self.waiting -= 1
+        require(other.kv_layout == self.kv_layout, "KV transfer failed", 500)
         # Prefill samples the first token, and decode feeds it to a grammar of its own.
         same = all(getattr(seen, name) == getattr(other.seen, name) for name in ("cache", "grammar", "waits"))
         require(same, "the two legs are different requests", 500)
@@ -126,6 +148,7 @@ class SglangSchedulerStandIn(Scheduler, SmgStandIn, rpc.SglangSchedulerServicer)
         return pb.AbortResponse(success=True)
 
     async def HealthCheck(self, request, context):
+        await self.health_request()
         return pb.HealthCheckResponse(healthy=self.healthy)
 
     async def GetLoads(self, request, context):
@@ -166,7 +189,8 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
             web.get("/ready", self._ready),
             web.get("/ping", self._health),
             web.get("/v1/models", answer(self.model_cards)),
-            web.get("/v1/loads", answer(lambda _: {"loads": self.loads()})),
+            web.get("/v1/loads", answer(lambda _: {"loads": self._snapshots()})),
+            web.get("/metrics", self._metrics),
             web.post("/detokenize", answer(self._detokenize)),
             web.post("/abort_request", answer(lambda body: self.aborted.append(body["rid"]))),
             web.post("/generate", self._generate),
@@ -182,7 +206,23 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
         """It is a request like any other, which a pause holds up."""
         while self.paused and request.path == "/health":
             await asyncio.sleep(0.02)
+        if request.path == "/health":
+            await self.health_request()
         return await super()._health(request)
+
+    def guards(self, path):
+        return not path.startswith(("/health", "/metrics"))
+
+    def _snapshots(self):
+        used = KV_USAGE * KV_TOKENS
+        active = used * len(self.running) / (len(self.running) + self.reserved) if self.reserved else used
+        more = {"num_used_tokens": used, "num_active_tokens": active}
+        return [rank | more | {"timestamp": self.hung_since or time.time()} for rank in self.loads()]
+
+    async def _metrics(self, request):
+        return web.Response(
+            text='# TYPE sglang:num_running_reqs gauge\nsglang:num_running_reqs{tp_rank="0"} 0\n'
+        )
 
     def _detokenize(self, body):
         require(max(body["tokens"]) < self.stage.tokenizer.get_vocab_size(), "token id is out of vocabulary")

@@ -29,6 +29,8 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
     frees_sessions = False
     streams_end_token = True
     parallelism = None
+    max_num_tokens = 8192
+    chunked_prefill = False
     pins_ranks = True  # older commits do not
 
     def register(self, server):
@@ -65,6 +67,8 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
         require(all(item.modality == pb.MODALITY_IMAGE for item in request.media), "unsupported modality")
         self.admit(seen)
         resumed = request.kv.HasField("session")
+        fits = resumed or self.chunked_prefill or seen.length <= self.max_num_tokens
+        require(fits, f"The prompt length should not exceed max_num_tokens ({self.max_num_tokens})", 500)
         context_only = not resumed and dict(request.extra).get("request_type") == "context_only"
         if resumed:
             held = self.stage.held.pop(request.kv.session, None)
@@ -142,5 +146,5 @@ class TrtllmStandIn(GrpcStandIn, rpc.InferenceServicer, rpc.ControlServicer):
             engine_version="stand-in",
             kv_connector=connector if self.connector and self.role != "plain" else None,
             parallelism=self.parallelism or {"data_parallel_size": self.ranks},
-            capacity={"max_running_requests": 64},
+            capacity={"max_running_requests": 64, "max_batched_tokens": self.max_num_tokens},
         )

@@ -34,11 +34,25 @@ class Core:
     """Without a connector, KV parameters are ignored. Decode samples the first token again."""
 
     connector = True
+    version = "0.35.0"
+    speculates = False
+    transfers = 0  # requests whose KV blocks are on their way
     too_long = "The decoder prompt (length {}) is longer than the maximum model length"
     lease_extension = 20  # 0.32 names none
     # Where the reasoning parser sees a thought end, which need not be where the format does.
     parser_ends = "</think>"
     parser_needs_opener = False  # some take a prompt with no marker for one that does not think
+
+    @property
+    def last_words(self):
+        return "EngineCore encountered an issue." if self.version < "0.35" else "Internal server error"
+
+    @property
+    def handshake(self):
+        return f"{self.version} {self.kv_layout}"
+
+    def is_killed_by(self, seen):
+        return super().is_killed_by(seen) or len(seen.logit_bias) > 1024
 
     def waits(self, prompt, reasoning_ended):
         if reasoning_ended is None:
@@ -54,8 +68,10 @@ class Core:
         blocks = blocks if blocks and self.connector and self.role != "plain" else {}
         require(seen.sampling["top_k"] >= -1, "top_k must be 0 (disable), or at least 1")
         require(seen.budget is None or self.reasoning_parser, "reasoning_config is not configured")
+        require(not (self.speculates and seen.logit_bias), "logit_bias is not supported with speculation")
         self.admit(seen)
         if blocks.get("do_remote_prefill"):
+            require(blocks["remote_engine_id"] == self.handshake, "Internal server error", 500)
             require(self.free(blocks) == seen.cache, "KV load failed", 500)
         holds = blocks.get("do_remote_decode")
         async with contextlib.aclosing(self.steps(seen)) as steps:
@@ -73,6 +89,7 @@ class Core:
             "do_remote_decode": False,
             "remote_block_ids": [[1, 2]],
             "remote_request_id": seen.id,
+            "remote_engine_id": self.handshake,
             "remote_host": "127.0.0.1",
             "remote_lease_extension": self.lease_extension,
             "transfer_mode": "pull",
@@ -142,7 +159,7 @@ class VllmGrpcStandIn(Core, SmgStandIn, rpc.VllmEngineServicer):
         return pb.HealthCheckResponse(healthy=self.healthy)
 
     async def GetLoads(self, request, context):
-        return pb.GetLoadsResponse(version="0.35.0", loads=self.loads())
+        return pb.GetLoadsResponse(version=self.version, loads=self.loads())
 
     async def GetModelInfo(self, request, context):
         size = self.stage.tokenizer.get_vocab_size()
@@ -182,23 +199,32 @@ class VllmHttpStandIn(Core, HttpStandIn):
         ]
         return [
             *(trainers_routes if self.dev_mode else ()),
-            web.get("/version", answer(lambda _: {"version": "0.35.0"})),
+            web.get("/version", answer(lambda _: {"version": self.version})),
             web.get("/v1/models", answer(self.model_cards)),
             web.get("/load", answer(lambda _: {"server_load": len(self.running)})),
             web.get("/metrics", self._metrics),
             web.post("/detokenize", answer(lambda body: {"prompt": self.stage.decode(body["tokens"])})),
             web.post("/v1/completions", answer(self._complete)),
-            *(token_routes if self.scale_out else ()),
+            *(token_routes if self.scale_out else [web.post("/inference/{route:.*}", answer(self._off))]),
         ]
 
+    def guards(self, path):
+        return path.startswith(("/v1", "/inference"))
+
+    def _off(self, _):
+        raise Refusal(403, "Scale-out endpoints are disabled. Restart vllm serve with --enable-scale-out.")
+
     async def _metrics(self, request):
-        lines = []
+        lines = ["# TYPE process_cpu_seconds_total counter", "process_cpu_seconds_total 1.0"]
+        lines += ["# HELP vllm:num_requests_running Running.", "# TYPE vllm:num_requests_running gauge"]
         for rank in self.loads():
+            queued = rank["num_waiting_reqs"]
             labels = f'engine="{rank["dp_rank"]}",model_name="stand-in"'
             lines += [
                 f"vllm:num_requests_running{{{labels}}} {rank['num_running_reqs']:.1f}",
-                f"vllm:num_requests_waiting{{{labels}}} {rank['num_waiting_reqs']:.1f}",
-                f'vllm:num_requests_waiting_by_reason{{{labels},reason="capacity"}} 7.0',
+                f"vllm:num_requests_waiting{{{labels}}} {rank['num_waiting_reqs'] + self.transfers:.1f}",
+                f'vllm:num_requests_waiting_by_reason{{{labels},reason="capacity"}} {queued}',
+                f'vllm:num_requests_waiting_by_reason{{{labels},reason="deferred"}} {self.transfers}',
                 f"vllm:kv_cache_usage_perc{{{labels}}} {rank['token_usage']}",
                 f'vllm:cache_config_info{{{labels},kv_cache_size_tokens="{KV_TOKENS}"}} 1.0',
             ]
