@@ -21,6 +21,7 @@ from thinkrelay.parsers import PLAIN
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.admission.admission import Admission
 from thinkrelay.router.errors import ApiError, ContextOverflow, invalid, unhonoured
+from thinkrelay.router.fleet.engine_limits import require_within
 from thinkrelay.router.fleet.features import IMAGES, needs_of
 from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.fleet.ranks import RoutedPrompt
@@ -222,6 +223,7 @@ class Pipeline:
             needs |= IMAGES
         if needs and (problems := served.fleet.lacking(needs)):
             raise unhonoured(problems)
+        require_within(served.fleet.limits, request.sampling, max(len(plan.prompt.ids) for plan in plans))
         if served.adapter:
             needs |= {served.adapter}
             # An adapter has its own caches and workers, so its conversations must not move the base model's.

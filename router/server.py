@@ -204,7 +204,7 @@ async def _serve_metrics(
     stack: contextlib.AsyncExitStack, services: Services, metrics: Metrics, config: RouterConfig
 ) -> None:
     """Beyond loopback this port is open to the whole network, whose scrapers may use any name for it."""
-    app = metrics_app(metrics.registry)
+    app = metrics_app(metrics.registry, services)
     own_host = config.host if is_loopback(config.host) and not config.allow_unauthenticated else None
     app.middlewares.append(refusing_web_pages(services, Keys(), AdminKey(config.admin_key), own_host))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)

@@ -45,7 +45,7 @@ def build_app(
 
     app = web.Application(client_max_size=services.limits.body_bytes + 1)
     app.add_routes([web.get("/health", live), web.get("/healthz", live), web.get("/readyz", ready)])
-    app.router.add_get("/metrics", metrics.for_clients_port(registry, keys, admin_key))
+    app.router.add_get("/metrics", metrics.for_clients_port(registry, services, keys, admin_key))
 
     def add(endpoints: list[Endpoint], allowed: Keys) -> list[web.AbstractRoute]:
         return [

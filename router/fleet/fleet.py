@@ -11,9 +11,10 @@ from thinkrelay.relay.handoff import role_name
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.errors import ApiError, unavailable
 from thinkrelay.router.fleet.backoff import RetryBudget
+from thinkrelay.router.fleet.engine_limits import strictest
 from thinkrelay.router.fleet.features import Needs, field_names, in_words
 from thinkrelay.router.fleet.identity import EngineModels, ModelIdentity
-from thinkrelay.router.fleet.mismatches import Mismatches
+from thinkrelay.router.fleet.mismatches import Mismatches, Workers
 from thinkrelay.router.fleet.queue import WaitingLine
 from thinkrelay.router.fleet.ranks import RoutedPrompt
 from thinkrelay.router.fleet.reservations import Pair, Reservation, Route
@@ -38,6 +39,7 @@ class Placement:
     priority: int = 0
     tenant: str = ""
     avoid: set[Worker] = field(default_factory=set)
+    doubted: set[Workers] = field(default_factory=set)  # These pairs failed it, and may not fit together.
     # Choices stay together: they share the prompt's cache, and a harmful request reaches one pair at a time.
     last: tuple[Route, ...] = ()
 
@@ -52,6 +54,7 @@ class Fleet:
         self._hooks = FleetHooks(model, self._workers_changed, self._load_changed)
         self.engine_models = EngineModels(model.names[0] if model.names else "")
         self._adapters: frozenset[str] | None = None
+        self._limits: wire.EngineLimits | None = None
         self._skipping = PrefillSkipping(skip_prefill_below) if skip_prefill_below else None
         self._mismatches = Mismatches()
         self._queue = WaitingLine(self._has_room)
@@ -89,6 +92,12 @@ class Fleet:
         """The shortest context that an engine reports, since any worker may have to take over any stream."""
         members = (worker for worker in self.workers.values() if not (worker.misfit or worker.mismatch))
         return min(filter(None, (worker.capabilities.context_length for worker in members)), default=None)
+
+    @property
+    def limits(self) -> wire.EngineLimits:
+        if self._limits is None:
+            self._limits = strictest(w.capabilities.limits for w in self._known() if not w.mismatch)
+        return self._limits
 
     @property
     def adapters(self) -> frozenset[str]:
@@ -144,6 +153,14 @@ class Fleet:
         self._mismatches.add(pair.workers, why)
         self._workers_changed()
 
+    def hand_off_failed(self, pair: Pair) -> bool:
+        """Note a failure between a hand-off and the first token, and say whether the pair is in doubt."""
+        return self._mismatches.failed(pair.workers, _possible_pairs(self._up()))
+
+    def began_writing(self, pair: Pair, placement: Placement) -> None:
+        if self._mismatches.worked(pair.workers, placement.doubted):
+            self._workers_changed()
+
     @property
     def all_barred(self) -> bool:
         return self._mismatches.everywhere
@@ -173,7 +190,7 @@ class Fleet:
         if self.ready:
             return unavailable("no_worker", f"No worker that {in_words(needs)} is ready.")
         misfits = {worker.problem for worker in self.workers.values() if worker.misfit}
-        up = [worker for worker in self.workers.values() if worker.usable]
+        up = self._up()
         if {wire.ROLE_PREFILL, wire.ROLE_DECODE} <= {worker.role for worker in up}:
             sides = {f"{role_name(worker.role)} uses {worker.capabilities.kv_protocol}" for worker in up}
             misfits.add(f"the engines cannot hand off to each other ({', '.join(sorted(sides))})")
@@ -186,15 +203,18 @@ class Fleet:
         """Whether every worker answers and is refused, so that waiting for a link would not help."""
         return bool(self.workers) and all(worker.misfit for worker in self.workers.values())
 
+    def _up(self) -> list[Worker]:
+        return [worker for worker in self.workers.values() if worker.usable]
+
     def _known(self) -> list[Worker]:
         """List the workers that have said what they can do, whether or not they are up now."""
         return [w for w in self.workers.values() if w.capabilities.kv_protocol and not w.misfit]
 
     def _workers_changed(self) -> None:
-        self._adapters = None
+        self._adapters = self._limits = None
         named = (w for w in self.workers.values() if w.capabilities.model and not w.problem)
         self.engine_models.review({worker.capabilities.model: worker.address for worker in named})
-        up = [worker for worker in self.workers.values() if worker.usable]
+        up = self._up()
         self._mismatches.review(up, _possible_pairs(up))
         self._queue.wake()
 
@@ -247,6 +267,9 @@ class Fleet:
     def _choose(self, placement: Placement, prompt: RoutedPrompt, tokens: int) -> tuple[Route, ...]:
         """Choose a route for each leg, or none if no worker has room."""
         prefills, writers = self._pools(placement.needs)
+        likeliest = self._likeliest(placement, prefills, writers) if placement.doubted else None
+        if likeliest is not None:
+            writers = [worker for worker in writers if any(pair[-1] is worker for pair in likeliest)]
         writers = _preferred(list(_with_room(prefills, writers)), placement.avoid)
         if not writers:
             return ()
@@ -266,12 +289,21 @@ class Fleet:
             return (alone,)
 
         partners = [worker for worker in prefills if worker.pairing == decode.pairing and not worker.paused]
+        partners = [worker for worker in partners if likeliest is None or (worker, decode) in likeliest]
         partners = [worker for worker in partners if (worker, decode) not in self._mismatches] or partners
         partners = _preferred([worker for worker in partners if not worker.backing_off], placement.avoid)
         if not partners:
             return ()
         route = self._routing.choose(partners, placement.conversation, prompt)
         return (route, Route(decode, rank, tracks_cache=bool(self._skipping)))
+
+    def _likeliest(self, placement: Placement, prefills: list[Worker], writers: list[Worker]) -> set[Workers]:
+        """Narrow the choice after a failed hand-off. Waiting for room is better than another such pair."""
+        running = [worker for worker in (*prefills, *writers) if not worker.paused]
+        pairs = {pair for pair in _possible_pairs(running) if pair[0].pairing == pair[-1].pairing}
+        pairs = self._mismatches.hopeful(pairs) or pairs
+        with_room = [pair for pair in pairs if not (pair[0].backing_off or pair[-1].full)]
+        return self._mismatches.likeliest(with_room, placement.avoid)
 
 
 def _possible_pairs(workers: list[Worker]) -> Iterator[tuple[Worker, ...]]:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -45,6 +45,7 @@ class AttemptRecord:
     outcome: Outcome = Outcome.CANCELLED
     message: str = ""
     culprit: Worker | None = None
+    pair_in_doubt: bool = False  # Its hand-off failed, and the two workers may not fit together.
     # The shims' spans become children of these.
     prefill_trace: TraceContext = NO_TRACE
     decode_trace: TraceContext = NO_TRACE
@@ -52,6 +53,11 @@ class AttemptRecord:
 
     def __post_init__(self) -> None:
         self.versions = VersionLog(self.first_position)
+
+    @property
+    def costs_a_retry(self) -> bool:
+        """A dead worker's streams must all move at once, and so must those of a pair that does not fit."""
+        return bool(self.culprit and self.culprit.usable) and not self.pair_in_doubt
 
 
 class Phase(Enum):
@@ -80,7 +86,9 @@ class Attempt:
         job: wire.Job,
         intake: Intake,
         limits: Limits,
+        on_writing: Callable[[], None],
     ) -> None:
+        self._on_writing = on_writing
         self._fleet, self._context, self._limits = plan.served.fleet, plan.context, limits
         self._transcript, self._record, self._job, self._pair = transcript, record, job, record.pair
         self._intake, self._outcome = intake, intake.outcome
@@ -147,6 +155,7 @@ class Attempt:
         if self._lease_timer:
             self._lease_timer.cancel()
         self._phase, self._record.first_token = Phase.WRITING, time.time()
+        self._on_writing()
         self._pair.reservations[0].prompt_computed()
         self._pair.workers[0].unread.discard(self)
         self._report_hand_off_read()

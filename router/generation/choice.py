@@ -8,6 +8,7 @@ for the client. An `ApiError` from here ends the whole request, as a status or a
 import asyncio
 import time
 from dataclasses import replace
+from functools import partial
 
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import Sink
@@ -92,7 +93,8 @@ class Choice:
         record = AttemptRecord(pair, len(transcript.log.ids), queued, time.time())
         self.attempts.append(record)
         intake = intake_for(self._plan, transcript, self._closer, self._limits.reader_timeout)
-        attempt = Attempt(self._plan, transcript, record, job, intake, self._limits)
+        on_writing = partial(self._fleet.began_writing, pair, self._placement)
+        attempt = Attempt(self._plan, transcript, record, job, intake, self._limits, on_writing)
         await attempt.run(thinking, self._plan.request.caller.trace)
         return record
 
@@ -114,10 +116,11 @@ class Choice:
 
     async def _prepare_retry(self, failed: AttemptRecord) -> None:
         assert failed.culprit is not None  # This is the worker whose part of the attempt failed.
-        either_may_be_odd = failed.outcome is Outcome.MISMATCH
+        either_may_be_odd = failed.outcome is Outcome.MISMATCH or failed.pair_in_doubt
+        if either_may_be_odd:
+            self._placement.doubted.add(failed.pair.workers)
         self._placement.avoid.update(failed.pair.workers if either_may_be_odd else [failed.culprit])
-        # Only a worker that is still up costs a retry: a dead one's streams must all move at once.
-        if failed.culprit.usable and failed.outcome not in BLAMELESS:
+        if failed.costs_a_retry and failed.outcome not in BLAMELESS:
             self._fleet.retry_budget.spend()
         # If the client has seen nothing, the choice starts over.
         if not self.transcript.delivery.token_count:

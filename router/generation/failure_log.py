@@ -41,13 +41,15 @@ class FailureLog:
             _log_failure(choice, last, last.culprit.address, tokens)
         if last.outcome is Outcome.MISMATCH:
             fleet.bar(last.pair, last.message)
-        if last.outcome not in BLAMELESS:
+        if last.outcome is Outcome.FAILED and last.hand_off is not None and not last.first_token:
+            last.pair_in_doubt = fleet.hand_off_failed(last.pair)
+        if last.outcome not in BLAMELESS and not last.pair_in_doubt:
             self._blame(last.culprit, last.outcome, len(attempts), tokens - last.first_position)
         return AttemptHistory(
             token_counts,
             message=_for_client(last, self._served_name),
             crashes=tuple(replace(crash, survived=at.survived) for at, crash in self._crashes.items()),
-            out_of_retries=last.culprit.usable and fleet.retry_budget.spent,
+            out_of_retries=last.costs_a_retry and fleet.retry_budget.spent,
             out_of_patience=self.queue_seconds_left(attempts) <= 0,
             all_mismatched=fleet.all_barred,
             no_workers=None if fleet.ready else fleet.refusal(),
