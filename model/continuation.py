@@ -35,6 +35,7 @@ Kinds = tuple[str, ...]
 class Joint(NamedTuple):
     closes_turn: bool  # Otherwise the end token begins the next message, as GLM's do.
     stands_alone: bool  # What follows is the same without the earlier turns.
+    spare_call: bool = False  # The stand-in needs one more call, or the template writes no end to it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +79,10 @@ class Continuations:
         kinds, is_whole = _kinds(later)
         if self._thinks and (kept == 0 or (kept not in (None, ALL_THOUGHTS) and "user" in kinds)):
             return None
-        own_ids = self._keeps_ids(messages, index)
-        key = f"{_variables(conversation)}{kinds}{own_ids}"
-        [joint] = probed = self._joints.get(key) or (self._probe_joint(conversation, kinds, own_ids),)
+        earlier_ids = [call.id for message in messages[:index] for call in message.calls]
+        facts = kinds, self._keeps_ids(messages[index:], earlier_ids), bool(earlier_ids)
+        key = f"{_variables(conversation)}{facts}"
+        [joint] = probed = self._joints.get(key) or (self._probe_joint(conversation, *facts),)
         self._joints.put(key, probed, len(key))
         # Templates number images through the whole conversation.
         if conversation.continue_final_message or not is_whole or any(one.images for one in messages):
@@ -94,8 +96,8 @@ class Continuations:
         if turn.joint.stands_alone:
             before = [one for one in before if one.role != "assistant" and one.role != "tool"]
             output = replace(output, tools=(TOOL,)) if output.tools else output
-        messages = [*before, _stand_in(messages[turn.index]), *messages[turn.index + 1 :]]
-        return replace(conversation, messages=messages, output=output)
+        stand_in = _stand_in(messages[turn.index], turn.joint.spare_call)
+        return replace(conversation, messages=[*before, stand_in, *messages[turn.index + 1 :]], output=output)
 
     def after(self, text: str, turn: OwnTurn) -> tuple[str, bool]:
         """The text of `shown` from the joint on, and whether the turn has written that first token itself."""
@@ -109,14 +111,14 @@ class Continuations:
     def _joint_in(self, text: str) -> re.Match[str] | None:
         return self._end.search(text, mark) if (mark := text.rfind(_MARK)) >= 0 else None
 
-    def _keeps_ids(self, messages: list[Message], index: int) -> bool:
-        """Whether the calls from `index` on keep their ids. Any other id depends on the calls before it."""
-        later = [call for message in messages[index:] for call in message.calls]
+    def _keeps_ids(self, messages: list[Message], earlier_ids: list[str]) -> bool:
+        """Whether these messages' calls keep their ids. Any other id depends on the calls before it."""
+        later = [call for message in messages for call in message.calls]
         ids = {call.id for call in later}
         return (
             len(ids) == len(later)
             and all(call.id and self._format.accepts_call_id(call.id, call.name) for call in later)
-            and ids.isdisjoint([call.id for message in messages[:index] for call in message.calls])
+            and ids.isdisjoint(earlier_ids)
         )
 
     def _attempt(self, conversation: Conversation) -> str:
@@ -132,9 +134,11 @@ class Continuations:
         digest = hashlib.sha256(f"{conversation.kept_thoughts}{text}".encode()).digest()[:8]
         return Setting(digest, THOUGHT in text or (conversation.kept_thoughts or 0) > 1)
 
-    def _probe_joint(self, conversation: Conversation, kinds: Kinds, own_ids: bool) -> Joint | None:
+    def _probe_joint(
+        self, conversation: Conversation, kinds: Kinds, own_ids: bool, after_calls: bool
+    ) -> Joint | None:
         ids = (self._format.call_id(_CALLED.name, number) if own_ids else "call_0" for number in count())
-        loop = ("call", "tool") * (bool(conversation.output.tools) or kinds[0] != "answer")
+        loop = ("call", "tool") * after_calls
         past = _messages(("system", "user", *loop, "answer", "user", *loop, *loop), ids)
         later = _messages(kinds, ids)
         news = [f"{_NEW} {number}." for number, one in enumerate(later) if one.role != "assistant"]
@@ -142,12 +146,18 @@ class Continuations:
         later = [one if one.role == "assistant" else replace(one, content=next(texts)) for one in later]
         probe = _probe(conversation, past + later)
 
-        def written(messages: list[Message], stands_alone: bool) -> str:
-            turn = OwnTurn(len(past), 0, Joint(True, stands_alone))
+        def written(messages: list[Message], stands_alone: bool, spare_call: bool) -> str:
+            turn = OwnTurn(len(past), 0, Joint(True, stands_alone, spare_call))
             return self._attempt(self.shown(replace(probe, messages=messages), turn))
 
-        text = written(probe.messages, False)
-        if not (end := self._joint_in(text)) or not all(text.find(new) > end.start() for new in news):
+        def joint_before_news(text: str) -> re.Match[str] | None:
+            end = self._joint_in(text)
+            return end if end and all(text.find(new) > end.start() for new in news) else None
+
+        plain = written(probe.messages, False, False)
+        spare_call = not joint_before_news(plain)
+        text = written(probe.messages, False, True) if spare_call else plain
+        if not (end := joint_before_news(text)) or not plain.endswith(text[end.end() :]):
             return None
         if any(kind in _LEAVES_LOOP for kind in kinds):
             # The template decides: the past stays only if it would be written again, with all its thoughts.
@@ -157,10 +167,11 @@ class Continuations:
                 return None
             if self._thinks and THOUGHT not in text[len(before) : end.start()]:
                 return None
-        as_last, short = written([*past, later[0]], False), written(probe.messages, True)
+        as_last = written([*past, later[0]], False, spare_call)
+        short = written(probe.messages, True, spare_call)
         short_end = self._joint_in(short)
         stands_alone = bool(short_end and short[short_end.start() :] == text[end.start() :])
-        return Joint(not as_last or bool(self._joint_in(as_last)), stands_alone)
+        return Joint(not as_last or bool(self._joint_in(as_last)), stands_alone, spare_call)
 
 
 def _variables(conversation: Conversation) -> str:
@@ -171,8 +182,10 @@ def _variables(conversation: Conversation) -> str:
     return repr((demands, switches, conversation.template_kwargs))
 
 
-def _stand_in(turn: Message) -> Message:
+def _stand_in(turn: Message, spare_call: bool) -> Message:
     calls = tuple(PastCall(call.id, call.name, _MARKED_ARGUMENTS) for call in turn.calls)
+    if calls and spare_call:
+        calls += (replace(calls[-1], id="spare"),)
     return Message("assistant", "" if calls else _MARK, THOUGHT, calls)
 
 

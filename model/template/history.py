@@ -211,8 +211,11 @@ class HistoryShaper:
         last_answer = 0 if traits.content_with_past_calls else next(answers, 0)
         first_calls = next((n for n, message in enumerate(messages) if "tool_calls" in message), 0)
         for number, message in enumerate(messages):
-            if "tool_calls" not in message or not message["content"].strip():
+            if "tool_calls" not in message:
                 yield message
+                continue
+            if not message["content"].strip():  # Even a blank may be shown in place of the calls.
+                yield message | {"content": ""}
                 continue
             thought = {key: message[key] for key in traits.reasoning_keys if key in message}
             dropped = number < last_answer or (number > first_calls and not traits.content_with_later_calls)

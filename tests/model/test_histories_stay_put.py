@@ -74,6 +74,11 @@ def test_a_thought_in_the_content_is_shown_as_one_in_its_field(model):
         assert sent(own) == text(model, ASK, *round_of(model, 1, "Looking."))
 
 
+def test_a_blank_text_beside_a_call_hides_nothing(model):
+    blank, none = (text(model, ASK, *round_of(model, 1, content, "")) for content in ("\n", ""))
+    assert blank.count(TIDE.name) == none.count(TIDE.name)
+
+
 @pytest.mark.parametrize("mention", MENTIONS)
 def test_a_mention_of_a_marker_or_a_command_is_shown_whole(model, mention):
     def history(said):
