@@ -11,7 +11,8 @@ import re
 from array import array
 from dataclasses import replace
 from functools import cache
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,10 @@ def at_once(coroutine):
     return stop.value.value
 
 
+def ids_shared(one, other):
+    return len(list(takewhile(bool, map(eq, one, other))))
+
+
 class Loop:
     """Plays a client, the router and a model. Every text is a word that occurs nowhere else."""
 
@@ -83,7 +88,7 @@ class Loop:
         return turns, *at_once(turns.complete(past.render(conversation, 10**6, None), past.recalled))
 
     def written(self, prompt, thought, calls):
-        """A turn as the format or else the template spells it, and the end token that the template puts there."""
+        """A turn as the format or else the template spells it, with the template's end token."""
         model, format, last = self.model, self.model.format, self.word()
         past = tuple(PastCall(call.id, call.name, json.dumps(call.arguments)) for call in calls)
         turn = Message("assistant", "" if calls else last, thought, past)
@@ -95,7 +100,7 @@ class Loop:
         said = re.search(calls[-1].arguments["path"] if calls else last, whole).end()
         end = re.compile("|".join(map(re.escape, ends))).search(whole, said)
         if format.messages:  # In a history, such a template ends an answer as it ends any message.
-            begun = len(model.decode(commonprefix([list(model.render(asked).ids), list(ids)])))
+            begun = len(model.decode(ids[: ids_shared(model.render(asked).ids, ids)]))
             return whole[begun : end.end()] if calls else whole[begun:said] + ends[0]
         text = write_calls(format, calls) if calls else last
         if format.wrapper and not calls:
@@ -208,5 +213,5 @@ def test_unedited_turns_extend_the_last_prompt_and_edited_ones_are_shown_as_sent
                 thought = turn.reasoning.strip()
                 assert (thought in shown) == (thought in words_in(model, model.render(whole).ids)), where
             if departure := lineage.departure:
-                assert departure.token == len(commonprefix([list(loop.so_far), list(prompt.ids)])), where
+                assert departure.token == ids_shared(loop.so_far, prompt.ids), where
             assert lineage.exact == (prompt.ids[: len(loop.so_far)] == loop.so_far), where
