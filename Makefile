@@ -59,6 +59,11 @@ build/kubernetes/bin/kube-apiserver:
 chart-example:
 	PATH="$(CURDIR)/build/tools/bin:$$PATH" helm template thinkrelay deploy/chart > deploy/kubernetes/thinkrelay.yaml
 
+# The manual's flags and limits, from the code.
+.PHONY: reference
+reference: $(VENV)/.dev
+	$(BIN)/python docs/reference.py
+
 lint: $(VENV)/.dev links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -202,7 +202,7 @@ def _print_verdict(
     elif report.faults:
         click.echo(
             f"{f'Edit {saved}' if saved else 'Save the table with --write FILE.toml, edit it'} as "
-            "docs/formats.md shows, and pass it as --format. Or try another --chat-template."
+            "docs/models.md shows, and pass it as --format. Or try another --chat-template."
         )
     elif report.doubts:
         advice = "" if asked else " With --engine-url, the model itself can settle it."

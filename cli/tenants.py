@@ -1,4 +1,4 @@
-"""Reads the file that `--tenants` names. docs/operations.md describes it."""
+"""Reads the file that `--tenants` names. docs/configuration.md describes it."""
 
 import re
 from collections import Counter

@@ -1,6 +1,6 @@
 """A capture: one choice's tokens, all that is needed to parse them again, and what they were parsed as.
 
-docs/captures.md describes the file.
+docs/lost-calls.md describes the file.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Turns a model's tokens into reasoning, content and tool calls. See docs/parsers.md."""
+"""Turns a model's tokens into reasoning, content and tool calls. See docs/internals.md."""
 
 from thinkrelay.parsers.choice import ChoiceState, parse
 from thinkrelay.parsers.constraint import Constraint, ConstraintError, build_constraint

@@ -1,4 +1,4 @@
-"""A family's output syntax as a frozen table. docs/formats.md explains every key."""
+"""A family's output syntax as a frozen table. docs/models.md explains every key."""
 
 import dataclasses
 import json

@@ -1,4 +1,4 @@
-"""The router's limits. docs/operations.md lists them."""
+"""The router's limits. `make reference` lists them in docs/configuration.md."""
 
 from dataclasses import dataclass
 

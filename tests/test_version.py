@@ -14,7 +14,7 @@ PLACES = [
     ("deploy/chart/values.yaml", IMAGE),
     ("deploy/kubernetes/thinkrelay.yaml", IMAGE),
     ("deploy/Dockerfile", IMAGE),
-    ("docs/deploy.md", IMAGE),
+    ("docs/production.md", IMAGE),
 ]
 
 

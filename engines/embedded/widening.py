@@ -1,6 +1,7 @@
 """Linear layers that keep narrow weights but multiply in float32, for processors that only emulate them.
 
-docs/engines/embedded.md has the measurements.
+For a layer of SmolLM3-3B on one AVX2 core, that is 1.6 times as fast for a batch of 6, and 7 times as fast
+for 256 prompt tokens. benchmarks/widening.py measures it.
 """
 
 from functools import partial

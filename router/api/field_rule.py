@@ -1,7 +1,7 @@
 """The rule for a field that nothing reads where it stands, on every API and at any depth.
 
 A known one is refused, unless its value asks for nothing. Any other is ignored, and a header says so.
-Each API says with `Parameters` and `Shape` which keys it reads of each object. See docs/api/fields.md.
+Each API says with `Parameters` and `Shape` which keys it reads of each object. See docs/apis.md.
 """
 
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""What follows an attempt, as a pure function of its outcome and history. See docs/operations.md."""
+"""What follows an attempt, as a pure function of its outcome and history. See docs/production.md."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The examples in the API pages run, and print what the pages show."""
+"""The examples in docs/apis.md run, and print what the page shows."""
 
 import asyncio
 import io
@@ -13,7 +13,7 @@ from support.agent_apis import called
 from support.deployment import MODEL
 from support.turns import END
 
-DOCS = Path(__file__).parents[2] / "docs" / "api"
+DOCS = Path(__file__).parents[2] / "docs"
 EXAMPLE = re.compile(r"```(python|sh)\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 
 
@@ -29,13 +29,12 @@ def reply_to(prompt):
 
 
 @pytest.mark.filterwarnings("ignore:deprecated")  # says the SDK of Completions
-@pytest.mark.parametrize("page", ["chat.md", "responses.md", "messages.md", "completions.md"])
-async def test_examples(d, page):
+async def test_examples(d):
     async def choose(engine, position):
         script.outputs = [d.encode(reply_to(d.model.decode(script.prefills[-1].prompt)))]
 
     script, names = d.write("", before_prefill=choose), {}
-    text = (DOCS / page).read_text().replace("http://localhost:8000", d.url).replace("my-model", MODEL)
+    text = (DOCS / "apis.md").read_text().replace("http://localhost:8000", d.url).replace("my-model", MODEL)
     examples = EXAMPLE.findall(text)
     assert examples
     for language, code, shown in examples:

@@ -111,5 +111,5 @@ def test_a_default_variable_for_all_models_must_be_read_by_one_and_a_tables_own_
 
 
 def test_the_documented_file_is_read(read):
-    [example] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/several-models.md").read_text(), re.DOTALL)
+    example, _ = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)
     assert [one.names for one in read(example)] == [("small", "default"), ("large",)]

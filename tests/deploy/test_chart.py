@@ -40,7 +40,7 @@ def test_the_rendered_example_is_current():
 
 
 def test_the_values_in_the_docs_render():
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.S)
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.S)
     assert blocks and all(render(yaml.safe_load(block)) != render() for block in blocks)
 
 

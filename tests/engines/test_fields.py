@@ -24,8 +24,8 @@ async def served(request):
 
 
 def documented(field, kind):
-    page = (Path(__file__).parents[2] / "docs/api/fields.md").read_text()
-    row = re.search(rf"^\| `{field}`.*", page.partition("## Engines")[2], re.MULTILINE)[0]
+    page = (Path(__file__).parents[2] / "docs/engines.md").read_text()
+    row = re.search(rf"^\| `{field}`.*", page.partition("## What each engine can do")[2], re.MULTILINE)[0]
     return row.split("|")[2 + COLUMNS.index(kind)].strip() != "400"
 
 

@@ -1,4 +1,4 @@
-"""What follows an attempt depends on its outcome and history alone, as docs/operations.md says."""
+"""What follows an attempt depends on its outcome and history alone, as docs/production.md says."""
 
 from pathlib import Path
 
@@ -59,6 +59,6 @@ def test_the_step_after_an_outcome(outcome, history, expected):
 
 def test_every_outcome_of_the_link_is_known_and_every_outcome_is_in_the_docs():
     assert set(map(outcome_name, wire.Outcome.values())) <= set(Outcome)
-    page = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/production.md").read_text()
     table = page.partition("| Outcome |")[2].partition("\n\n")[0]
     assert [outcome for outcome in Outcome if f"`{outcome}`" not in table] == []

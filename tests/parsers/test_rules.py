@@ -1,4 +1,4 @@
-"""The parsing rules of docs/parsers.md, clause by clause and family by family."""
+"""The parsing rules of docs/internals.md, clause by clause and family by family."""
 
 import json
 

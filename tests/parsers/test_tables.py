@@ -40,14 +40,14 @@ def test_an_invented_table_is_written_in_version_2(syntax):
 
 
 def test_the_documented_table_is_a_working_family(tmp_path):
-    (path := tmp_path / "harbour.toml").write_text(example("formats.md", "toml"))
+    (path := tmp_path / "harbour.toml").write_text(example("models.md", "toml"))
     text = "<plan>Ask.</plan>\n<use tool='tide'>\n<arg name='days'>2</arg>\n</use>"
     whole = parse(text, load_format(str(path)), tools=[Tool("tide")])
     assert (whole.reasoning, whole.content, whole.calls[0].arguments) == ("Ask.", "", '{"days": 2}')
 
 
 def test_the_documented_list_is_a_working_family(tmp_path):
-    section = (DOCS / "formats.md").read_text(encoding="utf-8").partition("## Lists of calls")[2]
+    section = (DOCS / "models.md").read_text(encoding="utf-8").partition("### Lists of calls")[2]
     (path := tmp_path / "list.toml").write_text(re.search("```toml(.*?)```", section, re.DOTALL)[1])
     text = '<actions>[{"number": "0", "tool": "tide", "input": {"days": 2}}]</actions>'
     whole = parse(text, load_format(path), tools=[Tool("tide")])
@@ -137,6 +137,6 @@ def test_the_tail_decides_before_the_switch(name, tail, continued, state, thinks
 
 def test_the_documented_example_runs_without_the_server_s_libraries():
     check = "import sys; assert not {'torch', 'grpc', 'aiohttp', 'tokenizers'} & sys.modules.keys()"
-    code = example("parsers.md", "python") + check
+    code = example("internals.md", "python") + check
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert printed.splitlines() == re.findall(r"  # (.*)", code)

@@ -1,4 +1,4 @@
-"""The examples in the manual's pages on gRPC, run as they are written."""
+"""The examples in docs/grpc.md, run as they are written."""
 
 import json
 import os
@@ -15,8 +15,8 @@ CALL = f'{THOUGHT}<tool_call>\n{{"name": "get_weather", "arguments": {{"city": "
 ANSWER = f"{THOUGHT}It rains.{END}"
 
 
-def examples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs/api" / page).read_text(), re.M | re.S)
+def examples(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs/grpc.md").read_text(), re.M | re.S)
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def at_the_router(d):
     return lambda example: example.replace("localhost:9000", d.grpc_address)
 
 
-@pytest.mark.parametrize("example", examples("bindings.md", "python"), ids=lambda _: "")
+@pytest.mark.parametrize("example", examples("python"), ids=lambda _: "")
 async def test_python(d, at_the_router, example):
     engine = f"def generate(*_): return [[id] for id in {d.encode(ANSWER)}]\n"
     assert "It rains.\n" in await run(sys.executable, "-c", engine + at_the_router(example))
@@ -39,14 +39,14 @@ async def test_python(d, at_the_router, example):
 
 async def test_go(at_the_router, tmp_path):
     require_go()
-    (example,) = examples("bindings.md", "go")
+    (example,) = examples("go")
     (tmp_path / "main.go").write_text(at_the_router(example))
     assert await run(GO, "run", tmp_path / "main.go") == "It rains.\n"
 
 
 async def test_grpcurl_lists_the_services_and_holds_a_chat_by_reflection(at_the_router):
     path = os.pathsep.join([os.path.dirname(tool("grpcurl")), os.environ["PATH"]])
-    (example,) = examples("grpc.md", "sh")
+    (example,) = examples("sh")
     output = await run("bash", "-ec", at_the_router(example), env=os.environ | {"PATH": path})
 
     services, _, replies = output.partition("{")

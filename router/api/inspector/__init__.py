@@ -1,1 +1,1 @@
-"""The inspector page and the routes behind it. See docs/inspector.md."""
+"""The inspector page and the routes behind it. See docs/lost-calls.md."""

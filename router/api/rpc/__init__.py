@@ -1,1 +1,1 @@
-"""The public gRPC API, thinkrelay.v1. See docs/api/grpc.md."""
+"""The public gRPC API, thinkrelay.v1. See docs/grpc.md."""
