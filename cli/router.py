@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import os
 import signal
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -108,6 +109,12 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
     help="Append a line of JSON to it for each request, for billing.",
 )
+@option(
+    "--rollouts",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Record every turn's tokens and logprobs here, for training. They hold users' text.",
+)
 @secret_option("--admin-key", help="Turns the admin API on.")
 @option("--tls-cert", type=FILE, help="A certificate, for TLS to clients.")
 @option("--tls-key", type=FILE, help="Its private key.")
@@ -171,6 +178,7 @@ def router(**flags: Any) -> None:
         admin_key=flags["admin_key"],
         captures=captures if flags["capture"] else None,
         usage_log=flags["usage_log"],
+        rollouts=flags["rollouts"],
         inspector=bool(flags["inspector"]),
         keeps_requests=flags["capture_requests"],
         link=link,
@@ -213,6 +221,8 @@ def _check(flags: dict[str, Any]) -> None:
     capture_flags.check(flags)
     if flags["usage_log"]:
         _check_usage_log(flags["usage_log"])
+    if flags["rollouts"]:
+        _check_rollouts(flags["rollouts"])
     require_authentication(flags, bool(flags["api_key"] or flags["tenants"]), "--api-key")
     for port in ports:
         process.require_free_port(flags["host"], port)
@@ -225,3 +235,11 @@ def _check_usage_log(file: Path) -> None:
         os.close(open_for_appending(file))
     except OSError as error:
         raise click.UsageError(f"--usage-log: cannot write to {file}: {error.strerror}") from None
+
+
+def _check_rollouts(folder: Path) -> None:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise click.UsageError(f"--rollouts: cannot write in {folder}: {error.strerror}") from None

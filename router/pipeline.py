@@ -60,6 +60,7 @@ class PipelineOptions:
     images: ImageOptions
     strict_fields: bool  # An unknown field is refused, and not ignored.
     keeps_output: bool  # Captures or the inspector will want what the parser returned.
+    recorded: bool  # Turns are recorded as rollouts.
 
 
 class Pipeline:
@@ -147,6 +148,7 @@ class Pipeline:
                 keeps_output,
                 check,
                 prepared.lineage,
+                self.options.recorded,
             )
             for one in prepared.prompts
         ]

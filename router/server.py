@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ from thinkrelay.router.records.recorder import Recorder
 from thinkrelay.router.records.spans import export_spans
 from thinkrelay.router.records.usage_log import UsageLog
 from thinkrelay.router.reloading import Reloader
+from thinkrelay.router.rollouts.recording import recording
 from thinkrelay.router.served_model import ServedModels
 from thinkrelay.router.store.interface import StoreConfig
 from thinkrelay.router.store.responses import ResponseStore
@@ -66,6 +67,7 @@ class RouterConfig:
     admin_key: str | None = field(default=None, repr=False)
     captures: CaptureConfig | None = None
     usage_log: Path | None = None
+    rollouts: Path | None = None
     inspector: bool = False
     keeps_requests: bool = False  # Captures and the inspector hold each whole request.
     strict_fields: bool = False
@@ -98,7 +100,8 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     admission = Admission(limits)
     models = LiveModels(config.models, limits, config.link, config.drain_timeout, tenants, admission, helpers)
     scheduler = Scheduler(helpers, limits)
-    options = PipelineOptions(config.images, config.strict_fields, bool(config.captures or config.inspector))
+    keeps_output, recorded = bool(config.captures or config.inspector), bool(config.rollouts)
+    options = PipelineOptions(config.images, config.strict_fields, keeps_output, recorded)
     recorder = Recorder(config.tracer, config.keeps_requests)
     metrics = Metrics(lambda: admission.open_requests, admission.model_requests.held)
     by_tenant = TenantMetrics(metrics.registry, admission, tenants, models)
@@ -108,7 +111,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     for observer in (metrics.observe, by_tenant.observe, spans):
         recorder.subscribe(observer)
     store = ResponseStore(config.response_store, metrics.registry) if config.response_store else None
-    turns = Turns(config.turns, store)
+    turns = Turns(replace(config.turns, keeps_garbled=True) if recorded else config.turns, store)
     metrics.follow_turn_memory(lambda: turns.memory.size)
     pipeline = Pipeline(admission, scheduler, turns, limits, options)
     tenants.follow(admission.set_tenants)
@@ -133,6 +136,8 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
         stack.callback(asyncio.create_task(turns.expire()).cancel)
         if config.usage_log:
             await stack.enter_async_context(UsageLog(config.usage_log, metrics.registry).observing(recorder))
+        if config.rollouts:
+            await stack.enter_async_context(recording(recorder, config.rollouts, metrics.registry))
         if config.captures:
             await stack.enter_async_context(capturing(recorder, config.captures))
         if store:

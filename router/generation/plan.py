@@ -27,6 +27,7 @@ class Plan:
     keeps_output: bool  # Captures or the inspector will want what the parser returned.
     check: AnswerCheck
     lineage: Lineage | None = None  # Only a conversation has one, and only while turns are remembered.
+    recorded: bool = False  # Rollouts want logprobs, whether or not the client does.
 
     @property
     def model(self) -> Model:
@@ -66,12 +67,17 @@ class Plan:
             cache_salt=asked.cache_salt and hashlib.sha256(asked.cache_salt.encode()).hexdigest(),
         )
 
-    def _sampling(self, choice: int, written: int, max_tokens: int) -> wire.Sampling:
+    @property
+    def sampling_values(self) -> dict[str, float]:
+        """The parameters for which a checkpoint may have its own defaults."""
         asked, defaults = self.request.sampling, self.model.sampling_defaults
-        value = {
+        return {
             name: given if (given := getattr(asked, name)) is not None else defaults.get(name, neutral)
             for name, neutral in _NEUTRAL.items()
         }
+
+    def _sampling(self, choice: int, written: int, max_tokens: int) -> wire.Sampling:
+        asked, value = self.request.sampling, self.sampling_values
         return wire.Sampling(
             max_tokens=max_tokens,
             min_tokens=min(max(asked.min_tokens - written, 0), max_tokens),
@@ -85,6 +91,6 @@ class Plan:
             seed=None if asked.seed is None else (asked.seed + choice % self.request.n) % 2**63,
             logit_bias=asked.logit_bias,
             stop_token_ids=sorted(self.stop_ids),
-            top_logprobs=asked.top_logprobs,
+            top_logprobs=(asked.top_logprobs or 0) if self.recorded else asked.top_logprobs,
             ignore_eos=asked.ignore_eos,
         )

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from typing import Any
 
 from thinkrelay.parsers import (
     ChoiceState,
@@ -28,8 +29,9 @@ _LOOSE_EVENTS = 256  # Past this many they are joined, so that a long answer cos
 class TokenLog:
     """A choice's tokens and their logprobs, whether or not the parser has read them yet."""
 
-    def __init__(self, with_logprobs: bool) -> None:
+    def __init__(self, with_logprobs: bool, recorded: bool = False) -> None:
         self.ids = array("I")
+        self.drawn = array("d") if recorded else None  # Rollouts want each token's own logprob.
         self.logprobs: list[Logprob] | None = [] if with_logprobs else None
         self.closings: list[Closing] = []  # The router wrote these tokens, and the model all others.
 
@@ -40,8 +42,11 @@ class TokenLog:
 
     def for_prompt(self) -> "array[int]":
         """Return the tokens without an overruled end token, which the model must not see."""
+        return self.without_overruled_end(self.ids)
+
+    def without_overruled_end(self, by_token: "array[Any]") -> "array[Any]":
         at = self.overruled_end
-        return self.ids if at is None else self.ids[:at] + self.ids[at + 1 :]
+        return by_token if at is None else by_token[:at] + by_token[at + 1 :]
 
     def as_turn(self, count: int) -> tuple["array[int]", list[Closing]]:
         """Return the first `count` tokens as a later prompt is to show them, and the closings among those."""
@@ -54,6 +59,8 @@ class TokenLog:
         return self.for_prompt()[: count - 1], moved
 
     def add_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None:
+        if self.drawn is not None:
+            self.drawn.extend(entry.logprob for entry in entries)
         if self.logprobs is not None:
             self.logprobs += [Logprob(0, entry.logprob, entry.SerializeToString()) for entry in entries]
 
@@ -67,6 +74,8 @@ class TokenLog:
         self.closings = [closing for closing in self.closings if closing.end <= count]
         if self.logprobs is not None:
             del self.logprobs[count:]
+        if self.drawn is not None:
+            del self.drawn[count:]
 
 
 class RecordingParser(ChoiceState):
@@ -101,7 +110,7 @@ class RecordingParser(ChoiceState):
 class Transcript:
     def __init__(self, choice: int, plan: Plan, sink: Sink) -> None:
         self._plan = plan
-        self.log = TokenLog(with_logprobs=plan.request.sampling.top_logprobs is not None)
+        self.log = TokenLog(plan.request.sampling.top_logprobs is not None, plan.recorded)
         self.state = self._new_parser()
         self.prompt_tokens, self.max_tokens = len(plan.prompt.ids), plan.max_tokens()
         reported = self.log.ids if plan.request.reports_tokens else None

@@ -95,4 +95,5 @@ def _choice(choice: Choice, plan: Plan, raw: bool, allowance: Allowance) -> Choi
         ),
         native_grammar=type(state.native).__name__ if state.native else "none",
         recording=state if isinstance(state, RecordingParser) else None,
+        log=transcript.log if plan.recorded else None,
     )

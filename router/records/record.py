@@ -9,7 +9,7 @@ from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import Usage
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.generation.transcript import RecordingParser
+from thinkrelay.router.generation.transcript import RecordingParser, TokenLog
 from thinkrelay.router.generation.versions import VersionSpan
 from thinkrelay.router.request import Caller, Request
 from thinkrelay.telemetry.context import TraceContext
@@ -39,6 +39,7 @@ class ChoiceRecord:
     suspicions: tuple[str, ...]  # These are keys of `diagnostics.suspicion.REASONS`.
     native_grammar: str
     recording: RecordingParser | None  # It is there only if the plan keeps the output.
+    log: TokenLog | None  # It is there only if the turn is recorded as a rollout.
 
     @property
     def first_token(self) -> float | None:
