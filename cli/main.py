@@ -20,6 +20,7 @@ COMMANDS = {
     "check": "check:check",
     "explain": "explain:explain",
     "replay": "replay:replay",
+    "rollouts": "rollouts:rollouts",
     "status": "status:status",
     "probe": "probe:probe",
 }

@@ -13,6 +13,7 @@ from PIL import Image
 
 from support.agent_apis import called
 from support.deployment import MODEL, deploy
+from support.rollouts import export, masked
 from support.seeing import PAD, SEEING, picture
 from support.turns import END
 
@@ -136,6 +137,28 @@ async def test_claude_code_completes_a_tool_loop_and_sends_the_thought_back(d, t
     assert "All done." in output and len(prompts) == 2, output
     assert prompts[1].startswith(prompts[0] + first) and "<tool_response>\nforty-two" in prompts[1]
     assert "x-anthropic-billing-header" not in prompts[0]
+
+
+@pytest.mark.parametrize(
+    ("agent", "tool", "argument"), [(codex, "exec_command", "cmd"), (claude, "Bash", "command")]
+)
+async def test_a_run_is_one_unbroken_sample(tmp_path, agent, tool, argument):
+    """No template would write these turns so: they have odd spaces, two calls and a thought left open."""
+    one, two, three = (called(tool, **{argument: f"echo {word}"}) for word in ("one", "two", "three"))
+    turns = [
+        THOUGHT + one.replace('": ', '":') + END,
+        f"<think>Both.</think>Two at once. \n\n{two}\n{three}{END}",
+        f"<think>\nOnce more.\n{one}{END}",
+        ANSWER,
+    ]
+    async with deploy(rollouts=tmp_path / "turns") as d:
+        take_turns(d, *turns)
+        output = await agent(d, tmp_path)
+    assert "All done." in output, output
+    [sample] = await export(tmp_path / "turns")
+    assert (sample["status"], sample["origin"]) == ("whole", "start") and sample["session"]
+    assert sample["input_ids"] == [*d.script.decodes[-1].prompt, *d.encode(ANSWER)]
+    assert masked(sample) == [token for turn in turns for token in d.encode(turn)]
 
 
 @pytest.mark.parametrize("call", ["generateText", "streamText"])
