@@ -96,7 +96,7 @@ async def test_the_client_gets_the_answer_that_it_would_get_anyway(d, folder, as
     recorded = await d.chat(tools=TOOLS, **asked)
     await d.add_router()
     usual = await d.chat(tools=TOOLS, **asked)
-    assert recorded.choices == usual.choices and recorded.text.count("\n") == usual.text.count("\n")
+    assert recorded.choices == usual.choices and ('"logprob"' in recorded.text) == ("logprobs" in asked)
     assert d.script.decodes[-1].sampling.HasField("top_logprobs") == ("logprobs" in asked)
     assert trained_text(d, *await export(folder)) == FIRST
 
