@@ -8,7 +8,7 @@ PIP_INSTALL = PYTHONWARNINGS=ignore $(BIN)/pip install --quiet $(PIP_FLAGS)
 # The tests start hundreds of processes, and with this set each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-agents test-fast test-model test-sglang test-vllm lint proto proto-check links
+.PHONY: demo test test-agents test-fast test-model test-rollouts test-sglang test-vllm lint proto proto-check links
 
 # With a trained reasoning model: make demo MODEL=HuggingFaceTB/SmolLM3-3B
 demo: $(VENV)/.product
@@ -32,6 +32,10 @@ test-vllm: $(VENV)/.dev build/vllm/.installed
 # SmolLM3-3B on the embedded engine, then on a vLLM pair: 6 GB of weights, and the whole of a 24 GB machine.
 test-model: $(VENV)/.dev build/vllm/.installed
 	$(BIN)/pytest tests/real_engines/trained_model.py --basetemp build/test-model $(ARGS)
+
+# A 350M model's tool loops as exported samples, against transformers: on the embedded engine, then on three vLLMs.
+test-rollouts: $(VENV)/.dev build/vllm/.installed
+	$(BIN)/pytest tests/real_engines/rollouts.py $(ARGS)
 
 # Real SGLang on the CPU. Mooncake listens on every interface, so it gets a network that holds only loopback.
 test-sglang: $(VENV)/.dev build/sglang/.installed
