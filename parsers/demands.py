@@ -15,6 +15,7 @@ from thinkrelay.schema.reading import SchemaError
 
 UNCHECKED = "unchecked"
 _NO_ARGUMENTS: Schema = {"type": "object", "additionalProperties": False}
+_decode_json = json.JSONDecoder(parse_constant=int).decode  # `int` refuses NaN.
 
 
 class Breach(NamedTuple):
@@ -68,7 +69,7 @@ def is_json(text: str) -> bool:
 
 def _faults(text: str, schema: Schema | None, if_broken: str, allowance: Allowance) -> list[tuple[str, str]]:
     try:
-        value = json.loads(text, parse_constant=int)  # `int` refuses NaN.
+        value = _decode_json(text)
     except (ValueError, RecursionError):
         return [(if_broken, "is not JSON")]
     try:

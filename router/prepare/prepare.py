@@ -6,7 +6,10 @@
 from dataclasses import replace
 from typing import Any
 
+from pydantic_core import to_json
+
 from thinkrelay.model import ImagePart
+from thinkrelay.parsers import OutputSpec
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.prepare import images
 from thinkrelay.router.prepare.job import (
@@ -20,12 +23,14 @@ from thinkrelay.router.prepare.job import (
     WantsStored,
 )
 from thinkrelay.router.prepare.render import conversation_of, kept_bytes, render, render_to_count
-from thinkrelay.router.prepare.validation import validate
+from thinkrelay.router.prepare.validation import depth_of, validate
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.served_model import ModelSettings
 from thinkrelay.router.turns.recall import PastTurns
 
 _FEW_MESSAGES = 32  # Some templates take time that grows with the square of their number.
+_FEW_TOOLS, _FEW_SCHEMA_VALUES = 8, 128
+_FLAT_DEPTH = 5  # The deepest is a parameter that is an array of listed strings.
 
 
 def prepare(job: Job[Extras]) -> Prepared[Extras] | Refused[Extras] | Want:
@@ -81,15 +86,25 @@ def _past_turns(job: Job[Any], request: Request, settings: ModelSettings) -> Pas
 
 
 def _costs_only_its_size(request: Request, settings: ModelSettings, remembers: bool) -> bool:
-    """Whether a short body is sure to be cheap, as no schema, image, vendor's code or remembered turn is."""
+    """Whether a short body is sure to be cheap, as no grammar, image, vendor's code or past turn is."""
     given, output = request.input, request.input.output
-    if output.tools or not output.allows_prose or settings.model.checkpoint_code:
+    if output.constrained or settings.model.checkpoint_code or not _has_only_flat_tools(output):
         return False
     return isinstance(given, RawPrompt) or (
         len(given.messages) <= _FEW_MESSAGES
         and not any(one.images or (remembers and one.role == "assistant") for one in given.messages)
         and all(isinstance(value, bool | str) for value in given.template_kwargs.values())
     )
+
+
+def _has_only_flat_tools(output: OutputSpec) -> bool:
+    """References, patterns and nesting are what can make a schema cost more than its size."""
+    if not (schemas := [tool.parameters for tool in output.tools]):
+        return True
+    if len(schemas) > _FEW_TOOLS or depth_of(schemas) > 1 + _FLAT_DEPTH:
+        return False
+    text = to_json(schemas)
+    return text.count(b",") < _FEW_SCHEMA_VALUES and b"$ref" not in text and b"patternProperties" not in text
 
 
 def _with_images(job: Job[Any], request: Request, shown: list[ImagePart]) -> tuple[Request, list[bytes]]:

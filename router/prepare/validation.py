@@ -127,10 +127,10 @@ def _check_size(field: str, value: dict[str, Any] | None) -> None:
     text = to_json(value)
     at_most(field, len(text), limits.SCHEMA_BYTES, "bytes")
     if text.count(b"{") + text.count(b"[") > limits.SCHEMA_DEPTH:  # With fewer, it cannot be too deep.
-        at_most(field, _depth(value), limits.SCHEMA_DEPTH, "levels of nesting")
+        at_most(field, depth_of(value), limits.SCHEMA_DEPTH, "levels of nesting")
 
 
-def _depth(value: object) -> int:
+def depth_of(value: object) -> int:
     depth, level = 0, [value]
     while level := [item for item in level if isinstance(item, dict | list)]:
         depth += 1

@@ -161,7 +161,8 @@ def test_sliced_json_is_the_same_json_and_is_made_late(step):
 @pytest.mark.parametrize("numbers", [[10_007], range(8000, 12_000)], ids=["small", "large"])
 async def test_a_schemas_types_are_worked_out_by_a_helper(numbers):
     options = [{"const": str(number), "title": f"Item {number}"} for number in numbers]
-    schema = {"type": "object", "properties": {"sku": {"oneOf": options}}}
+    schema = {"type": "object", "properties": {"sku": {"$ref": "#/$defs/sku"}}}
+    schema["$defs"] = {"sku": {"oneOf": options}}
     tools = [{"type": "function", "function": {"name": "order", "parameters": schema}}]
     call = "<tool_call>\n<function=order>\n<parameter=sku>\n10007\n</parameter>\n</function>\n</tool_call>"
     async with deploy("qwen3.5") as d:
@@ -171,27 +172,39 @@ async def test_a_schemas_types_are_worked_out_by_a_helper(numbers):
     assert mock.call(schema) not in here.call_args_list
 
 
-CHEAP = {"messages": HELLO}
+def offering(*parameters, **more):
+    functions = ({"name": f"f{n}", "parameters": one, **more} for n, one in enumerate(parameters))
+    return {"messages": HELLO, "tools": [{"type": "function", "function": one} for one in functions]}
+
+
+FLAT = {"type": "object", "properties": {"sizes": {"type": "array", "items": {"enum": ["S", "M"]}}}}
+CHEAP = offering(FLAT)
 MAY_BE_COSTLY = {
     "long": {"messages": [{"role": "user", "content": "word " * 1000}]},
     "many messages": {"messages": HELLO * 40},
-    "tools": CHEAP | {"tools": TOOLS},
-    "format": CHEAP | {"response_format": {"type": "json_object"}},
-    "regex": CHEAP | {"structured_outputs": {"regex": "a+"}},
+    "many tools": offering(*[FLAT] * 9),
+    "many parameters": offering({"properties": dict.fromkeys(range(200), True)}),
+    "nested parameters": offering({"properties": {"order": FLAT}}),
+    "a reference": offering({"properties": {"next": {"$ref": "#"}}}),
+    "a pattern": offering({"patternProperties": {"^a+$": {}}}),
+    "a strict tool": offering(FLAT, strict=True),
+    "a forced call": CHEAP | {"tool_choice": "required"},
+    "format": {"messages": HELLO, "response_format": {"type": "json_object"}},
+    "regex": {"messages": HELLO, "structured_outputs": {"regex": "a+"}},
     "variables": CHEAP | {"chat_template_kwargs": {"times": 10**9}},
 }
 
 
 async def rendered_on_loop(d, body):
-    await ask_tokenize(d, CHEAP | {"tools": TOOLS})  # A helper that is there already has no mock in it.
+    await ask_tokenize(d, MAY_BE_COSTLY["long"])  # A helper that is there already has no mock in it.
     with mock.patch.object(Model, "render", autospec=True, side_effect=Model.render) as here:
         await ask_tokenize(d, body)
     return here.called
 
 
 async def ask_tokenize(d, body):
-    """Its keys are spelled with escapes, so only decoding shows what the body holds."""
-    data = json.dumps(body).replace('"tools"', '"\\u0074ools"')
+    """Its keywords are spelled with escapes, so only decoding shows what the body holds."""
+    data = json.dumps(body).replace("$ref", "\\u0024ref")
     async with d.http.post(f"{d.url}/tokenize", data=data) as response:
         assert response.status == 200, await response.text()
 
