@@ -4,38 +4,62 @@ import argparse
 import asyncio
 import contextlib
 import json
+import statistics
 import sys
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from rig.gateway import OURS, PEERS, deploy
 from rig.rounds import ROUNDS, in_turns
 from rig.work import WORKS
 
-MOST = 0.85
+MOST_MEAN, MOST = 0.75, 1.3  # of the router's CPU time over SMG's
 LEAST_READS_A_TOKEN = 0.7  # of 40 ms streams: fewer means that tokens are held back
 
 
 async def measure(gateways, work, rounds):
     def cost(gateway, seed):
-        return gateway.cost(WORKS[work](seed))
+        return gateway.cost(WORKS[work]((work, seed)))
 
     costs = await in_turns({name: partial(cost, gateway) for name, gateway in gateways.items()}, rounds)
+    unit = WORKS[work](0).unit
     for name, median in costs.items():
         print(
-            f"{name:13}{work:11}{median.router:9.1f} µs a {WORKS[work](0).unit} in the router,"
-            f"{median.with_shims:9.1f} with shims",
+            f"{name:13}{work:12}{median.router:9.1f} µs a {unit} in the router,"
+            f"{median.with_shims:9.1f} with shims"
+            + f"; {median.answer_ms:.1f} ms to answer"
+            * (unit == "request"),
             flush=True,
         )
     return costs
 
 
-def misses(work, costs):
-    ours, best = costs[OURS], min(costs[peer].router for peer in PEERS)
-    held = work in ("reasoning", "call") and ours.reads_a_token < LEAST_READS_A_TOKEN
-    ratios = f"{ours.router / best:.2f} of SMG's CPU, {ours.with_shims / best:.2f} with shims"
-    print(f"{work:11}{ratios}{'; HOLDS TOKENS BACK' * held}")
-    return held or ours.router / best > MOST
+async def measure_family(family, names, works, rounds):
+    async with contextlib.AsyncExitStack() as stack:
+        gateways = {name: await stack.enter_async_context(deploy(name, family)) for name in names}
+        figures = {work: await measure(gateways, work, rounds) for work in works}
+        for name, gateway in gateways.items():
+            print(
+                f"{name:13}{family.name}: first answer after {gateway.start_up_seconds:.1f} s;"
+                f" {gateway.idle_mebibytes:.0f} MiB then, {gateway.memory():.0f} MiB after the work"
+            )
+    return figures
+
+
+def misses(figures):
+    ratios = {}
+    for work, costs in figures.items():
+        best = min(costs[peer].router for peer in PEERS)
+        ratios[work] = costs[OURS].router / best, costs[OURS].with_shims / best
+    columns = list(zip(*ratios.values(), strict=True))
+    mean, worst = [*map(statistics.geometric_mean, columns)], [*map(max, columns)]
+    for name, (router, with_shims) in (ratios | {"mean": mean, "worst": worst}).items():
+        print(f"{name:12}{router:.2f} of SMG's CPU, {with_shims:.2f} with shims")
+    paced = figures.keys() & {"reasoning", "call"}
+    if held := [work for work in paced if figures[work][OURS].reads_a_token < LEAST_READS_A_TOKEN]:
+        print(f"HOLDS TOKENS BACK in {held}")
+    return bool(held) or worst[0] > MOST or (figures.keys() == WORKS.keys() and mean[0] > MOST_MEAN)
 
 
 async def main():
@@ -46,21 +70,14 @@ async def main():
     parser.add_argument("--save", type=Path, default=Path("build/cpu.json"), help="the figures, for chart.py")
     args = parser.parse_args()
 
-    async with contextlib.AsyncExitStack() as stack:
-        names = [OURS] if args.alone else [OURS, *PEERS]
-        gateways = {name: await stack.enter_async_context(deploy(name)) for name in names}
-        figures = {work: await measure(gateways, work, args.rounds) for work in args.work or WORKS}
-        for name, gateway in gateways.items():
-            print(
-                f"{name:13}first answer after {gateway.start_up_seconds:.1f} s;"
-                f" {gateway.idle_mebibytes:.0f} MiB then, {gateway.memory():.0f} MiB after the work"
-            )
+    figures, names = {}, [OURS] if args.alone else [OURS, *PEERS]
+    for family, works in groupby(args.work or WORKS, lambda work: WORKS[work](0).family):
+        figures |= await measure_family(family, names, works, args.rounds)
     if args.alone:
         return False
     args.save.parent.mkdir(parents=True, exist_ok=True)
     args.save.write_text(json.dumps(figures, indent=1, default=vars))
-    missed = [work for work, costs in figures.items() if misses(work, costs)]
-    return bool(missed)
+    return misses(figures)
 
 
 if __name__ == "__main__":

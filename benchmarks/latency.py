@@ -35,7 +35,7 @@ async def first_token(gateway, tokens, count):
 async def gaps(gateway, disturbed):
     work = Work(asks(128, disturbed), 128, 0.04, thought=plain_prose(200, disturbed))
     huge = Work(asks(30 * disturbed, "huge", HUGE_TOKENS), 1)
-    bodies = [clients.CHAT.body(request) for request in huge.requests]
+    bodies = gateway.bodies(huge)
     gateway.stage.script_for_long_prompts = gateway.script(huge)
     running, answers = asyncio.create_task(gateway.run(work)), []
     for body in bodies:

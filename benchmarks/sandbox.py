@@ -1,11 +1,11 @@
-"""What the sandbox's `getattr` and its cache of JSON each save on an `agent-turn` request's template."""
+"""What the sandbox's `getattr` and its cache of JSON each save on the template of an agent's long history."""
 
 import json
 import statistics
 import time
 
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from rig.work import agent_turns
+from rig.work import ask
 
 from support.models import TEMPLATES
 from thinkrelay.model.template.jinja import Sandbox
@@ -23,7 +23,7 @@ def compiled(*without):
 
 
 def main():
-    request = list(agent_turns(0))[15]
+    request = ask(0, 2000, tools=20, steps=60)
     for message in request["messages"]:
         for call in message.get("tool_calls", ()):
             call["function"]["arguments"] = json.loads(call["function"]["arguments"])

@@ -1,10 +1,9 @@
-"""A streaming client for each API. Answers are kept raw while timing, and read afterwards."""
+"""A client for each API. Answers are kept raw while timing, and read afterwards."""
 
 import json
 import time
 from dataclasses import dataclass, field
 
-from rig.engine import MODEL
 from thinkrelay.proto import api_pb2 as pb
 
 MAX_TOKENS = 20_000
@@ -21,15 +20,17 @@ class Stream:
         self.times.append(time.monotonic())
 
     def events(self):
-        lines = b"".join(self.pieces).split(b"\n")
+        if (body := b"".join(self.pieces)).startswith(b"{"):  # It was not streamed.
+            return [json.loads(body)]
+        lines = body.split(b"\n")
         return [
             json.loads(line[5:]) for line in lines if line.startswith(b"data:") and b"[DONE]" not in line[:13]
         ]
 
 
 class _Http:
-    def body(self, request):
-        return json.dumps({"model": MODEL, "stream": True, **self.fields(request)}).encode()
+    def body(self, request, model):
+        return json.dumps({"model": model, "stream": True, **self.fields(request)}).encode()
 
     async def stream(self, gateway, body):
         stream, headers = Stream(), {"Content-Type": "application/json"}
@@ -46,10 +47,15 @@ class Chat(_Http):
         return {**request, "max_tokens": MAX_TOKENS}
 
     def read(self, stream):
-        deltas = [choice["delta"] for event in stream.events() for choice in event.get("choices", ())]
-        functions = [call["function"] for delta in deltas for call in delta.get("tool_calls") or ()]
-        thought = "".join(delta.get("reasoning_content") or "" for delta in deltas)
-        return thought, "".join(function.get("arguments") or "" for function in functions)
+        thought = "".join(part.get("reasoning_content") or "" for part in self._parts(stream))
+        return thought, "".join(call["function"].get("arguments") or "" for call in self.calls(stream))
+
+    def calls(self, stream):
+        return [call for part in self._parts(stream) for call in part.get("tool_calls") or ()]
+
+    def _parts(self, stream):
+        choices = (choice for event in stream.events() for choice in event.get("choices", ()))
+        return [choice.get("delta") or choice.get("message") or {} for choice in choices]
 
 
 class Responses(_Http):
@@ -89,9 +95,10 @@ class Messages(_Http):
 
 
 class Grpc:
-    def body(self, request):
+    def body(self, request, model):
         functions = [tool["function"] for tool in request["tools"]]
         return pb.ChatRequest(
+            model=model,
             messages=[
                 pb.Message(role=pb.ROLE_USER, content=message["content"]) for message in request["messages"]
             ],

@@ -1,10 +1,12 @@
 """A scripted engine on SGLang's gRPC scheduler protocol, which both gateways speak.
 
-A prefill and a decode request meet in their bootstrap room, and decode then streams every token.
+A prefill and a decode request meet in their bootstrap room, and decode then writes every token.
+As SGLang does, it sends them at the request's `stream_interval`, or only at the end if asked not to stream.
 """
 
 import asyncio
 import collections
+import json
 import time
 from dataclasses import dataclass, replace
 
@@ -15,8 +17,6 @@ from smg_grpc_proto.generated import sglang_scheduler_pb2_grpc as rpc
 from tokenizers import Tokenizer
 
 from support.models import CONTEXT
-
-MODEL = "Qwen/Qwen3.5-35B-A3B"
 
 
 @dataclass
@@ -29,7 +29,8 @@ class Script:
 class Stage:
     """What the engines of one deployment share."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, family):
+        self.family, self.config = family, json.loads((folder / "config.json").read_text())
         self.folder, self.tokenizer = folder, Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.script = None
         self.script_for_long_prompts = None  # from 50,000 tokens
@@ -43,9 +44,10 @@ class Stage:
 
 def _add_logprobs(chunk, alternatives):
     for token in chunk.token_ids:
+        others = range(first := max(token - alternatives, 0), first + alternatives)
         chunk.output_logprobs.token_ids.append(token)
-        chunk.output_logprobs.token_logprobs.append(-1)
-        chunk.output_logprobs.top_logprobs.add(values=[-2] * alternatives, token_ids=range(alternatives))
+        chunk.output_logprobs.token_logprobs.append(-0.3)
+        chunk.output_logprobs.top_logprobs.add(values=[-2.7] * alternatives, token_ids=others)
 
 
 class Engine(rpc.SglangSchedulerServicer):
@@ -72,15 +74,19 @@ class Engine(rpc.SglangSchedulerServicer):
         stage.rooms.pop(room, None)
         ids = script.ids if self.role == "decode" else script.ids[:1]
         size = script.tokens_a_step if script.step else len(ids)
+        interval = request.sampling_params.stream_interval or 1
         self.running += 1
         try:
-            for start in range(0, len(ids) if request.stream else 0, size):
-                chunk = pb.GenerateStreamChunk(
-                    token_ids=ids[start : start + size], completion_tokens=start + size, prompt_tokens=length
-                )
-                if request.return_logprob:
-                    _add_logprobs(chunk, request.top_logprobs_num)
-                yield pb.GenerateResponse(request_id=request.request_id, chunk=chunk)
+            sent = 0
+            for end in range(size, len(ids) + size, size):
+                if request.stream and (not sent or end - sent >= interval or end >= len(ids)):
+                    chunk = pb.GenerateStreamChunk(
+                        token_ids=ids[sent:end], completion_tokens=end, prompt_tokens=length
+                    )
+                    if request.return_logprob:
+                        _add_logprobs(chunk, request.top_logprobs_num)
+                    yield pb.GenerateResponse(request_id=request.request_id, chunk=chunk)
+                    sent = end
                 if script.step:  # all streams move in the same step, as in a batching engine
                     await asyncio.sleep(script.step - time.monotonic() % script.step)
             ending = {"finish_reason": "stop", "matched_token_id": ids[-1]}
@@ -108,13 +114,13 @@ class Engine(rpc.SglangSchedulerServicer):
         return pb.GetModelInfoResponse(
             model_path=str(self.stage.folder),
             tokenizer_path=str(self.stage.folder),
-            served_model_name=MODEL,
-            model_type="qwen3_5_moe",
+            served_model_name=self.stage.family.served_as,
+            model_type=self.stage.config["model_type"],
             is_generation=True,
             max_context_length=CONTEXT,
             max_req_input_len=CONTEXT - 1,
             vocab_size=self.stage.tokenizer.get_vocab_size(),
-            eos_token_ids=self.stage.encode("<|im_end|><|endoftext|>"),
+            eos_token_ids=self.stage.config["eos_token_id"],
         )
 
     async def GetServerInfo(self, request, context):
@@ -122,7 +128,7 @@ class Engine(rpc.SglangSchedulerServicer):
         info.server_args.update(
             {
                 "model_path": str(self.stage.folder),
-                "served_model_name": MODEL,
+                "served_model_name": self.stage.family.served_as,
                 "host": "127.0.0.1",
                 "disaggregation_mode": self.role,
                 "disaggregation_bootstrap_port": 8998,
@@ -130,7 +136,7 @@ class Engine(rpc.SglangSchedulerServicer):
                 "tp_size": 1,
                 "max_running_requests": 4096,
                 "grammar_backend": "xgrammar",
-                "engine_reasoning_parser": "qwen3",
+                "engine_reasoning_parser": self.stage.family.parsers[0],
                 "constrained_decoding_start": "after_reasoning",
             }
         )

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import statistics
 import tempfile
 import time
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ import grpc
 import psutil
 
 from rig import clients
-from rig.engine import MODEL, Engine, Script, Stage
-from rig.work import WORKS, Work, asks
+from rig.engine import Engine, Script, Stage
+from rig.work import QWEN, Work, add_step, asks
 from support.models import build_model
 from support.processes import COMMAND, Processes, free_port
 
@@ -25,8 +26,8 @@ _FOLDER = tempfile.TemporaryDirectory()
 
 
 @cache
-def model_folder():
-    return build_model("qwen3.5", Path(_FOLDER.name, "qwen3.5"), base=VOCABULARY)
+def model_folder(family):
+    return build_model(family.name, Path(_FOLDER.name, family.name), base=VOCABULARY)
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Cost:
     router: float
     with_shims: float
     reads_a_token: float
+    answer_ms: float  # This is the median time from a request to the end of its answer.
 
 
 class Gateway:
@@ -47,14 +49,19 @@ class Gateway:
         self.router, self.shims, self.start_up_seconds, self.idle_mebibytes = None, [], 0.0, 0.0
 
     def memory(self):
-        return psutil.Process(self.router.pid).memory_info().rss / 2**20
+        """MiB of the router and its children. A page that they share counts once."""
+        family = [router := psutil.Process(self.router.pid), *router.children(recursive=True)]
+        return sum(member.memory_full_info().pss for member in family) / 2**20
 
     def script(self, work):
         return Script(self.stage.encode(work.turn), work.step)
 
     async def run(self, work, api=clients.CHAT):
         self.stage.script = self.script(work)
-        return await self.send(work, [api.body(request) for request in work.requests], api)
+        return await self.send(work, self.bodies(work, api), api)
+
+    def bodies(self, work, api=clients.CHAT):
+        return [api.body(request, work.family.served_as) for request in work.requests]
 
     async def send(self, work, bodies, api=clients.CHAT):
         streams = []
@@ -64,16 +71,28 @@ class Gateway:
             )
         return streams
 
-    async def cost(self, work, api=clients.CHAT):
-        before = _cpu_seconds([self.router]), _cpu_seconds(self.shims)
+    async def take_turn(self, work, api):
+        """Have every request answered, check the answers, and add them to conversations that go on."""
         streams = await self.run(work, api)
-        router, shims = _cpu_seconds([self.router]) - before[0], _cpu_seconds(self.shims) - before[1]
-        for stream in streams:
+        for request, stream in zip(work.requests, streams, strict=True):
             clients.check(api, stream, work)
+            if work.later_turns:
+                (thought, arguments), call = api.read(stream), api.calls(stream)[0]
+                seed = request["messages"][-1]["content"]
+                add_step(request, call["id"], arguments, seed, reasoning_content=thought)
+        return streams
+
+    async def cost(self, work, api=clients.CHAT):
+        if work.later_turns:
+            await self.take_turn(work, api)
+        before = _cpu_seconds([self.router]), _cpu_seconds(self.shims)
+        streams = [stream for _ in range(work.later_turns or 1) for stream in await self.take_turn(work, api)]
+        router, shims = _cpu_seconds([self.router]) - before[0], _cpu_seconds(self.shims) - before[1]
         tokens = len(self.stage.script.ids) * len(streams)
         units = tokens if work.unit == "token" else len(streams)
         reads = sum(len(stream.pieces) for stream in streams)
-        return Cost(router / units * 1e6, (router + shims) / units * 1e6, reads / tokens)
+        wait = statistics.median(stream.times[-1] - stream.sent for stream in streams)
+        return Cost(router / units * 1e6, (router + shims) / units * 1e6, reads / tokens, wait * 1e3)
 
 
 def _cpu_seconds(parents):
@@ -93,7 +112,15 @@ async def _start_ours(gateway, processes, engines, environment):
         workers += [f"--{engine.role}", f"127.0.0.1:{port}"]
         await _until_listening(port)  # so that the router's start-up is timed alone
     ports = ("--port", gateway.port, "--grpc-port", gateway.grpc_port)
-    return [*COMMAND, "router", *model, *ports, "--served-model-name", MODEL, *workers]
+    return [
+        *COMMAND,
+        "router",
+        *model,
+        *ports,
+        "--served-model-name",
+        gateway.stage.family.served_as,
+        *workers,
+    ]
 
 
 def _smg_command(name, gateway, engines):
@@ -109,7 +136,8 @@ def _smg_command(name, gateway, engines):
         ]
     if name == "smg-symphony":
         return [*command, "--parser", "symphony"]
-    return [*command, "--reasoning-parser", "qwen3", "--tool-call-parser", "qwen_xml"]
+    thoughts, calls = gateway.stage.family.parsers
+    return [*command, "--reasoning-parser", thoughts, "--tool-call-parser", calls]
 
 
 async def _until_listening(port):
@@ -123,16 +151,17 @@ async def _until_listening(port):
 
 async def _until_answering(gateway):
     await _until_listening(gateway.port)
+    work = Work(asks(1, "first"), 1, family=gateway.stage.family)
     async with asyncio.timeout(120):
-        while not clients.CHAT.read((await gateway.run(Work(asks(1, "first"), 1)))[0])[0]:
+        while not clients.CHAT.read((await gateway.run(work))[0])[0]:
             await asyncio.sleep(0.05)
 
 
 @contextlib.asynccontextmanager
-async def deploy(name, pairs=1, variables=None):
+async def deploy(name, family=QWEN, pairs=1):
     """Warmed up, with `pairs` prefill and as many decode engines."""
     state = {"XDG_STATE_HOME": tempfile.mkdtemp(dir=_FOLDER.name)}
-    stage, environment = Stage(model_folder()), os.environ | state | (variables or {})
+    stage, environment = Stage(model_folder(family), family), os.environ | state
     engines = [await Engine(stage, role).start() for role in ("prefill", "decode") for _ in range(pairs)]
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         gateway = Gateway(stage, http)
@@ -144,7 +173,7 @@ async def deploy(name, pairs=1, variables=None):
             began, gateway.router = time.monotonic(), processes.spawn(command, env=environment)
             await _until_answering(gateway)
             gateway.start_up_seconds, gateway.idle_mebibytes = time.monotonic() - began, gateway.memory()
-            await gateway.cost(WORKS["new-prompt"]("warm-up"))
+            await gateway.cost(Work(asks(48, "warm-up", 1700), 8, family=family))
             yield gateway
         await gateway.channel.close()
     for engine in engines:
