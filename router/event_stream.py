@@ -17,10 +17,15 @@ class Logprob:
     logprob: float
     reported: bytes  # This is the link's entry. As objects, its alternatives would take ten times the memory.
 
+    def top(self) -> tuple[list[int], list[float]]:
+        """Return the likeliest tokens, and as many logprobs."""
+        entry = wire.TokenLogprob.FromString(self.reported)
+        tokens, logprobs = entry.top_tokens[:], entry.top_logprobs[:]
+        return tokens[: len(logprobs)], logprobs[: len(tokens)]
+
     @property
     def alternatives(self) -> list[tuple[int, float]]:
-        entry = wire.TokenLogprob.FromString(self.reported)
-        return list(zip(entry.top_tokens, entry.top_logprobs, strict=False))
+        return list(zip(*self.top(), strict=True))
 
 
 @dataclass(slots=True)

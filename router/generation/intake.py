@@ -1,7 +1,7 @@
 """Takes one attempt's tokens from the link. While the client reads too slowly, they wait here as ids."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from thinkrelay.parsers import ClosingCause
 from thinkrelay.proto import relay_pb2 as wire
@@ -94,11 +94,13 @@ class Intake:
     def take_logprobs(self, entries: Sequence[wire.TokenLogprob]) -> None:
         """Log the logprobs of the tokens that come next. Raises `UnknownToken`."""
         if not self.stopped_for:
-            self._require_known(token for entry in entries for token in entry.top_tokens)
+            entries = entries[:]  # Slices of protobuf's lists are far cheaper than their iterators.
+            for entry in entries:
+                self._require_known(entry.top_tokens[:])
             self._log.add_logprobs(entries)
 
-    def _require_known(self, ids: Iterable[int]) -> None:
-        if (highest := max(ids, default=0)) >= self._id_limit:
+    def _require_known(self, ids: Sequence[int]) -> None:
+        if ids and (highest := max(ids)) >= self._id_limit:
             raise UnknownToken(highest)
 
     async def caught_up(self) -> None:

@@ -1,8 +1,9 @@
 """A Chat Completions answer, streamed and whole."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
-from orjson import dumps
+from orjson import Fragment, dumps
 
 from thinkrelay.parsers import Arguments, CallStart, Content, Finish, Reasoning, Vocabulary
 from thinkrelay.router.api.chunks import LEAST_LOGPROB, ChunkStream, Extras, envelope, usage_json
@@ -10,6 +11,8 @@ from thinkrelay.router.api.fields import explanation
 from thinkrelay.router.api.long_replies import Sliced
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
 from thinkrelay.router.generation.generation import Generation
+
+_SPELLED_TOKENS = 2**15  # Each takes about 250 bytes.
 
 
 class ChatStream(ChunkStream):
@@ -21,6 +24,9 @@ class ChatStream(ChunkStream):
         # Each of these templates takes the choice's index first.
         self._chunk = self._head + b',"choices":[{"index":%d,"delta":%b,%b}]}\n\n'
         delta = self._head + b',"choices":[{"index":%d,"delta":{@},"finish_reason":null}]}\n\n'
+        scored = b',"choices":[{"index":%d,"delta":{},"logprobs":{@},"finish_reason":null}]}\n\n'
+        self._logprobs = _fill(self._head + scored, b'"content":[%b],"refusal":null')
+        self._token_json = _token_speller(generation.plan.model.vocabulary)
         self._reasoning = _fill(delta, dumps(reasoning_field) + b":%b")
         self._content = _fill(delta, b'"content":%b')
         self._arguments = _fill(delta, b'"tool_calls":[{"index":%d,"function":{"arguments":%b}}]')
@@ -42,6 +48,8 @@ class ChatStream(ChunkStream):
                 data += self._content % (choice, dumps(event.text))
             elif type(event) is Arguments:
                 data += self._arguments % (choice, event.index, dumps(event.text))
+            elif type(event) is Logprob:
+                data += self._logprobs % (choice, _logprob(event, self._token_json))
             else:
                 data += self._rarer_event(choice, event)
         return data
@@ -53,12 +61,6 @@ class ChatStream(ChunkStream):
                 return self._chunk % (choice, dumps({"tool_calls": [call]}), b'"finish_reason":null')
             case Finish():
                 return self._chunk % (choice, b"{}", b'"finish_reason":' + dumps(event.reason))
-            case Logprob():
-                logprobs = {
-                    "content": [_logprob(event, self._generation.plan.model.vocabulary)],
-                    "refusal": None,
-                }
-                return self._chunk % (choice, b"{}", b'"logprobs":%b,"finish_reason":null' % dumps(logprobs))
         return b""
 
 
@@ -75,8 +77,9 @@ def whole(
             message["tool_calls"] = [_call(call.id, call.name, call.arguments) for call in collected.calls]
         logprobs = None
         if generation.request.sampling.top_logprobs is not None:
-            entries = (_logprob(entry, generation.plan.model.vocabulary) for entry in answer.logprobs(index))
-            logprobs = {"content": Sliced(entries, 16), "refusal": None}
+            token_json = _token_speller(generation.plan.model.vocabulary)
+            entries = (Fragment(_logprob(entry, token_json)) for entry in answer.logprobs(index))
+            logprobs = {"content": Sliced(entries, 64), "refusal": None}
         return {
             "index": index,
             "message": message,
@@ -103,14 +106,24 @@ def _call(call_id: str, name: str, arguments: str) -> dict[str, object]:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _logprob(entry: Logprob, vocabulary: Vocabulary) -> dict[str, object]:
-    def described(token: int, logprob: float) -> dict[str, object]:
-        data = vocabulary.token_bytes(token)
-        return {
-            "token": data.decode(errors="replace"),
-            "logprob": max(logprob, LEAST_LOGPROB),
-            "bytes": list(data),
-        }
+@lru_cache(maxsize=16)
+def _token_speller(vocabulary: Vocabulary) -> Callable[[int], bytes]:
+    """Return a function that gives a token's JSON, as a `%` template that lacks only the logprob."""
 
-    others = [described(*other) for other in entry.alternatives]
-    return described(entry.token, entry.logprob) | {"top_logprobs": others}
+    @lru_cache(maxsize=_SPELLED_TOKENS)
+    def token_json(token: int) -> bytes:
+        data = vocabulary.token_bytes(token)
+        text = dumps(data.decode(errors="replace")).replace(b"%", b"%%")
+        return b'{"token":%b,"logprob":%%b,"bytes":%b}' % (text, dumps(list(data)))
+
+    return token_json
+
+
+def _logprob(entry: Logprob, token_json: Callable[[int], bytes]) -> bytes:
+    tokens, logprobs = entry.top()
+    logprobs.insert(0, entry.logprob)
+    if min(logprobs) < LEAST_LOGPROB:
+        logprobs = [max(logprob, LEAST_LOGPROB) for logprob in logprobs]
+    others = b",".join(map(token_json, tokens))
+    template = b'%b,"top_logprobs":[%b]}' % (token_json(entry.token)[:-1], others)
+    return template % tuple(dumps(logprobs)[1:-1].split(b","))
