@@ -11,7 +11,7 @@ import orjson
 from thinkrelay.parsers import Vocabulary
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.events import add_events
-from thinkrelay.router.api.rpc.method import Method, Rpc, parse_message
+from thinkrelay.router.api.rpc.method import Method, Rpc, Write, parse_message
 from thinkrelay.router.api.rpc.request import FIELDS, to_request
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import AnswerEvent
@@ -34,7 +34,8 @@ class _Outbox:
         self._events: defaultdict[int, list[AnswerEvent]] = defaultdict(list)
         self._given: set[int] = set()  # The client has events of these choices.
         self._room = asyncio.Event()
-        self.news = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._news: asyncio.Future[None] | None = None
         self.waiting = 0
 
     @property
@@ -53,7 +54,16 @@ class _Outbox:
         self._events[choice] += events
         self.waiting += len(events)
         if self._streams:
-            self.news.set()
+            self.wake()
+
+    def news(self) -> "asyncio.Future[None]":
+        """This is done at the next `wake`. An `asyncio.Event` would cost as much as parsing the token."""
+        self._news = self._loop.create_future()
+        return self._news
+
+    def wake(self) -> None:
+        if self._news and not self._news.done():
+            self._news.set_result(None)
 
     def retract(self, choice: int) -> bool:
         if choice in self._given:
@@ -88,9 +98,10 @@ async def _chat(rpc: Rpc) -> None:
         generation.plan.model.vocabulary, request.stream, request.sampling.top_logprobs is not None
     )
     run = asyncio.create_task(generation.run(outbox))
-    run.add_done_callback(lambda _: outbox.news.set())
+    run.add_done_callback(lambda _: outbox.wake())
     try:
-        await _send(rpc, generation, outbox, run)
+        async with rpc.writer() as write:
+            await _send(write, generation, outbox, run)
     except ApiError as error:
         generation.fail(error)
         raise
@@ -99,7 +110,7 @@ async def _chat(rpc: Rpc) -> None:
         await asyncio.gather(run, return_exceptions=True)
 
 
-async def _send(rpc: Rpc, generation: Generation, outbox: _Outbox, run: asyncio.Task[None]) -> None:
+async def _send(write: Write, generation: Generation, outbox: _Outbox, run: asyncio.Task[None]) -> None:
     request = generation.request
     response = api.ChatResponse(request_id=request.caller.id, model=generation.plan.served.name)
     while not run.done() or (outbox.waiting and (request.stream or not generation.error)):
@@ -108,7 +119,7 @@ async def _send(rpc: Rpc, generation: Generation, outbox: _Outbox, run: asyncio.
             if run.done() and not outbox.waiting:
                 break
             began = time.monotonic()
-            await rpc.write(response)
+            await write(response)
             response = api.ChatResponse()
             # A write that took long found the router busy. Resting as long leaves the links half of its time,
             # so that events gather here and share messages, rather than fall behind in the links one by one.
@@ -116,14 +127,13 @@ async def _send(rpc: Rpc, generation: Generation, outbox: _Outbox, run: asyncio.
             if took > _BUSY_SECONDS and outbox.waiting < MOST_EVENTS:
                 await asyncio.wait([run], timeout=min(took, _LONGEST_REST_SECONDS))
         else:
-            outbox.news.clear()
-            await outbox.news.wait()
+            await outbox.news()
     if not generation.error:
         response.usage.CopyFrom(api.Usage(**dataclasses.asdict(generation.usage)))
     if request.explain:
         response.explanation_json = orjson.dumps(generation.explanation()).decode()
     if response.events or request.explain or not generation.error:
-        await rpc.write(response)
+        await write(response)
     run.result()
 
 

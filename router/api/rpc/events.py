@@ -1,12 +1,10 @@
 """The one event stream as protobuf messages."""
 
-from collections.abc import Iterable
-from itertools import groupby
-from typing import Any
+from collections.abc import Sequence
 
 from thinkrelay.parsers import Arguments, CallEnd, CallStart, Content, Finish, Reasoning, Vocabulary
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Logprob
+from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Logprob, merged
 
 _REASONS = {
     "stop": api.FINISH_REASON_STOP,
@@ -18,24 +16,20 @@ _REASONS = {
 def add_events(
     response: api.ChatResponse | api.ParseResponse,
     choice: int,
-    events: Iterable[AnswerEvent],
+    events: Sequence[AnswerEvent],
     vocabulary: Vocabulary,
 ) -> None:
     """Neighbouring pieces of one text become one event."""
     add = response.events.add
-    runs: Iterable[tuple[type, Iterable[Any]]] = groupby(events, type)
-    for kind, run in runs:
-        if kind is Reasoning:
-            add(choice=choice, reasoning="".join([event.text for event in run]))
-        elif kind is Content:
-            add(choice=choice, content="".join([event.text for event in run]))
-        elif kind is Arguments:
-            pieces = list(run)
-            text = "".join([event.text for event in pieces])
-            add(choice=choice, call_arguments=api.CallArguments(index=pieces[0].index, text=text))
-        elif kind is not BrokenCallEnd:
-            for event in run:
-                _fill(add(choice=choice), event, vocabulary)
+    for event in merged(events) if len(events) > 1 else events:
+        if type(event) is Reasoning:
+            add(choice=choice, reasoning=event.text)
+        elif type(event) is Content:
+            add(choice=choice, content=event.text)
+        elif type(event) is Arguments:
+            add(choice=choice, call_arguments={"index": event.index, "text": event.text})
+        elif type(event) is not BrokenCallEnd:
+            _fill(add(choice=choice), event, vocabulary)
 
 
 def _fill(message: api.Event, event: AnswerEvent, vocabulary: Vocabulary) -> None:
@@ -47,8 +41,7 @@ def _fill(message: api.Event, event: AnswerEvent, vocabulary: Vocabulary) -> Non
         case Finish(reason, stop_string):
             message.finish.CopyFrom(api.Finish(reason=_REASONS[reason], stop_string=stop_string))
         case Logprob(token, logprob):
-            drawn, *others = (
-                api.Token(id=id, piece=vocabulary.token_bytes(id), logprob=value)
-                for id, value in [(token, logprob), *event.alternatives]
-            )
-            message.logprob.CopyFrom(api.Logprob(token=drawn, alternatives=others))
+            drawn, add = message.logprob.token, message.logprob.alternatives.add
+            drawn.id, drawn.piece, drawn.logprob = token, vocabulary.token_bytes(token), logprob
+            for id, value in event.alternatives:
+                add(id=id, piece=vocabulary.token_bytes(id), logprob=value)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ from thinkrelay.router.request import Caller
 
 Incoming = TypeVar("Incoming", bound=Message)
 Context = grpc.aio.ServicerContext[bytes, bytes]
+Write = Callable[[Message], Awaitable[None]]
 
 _MESSAGE_BYTES = 1024  # A status travels in trailers, and clients take only 8 KiB of those.
 _CANCELLATION_SECONDS = 0.1
@@ -100,20 +101,47 @@ class Rpc:
                 reading.cancel()
 
     async def write(self, message: Message) -> None:
-        timeout = self.limits.reader_timeout
+        async with self.writer() as write:
+            await write(message)
+
+    @contextlib.asynccontextmanager
+    async def writer(self) -> AsyncIterator[Write]:
+        """Give a function that writes a message. One timer watches all of its writes for a stalled client."""
+        loop, timeout = asyncio.get_running_loop(), self.limits.reader_timeout
+        began: float | None = None  # The write that is under way began at this time.
+
+        async def write(message: Message) -> None:
+            nonlocal began
+            began = loop.time()
+            if not self._answering:  # Headers wait until now, because they end a client's retries.
+                await self._send_headers()
+            await self._context.write(message.SerializeToString())
+            began = None
+
+        def check(seen: float | None) -> None:
+            nonlocal watch
+            if began is not None and began == seen:
+                deadline.reschedule(loop.time())
+            else:
+                watch = loop.call_at((loop.time() if began is None else began) + timeout, check, began)
+
+        watch = loop.call_later(timeout, check, None)
         try:
-            async with asyncio.timeout(timeout):
-                if not self._answering:  # Headers wait until now, because they end a client's retries.
-                    self._answering = True
-                    headers = {"x-request-id": self.caller.id, **field_rule.header(self.caller)}
-                    headers |= self._admission.rates.headers(self.caller.tenant)
-                    await self._context.send_initial_metadata(tuple(headers.items()))
-                await self._context.write(message.SerializeToString())
+            async with asyncio.timeout(None) as deadline:
+                yield write
         except TimeoutError:
             problem = f"The client read nothing for {timeout:g} s (the router's --reader-timeout)."
             raise ApiError(408, "slow_reader", problem) from None
         except grpc.aio.InternalError:  # The client left, and the cancellation has not arrived yet.
             raise ConnectionResetError from None
+        finally:
+            watch.cancel()
+
+    async def _send_headers(self) -> None:
+        self._answering = True
+        headers = {"x-request-id": self.caller.id, **field_rule.header(self.caller)}
+        headers |= self._admission.rates.headers(self.caller.tenant)
+        await self._context.send_initial_metadata(tuple(headers.items()))
 
 
 def parse_message(data: bytes, shape: type[Incoming]) -> Incoming:
