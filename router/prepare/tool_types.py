@@ -3,7 +3,7 @@
 import marshal
 import pickle
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from thinkrelay.model.cache import Cache
@@ -11,6 +11,7 @@ from thinkrelay.parsers import OutputSpec, Tool
 
 _QUICKLY_UNPICKLED_BYTES = 16 * 1024
 _pickled_types: Cache[bytes, bytes] = Cache(8 * 2**20)  # An agent offers the same tools in every turn.
+_unpickled = lru_cache(maxsize=128)(pickle.loads)  # Its model calls the same few.
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class _TypedTool(Tool):
 
     @cached_property
     def types(self) -> Any:
-        return pickle.loads(self.pickled_types)
+        return _unpickled(self.pickled_types)
 
 
 def with_types(spec: OutputSpec) -> OutputSpec:
