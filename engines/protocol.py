@@ -30,6 +30,7 @@ class Task:
     rank: int | None = None  # the data-parallel rank to run on, below the `ranks` that `load` reported
     adapter: str = ""  # a LoRA adapter that the engine lists
     images: Sequence[wire.Image] = ()  # The prompt holds one unexpanded placeholder for each.
+    stream_interval: int | None = None  # If set, the engine may send its later tokens so many at a time.
     # With images, call this on the event loop with the prompt's real length, as soon as the engine tells it.
     measured: Callable[[int], None] = field(default=lambda length: None, compare=False)
 

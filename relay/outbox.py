@@ -9,27 +9,55 @@ from thinkrelay.proto import relay_pb2 as wire
 # A frame costs both ends far more than a token does. uvloop fires this after anything up to 2 ms, since each
 # wake-up starts its wait afresh, so there is no room for a second timer.
 GATHER_SECONDS = 0.001
+# Tokens that nobody streams wait until there are so many in all, which a router parses in a few milliseconds.
+MOST_HELD_TOKENS, HOLD_SECONDS = 2048, 1.0
 
 
 class Outbox:
     def __init__(self) -> None:
         self._frame = wire.LinkResponse()
         self._tokens: defaultdict[int, list[int]] = defaultdict(list)
-        self._expansions: list[wire.LegExpansion] = []
+        self._ahead: list[
+            wire.LinkResponse
+        ] = []  # These go first, since a frame's fields have a fixed order.
+        self._held: defaultdict[int, tuple[list[int], list[wire.TokenLogprob]]] = defaultdict(
+            lambda: ([], [])
+        )
+        self._held_count = 0
+        self._hold_timer: asyncio.TimerHandle | None = None
+        self._training = False, ""  # The last status said this of the pause and the weights.
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
 
-    def tokens(self, leg: int, ids: Sequence[int]) -> None:
+    def tokens(self, leg: int, ids: Sequence[int], logprobs: Sequence[wire.TokenLogprob]) -> None:
+        if logprobs:
+            self._frame.logprobs.add(leg=leg, entries=logprobs)
         self._tokens[leg] += ids
         if self._timer is None:
             self._timer = self._loop.call_later(GATHER_SECONDS, self._due.set)
 
-    def logprobs(self, leg: int, entries: Sequence[wire.TokenLogprob]) -> None:
-        self._frame.logprobs.add(leg=leg, entries=entries)
+    def hold(self, leg: int, ids: Sequence[int], logprobs: Sequence[wire.TokenLogprob]) -> None:
+        """Like `tokens`, for those that can wait. They still arrive before their leg's end."""
+        held_ids, held_logprobs = self._held[leg]
+        held_ids += ids
+        held_logprobs += logprobs
+        self._held_count += len(ids)
+        if self._held_count >= MOST_HELD_TOKENS:
+            self._release_held()
+        elif self._hold_timer is None:
+            self._hold_timer = self._loop.call_later(HOLD_SECONDS, self._release_held)
+
+    def _release_held(self) -> None:
+        if self._hold_timer:
+            self._hold_timer.cancel()
+        self._hold_timer, self._held_count = None, 0
+        for leg, held in self._held.items():
+            self.tokens(leg, *held)
+        self._held.clear()
 
     def expansion(self, leg: int, added_tokens: int) -> None:
-        self._expansions.append(wire.LegExpansion(leg=leg, added_tokens=added_tokens))
+        self._ahead.append(wire.LinkResponse(expansions=[{"leg": leg, "added_tokens": added_tokens}]))
         self.flush()
 
     def hand_off(self, leg: int, hand_off: wire.HandOff) -> None:
@@ -37,10 +65,16 @@ class Outbox:
         self.flush()
 
     def end(self, end: wire.End) -> None:
+        if held := self._held.pop(end.leg, None):
+            self.tokens(end.leg, *held)
         self._frame.ends.append(end)
         self.flush()
 
     def status(self, status: wire.Status) -> None:
+        before, self._training = self._training, (status.paused, status.weight_version)
+        if self._held and self._training != before:  # The router must count them for the earlier weights.
+            self._release_held()
+            self._ahead.append(self._take_frame())
         self._frame.status.CopyFrom(status)
         self.flush()
 
@@ -61,9 +95,8 @@ class Outbox:
         """Write frames until cancelled. While a write waits on a slow router, the next frame grows."""
         while True:
             await self._due.wait()
-            while self._expansions:  # In one frame with their legs' tokens, they would apply too late.
-                expansions, self._expansions = self._expansions, []
-                await write(wire.LinkResponse(expansions=expansions))
+            while self._ahead:
+                await write(self._ahead.pop(0))
             await write(self._take_frame())
 
     def _take_frame(self) -> wire.LinkResponse:

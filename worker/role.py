@@ -9,6 +9,7 @@ from thinkrelay.engines.protocol import Emit, Ending, Engine, EngineError, Prefi
 from thinkrelay.proto import relay_pb2 as wire
 
 NO_ADAPTER = "this engine does not have the adapter"
+_GATHERED_INTERVAL = 8  # So many tokens must come well within the router's --token-timeout.
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,8 @@ class Assignment:
             adapter=job.adapter,
             images=job.images,
             measured=self.measured,
+            # Tokens that an engine kept through an update would be counted for the wrong weights.
+            stream_interval=_GATHERED_INTERVAL if job.gathered and not self.weight_version else None,
         )
 
 

@@ -124,14 +124,15 @@ class Session:
         if self._health.problem or capabilities is None:
             raise EngineError(wire.OUTCOME_REFUSED, self._health.problem)
         leg, outbox = start.leg, self.outbox
+        send_later = outbox.hold if start.job.gathered else outbox.tokens
 
         def emit(ids: Sequence[int], logprobs: Sequence[wire.TokenLogprob]) -> None:
             if not ids:
                 return
-            if logprobs:
-                outbox.logprobs(leg, logprobs)
-            outbox.tokens(leg, ids)
-            if not entry.written:
+            if entry.written:
+                send_later(leg, ids, logprobs)
+            else:
+                outbox.tokens(leg, ids, logprobs)
                 entry.leave_queue(computed=True)
                 self._load_changed()
                 outbox.flush()

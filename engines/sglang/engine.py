@@ -121,6 +121,7 @@ def sampling_parameters(task: Task) -> dict[str, Any]:
         "ignore_eos": sampling.ignore_eos,
         "no_stop_trim": True,
         "n": 1,
+        "stream_interval": task.stream_interval,
         "logit_bias": {str(token): bias for token, bias in sampling.logit_bias.items()} or None,
         "structural_tag": task.grammar or None,
     }

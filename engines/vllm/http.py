@@ -148,6 +148,8 @@ class VllmHttp(Vllm):
         parameters = sampling_parameters(sampling) | {"detokenize": False}
         if sampling.HasField("seed"):
             parameters["seed"] = sampling.seed
+        if task.stream_interval:
+            parameters["stream_interval"] = task.stream_interval
         if sampling.logit_bias:
             parameters["logit_bias"] = {str(token): bias for token, bias in sampling.logit_bias.items()}
         if task.prompt_logprobs is not None:

@@ -25,6 +25,7 @@ LEASE_MARGIN, LONGEST_LEASE_MARGIN_SECONDS = 0.1, 2.0
 # SGLang's prefill leg, which knows the cached tokens, can end just after a very short answer.
 PREFILL_REPORT_SECONDS = 0.25
 _STALL_CHECKS_PER_TIMEOUT = 4
+_LEAST_TIMEOUT_TO_GATHER = 30  # With a shorter --token-timeout, gathered tokens could pass for a stall.
 
 
 @dataclass(slots=True)
@@ -77,6 +78,13 @@ class PrefillLeg(Enum):
     ABANDONED = auto()  # It failed, or the attempt ended first.
 
 
+def _awaits_only_the_end(plan: Plan) -> bool:
+    """Whether no client streams the answer, and the router has been given no place at which to stop it."""
+    request, sampling = plan.request, plan.request.sampling
+    stops_itself = plan.prompt.spec.stop or (sampling.ignore_eos and sampling.stop_token_ids)
+    return not (request.stream or stops_itself) and request.thinking_budget is None
+
+
 class Attempt:
     def __init__(
         self,
@@ -96,6 +104,7 @@ class Attempt:
         self._prefill_state = PrefillLeg.RUNNING if self._pair.prefill else PrefillLeg.ABSENT
         self._prefill = Leg(self._on_prefill_end, self._on_fault, on_hand_off=self._on_hand_off)
         self._decode = Leg(self._on_decode_end, self._on_fault, self._on_first_tokens, intake.take_logprobs)
+        job.gathered = _awaits_only_the_end(plan) and limits.token_timeout >= _LEAST_TIMEOUT_TO_GATHER
         if job.images:
             self._prefill.on_expansion = self._decode.on_expansion = self._on_expansion
         self._loop = asyncio.get_running_loop()

@@ -28,7 +28,7 @@ BOOTSTRAP_PORT = 9123
 _KNOWN_PARAMETERS = {
     *SAMPLING,
     *("max_new_tokens", "stop_token_ids", "n", "structural_tag", "ignore_eos", "no_stop_trim"),
-    *("logit_bias", "sampling_seed", "custom_params", "min_new_tokens"),
+    *("logit_bias", "sampling_seed", "custom_params", "min_new_tokens", "stream_interval"),
 }
 
 
