@@ -98,10 +98,8 @@ class Pipeline:
             strict_fields=self.options.strict_fields,
             notes_unseen_images=self.options.images.notes_unseen,
             counts_only=counts_only,
-            # A body with tools or past turns would only be decoded to find that it needs a helper.
-            on_loop=len(data) <= SHORT_BYTES
-            and b'"tools"' not in data
-            and not (turns and b'"assistant"' in data),
+            # A body with past turns would only be decoded to find that it needs a helper.
+            on_loop=len(data) <= SHORT_BYTES and not (turns and b'"assistant"' in data),
             find_turns=ask_router if turns else None,
             keeps_garbled=self._turns.options.keeps_garbled,
         )
