@@ -36,6 +36,7 @@ class Delivery:
         free_text = spec.response_schema is None and not spec.demands_text
         self._checked_from = None if free_text else 0  # The content is checked from this piece on.
         # Texts are kept without their events, since most of these strings are the vocabulary's own.
+        self._thought: list[str] = []
         self._content: list[str] = []
         self._arguments: list[str] = []  # These are the pieces that the last call has not been given yet.
         self._calls: list[Call] = []
@@ -45,6 +46,7 @@ class Delivery:
 
     def write(self, events: Sequence[AnswerEvent], tokens: int) -> None:
         if self.hides_reasoning:
+            self._thought += [event.text for event in events if isinstance(event, Reasoning)]
             events = [event for event in events if not isinstance(event, Reasoning)]
         if not events:
             return
@@ -52,8 +54,8 @@ class Delivery:
         broken = False
         for event in events:
             if type(event) is Reasoning:
-                continue
-            if type(event) is Arguments:
+                self._thought.append(event.text)
+            elif type(event) is Arguments:
                 self._arguments.append(event.text)
             elif type(event) is Content:
                 self._content.append(event.text)
@@ -106,6 +108,10 @@ class Delivery:
             answer.content = "".join(self._content[self._checked_from :])
         return answer
 
+    def thought(self) -> str:
+        """Return the reasoning, even if it is hidden from the client."""
+        return "".join(self._thought)
+
     def content(self) -> str:
         return "".join(self._content)
 
@@ -125,7 +131,7 @@ class Delivery:
         """Take all events back, which is possible only while the client has none of them."""
         if retracted := self.sink.retract(self._choice):
             self.token_count, self._reported_count, self._finish = 0, 0, None
-            for kept in (self._content, self._arguments, self._calls, self._broken_calls):
+            for kept in (self._thought, self._content, self._arguments, self._calls, self._broken_calls):
                 kept.clear()
             if self._gate:
                 self._gate.clear()

@@ -132,7 +132,7 @@ class Generation:
 def _answer_of(choice: Choice) -> Answer:
     transcript = choice.transcript
     sent = transcript.delivery.answer()
-    sent.content = transcript.delivery.content()
+    sent.reasoning, sent.content = transcript.delivery.thought(), transcript.delivery.content()
     return Answer(*transcript.log.as_turn(transcript.state.tokens), sent, transcript.state.decisions)
 
 

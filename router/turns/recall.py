@@ -26,7 +26,6 @@ class PastTurns:
         self._find, self._keeps_garbled = find, keeps_garbled
         self._fitting: dict[int, Output] = {}
         self._causes: dict[int, Cause] = {}  # These say why a turn that was found is not continued.
-        self._thoughts: dict[bytes, str] = {}
         self.recalled: Recalled  # `render` sets this.
 
     def render(self, conversation: Conversation, context: int, most_tokens: int | None) -> Prompt:
@@ -46,7 +45,7 @@ class PastTurns:
             except PromptError:
                 cause = Cause.TEMPLATE
             self._causes = dict.fromkeys(self._fitting, cause) | self._causes
-        return self._noted(self._render(conversation, most_tokens, None), -1, {})
+        return self._noted(self._render(conversation, most_tokens, None), -1, [])
 
     def _read(self, conversation: Conversation) -> None:
         self._conversation, request = conversation, self._request
@@ -88,7 +87,7 @@ class PastTurns:
             numbers, self._find(Question(keys, self._sent)) if keys else (), strict=True
         ):
             if sent := self._sent[number]:
-                found = [one for one in found if thought_digest(self._thought(one)) == sent]
+                found = [one for one in found if one.thought == sent]
             if len({one.ids for one in found}) > 1:
                 self._causes[number] = Cause.AMBIGUOUS
             elif found:
@@ -109,32 +108,32 @@ class PastTurns:
             return OwnTurn(index, ids[-1], joint)
         else:
             dropped = number < self._first_useful or self._conversation.kept_thoughts is not None
-            self._causes[number] = Cause.THOUGHTS if dropped and self._thought(output) else Cause.TEMPLATE
+            self._causes[number] = Cause.THOUGHTS if dropped and output.thought else Cause.TEMPLATE
         return None
 
-    def _restorable(self, after: int) -> dict[int, str]:
-        """The thoughts that the client left out of the turns that the template is to write."""
+    def _restorable(self, after: int) -> list[int]:
+        """The turns that the template is to write, and whose thoughts the client left out."""
         if not self._model.traits.reasoning_keys or self._conversation.kept_thoughts == 0:
-            return {}
+            return []
         first = max(after + 1, self._first_useful)
-        bare = (number for number in self._fitting if number >= first and not self._sent[number])
-        return {number: thought for number in bare if (thought := self._thought(self._fitting[number]))}
+        return [number for number in self._fitting if number >= first and self._lacks_thought(number)]
+
+    def _lacks_thought(self, number: int) -> bool:
+        return not self._sent[number] and bool(self._fitting[number].thought)
 
     def _thought(self, output: Output) -> str:
         """Only ids are remembered, so the thought is read from them again."""
-        if (thought := self._thoughts.get(output.turn)) is None:
-            model, spec = self._model, OutputSpec(tools=self._conversation.output.tools)
-            parser = ChoiceState(model.format, model.vocabulary, output.prefill, spec)
-            ids = array("I", output.ids).tolist()
-            events = parser.feed_with(ids, output.closings)
-            events += parser.finish(cut=not ids or ids[-1] not in model.end_ids)
-            thought = self._thoughts[output.turn] = collect(events).reasoning
-        return thought
+        model, spec = self._model, OutputSpec(tools=self._conversation.output.tools)
+        parser = ChoiceState(model.format, model.vocabulary, output.prefill, spec)
+        ids = array("I", output.ids).tolist()
+        events = parser.feed_with(ids, output.closings)
+        events += parser.finish(cut=not ids or ids[-1] not in model.end_ids)
+        return collect(events).reasoning
 
-    def _with_thoughts(self, thoughts: dict[int, str]) -> Conversation:
+    def _with_thoughts(self, numbers: list[int]) -> Conversation:
         messages: list[Message] = list(self._conversation.messages)
-        for number, thought in thoughts.items():
-            index = self._places.indexes[number]
+        for number in numbers:
+            index, thought = self._places.indexes[number], self._thought(self._fitting[number])
             messages[index] = replace(messages[index], reasoning=thought)
         return replace(self._conversation, messages=messages)
 
@@ -144,13 +143,13 @@ class PastTurns:
             return replace(prompt, ids=self._model.encode("") + prompt.ids)
         return prompt
 
-    def _noted(self, prompt: Prompt, parent: int, restored: dict[int, str]) -> Prompt:
+    def _noted(self, prompt: Prompt, parent: int, restored: list[int]) -> Prompt:
         """Set `recalled` for a prompt that goes on from the turn numbered `parent`, which is -1 for none."""
         places, last, shown = self._places, len(self._sent) - 1, array("I", self._sent)
-        if parent >= 0 and not shown[parent] and (thought := self._thought(self._fitting[parent])):
-            restored = restored | {parent: thought}
-        for number, thought in restored.items():
-            shown[number] = thought_digest(thought)
+        if parent >= 0 and self._lacks_thought(parent):
+            restored = [parent, *restored]
+        for number in restored:
+            shown[number] = self._fitting[number].thought
         name = self._fitting[parent].turn if parent >= 0 else b""
         used = (self._fitting[number] for number in (parent, *restored) if number >= 0)
         self.recalled = Recalled(

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from thinkrelay.model import Prompt
 from thinkrelay.parsers import SUSPICIOUS, Closing, Collected, Decision
 from thinkrelay.relay.prefix_cache import shared_length
-from thinkrelay.router.turns.keys import TurnKeys, copy_of, digest
+from thinkrelay.router.turns.keys import TurnKeys, copy_of, digest, thought_digest
 from thinkrelay.router.turns.memory import TurnMemory
 from thinkrelay.router.turns.turn import (
     ID_BYTES,
@@ -41,7 +41,7 @@ class Answer(NamedTuple):
 
     ids: "array[int]"  # These are as a prompt is to show them.
     closings: Sequence[Closing]
-    sent: Collected  # The client was given this content and these calls.
+    sent: Collected  # The parser read this thought, this content and these calls.
     decisions: Sequence[Decision]
 
 
@@ -126,6 +126,7 @@ class RequestTurns:
         return Output(
             turn=digest(recalled.prompt_digest, key, ids),
             ids=ids,
+            thought=thought_digest(sent.reasoning),
             closings=tuple(answer.closings),
             prefill=self._prompt.prefill,
             start=len(self._prompt.ids),

@@ -52,6 +52,7 @@ class Output(NamedTuple):
 
     turn: bytes  # This names the turn. Only turns with the same prompt and the same ids share a name.
     ids: bytes
+    thought: int  # This is its thought's digest.
     closings: tuple[Closing, ...]
     prefill: ReasoningPrefill
     start: int  # The prompt had so many ids.

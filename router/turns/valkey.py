@@ -138,6 +138,7 @@ def _packed(turn: Turn) -> bytes:
         "kept": turn.kept,
         "first_thought": turn.first_thought,
         "sizes": (len(turn.new_ids), len(output.ids)),
+        "thought": output.thought,
         "closings": list(map(astuple, output.closings)),
         "prefill": astuple(output.prefill),
         "setting": output.setting.hex(),
@@ -154,6 +155,7 @@ def _unpacked(owner: str, address: Address, data: bytes) -> _Record:
     output = Output(
         turn=address[DIGEST_BYTES:],
         ids=rest[new : new + written],
+        thought=facts["thought"],
         closings=tuple(Closing(ClosingCause(cause), start, end) for cause, start, end in facts["closings"]),
         prefill=ReasoningPrefill(Thinking(tail), *prefill),
         start=facts["kept"] + new // 4,

@@ -1,6 +1,7 @@
 """A loop's next prompt is the last one and then the model's own tokens, on every API."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ from support.scripted import fail_at
 from support.seeing import CHAT, MESSAGES, RESPONSES, SEEING, part, picture
 from support.turns import END, SCHEMA, TOOLS
 from thinkrelay.client import AsyncClient
+from thinkrelay.router.limits import TURN_MEMORY_BYTES
 from thinkrelay.router.turns.turns import TurnOptions
 
 
@@ -120,6 +122,32 @@ async def test_a_recovered_turn_is_written_by_the_template_with_its_thought(loop
     assert not await loop.step()
     assert turn("Hasty.") in loop.text
     assert await loop.step()
+
+
+@pytest.mark.parametrize("options", [{}, {"script": {"before_step": fail_at(9)}}])
+async def test_the_same_thought_may_come_back_and_another_is_shown_as_sent(loop, options):
+    await loop.step(**options)
+    loop.messages[-2]["reasoning_content"] = loop.answer["choices"][0]["message"]["reasoning_content"]
+    assert await loop.step()
+    loop.messages[-2]["reasoning_content"] = "Second thoughts."
+    assert not await loop.step() and "Second thoughts." in loop.text and "Thought 2." not in loop.text
+
+
+async def test_a_hidden_thought_returns_to_the_model_also_in_a_recovered_turn(loop):
+    await loop.step(turn("Hasty.").replace("</function>\n", ""), include_reasoning=False)
+    await loop.step(include_reasoning=False)
+    assert "Hasty." in loop.text
+
+
+async def test_a_thousand_conversations_of_32_000_tokens_fit_the_default_memory(d, loop):
+    async def held():
+        async with d.http.get(f"{d.url}/metrics") as response:
+            return float(re.search(r"^thinkrelay_turn_memory_bytes (.*)", await response.text(), re.M)[1])
+
+    before = await held()
+    while len(loop.so_far) < 32_000:
+        assert await loop.step(result="word " * 400, script={"step_tokens": 99})
+    assert loop.steps > 60 and 4 * 32_000 < await held() - before < TURN_MEMORY_BYTES / 1000
 
 
 async def test_another_salt_gets_no_thought(loop):

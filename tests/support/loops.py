@@ -33,7 +33,7 @@ class Loop:
 
     def write_next(self, *texts, **settings):
         self.steps += 1
-        script = self.d.write(step_tokens=9, **settings)
+        script = self.d.write(**{"step_tokens": 9} | settings)
         script.outputs = [spelled(self.d, text) for text in texts or [turn(f"Thought {self.steps}.")]]
         return script
 
