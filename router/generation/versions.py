@@ -1,4 +1,4 @@
-"""Which version of the weights wrote which of a choice's tokens. See docs/training.md."""
+"""Which version of the weights wrote which of a choice's tokens. See docs/agents-and-training.md."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -4,7 +4,6 @@ import asyncio
 import io
 import json
 import os
-import re
 import socket
 from pathlib import Path
 
@@ -13,11 +12,11 @@ from PIL import Image
 
 from support.agent_apis import called
 from support.deployment import MODEL, deploy
+from support.manual import blocks
 from support.rollouts import export, masked
 from support.seeing import PAD, SEEING, picture
 from support.turns import END
 
-DOCS = Path(__file__).parents[3] / "docs" / "api"
 THOUGHT = "<think>\nI should look first.\n</think>\n\n"
 ANSWER = f"<think>\nIt worked.\n</think>\n\nAll done.{END}"
 CODEX_OFFLINE = """
@@ -41,8 +40,8 @@ def alone():
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this with `make test-agents`"
 
 
-def documented(d, page, language):
-    (setup,) = re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+def documented(d, language):
+    (setup,) = blocks("docs/agents-and-training.md", language, "Coding agents")
     return setup.replace("http://localhost:8000", d.url).replace("my-model", MODEL)
 
 
@@ -78,14 +77,14 @@ async def run(home, environment, program, *arguments):
 
 
 async def codex(d, home, settings=""):
-    setup = f"check_for_update_on_startup = false\n{settings}{documented(d, 'responses.md', 'toml')}"
+    setup = f"check_for_update_on_startup = false\n{settings}{documented(d, 'toml')}"
     (home / "config.toml").write_text(setup + CODEX_OFFLINE)
     flags = ["--skip-git-repo-check", "--sandbox", "workspace-write"]
     return await run(home, {"CODEX_HOME": str(home)}, "codex", "exec", *flags, "Look around.")
 
 
 async def claude(d, home):
-    environment = dict(line.split("=") for line in documented(d, "messages.md", "dotenv").splitlines())
+    environment = dict(line.split("=") for line in documented(d, "dotenv").splitlines())
     environment |= dict.fromkeys(CLAUDE_OFFLINE, "1")
     return await run(home, environment, "claude", "--print", "Look around.")
 

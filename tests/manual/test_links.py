@@ -4,10 +4,8 @@ import re
 
 import pytest
 
+from support.manual import PAGES, README
 from support.tools import ROOT
-
-README = ROOT / "README.md"
-PAGES = sorted((ROOT / "docs").rglob("*.md"))
 
 
 def prose(page):
