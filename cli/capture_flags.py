@@ -27,7 +27,7 @@ capture_options = options(
         "--capture",
         type=click.Path(file_okay=False, path_type=Path),
         metavar="DIR",
-        help="Keep answers here, for explain and replay. They hold users' text.",
+        help="Keep suspicious answers here. They hold users' text.",
     ),
     option(
         "--capture-keep",
@@ -40,7 +40,7 @@ capture_options = options(
         "--capture-max-bytes",
         type=SIZE,
         default=256 * 2**20,
-        help="Then the oldest are deleted.",
+        help="The room for captures. Past it, the oldest are deleted.",
     ),
     option(
         "--capture-requests",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thinkrelay.cli.engines import REMOTE_ENGINES, check_engine_url, engine_key_option, remote_engine
+from thinkrelay.cli.help import Utility
 from thinkrelay.cli.models import load_model, locate
 from thinkrelay.cli.options import prompt_options, revision_option
 from thinkrelay.cli.setting_types import EngineUrl
@@ -24,7 +25,7 @@ TURN_TOKENS = 4096  # The model may write so many in one turn.
 SILENT_SECONDS = 300  # An engine that writes no token for so long has hung.
 
 
-@click.command()
+@click.command(cls=Utility)
 @click.argument("model")
 @revision_option
 @prompt_options

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import click
 
 from thinkrelay.cli.options import SECONDS, option, options, require_authentication, secret_option
-from thinkrelay.cli.setting_types import EngineUrl
+from thinkrelay.cli.setting_types import EngineUrl, Port
 from thinkrelay.relay.addresses import is_loopback
 
 if TYPE_CHECKING:
@@ -36,42 +36,42 @@ engine_options = options(
     option(
         "--engine-url",
         type=EngineUrl(),
-        help="grpc://HOST:PORT or http://HOST:PORT; not for the embedded engine.",
+        help="The engine's http://HOST:PORT or grpc://HOST:PORT.",
     ),
     engine_key_option,
     option(
         "--engine-timeout",
         type=SECONDS,
         default=10,
-        help="Seconds without an answer before it counts as hung.",
+        help="How long an engine may be silent before it counts as hung.",
     ),
     option(
         "--advertise-host", metavar="HOST", help="Where decode workers reach this prefill worker's KV blocks."
     ),
     option(
         "--kv-port",
-        type=click.IntRange(0, 65535),
+        type=Port(0, 65535),
         default=0,
-        help="Embedded: where prefill serves KV; 0 is any.",
+        help="Where embedded prefill serves its caches. 0 is any free port.",
     ),
     option(
         "--kv-lease",
         type=SECONDS,
         default=30,
-        help="Seconds that prefill keeps the blocks of a hand-off; no more than the engine's own setting.",
+        help="How long prefill keeps a hand-off's blocks. It must not exceed the engine's own setting.",
     ),
     option(
         "--dtype",
         type=click.Choice(["auto", "float32", "bfloat16", "float16"]),
         default="auto",
-        help="Embedded: auto is float32 on a CPU with room for it, and otherwise the checkpoint's type.",
+        help="The embedded engine's type. Auto is float32 on a CPU with room, or else the checkpoint's.",
     ),
     option(
         "--device",
         type=str.lower,
         metavar="DEVICE",
         default="auto",
-        help="Embedded: auto, cpu, cuda or cuda:N.",
+        help="The embedded engine's device: auto, cpu, cuda or cuda:N.",
     ),
 )
 

@@ -13,6 +13,7 @@ import click
 
 from thinkrelay.cli import models
 from thinkrelay.cli.capture_files import capture_files, request_id_option
+from thinkrelay.cli.help import Utility
 from thinkrelay.cli.options import option, prompt_options, revision_option
 from thinkrelay.telemetry.logs import printable
 
@@ -34,18 +35,28 @@ _FOR_PASTED = (
 )
 
 colour_option = click.option(
-    "--color/--no-color", default=None, help="[default: on a terminal, unless NO_COLOR is set]"
+    "--color/--no-color",
+    default=None,
+    help="Colour the output.  [default: on a terminal, unless NO_COLOR is set]",
 )
 
 
-@click.command()
+@click.command(cls=Utility)
 @click.argument("source", metavar="[CAPTURE|DIR|OUTPUT|FILE]", required=False)
 @request_id_option
 @option("--model", metavar="NAME|FOLDER", help="The model that wrote a pasted output. No weights are needed.")
 @revision_option
 @click.option("--tools", metavar="FILE|JSON", help="The tools, or a request that has them.  [default: any]")
-@click.option("--tool-choice", metavar="none|auto|required|NAME", default="auto", show_default=True)
-@click.option("--thinking", type=click.BOOL, metavar="on|off", help="[default: the template's]")
+@click.option(
+    "--tool-choice",
+    metavar="none|auto|required|NAME",
+    default="auto",
+    show_default=True,
+    help="As in the request.",
+)
+@click.option(
+    "--thinking", type=click.BOOL, metavar="on|off", help="The thinking switch.  [default: the template's]"
+)
 @click.option("--cut", is_flag=True, help="The token limit ended the output, not the model.")
 @prompt_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from thinkrelay.cli.setting_types import Duration, Secret, Size
+from thinkrelay.cli.setting_types import Duration, Port, Secret, Size
 from thinkrelay.cli.variables import PREFIX, Setting
 from thinkrelay.relay.addresses import is_loopback
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-PORT = click.IntRange(1, 65535)
+PORT = Port(1, 65535)
 SECONDS = Duration(0, min_open=True)
 SIZE = Size(1)
 
@@ -75,25 +75,28 @@ prompt_options = options(
 )
 
 process_options = options(
-    option("--host", default="127.0.0.1", help="The address to bind."),
+    option("--host", default="127.0.0.1", metavar="ADDRESS", help="The address to bind."),
     option("--allow-unauthenticated", is_flag=True, help="Bind beyond loopback with no authentication."),
+    option("--drain-timeout", type=SECONDS, default=300, help="How long open requests get after SIGTERM."),
     option(
-        "--drain-timeout", type=SECONDS, default=300, help="Seconds that open requests get after SIGTERM."
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"]),
+        default="info",
+        help="The least severe lines that are logged.",
     ),
-    option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"),
     option(
         "--log-format",
         type=click.Choice(["auto", "json", "text"]),
         default="auto",
-        help="Auto: text on a terminal.",
+        help="With auto, it is text on a terminal and otherwise JSON.",
     ),
     option("--log-message-text", is_flag=True, help="Log errors' own words, which may quote requests."),
 )
 
 link_options = options(
-    secret_option("--link-secret", metavar="SECRET", help="Shared by routers and shims."),
+    secret_option("--link-secret", metavar="SECRET", help="The secret that routers and shims share."),
     option("--link-cert", type=FILE, help="This process's certificate, for mutual TLS on links."),
-    option("--link-key", type=FILE, help="Its private key."),
+    option("--link-key", type=FILE, help="The private key of --link-cert."),
     option("--link-ca", type=FILE, help="The authority that signed the other end's certificate."),
 )
 

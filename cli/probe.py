@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from thinkrelay.cli.help import Utility
 from thinkrelay.cli.options import FILE, SECONDS, json_object, options
 from thinkrelay.telemetry.logs import printable
 
@@ -63,9 +64,9 @@ def check_access(api_key: str | None, tls_ca: Path | None) -> ssl.SSLContext:
 
 
 # Its variables have a prefix of their own, so that a router's key never goes to someone else's server.
-@click.command(context_settings={"auto_envvar_prefix": "THINKRELAY_PROBE", "show_default": True})
+@click.command(cls=Utility, context_settings={"auto_envvar_prefix": "THINKRELAY_PROBE", "show_default": True})
 @click.argument("url")
-@click.option("--model", metavar="ID", help="[default: the one that the server lists]")
+@click.option("--model", metavar="ID", help="The model to ask for.  [default: the one that the server lists]")
 @click.option(
     "--request",
     "own",
@@ -82,10 +83,14 @@ def check_access(api_key: str | None, tls_ca: Path | None) -> ssl.SSLContext:
     default="template",
     help="Set thinking by chat_template_kwargs or by reasoning_effort.",
 )
-@click.option("--max-tokens", type=click.IntRange(1), default=4096, help="For each answer.")
+@click.option(
+    "--max-tokens", type=click.IntRange(1), default=4096, metavar="TOKENS", help="The limit of each answer."
+)
 @click.option("--extra-body", metavar="JSON", default="{}", help="Fields for each request.")
-@click.option("--timeout", type=SECONDS, default=300, help="Seconds for each request.")
-@click.option("--concurrency", type=click.IntRange(1), default=4, help="Requests at a time.")
+@click.option("--timeout", type=SECONDS, default=300, help="The time for each request.")
+@click.option(
+    "--concurrency", type=click.IntRange(1), default=4, metavar="N", help="The most requests at once."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the verdicts for programs.")
 def probe(
     own: "OwnRequest | None", thinking: str, tls_ca: Path | None, as_json: bool, **settings: Any

@@ -12,6 +12,7 @@ import click
 
 from thinkrelay.cli.capture_files import capture_files, request_id_option
 from thinkrelay.cli.explain import colour_option, console
+from thinkrelay.cli.help import Utility
 from thinkrelay.cli.options import SECONDS
 from thinkrelay.cli.probe import access_options, check_access
 
@@ -24,7 +25,7 @@ Report = dict[str, Any]
 _COLOURS = {"same": "green", "changed": "bold red", "unreadable": "bold yellow", "failed": "bold yellow"}
 
 
-@click.command()
+@click.command(cls=Utility, short_help="Parse captures again, or send their requests again.")
 @click.argument(
     "paths", metavar="DIR|CAPTURE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
 )
@@ -42,7 +43,7 @@ _COLOURS = {"same": "green", "changed": "bold red", "unreadable": "bold yellow",
 @click.option("--send", "url", metavar="URL", help="Send each kept request to this server, and compare.")
 @click.option("--model", metavar="ID", help="With --send, ask for this model.  [default: the request's]")
 @access_options("THINKRELAY_REPLAY_API_KEY")
-@click.option("--timeout", type=SECONDS, default=300, show_default=True, help="Seconds for each request.")
+@click.option("--timeout", type=SECONDS, default=300, show_default=True, help="The time for each request.")
 @click.option("--json", "as_json", is_flag=True, help="Print one line of JSON for each capture.")
 @colour_option
 def replay(

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from thinkrelay.cli import capture_flags, process
+from thinkrelay.cli.help import Server
 from thinkrelay.cli.options import (
     FILE,
     PORT,
@@ -39,28 +40,34 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
     """A flag for the field of `Limits` that has its name. The name also says what it measures."""
     name = flag.removeprefix("--").removeprefix("max-").replace("-", "_")
     kind = SIZE if flag.endswith("-bytes") else click.IntRange(1) if flag.startswith("--max-") else SECONDS
-    return option(flag, name, type=kind, default=getattr(Limits, name), help=summary)
+    count = "N" if type(kind) is click.IntRange else None
+    return option(flag, name, type=kind, metavar=count, default=getattr(Limits, name), help=summary)
 
 
-@click.command()
-@option("--config", type=FILE, help="A TOML file of several models, instead of --model and its workers.")
+@click.command(cls=Server)
+@option("--config", type=FILE, help="A TOML file of models and their workers.")
 @option("--model", metavar="NAME|FOLDER", help="A Hugging Face Hub name or a folder.")
 @revision_option
 @option(
     "--served-model-name",
     type=ModelName(),
     multiple=True,
-    help="What clients call the model. Repeatable, for aliases.  [default: --model]",
+    help="What clients call the model. Repeatable.  [default: --model]",
 )
-@option("--port", type=PORT, default=8000, help="For the HTTP APIs, health and metrics.")
-@option("--grpc-port", type=PORT, help="For the gRPC API.  [default: none]")
-@option("--metrics-port", type=PORT, help="For all metrics, tenants' too, with no key.  [default: none]")
+@option("--port", type=PORT, default=8000, help="The port of the HTTP APIs.")
+@option("--grpc-port", type=PORT, help="The port of the gRPC API.  [default: none]")
+@option("--metrics-port", type=PORT, help="A port that serves all metrics with no key.  [default: none]")
 @option(
     "--prefill", type=Address(), multiple=True, help="A prefill shim, or a DNS name for several. Repeatable."
 )
-@option("--decode", type=Address(), multiple=True, help="A decode shim, likewise.")
-@option("--worker", type=Address(), multiple=True, help="A plain worker's shim, likewise.")
-@option("--routing", type=click.Choice(["cost", "round-robin"]), default="cost", help="For prefill.")
+@option("--decode", type=Address(), multiple=True, help="The same for decode shims.")
+@option("--worker", type=Address(), multiple=True, help="The same for shims of engines that do both.")
+@option(
+    "--routing",
+    type=click.Choice(["cost", "round-robin"]),
+    default="cost",
+    help="How a prompt's worker is chosen.",
+)
 @option(
     "--skip-prefill-below",
     type=click.IntRange(0),
@@ -68,12 +75,13 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
     metavar="TOKENS",
     help="A prompt with fewer uncached tokens goes straight to a decode worker, if its engine allows.",
 )
-@option("--dns-interval", type=SECONDS, default=5, help="Seconds between look-ups of workers' names.")
+@option("--dns-interval", type=SECONDS, default=5, help="The time between look-ups of workers' names.")
 @prompt_options
 @option(
     "--reasoning-field",
     type=click.Choice(["reasoning_content", "reasoning"]),
     default="reasoning_content",
+    metavar="[reasoning_content|reasoning]",
     help="Where Chat Completions puts a thought.",
 )
 @option(
@@ -98,7 +106,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 )
 @process_options
 @secret_option("--api-key", multiple=True, help="A key that clients may use. Repeatable.")
-@option("--tenants", type=FILE, protects=True, help="A TOML file of named keys, with their own limits.")
+@option("--tenants", type=FILE, protects=True, help="A TOML file of named keys and their limits.")
 @option(
     "--separate-caches/--no-separate-caches",
     default=None,
@@ -107,7 +115,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 @option(
     "--usage-log",
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
-    help="Append a line of JSON to it for each request, for billing.",
+    help="Append a line of JSON here for each request, for billing.",
 )
 @option(
     "--rollouts",
@@ -115,28 +123,31 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
     metavar="DIR",
     help="Record every turn's tokens and logprobs here, for training. They hold users' text.",
 )
-@secret_option("--admin-key", help="Turns the admin API on.")
+@secret_option("--admin-key", help="The key of the admin API, which is off without it.")
 @option("--tls-cert", type=FILE, help="A certificate, for TLS to clients.")
-@option("--tls-key", type=FILE, help="Its private key.")
+@option("--tls-key", type=FILE, help="The private key of --tls-cert.")
 @link_options
 @option("--link-server-name", metavar="NAME", help="What shims' certificates name, if not their address.")
 @capture_flags.capture_options
 @store_options
-@_limit("--max-body-bytes", "The largest request.")
+@_limit("--max-body-bytes", "The largest body. A larger one gets a 413.")
 @_limit("--max-choices", "The largest n, times the prompts of a batch.")
-@_limit("--max-open-requests", "More get a 429.")
-@_limit("--max-open-bytes", "Of open requests' bodies and images. More get a 429.")
-@_limit("--max-answer-bytes", "Of all answers that are held in memory. The largest then ends.")
-@_limit("--max-helper-bytes", "The memory that preparing one request may take.")
-@_limit("--max-images", "In one request.")
-@_limit("--max-image-bytes", "Of one image's file.")
-@_limit("--max-image-pixels", "Of one image.")
-@_limit("--image-timeout", "For fetching a request's images.")
-@_limit("--queue-timeout", "The longest wait for a worker.")
-@_limit("--compile-timeout", "CPU time for a request's grammar.")
-@_limit("--first-token-timeout", "Then it is retried.")
-@_limit("--token-timeout", "Then a silent stream moves.")
-@_limit("--reader-timeout", "Then a client that stalls, sending or reading, is dropped.")
+@_limit("--max-open-requests", "The most requests at once. Further ones get a 429.")
+@_limit("--max-open-bytes", "The room for open requests' bodies and images. Further requests get a 429.")
+@_limit(
+    "--max-answer-bytes",
+    "The room for answers that are held in memory. Past it, the largest ends with a 413.",
+)
+@_limit("--max-helper-bytes", "The memory that preparing a request may take, besides four times its size.")
+@_limit("--max-images", "The most images in a request.")
+@_limit("--max-image-bytes", "The largest file of an image.")
+@_limit("--max-image-pixels", "The most pixels in an image.")
+@_limit("--image-timeout", "The time for fetching a request's images.")
+@_limit("--queue-timeout", "The longest wait for a worker or a helper, before a 503.")
+@_limit("--compile-timeout", "The CPU time for compiling a request's grammar.")
+@_limit("--first-token-timeout", "The longest wait for a first token, before a retry.")
+@_limit("--token-timeout", "The longest wait for a later token, before the stream moves.")
+@_limit("--reader-timeout", "How long a client may stall, sending or reading, before it is dropped.")
 def router(**flags: Any) -> None:
     """Serve the APIs from a fleet of workers."""
     wanted = model_flags(flags)

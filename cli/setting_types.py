@@ -36,8 +36,16 @@ def usual_spelling(word: str) -> str:
     return word.strip().lower().replace("_", "-")
 
 
+class Port(click.IntRange):
+    name = "port"
+
+
 class Size(click.IntRange):
     name = "size"
+
+    def spell(self, count: float) -> str:
+        unit = next((unit for unit in ("GiB", "MiB", "KiB") if count % _BYTES[unit.lower()] == 0), "B")
+        return f"{count // _BYTES[unit.lower()]:.0f}{unit}"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         text = str(value).strip().lower()
@@ -52,6 +60,10 @@ class Size(click.IntRange):
 
 class Duration(click.FloatRange):
     name = "duration"
+
+    def spell(self, seconds: float) -> str:
+        unit = next((unit for unit in "dhm" if seconds % float(_SECONDS[unit]) == 0), "s")
+        return f"{seconds / float(_SECONDS[unit]):g}{unit}"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         text = str(value).strip().lower()

@@ -7,6 +7,7 @@ import click
 
 from thinkrelay.cli import models, process
 from thinkrelay.cli.engines import check_engine_flags, engine_options, make_engine
+from thinkrelay.cli.help import Server
 from thinkrelay.cli.options import (
     PORT,
     link_options,
@@ -22,15 +23,15 @@ from thinkrelay.telemetry.environment import tracer_from_environment
 
 
 def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.Command:
-    @click.command(name, help=summary)
+    @click.command(name, cls=Server, help=summary)
     @model_option
     @option(
         "--served-model-name",
         type=ModelName(),
         multiple=True,
-        help="The model that this worker is for. Any other refuses it. Of several names, the first counts.",
+        help="The only served model that may use this worker. Of several names, the first counts.",
     )
-    @option("--port", type=PORT, default=port, help="For routers' links and gRPC health.")
+    @option("--port", type=PORT, default=port, help="The port that routers connect to.")
     @option("--health-port", type=PORT, help="Also serve gRPC health here, with no TLS, for probes.")
     @engine_options
     @process_options

@@ -10,13 +10,14 @@ from typing import Any
 
 import click
 
+from thinkrelay.cli.help import Utility
 from thinkrelay.cli.options import FILE, option, secret_option
 
 _COLOURS = {"ready": "green", "resting": "yellow", "paused": "yellow", "draining": "yellow"}
 
 
-@click.command()
-@option("--url", default="http://127.0.0.1:8000", help="The router.")
+@click.command(cls=Utility)
+@option("--url", default="http://127.0.0.1:8000", metavar="URL", help="The router.")
 @secret_option("--admin-key", help="The router's admin key.")
 @option("--tls-ca", type=FILE, help="The authority that signed the router's certificate, if it is private.")
 # It reads no variable, since THINKRELAY_MODEL names a checkpoint.

@@ -20,19 +20,19 @@ store_options = options(
         "--response-store-max-bytes",
         type=SIZE,
         default=StoreConfig.most_bytes,
-        help="Then the tenant that holds the most loses its oldest.",
+        help="The room for stored responses. Past it, the tenant that holds the most loses its oldest.",
     ),
     option(
         "--response-store-max-age",
         type=SECONDS,
         default=StoreConfig.most_age,
-        help="Seconds that a response is kept after its last use.",
+        help="How long a response is kept after its last use.",
     ),
     option(
         "--turn-memory",
         type=Size(0),
         default=TURN_MEMORY_BYTES,
-        help="For the tokens of past turns, which later prompts reuse. 0 turns that off.",
+        help="The room for the tokens of past turns, which later prompts reuse. 0 turns that off.",
     ),
 )
 
