@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+import statistics
 import time
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ import jsonschema
 import pytest
 import torch
 import transformers
+from prometheus_client.parser import text_string_to_metric_families
 from tokenizers import Tokenizer
 
 from support.deployment import Reply
@@ -68,6 +70,17 @@ async def returns_to(fleet, role, before):
         assert time.monotonic() < deadline, f"the {role} engine still holds blocks"
 
 
+async def test_the_engines_own_metrics_are_served_by_worker(fleet):
+    """This comes first, since the routers that later tests add would share the workers' series."""
+    await fleet.chat("Hi", max_tokens=2)
+    async with fleet.http.get(f"{fleet.url}/metrics") as response:
+        families = list(text_string_to_metric_families(await response.text()))
+    assert len({family.name for family in families}) == len(families)
+    name = f"{ENGINE}:time_to_first_token_seconds_count"
+    workers = {one.labels["worker"] for family in families for one in family.samples if one.name == name}
+    assert (fleet.shims["decode"] in workers) == (fleet.engine.scheme == "http")
+
+
 async def test_greedy_output_equals_one_engines(fleet):
     fleet.add_shim("worker", fleet.engine.whole_engine(fleet))
     alone = await fleet.add_router(worker=fleet.shims["worker"])
@@ -87,7 +100,9 @@ async def test_decode_answers_from_the_blocks_of_prefill(fleet):
         replace(task, prompt=[italy if token == spain else token for token in task.prompt]), ready
     )
     address, stop = f"127.0.0.1:{free_port()}", asyncio.Event()
-    config = ShimConfig(PrefillRole(), tokenizer_fingerprint(fleet.folder), address, LinkSecurity(), 120, 1)
+    config = ShimConfig(
+        PrefillRole(), tokenizer_fingerprint(fleet.folder), address, LinkSecurity(), drain_timeout=1
+    )
     running = asyncio.create_task(serve_shim(engine, config, stop))
     try:
         swapping = await fleet.add_router(prefill=address, decode=fleet.shims["decode"])
@@ -105,7 +120,8 @@ async def test_a_forced_call_follows_a_thought_that_its_budget_ends(fleet):
     reply = await fleet.chat("Weather in Oslo?", **FORCED, **thinking, tool_choice="required")
     thought, content, [(_, arguments)], finish = reply.summary
     assert thought and (content, finish) == ("", ["tool_calls"]) and arguments["city"] in ("Oslo", "Rome")
-    assert reply.usage["completion_tokens_details"]["reasoning_tokens"] in (6, 7)
+    closing = Tokenizer.from_file(str(fleet.folder / "tokenizer.json")).encode("\n</think>\n\n").ids
+    assert reply.usage["completion_tokens_details"]["reasoning_tokens"] == 6 + len(closing)
 
 
 async def test_a_named_call_follows_a_thought_that_the_model_ends(fleet):
@@ -316,6 +332,26 @@ async def test_the_engines_figures_reach_the_routers_metrics(fleet):
         while not (await figure("running_requests") == 1 and 0 < await figure("kv_usage_ratio") < 1):
             await asyncio.sleep(0.2)
         assert await figure("queued_requests") == 0
+
+
+@not_on("vllm", "its decode reserves nothing while prefill runs")
+async def test_two_long_prompts_at_once_are_no_outage_and_no_load_on_decode(fleet):
+    """Decode has room for one of them, so the other waits, and a health check would wait behind it."""
+    words = ("River", "Stone")
+    answers = asyncio.gather(
+        *(fleet.chat(f"{word} and sky. " * 220, max_tokens=2, explain=True) for word in words)
+    )
+    both_waited = []
+    async with described(fleet, "decode") as decode:
+        while not answers.done():
+            load = await decode.load()
+            async with fleet.http.get(f"{fleet.engines['decode']}/v1/loads") as response:
+                if (await response.json())["loads"][0]["num_waiting_reqs"] == 2:
+                    both_waited.append((load.queued_requests, load.kv_usage))
+            await asyncio.sleep(0.2)
+    for reply in await answers:
+        assert reply.status == 200 and len(reply.explain["choices"][0]["attempts"]) == 1, reply.text
+    assert statistics.mode(both_waited) == (0, 0)
 
 
 @not_on("sglang", "its decode engine serves no lone request")

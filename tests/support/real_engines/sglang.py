@@ -6,8 +6,9 @@ from thinkrelay.engines.sglang.http import SglangHttp
 
 _FLAGS = (
     "--host 127.0.0.1 --device cpu --attention-backend torch_native --dtype float32 --context-length 1024 "
-    "--max-total-tokens 4096 --disable-overlap-schedule --sleep-on-idle --incremental-streaming-output "
-    "--reasoning-parser deepseek-r1"
+    "--max-total-tokens 1536 --disable-overlap-schedule --sleep-on-idle --incremental-streaming-output "
+    "--reasoning-parser deepseek-r1 --enable-metrics "
+    "--chunked-prefill-size 128"  # A step then takes a second or so, as it does with a large model on a GPU.
 )
 _ROLE_FLAGS = {
     "prefill": "--disaggregation-mode prefill",
