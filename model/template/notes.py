@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from thinkrelay.model.template.markup import ABOUT_THOUGHT
-from thinkrelay.model.template.probes import ASK, CALL_IDS, REMARK, RESULT, THOUGHT, say, tool_loop
+from thinkrelay.model.template.probes import ASK, CALL_IDS, QUESTION, REMARK, RESULT, THOUGHT, say, tool_loop
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.traits import ANSWER, TemplateTraits
 from thinkrelay.model.tokenize.control_tokens import append_mark, private_mark
@@ -47,9 +47,11 @@ class NotePlacer:
         for has_system in (False, True):
             start = [say("system", REMARK)] * (has_system and traits.first_system)
             in_loop = "user" if stays("user", [*start, *loop, *gap], RESULT, [[], next_round]) else "tool"
-            outside = "user"
+            outside, answered = "user", [*start, ASK, say("assistant", ANSWER)]
             for role in SYSTEM_ROLES[: 1 + traits.developer_role]:
-                if takes_notes and stays(role, [*start, ASK, say("assistant", ANSWER)], ANSWER, [[], [ASK]]):
+                # A template may write a last answer in a way of its own, so a question comes last here.
+                between = stays(role, answered, ANSWER, [[ASK]])
+                if takes_notes and between and stays(role, [*start, ASK], QUESTION, [[]]):
                     outside = role
                 if takes_notes and stays(role, [*start, *loop], RESULT, [[], next_round]):
                     in_loop = role
