@@ -168,11 +168,11 @@ async def test_requests_that_only_count_tokens_crowd_only_their_own_model(monkey
     async with two_models(limits=Limits(open_requests=12)) as (d, _):
         go_on, run, rendering = asyncio.Event(), d.router.scheduler.run, []
 
-        async def slow_for_qwen(caller, job, on_loop, model):
+        async def slow_for_qwen(caller, job, on_loop, model, answerer):
             if model == "qwen":
                 rendering.append(caller)
                 await go_on.wait()
-            return await run(caller, job, on_loop, model)
+            return await run(caller, job, on_loop, model, answerer)
 
         monkeypatch.setattr(d.router.scheduler, "run", slow_for_qwen)
         crowd = [
