@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
-from referencing import Registry
+from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
 
 from thinkrelay.schema.allowance import Allowance, TooCostly
 from thinkrelay.schema.patterns.values import matches
@@ -37,8 +37,8 @@ def schema_breach(value: object, schema: Schema, allowance: Allowance) -> str:
     """Where `value` first breaks the schema, or nothing. Raises TooCostly if that cannot be found out."""
     _allowance.set(allowance)
     _root.set(schema)
-    try:
-        error = next(_Validator(schema, registry=Registry()).iter_errors(value), None)
+    try:  # This registry fetches nothing. With any other, the library would make a copy of it each time.
+        error = next(_Validator(schema, registry=REGISTRY).iter_errors(value), None)
     except RecursionError:
         raise TooCostly from None
     return "" if error is None else f"`{error.validator or 'false'}` at {error.json_path[:200]}"
