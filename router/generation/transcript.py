@@ -142,7 +142,7 @@ class Transcript:
         events: list[AnswerEvent] = []
         hides, held = self.delivery.hides_reasoning, self._held_logprobs
         while (position := state.tokens) < count and not state.finished:
-            thought = state.reasoning_tokens
+            thought = hides and state.reasoning_tokens
             caused = self._feed(state, position + 1)
             if position < len(logprobs):
                 logprobs[position].token = ids[position]
@@ -207,7 +207,8 @@ class Transcript:
         return state
 
     def _feed(self, state: ChoiceState, count: int) -> list[Event]:
-        return state.feed_with(self.log.ids[state.tokens : count].tolist(), self.log.closings)
+        ids, closings = self.log.ids[state.tokens : count].tolist(), self.log.closings
+        return state.feed_with(ids, closings) if closings else state.feed(ids)
 
     def _causes_events_after(self, count: int) -> bool:
         """Whether any event came from the tokens after `count`. A frame may straddle it with none."""

@@ -3,7 +3,8 @@
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client import disable_created_metrics as _disable_created_metrics
@@ -98,6 +99,7 @@ class _RequestMetrics:
     def __init__(self, open_requests: Callable[[], int]) -> None:
         self.registry = CollectorRegistry()
         self._apis: set[str] = set()
+        self._series = cache(_series)  # Finding a series costs more than adding to it.
         self._gauge("open_requests", "Requests that are admitted and not yet answered.", open_requests)
         self._requests = self._counter("requests", "Requests that have ended.", api=(), ending=())
         self._ignored = self._counter("ignored_fields", "Unknown fields and hosted tools that were left out.")
@@ -107,7 +109,7 @@ class _RequestMetrics:
             self._apis.add(api)
             for usual in _ENDINGS:
                 self._requests.labels(api, usual)
-        self._requests.labels(api, record.ending).inc()
+        self._series(self._requests, api, record.ending).inc()
         if ignored := record.caller.ignored_fields:
             self._ignored.inc(len(ignored))
 
@@ -168,19 +170,19 @@ class _ModelMetrics(_RequestMetrics):
         super().observe(record)
         api, ending = record.caller.api, record.ending
         if (wait := record.time_to_first_token) is not None:
-            self._first_token.labels(api).observe(wait)
+            self._series(self._first_token, api).observe(wait)
         if record.answer and ending == "ok":
-            self._duration.labels(api).observe(_between(record.began, record.ended))
+            self._series(self._duration, api).observe(_between(record.began, record.ended))
         if record.answer:
             self._count_answer(record.answer, api)
 
     def _count_answer(self, answer: AnswerRecord, api: str) -> None:
         usage, format = answer.usage, answer.plan.format.name
         for kind in TOKEN_KINDS:
-            self._tokens.labels(kind).inc(getattr(usage, f"{kind}_tokens"))
+            self._series(self._tokens, kind).inc(getattr(usage, f"{kind}_tokens"))
         decisions = (d.rule for choice in answer.choices for d in choice.decisions)
         for rule, count in collections.Counter(decisions).items():
-            self._decisions.labels(format, rule).inc(count)
+            self._series(self._decisions, format, rule).inc(count)
         if not answer.fully_checked:
             self._unchecked.inc()
         if lineage := answer.plan.lineage:
@@ -190,7 +192,7 @@ class _ModelMetrics(_RequestMetrics):
                 self._suspicious.labels(format, reason).inc()
             self._count_attempts(choice.attempts)
             if choice.finish_reason:
-                self._choices.labels(format).inc()
+                self._series(self._choices, format).inc()
                 self._time_tokens(choice, api)
 
     def _count_lineage(self, lineage: Lineage) -> None:
@@ -215,7 +217,9 @@ class _ModelMetrics(_RequestMetrics):
 
     def _time_tokens(self, choice: ChoiceRecord, api: str) -> None:
         if (first := choice.first_token) and (tokens := len(choice.ids)) > 1:
-            self._per_token.labels(api).observe(_between(first, choice.attempts[-1].ended) / (tokens - 1))
+            self._series(self._per_token, api).observe(
+                _between(first, choice.attempts[-1].ended) / (tokens - 1)
+            )
 
 
 class _Workers(Collector):
@@ -263,6 +267,10 @@ def _engine_figures(workers: list[Worker]) -> Iterator[Metric]:
         if shares := [load.kv_usage for load in loads if load.HasField("kv_usage")]:
             kv_usage.add_metric([role], sum(shares) / len(shares))
     yield from (queued, running, kv_usage)
+
+
+def _series(metric: Counter | Histogram, *labels: str) -> Any:
+    return metric.labels(*labels)
 
 
 def _between(start: float, end: float) -> float:
