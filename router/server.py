@@ -133,6 +133,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
         stack.push_async_callback(models.close)
         stack.callback(asyncio.create_task(admission.limit_answers(limits.answer_bytes)).cancel)
         stack.callback(asyncio.create_task(admission.rates.charge_open_answers()).cancel)
+        stack.callback(asyncio.create_task(admission.loop_watch.run()).cancel)
         stack.callback(asyncio.create_task(turns.expire()).cancel)
         if config.usage_log:
             await stack.enter_async_context(UsageLog(config.usage_log, metrics.registry).observing(recorder))

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 
 from thinkrelay.router.admission.large_bodies import LargeBodies
+from thinkrelay.router.admission.overload import LoopWatch
 from thinkrelay.router.admission.rates import Rates
 from thinkrelay.router.admission.shares import ModelPool, Pool
 from thinkrelay.router.admission.tenants import Tenants
@@ -29,6 +30,7 @@ class Admission:
         self.model_requests = ModelPool(*requests, "max-open-requests")
         self._model_bytes = ModelPool(*size, "max-open-bytes")
         self.rates = Rates()
+        self.loop_watch = LoopWatch()
         self.large_bodies = LargeBodies(limits)
         self._model_of: dict[Progress, str] = {}
         self._open: dict[Progress, int] = {}  # Each holds so many bytes.
@@ -54,6 +56,7 @@ class Admission:
     def admit(self, progress: Progress) -> Iterator[None]:
         """Front ends hold this from a request's first byte to its answer's last."""
         tenant = progress.caller.tenant
+        self.loop_watch.check()
         self.requests.check(tenant, 0, 1)
         self.rates.charge_request(tenant)
         self.requests.add(tenant, 1)
@@ -163,4 +166,4 @@ def _answer_bytes(generation: Generation) -> int:
     token_bytes = 0 if request.stream else 100
     if (alternatives := request.sampling.top_logprobs) is not None:
         token_bytes += 200 + 8 * alternatives
-    return token_bytes and token_bytes * generation.usage.completion_tokens
+    return token_bytes and token_bytes * sum(choice.transcript.state.tokens for choice in generation.choices)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from thinkrelay.router.admission.overload import behind
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.fair_queue import FairQueue, too_busy
 from thinkrelay.router.limits import JOB_SECONDS, Limits
@@ -25,6 +26,7 @@ MOST_HELPERS = 3
 MOST_FOR_A_QUEUE = 2
 MOMENT_SECONDS = 0.02  # A job waits so long for the first helper, whose caches are warm.
 SLOW_SECONDS = 1.0  # A job that has run so long gives way to one that has no other helper to go to.
+BACKLOG_SHARE = 1 / 6  # No new request joins a queue whose first has waited this share of --queue-timeout.
 _ABANDONED_SECONDS = 0.2  # A job whose client has left may finish in this time, which saves its helper.
 _LOOP_SECONDS = 0.005  # After so much work, the event loop reads its sockets before it does more.
 _INPUT_COPIES = 4  # A job may hold its input in so many forms, besides the memory that any job may take.
@@ -37,6 +39,10 @@ class _Queue(NamedTuple):
     kind: str  # This is a kind of check, or the model whose prompt is made.
     large: bool
 
+    @classmethod
+    def of(cls, tenant: str, kind: str, size: int) -> "_Queue":
+        return cls(tenant, kind, size > LARGE_BYTES)
+
 
 @dataclass(eq=False)
 class _Run:
@@ -45,6 +51,7 @@ class _Run:
     bounds: Bounds
     answerer: Answerer
     gives_way: bool
+    queued: float = field(default_factory=time.monotonic)
     began: float = 0
     started: "asyncio.Future[asyncio.Task[Any]]" = field(default_factory=asyncio.Future)
 
@@ -70,10 +77,21 @@ class Scheduler:
         kind: str = "",
         answerer: Answerer = None,
     ) -> Result:
-        """Like `run`, for a job that notes on its `caller` what a body says of it."""
+        """Like `run`, for a job that notes on its `caller` what a body says of it.
+
+        Its request has cost no worker anything yet, so it gets a 429 if the job's queue has fallen behind.
+        """
+        self._require_room(caller, on_loop, kind)
         result, noted = await self.run(caller, partial(_with_caller, job, caller), on_loop, kind, answerer)
         caller.take_notes(noted)
         return result
+
+    def _require_room(self, caller: Caller, on_loop: bool, kind: str) -> None:
+        queue = _Queue.of(caller.tenant, kind, caller.size)
+        others = self._loop_work.waiting.get(caller.tenant) if on_loop else self._waiting.get(queue)
+        most = self._limits.queue_timeout * BACKLOG_SHARE
+        if others and time.monotonic() - others[0].queued > most:
+            raise behind(f"earlier requests have waited {most:g} s to be prepared (see its --queue-timeout)")
 
     async def run(
         self,
@@ -103,7 +121,7 @@ class Scheduler:
         answerer: Answerer = None,
     ) -> Result:
         """`size` is that of the job's input, and `seconds` its CPU time. Raises `OutOfBounds` too."""
-        queue = _Queue(tenant, kind, size > LARGE_BYTES)
+        queue = _Queue.of(tenant, kind, size)
         bounds = Bounds(seconds, self._limits.helper_bytes + _INPUT_COPIES * size)
         result: Result
         try:
@@ -184,18 +202,24 @@ def _with_caller(job: Callable[[], Result], caller: Caller) -> tuple[Result, Cal
     return job(), caller
 
 
+class _LoopJob(NamedTuple):
+    job: Callable[[], Any]
+    result: "asyncio.Future[Any]"
+    queued: float
+
+
 class _LoopWork:
-    """Spreads a burst of cheap jobs over turns of the event loop. Tenants alternate, and none is refused."""
+    """Spreads a burst of cheap jobs over turns of the event loop. Tenants alternate."""
 
     def __init__(self) -> None:
-        self._waiting: dict[str, deque[tuple[Callable[[], Any], asyncio.Future[Any]]]] = {}
+        self.waiting: dict[str, deque[_LoopJob]] = {}
         self._spent = 0.0
 
     async def run(self, tenant: str, job: Callable[[], Result]) -> Result:
         if self._spent < _LOOP_SECONDS:
             return self._timed(job)
         result: asyncio.Future[Result] = asyncio.Future()
-        self._waiting.setdefault(tenant, deque()).append((job, result))
+        self.waiting.setdefault(tenant, deque()).append(_LoopJob(job, result, time.monotonic()))
         return await result
 
     def _timed(self, job: Callable[[], Result]) -> Result:
@@ -209,11 +233,11 @@ class _LoopWork:
 
     def _next_turn(self) -> None:
         self._spent = 0.0
-        while self._waiting and self._spent < _LOOP_SECONDS:
-            jobs = self._waiting.pop(tenant := next(iter(self._waiting)))
-            job, result = jobs.popleft()
+        while self.waiting and self._spent < _LOOP_SECONDS:
+            jobs = self.waiting.pop(tenant := next(iter(self.waiting)))
+            job, result, _ = jobs.popleft()
             if jobs:
-                self._waiting[tenant] = jobs
+                self.waiting[tenant] = jobs
             if not result.cancelled():
                 try:
                     result.set_result(self._timed(job))

@@ -1,0 +1,65 @@
+"""Beyond its ceiling a router refuses new requests at once, and finishes those that it has begun."""
+
+import asyncio
+import os
+import time
+from functools import partial
+
+import pytest
+
+from support.deployment import deploy
+from support.turns import END
+from thinkrelay.router.admission import overload
+from thinkrelay.router.errors import ApiError
+from thinkrelay.router.limits import Limits
+from thinkrelay.router.prepare import scheduler
+from thinkrelay.router.prepare.helpers import Helpers
+from thinkrelay.router.request import Caller
+
+
+async def test_a_loop_that_stays_behind_refuses_new_requests_until_it_has_caught_up(monkeypatch):
+    monkeypatch.setattr(overload, "CHECK_SECONDS", 0.002)
+    monkeypatch.setattr(overload, "LATE_SECONDS", 0.01)
+    monkeypatch.setattr(overload, "LATE_CHECKS", 10)
+    may_end = asyncio.Event()
+
+    async def hog():
+        while True:
+            time.sleep(0.02)
+            await asyncio.sleep(0)
+
+    async with deploy() as d:
+        d.write(f"Hi.{END}", before_step=lambda engine, at: may_end.wait() if at else asyncio.sleep(0))
+        async with d.post(stream=True) as begun:
+            d.write(f"Hi.{END}")
+            time.sleep(0.3)
+            assert (await d.chat()).status == 200
+            hogging = asyncio.create_task(hog())
+            while (reply := await d.chat()).status == 200:
+                pass
+            assert reply.status == 429 and reply.headers["Retry-After"] == "1"
+            assert reply.error["code"] == "too_many_requests" and "overloaded" in reply.error["message"]
+            may_end.set()
+            assert b'"finish_reason":"stop"' in await begun.read()
+        hogging.cancel()
+        await asyncio.sleep(0.5)
+        assert (await d.chat()).status == 200
+
+
+@pytest.mark.parametrize("on_loop", [True, False])
+async def test_a_queue_that_has_fallen_behind_takes_no_more_of_its_tenants_requests(on_loop, monkeypatch):
+    monkeypatch.setattr(scheduler, "BACKLOG_SHARE", 0)
+    helpers = Helpers([], preload=int)
+    work = scheduler.Scheduler(helpers, Limits())
+
+    def ask(tenant, job=os.getpid):
+        return work.run_for(Caller("chat", tenant=tenant), job, on_loop)
+
+    try:
+        running, waiting, refused, other = await asyncio.gather(
+            ask("a", partial(time.sleep, 0.01)), ask("a"), ask("a"), ask("b"), return_exceptions=True
+        )
+        assert running is None and type(waiting) is type(other) is type(await ask("a")) is int
+        assert isinstance(refused, ApiError) and (refused.status, refused.retry_after) == (429, 1)
+    finally:
+        helpers.close()
