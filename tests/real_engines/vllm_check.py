@@ -1,26 +1,23 @@
 """`thinkrelay check --engine-url` before real vLLM and a trained model. `make test-vllm` runs this."""
 
 import asyncio
-from pathlib import Path
 
 import aiohttp
 import pytest
 from click.testing import CliRunner
-from huggingface_hub import snapshot_download
 
 from support.real_engines.fleet import Fleet
+from support.real_engines.granite import granite_folder
 from support.real_engines.vllm import Vllm
 from thinkrelay.cli.main import thinkrelay
 from thinkrelay.parsers import load_format
 
 pytestmark = pytest.mark.timeout(1200)
 
-GRANITE = "ibm-granite/granite-4.0-350m"
-
 
 @pytest.fixture(scope="module")
 def folder():
-    return Path(snapshot_download(GRANITE, allow_patterns=["*.json", "*.jinja", "*.safetensors"]))
+    return granite_folder()
 
 
 @pytest.fixture(scope="module")

@@ -25,14 +25,18 @@ _ENVIRONMENT = {
 
 
 @contextlib.asynccontextmanager
-async def serve_pair(engine, folder):
+async def serve_roles(engine, folder, roles, *router_flags):
     """`engine` is a `Vllm` or an `Sglang`. The router serves the model in `folder` as "m", at `url`."""
     async with Fleet(engine, folder) as fleet:
-        for role in ("prefill", "decode"):
+        for role in roles:
             fleet.add_engine(role)
             fleet.add_shim(role, fleet.engines[role])
-        fleet.url = await fleet.add_router(**fleet.shims)
+        fleet.url = await fleet.add_router(*router_flags, **fleet.shims)
         yield fleet
+
+
+def serve_pair(engine, folder, *router_flags):
+    return serve_roles(engine, folder, ("prefill", "decode"), *router_flags)
 
 
 class Fleet(contextlib.AsyncExitStack):

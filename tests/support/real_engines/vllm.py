@@ -24,6 +24,18 @@ _TRANSPORT_FLAGS = {
 }
 
 
+def _connector_flags(role):
+    if role == "worker":  # It serves whole requests.
+        return ()
+    connector = {
+        "kv_connector": "NixlConnector",
+        "kv_role": {"prefill": "kv_producer", "decode": "kv_consumer"}[role],
+        "kv_buffer_device": "cpu",
+        "kv_connector_extra_config": {"kv_lease_duration": LEASE_SECONDS},
+    }
+    return "--kv-transfer-config", json.dumps(connector)
+
+
 class Vllm:
     name = "vllm"
     block_tokens = 128
@@ -34,14 +46,8 @@ class Vllm:
         self.adapter = {"http": VllmHttp, "grpc": VllmGrpc}[scheme]
 
     def command(self, folder, role, port):
-        connector = {
-            "kv_connector": "NixlConnector",
-            "kv_role": {"prefill": "kv_producer", "decode": "kv_consumer"}[role],
-            "kv_buffer_device": "cpu",
-            "kv_connector_extra_config": {"kv_lease_duration": LEASE_SECONDS},
-        }
         return [
-            *("vllm", "serve", folder, "--port", port, "--kv-transfer-config", json.dumps(connector)),
+            *("vllm", "serve", folder, "--port", port, *_connector_flags(role)),
             *f"{_FLAGS} {_TRANSPORT_FLAGS[self.scheme]} {self._flags}".split(),
         ]
 
