@@ -23,6 +23,10 @@ class Logprob:
         tokens, logprobs = entry.top_tokens[:], entry.top_logprobs[:]
         return tokens[: len(logprobs)], logprobs[: len(tokens)]
 
+    @classmethod
+    def of(cls, token: int, entry: wire.TokenLogprob) -> "Logprob":
+        return cls(token, entry.logprob, entry.SerializeToString())
+
     @property
     def alternatives(self) -> list[tuple[int, float]]:
         return list(zip(*self.top(), strict=True))

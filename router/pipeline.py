@@ -210,8 +210,10 @@ class Pipeline:
     def _refusal(self, refused: Refused[Any], progress: Progress) -> Exception:
         error = copy.copy(refused.error)  # Raising the outcome's own would make a cycle that holds the body.
         if isinstance(error, FieldsRefused):  # `place` would name the rest only in a second refusal.
-            fleet = progress.models.find(error.model).fleet
-            return unhonoured(error.fields | fleet.lacking(error.needs))
+            lacking = progress.models.find(error.model).fleet.lacking(error.needs)
+            return unhonoured(
+                error.fields | {error.names.get(name, name): why for name, why in lacking.items()}
+            )
         if isinstance(error, ContextOverflow):
             error.extras = refused.extras
         return error

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from thinkrelay.model import Conversation
+from thinkrelay.model import Conversation, ImagePart
 from thinkrelay.parsers import OutputSpec
 from thinkrelay.router.store.interface import EVERYONE, Owner
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
@@ -30,7 +30,11 @@ class Sampling:
     stop_token_ids: Sequence[int] = ()
     priority: int = 0  # Lower is sooner.
     cache_salt: str = ""
-    scores_prompt: bool = False  # The prompt's tokens get logprobs too.
+    prompt_logprobs: int | None = None  # This is the same for the prompt's tokens.
+
+    @property
+    def scores_prompt(self) -> bool:
+        return self.prompt_logprobs is not None
 
 
 @dataclass(slots=True)
@@ -39,6 +43,7 @@ class RawPrompt:
 
     prompt: str | Sequence[int]
     output: OutputSpec = field(default_factory=OutputSpec)
+    images: Sequence[ImagePart] = ()  # The prompt holds one placeholder for each.
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ from thinkrelay.router.admission.keys import AdminKey, Keys
 from thinkrelay.router.api import admin, completions, field_rule, metrics, models, tokens
 from thinkrelay.router.api.chat import endpoints as chat
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
+from thinkrelay.router.api.generate import sglang, vllm
 from thinkrelay.router.api.messages import endpoints as messages
 from thinkrelay.router.api.messages.response import anthropic_error
 from thinkrelay.router.api.responses import endpoints as responses
@@ -20,6 +21,8 @@ PUBLIC = [
     *responses.ENDPOINTS,
     *messages.ENDPOINTS,
     *completions.ENDPOINTS,
+    *vllm.ENDPOINTS,
+    *sglang.ENDPOINTS,
     *tokens.ENDPOINTS,
     *models.ENDPOINTS,
 ]

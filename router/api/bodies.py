@@ -41,7 +41,7 @@ def heeded_body(data: bytes, shape: type[Body], strict: bool, caller: Caller) ->
     if strict:
         found.refused |= dict.fromkeys(map(field_rule.safe_name, found.unknown), field_rule.UNKNOWN)
     if found.refused and isinstance(body, SamplingParameters):
-        raise FieldsRefused(found.refused, body.model or "", needs_of(body.sampling()))
+        raise FieldsRefused(found.refused, body.model or "", needs_of(body.sampling()), body.field_names())
     if found.refused:
         raise unhonoured(found.refused)
     field_rule.ignore(caller, found.unknown + found.hosted_tools)

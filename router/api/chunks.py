@@ -2,17 +2,21 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from orjson import dumps
 
+from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.api.endpoint import openai_error
 from thinkrelay.router.api.fields import SamplingParameters, StreamOptions, explanation
+from thinkrelay.router.api.long_replies import Sliced
 from thinkrelay.router.api.sse import Renderer
-from thinkrelay.router.errors import ApiError
+from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.event_stream import AnswerEvent, Tokens, Usage
 from thinkrelay.router.generation.generation import Generation
+from thinkrelay.router.request import Sampling
 
 DONE = b"data: [DONE]\n\n"
 LEAST_LOGPROB = -9999.0  # JSON has no minus infinity, and this is OpenAI's stand-in for it.
@@ -27,27 +31,39 @@ class Extras:
     usage: bool
     running_usage: bool
     token_ids: bool
+    prompt_logprobs: bool = False
+
+    @classmethod
+    def of(cls, options: "UsageOptions | None", token_ids: bool, prompt_logprobs: bool = False) -> "Extras":
+        running = bool(options and options.continuous_usage_stats)
+        return cls(running or bool(options and options.include_usage), running, token_ids, prompt_logprobs)
 
     @property
     def need_tokens(self) -> bool:
         return self.running_usage or self.token_ids
 
 
-class _StreamOptions(StreamOptions):
+class UsageOptions(StreamOptions):
     include_usage: bool | None = None
     continuous_usage_stats: bool | None = None
 
 
 class ChunkParameters(SamplingParameters):
-    stream_options: _StreamOptions | None = None
+    stream_options: UsageOptions | None = None
     return_token_ids: bool | None = None
+    prompt_logprobs: int | None = None
+
+    def field_names(self) -> Mapping[str, str]:
+        names = super().field_names()
+        return names if self.prompt_logprobs is None else {**names, "echo": "prompt_logprobs"}
+
+    def sampling(self, top_logprobs: int | None = None) -> Sampling:
+        return replace(super().sampling(top_logprobs), prompt_logprobs=self.prompt_logprobs)
 
     def extras(self) -> Extras:
-        options = self.stream_options if self.stream else None
-        running = bool(options and options.continuous_usage_stats)
-        return Extras(
-            running or bool(options and options.include_usage), running, bool(self.return_token_ids)
-        )
+        if (scores := self.prompt_logprobs is not None) and self.stream:
+            raise invalid("prompt_logprobs", "only a whole answer has them: leave out `stream`")
+        return Extras.of(self.stream_options if self.stream else None, bool(self.return_token_ids), scores)
 
 
 class ChunkStream(ABC):
@@ -105,14 +121,7 @@ class _CountingStream:
     def _with_usage(self, chunks: bytes, choice: int) -> bytes:
         if not self._extras.running_usage:
             return chunks
-        prompt, written = self._generation.prompt_tokens(choice), self._counts[choice]
-        usage: dict[str, object] = {
-            "prompt_tokens": prompt,
-            "completion_tokens": written,
-            "total_tokens": prompt + written,
-        }
-        if (cached := self._generation.cached_tokens(choice)) is not None:
-            usage["prompt_tokens_details"] = {"cached_tokens": cached}
+        usage = running_usage(self._generation, choice, self._counts[choice])
         return chunks.replace(_CHUNK_END, b',"usage":' + dumps(usage) + _CHUNK_END)
 
 
@@ -138,6 +147,31 @@ def usage_json(usage: Usage) -> dict[str, object]:
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     }
+
+
+def running_usage(generation: Generation, choice: int, written: int) -> dict[str, object]:
+    prompt, cached = generation.prompt_tokens(choice), generation.cached_tokens(choice)
+    counts = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
+    return {**counts, **({} if cached is None else {"prompt_tokens_details": {"cached_tokens": cached}})}
+
+
+def prompt_logprobs_json(generation: Generation, choice: int) -> Sliced | None:
+    """In vLLM's form. A token that is not among the likeliest has no rank."""
+    plan, transcript = generation.plans[choice], generation.choices[choice].transcript
+    if not plan.request.sampling.scores_prompt or transcript.awaits_scores:
+        return None
+
+    def described(token: int, logprob: float, rank: int | None) -> dict[str, object]:
+        text = plan.model.vocabulary.token_bytes(token).decode(errors="replace")
+        return {"logprob": max(logprob, LEAST_LOGPROB), "rank": rank, "decoded_token": text}
+
+    def position(token: int, score: wire.TokenLogprob) -> dict[str, object]:
+        likeliest = enumerate(zip(score.top_tokens, score.top_logprobs, strict=False), 1)
+        others = {str(other): described(other, logprob, rank) for rank, (other, logprob) in likeliest}
+        return {str(token): described(token, score.logprob, None), **others}
+
+    # Nothing predicts the first token.
+    return Sliced(chain([None], map(position, plan.prompt.ids[1:], transcript.prompt_logprobs)), 16)
 
 
 def _event(body: dict[str, object]) -> bytes:

@@ -10,7 +10,6 @@ from orjson import dumps
 from pydantic import StrictInt
 
 from thinkrelay.parsers import Content, Finish, OutputSpec, Vocabulary
-from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.bodies import from_json
 from thinkrelay.router.api.chunks import (
@@ -19,6 +18,7 @@ from thinkrelay.router.api.chunks import (
     ChunkStream,
     Extras,
     envelope,
+    prompt_logprobs_json,
     usage_json,
     with_choice_field,
 )
@@ -45,19 +45,15 @@ class CompletionBody(ChunkParameters):
     echo: bool | None = None
 
     def prompts(self) -> Sequence[Given]:
-        match self.prompt:
-            case [str() | list(), *_]:
-                return self.prompt  # type: ignore[return-value]
-        return [self.prompt]  # type: ignore[list-item]
+        return batch_of(self.prompt)
 
     def sampling(self, top_logprobs: int | None = None) -> Sampling:
-        scores_prompt = bool(self.echo) and self.logprobs is not None
-        return replace(super().sampling(self.logprobs), scores_prompt=scores_prompt)
+        sampling = super().sampling(self.logprobs)
+        echoes_scores = self.echo and not sampling.scores_prompt
+        return replace(sampling, prompt_logprobs=self.logprobs) if echoes_scores else sampling
 
     def request(self, caller: Caller, most_choices: int) -> Request:
-        if (choices := len(self.prompts()) * (self.n or 1)) > most_choices and len(self.prompts()) > 1:
-            problem = f"the batch asks for {choices} choices, and the limit is {most_choices}"
-            raise invalid("prompt", f"{problem} (the router's --max-choices)")
+        limit_batch(len(self.prompts()), self.n, most_choices)
         output = self._with_extensions(OutputSpec())
         first, *more = (RawPrompt(prompt, output) for prompt in self.prompts())
         return Request(
@@ -74,8 +70,17 @@ class CompletionBody(ChunkParameters):
         )
 
 
-def _scored(token: int, score: wire.TokenLogprob) -> Logprob:
-    return Logprob(token, score.logprob, score.SerializeToString())
+def batch_of(given: Given | list[str] | list[list[int]]) -> Sequence[Given]:
+    match given:
+        case [str() | list(), *_]:
+            return given  # type: ignore[return-value]
+    return [given]  # type: ignore[list-item]
+
+
+def limit_batch(prompts: int, n: int | None, most_choices: int) -> None:
+    if (choices := prompts * (n or 1)) > most_choices and prompts > 1:
+        problem = f"the batch asks for {choices} choices, and the limit is {most_choices}"
+        raise invalid("prompt", f"{problem} (the router's --max-choices)")
 
 
 class _ChoiceText:
@@ -93,14 +98,14 @@ class _ChoiceText:
         if self._given is None:
             return "", None
         text = self._given if isinstance(self._given, str) else model.decode(ids)
-        if not request.sampling.scores_prompt:
+        if request.sampling.top_logprobs is None:
             return text, None
         scores = self._generation.choices[self._index].transcript.prompt_logprobs
         added = isinstance(self._given, str) and request.add_special_tokens is not False
         unwritten = len(model.encode("")) if added else 0  # These take no room in the text.
         offsets = chain([0] * unwritten, accumulate(map(self._width, ids[unwritten:]), initial=0))
         self._offset = len(text)
-        later = self.describe(lambda: map(_scored, ids[1:], scores))
+        later = self.describe(lambda: map(Logprob.of, ids[1:], scores))
         return text, {
             "tokens": map(self._text, ids),
             "token_logprobs": chain([None], later["token_logprobs"]),  # Nothing predicts the first token.
@@ -183,6 +188,8 @@ def _whole(
             "logprobs": logprobs,
             "finish_reason": message.finish_reason,
         }
+        if extras.prompt_logprobs:
+            fields["prompt_logprobs"] = prompt_logprobs_json(generation, index)
         if extras.token_ids:
             ids = generation.plans[index].prompt.ids
             fields |= {"prompt_token_ids": ids.tolist(), "token_ids": answer.token_ids(index)}

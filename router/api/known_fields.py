@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-Api = Literal["chat", "completions", "responses", "messages"]
+Api = Literal["chat", "completions", "responses", "messages", "generate"]
 
 
 class Refusal(NamedTuple):
@@ -197,7 +197,7 @@ KNOWN = _named(
         repetition_detection mm_processor_kwargs media_io_kwargs moderation background prewarm""": Refusal(),
         # What comes with the answer.
         "logprobs top_logprobs return_logprob top_logprobs_num": Refusal(_NO_LOGPROBS),
-        "prompt_logprobs": use("`echo` and `logprobs` on Completions", ()),
+        "prompt_logprobs": use("Chat Completions or Completions", ()),
         "include": Refusal(
             _NO_LOGPROBS,
             excused=lambda more: isinstance(more, list) and "message.output_text.logprobs" not in more,

@@ -1,9 +1,13 @@
-"""`GET /v1/models`, in Anthropic's form for a client that sends `anthropic-version`."""
+"""`GET /v1/models`, in Anthropic's form for a client that sends `anthropic-version`, and `/version`."""
+
+from importlib.metadata import version
 
 from aiohttp import web
 
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
 from thinkrelay.router.served_model import ServedModel
+
+_VERSION = version("thinkrelay")
 
 
 def _for_anthropic(exchange: Exchange) -> bool:
@@ -38,7 +42,12 @@ async def _retrieve(exchange: Exchange) -> web.Response:
     return exchange.reply(_card(exchange, served))
 
 
+async def _version(exchange: Exchange) -> web.Response:
+    return exchange.reply({"version": _VERSION})
+
+
 ENDPOINTS = [
+    Endpoint("GET", "/version", "version", _version, openai_error, counted=False),
     Endpoint("GET", "/v1/models", "models", _list, openai_error),
     Endpoint("GET", "/v1/models/{model:.+}", "models", _retrieve, openai_error),
 ]

@@ -52,6 +52,13 @@ class Choice:
         aborted = early and self.attempts and self.attempts[-1].outcome is Outcome.ABORTED
         return "abort" if aborted and transcript.finish_reason == "length" else transcript.finish_reason
 
+    @property
+    def stop_token(self) -> int | None:
+        """The token that ended the answer, if one did."""
+        read = self.transcript.state.tokens
+        last = self.transcript.log.ids[read - 1] if read else None
+        return last if last in self._plan.stop_ids else None
+
     async def run(self) -> None:
         transcript = self.transcript
         if not (transcript.max_tokens or transcript.awaits_scores):  # A bare echo needs no worker.
@@ -84,7 +91,8 @@ class Choice:
         prompt, written = self.index // self._plan.request.n, len(transcript.log.ids)
         pair = await self._fleet.reserve(self._placement, timeout, jumps_queue, prompt, written)
         try:
-            self._closer.close_if_due()  # A budget of zero is spent before the first token.
+            if not transcript.awaits_scores:  # The prompt is scored as it is.
+                self._closer.close_if_due()  # A budget of zero is spent before the first token.
             job, thinking = next_job(self._plan, transcript, pair, self.index, len(self.attempts))
         except BaseException:
             for reservation in pair.reservations:
@@ -110,7 +118,8 @@ class Choice:
             attempt.outcome, attempt.message = Outcome.FAILED, "the prompt's logprobs are missing or wrong"
             attempt.culprit = attempt.pair.workers[0]
         # A longer answer starts afresh, so that a seed gives the same answer with and without the scores.
-        is_the_answer = attempt.outcome is Outcome.SCORED and transcript.max_tokens == 1
+        alike = plan.request.sampling.top_logprobs in (None, plan.request.sampling.prompt_logprobs)
+        is_the_answer = attempt.outcome is Outcome.SCORED and transcript.max_tokens == 1 and alike
         transcript.log.truncate(int(is_the_answer))
         transcript.parse_to(len(transcript.log.ids))
 

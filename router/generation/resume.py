@@ -90,7 +90,8 @@ def next_job(
         most = min(most, engine.context_length - transcript.prompt_tokens) if engine.context_length else most
     job = plan.job(choice, attempt, written, max(most - len(transcript.log.ids), 1))
     if transcript.awaits_scores:
-        job.prompt_logprobs = job.sampling.top_logprobs
+        # Some engines have one count of alternatives for the prompt and the answer.
+        job.prompt_logprobs = job.sampling.top_logprobs = plan.request.sampling.prompt_logprobs or 0
     if point.constraint:
         job.constraint = point.constraint.open_ended or point.constraint.whole
         job.constraint_after_thought = point.constraint.resumed_answer

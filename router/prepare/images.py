@@ -35,9 +35,13 @@ def shown_parts(
     request: Request, settings: ModelSettings, limits: Limits, notes_unseen: bool
 ) -> list[ImagePart]:
     """The images that the model will see. One from a user that it cannot see is refused, by default."""
+    given: list[tuple[str, ImagePart]]
     if isinstance(request.input, RawPrompt):
-        return []
-    given = [(one.role, part) for one in request.input.messages if one.images for part in one.images]
+        given = [("user", part) for part in request.input.images]
+        if given and settings.why_no_images:  # No note can take an image's place among ids.
+            raise invalid(given[0][1].field, settings.why_no_images)
+    else:
+        given = [(one.role, part) for one in request.input.messages if one.images for part in one.images]
     if settings.why_no_images:
         if not notes_unseen and (users := [part for role, part in given if role == "user"]):
             remedy = "with the router's --note-unseen-images, a note takes an image's place"

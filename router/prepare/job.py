@@ -85,7 +85,8 @@ class Refused(Generic[Extras]):
 class FieldsRefused(ApiError):
     """A body's fields cannot be honoured. `needs` is what it would have needed of a model's workers."""
 
-    def __init__(self, fields: dict[str, str], model: str, needs: Needs) -> None:
+    def __init__(self, fields: dict[str, str], model: str, needs: Needs, names: Mapping[str, str]) -> None:
         error = unhonoured(fields)
         super().__init__(error.status, error.code, error.message, error.field)
         self.fields, self.model, self.needs = fields, model, needs
+        self.names = names  # These are the body's words for what it needs.

@@ -90,7 +90,9 @@ def _costs_only_its_size(request: Request, settings: ModelSettings, remembers: b
     given, output = request.input, request.input.output
     if output.constrained or settings.model.checkpoint_code or not _has_only_flat_tools(output):
         return False
-    return isinstance(given, RawPrompt) or (
+    if isinstance(given, RawPrompt):
+        return not given.images
+    return (
         len(given.messages) <= _FEW_MESSAGES
         and not any(one.images or (remembers and one.role == "assistant") for one in given.messages)
         and all(isinstance(value, bool | str) for value in given.template_kwargs.values())

@@ -67,8 +67,12 @@ def _raw_prompt(model: Model, raw: RawPrompt, special: bool, most_tokens: int | 
     given = raw.prompt
     ids = model.encode(given, most_tokens, special=special) if isinstance(given, str) else array("I", given)
     prefill = reasoning_prefill(PLAIN, "", thinks=False)
+    if raw.images and (held := ids.count(model.image_placeholder or 0)) != len(raw.images):
+        problem = f"needs the token {model.image_placeholder} once for each of {len(raw.images)} images"
+        raise invalid("prompt", f"{problem}, not {held} times: the engine expands it")
+    constraint = build_constraint(PLAIN, prefill, raw.output)
     return Prompt(
-        ids, model.decode(ids[-64:]), prefill, raw.output, build_constraint(PLAIN, prefill, raw.output)
+        ids, model.decode(ids[-64:]), prefill, raw.output, constraint, tuple(range(len(raw.images)))
     )
 
 

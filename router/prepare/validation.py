@@ -22,6 +22,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "repetition_penalty": (0.01, 2),
     "seed": (-(2**63), 2**63 - 1),
     "top_logprobs": (0, limits.TOP_LOGPROBS),
+    "prompt_logprobs": (0, limits.TOP_LOGPROBS),
 }
 
 
@@ -41,7 +42,9 @@ def validate(request: Request, most_choices: int, vocabulary_size: int, may_be_e
 
 def check_scoring(request: Request, prompt_tokens: int) -> None:
     if request.sampling.scores_prompt:
-        count = prompt_tokens * request.n * (1 + (request.sampling.top_logprobs or 0))
+        if request.images:
+            raise invalid("echo", "a prompt with images has no logprobs")
+        count = prompt_tokens * request.n * (1 + (request.sampling.prompt_logprobs or 0))
         most = limits.STREAMED_PROMPT_LOGPROBS if request.stream else limits.PROMPT_LOGPROBS
         at_most("echo", count, most, "logprobs to give for the prompts")
 

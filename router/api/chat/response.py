@@ -6,7 +6,14 @@ from functools import lru_cache
 from orjson import Fragment, dumps
 
 from thinkrelay.parsers import Arguments, CallStart, Content, Finish, Reasoning, Vocabulary
-from thinkrelay.router.api.chunks import LEAST_LOGPROB, ChunkStream, Extras, envelope, usage_json
+from thinkrelay.router.api.chunks import (
+    LEAST_LOGPROB,
+    ChunkStream,
+    Extras,
+    envelope,
+    prompt_logprobs_json,
+    usage_json,
+)
 from thinkrelay.router.api.fields import explanation
 from thinkrelay.router.api.long_replies import Sliced
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob
@@ -92,6 +99,8 @@ def whole(
         "choices": Sliced(map(choice, range(generation.request.n)), 1),
         "usage": usage_json(generation.usage),
     }
+    if extras.prompt_logprobs:
+        body["prompt_logprobs"] = prompt_logprobs_json(generation, 0)
     if extras.token_ids:
         body["prompt_token_ids"] = generation.plan.prompt.ids.tolist()
     return envelope(generation, "chatcmpl", "chat.completion") | body | explanation(generation)
