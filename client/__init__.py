@@ -24,6 +24,7 @@ from thinkrelay.client.events import (
     Logprob,
     Reasoning,
     Token,
+    Tokens,
 )
 from thinkrelay.client.prepared import Constraint, Image, Prepared, ReasoningPrefill
 from thinkrelay.client.requests import Messages, Options
@@ -61,6 +62,7 @@ __all__ = [
     "Stream",
     "ThinkRelayError",
     "Token",
+    "Tokens",
     "ToolCall",
     "Unauthenticated",
     "Unavailable",

@@ -14,7 +14,9 @@ from thinkrelay.client.events import (
     Finish,
     Logprob,
     Reasoning,
+    Tokens,
     read_event,
+    read_logprob,
 )
 from thinkrelay.proto import api_pb2 as api
 
@@ -37,6 +39,7 @@ class Choice:
     finish_reason: str | None = None  # None only in the partial answer of an error
     stop_string: str | None = None
     logprobs: list[Logprob] = field(default_factory=list)
+    token_ids: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,8 @@ class Answer:
     request_id: str = ""
     model: str = ""
     explanation: dict[str, Any] | None = None
+    prompt_token_ids: list[int] = field(default_factory=list)
+    prompt_logprobs: list[Logprob] = field(default_factory=list)  # The prompt's first token has none.
 
     @property
     def message(self) -> Choice:
@@ -72,8 +77,11 @@ class Collector:
         for event in events:
             self._events[event.choice].append(event)
         rest = self._rest
-        if isinstance(response, api.ChatResponse) and response.request_id:
-            rest.request_id, rest.model = response.request_id, response.model
+        if isinstance(response, api.ChatResponse):
+            if response.request_id:
+                rest.request_id, rest.model = response.request_id, response.model
+                rest.prompt_token_ids = response.prompt_token_ids[:]
+            rest.prompt_logprobs += map(read_logprob, response.prompt_logprobs)
         if response.HasField("usage"):
             used, self.complete = response.usage, True
             rest.usage = Usage(
@@ -105,6 +113,8 @@ def _choice(events: list[Event]) -> Choice:
                 choice.tool_calls[index].complete = True
             case Logprob():
                 choice.logprobs.append(event)
+            case Tokens(ids):
+                choice.token_ids += ids
             case Finish(reason, stop_string):
                 choice.finish_reason, choice.stop_string = reason, stop_string
     for index, pieces in arguments.items():

@@ -57,19 +57,32 @@ class Logprob:
 
 
 @dataclass(frozen=True, slots=True)
+class Tokens:
+    """The next ids, under `return_token_ids`."""
+
+    ids: tuple[int, ...]
+    choice: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Finish:
     reason: str  # "stop", "length" or "tool_calls"; "unknown" for one that is newer than these bindings
     stop_string: str | None = None
     choice: int = 0
 
 
-Event = Reasoning | Content | CallStart | CallArguments | CallEnd | Logprob | Finish
+Event = Reasoning | Content | CallStart | CallArguments | CallEnd | Logprob | Tokens | Finish
 
 _REASONS = {
     api.FINISH_REASON_STOP: "stop",
     api.FINISH_REASON_LENGTH: "length",
     api.FINISH_REASON_TOOL_CALLS: "tool_calls",
 }
+
+
+def read_logprob(entry: api.Logprob, choice: int = 0) -> Logprob:
+    drawn, *others = (Token(one.id, one.piece, one.logprob) for one in [entry.token, *entry.alternatives])
+    return Logprob(drawn, tuple(others), choice)
 
 
 def read_event(event: api.Event) -> Event | None:
@@ -87,9 +100,9 @@ def read_event(event: api.Event) -> Event | None:
         case "call_end":
             return CallEnd(event.call_end.index, choice)
         case "logprob":
-            tokens = [event.logprob.token, *event.logprob.alternatives]
-            drawn, *others = (Token(token.id, token.piece, token.logprob) for token in tokens)
-            return Logprob(drawn, tuple(others), choice)
+            return read_logprob(event.logprob, choice)
+        case "tokens":
+            return Tokens(tuple(event.tokens.ids), choice)
         case "finish":
             reason = _REASONS.get(event.finish.reason, "unknown")
             return Finish(reason, event.finish.stop_string or None, choice)

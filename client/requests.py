@@ -23,7 +23,11 @@ class Options(TypedDict, total=False):
     allowed_tools: Sequence[str] | None
     parallel_tool_calls: bool | None
     response_schema: Json | None
+    response_regex: str | None
+    response_choices: Sequence[str] | None
     stop: str | Sequence[str] | None
+    include_stop_str_in_output: bool | None
+    return_token_ids: bool | None
     n: int | None
 
     max_tokens: int | None
@@ -37,7 +41,12 @@ class Options(TypedDict, total=False):
     seed: int | None
     logit_bias: Mapping[int, float] | None
     top_logprobs: int | None
+    prompt_logprobs: int | None
     ignore_eos: bool | None
+    min_tokens: int | None
+    stop_token_ids: Sequence[int] | None
+    priority: int | None
+    cache_salt: str | None
 
     thinking: bool | None
     reasoning_effort: str | None
@@ -45,6 +54,9 @@ class Options(TypedDict, total=False):
     include_reasoning: bool | None
     chat_template_kwargs: Json | None
     continue_final_message: bool | None
+    preserve_thinking: bool | None
+    add_special_tokens: bool | None
+    store: bool | None
     session: str | None
     explain: bool | None
 
@@ -87,8 +99,10 @@ def _fields(option: str, value: Any) -> dict[str, Any]:
     match option:
         case "response_schema" | "chat_template_kwargs":
             return {f"{option}_json": _json(value)}
-        case "stop":
-            return {"stop": _strings(value)}
+        case "response_choices" if not value:
+            raise ValueError("is empty, so no answer could meet it")
+        case "stop" | "response_choices":
+            return {option: _strings(value)}
         case "allowed_tools" if not value:
             raise ValueError('is empty; to allow no call, pass tool_choice="none"')
         case "allowed_tools":
@@ -104,7 +118,7 @@ def _fields(option: str, value: Any) -> dict[str, Any]:
 
 def _message(message: Json | Choice) -> api.Message:
     if isinstance(message, Choice):
-        message = {"role": "assistant", **asdict(replace(message, logprobs=[]))}
+        message = {"role": "assistant", **asdict(replace(message, logprobs=[], token_ids=[]))}
     role = f"ROLE_{message['role'].upper()}"
     if role not in api.Role.keys():  # noqa: SIM118 - not a dict
         raise ValueError(f"{message['role']!r} is not a role")

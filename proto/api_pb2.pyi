@@ -65,7 +65,7 @@ ENDING_STOP: Ending
 ENDING_LENGTH: Ending
 
 class ChatRequest(_message.Message):
-    __slots__ = ("model", "messages", "tools", "tool_choice", "parallel_tool_calls", "response_schema_json", "stop", "n", "sampling", "thinking", "reasoning_effort", "thinking_token_budget", "include_reasoning", "chat_template_kwargs_json", "continue_final_message", "session", "explain", "whole")
+    __slots__ = ("model", "messages", "tools", "tool_choice", "parallel_tool_calls", "response_schema_json", "stop", "n", "sampling", "thinking", "reasoning_effort", "thinking_token_budget", "include_reasoning", "chat_template_kwargs_json", "continue_final_message", "session", "explain", "whole", "response_regex", "response_choices", "include_stop_str_in_output", "return_token_ids", "preserve_thinking", "add_special_tokens", "store")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     MESSAGES_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
@@ -84,6 +84,13 @@ class ChatRequest(_message.Message):
     SESSION_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     WHOLE_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_REGEX_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_CHOICES_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_STOP_STR_IN_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    RETURN_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    PRESERVE_THINKING_FIELD_NUMBER: _ClassVar[int]
+    ADD_SPECIAL_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    STORE_FIELD_NUMBER: _ClassVar[int]
     model: str
     messages: _containers.RepeatedCompositeFieldContainer[Message]
     tools: _containers.RepeatedCompositeFieldContainer[Tool]
@@ -102,7 +109,14 @@ class ChatRequest(_message.Message):
     session: str
     explain: bool
     whole: bool
-    def __init__(self, model: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., tool_choice: _Optional[_Union[ToolChoice, _Mapping]] = ..., parallel_tool_calls: _Optional[bool] = ..., response_schema_json: _Optional[str] = ..., stop: _Optional[_Iterable[str]] = ..., n: _Optional[int] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., thinking: _Optional[bool] = ..., reasoning_effort: _Optional[str] = ..., thinking_token_budget: _Optional[int] = ..., include_reasoning: _Optional[bool] = ..., chat_template_kwargs_json: _Optional[str] = ..., continue_final_message: _Optional[bool] = ..., session: _Optional[str] = ..., explain: _Optional[bool] = ..., whole: _Optional[bool] = ...) -> None: ...
+    response_regex: str
+    response_choices: _containers.RepeatedScalarFieldContainer[str]
+    include_stop_str_in_output: bool
+    return_token_ids: bool
+    preserve_thinking: bool
+    add_special_tokens: bool
+    store: bool
+    def __init__(self, model: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., tool_choice: _Optional[_Union[ToolChoice, _Mapping]] = ..., parallel_tool_calls: _Optional[bool] = ..., response_schema_json: _Optional[str] = ..., stop: _Optional[_Iterable[str]] = ..., n: _Optional[int] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., thinking: _Optional[bool] = ..., reasoning_effort: _Optional[str] = ..., thinking_token_budget: _Optional[int] = ..., include_reasoning: _Optional[bool] = ..., chat_template_kwargs_json: _Optional[str] = ..., continue_final_message: _Optional[bool] = ..., session: _Optional[str] = ..., explain: _Optional[bool] = ..., whole: _Optional[bool] = ..., response_regex: _Optional[str] = ..., response_choices: _Optional[_Iterable[str]] = ..., include_stop_str_in_output: _Optional[bool] = ..., return_token_ids: _Optional[bool] = ..., preserve_thinking: _Optional[bool] = ..., add_special_tokens: _Optional[bool] = ..., store: _Optional[bool] = ...) -> None: ...
 
 class Message(_message.Message):
     __slots__ = ("role", "content", "reasoning", "tool_calls", "tool_call_id", "name", "parts")
@@ -165,7 +179,7 @@ class ToolChoice(_message.Message):
     def __init__(self, mode: _Optional[_Union[ToolMode, str]] = ..., name: _Optional[str] = ..., allowed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Sampling(_message.Message):
-    __slots__ = ("max_tokens", "temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty", "seed", "logit_bias", "top_logprobs", "ignore_eos")
+    __slots__ = ("max_tokens", "temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty", "seed", "logit_bias", "top_logprobs", "ignore_eos", "min_tokens", "stop_token_ids", "priority", "cache_salt", "prompt_logprobs")
     class LogitBiasEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +199,11 @@ class Sampling(_message.Message):
     LOGIT_BIAS_FIELD_NUMBER: _ClassVar[int]
     TOP_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
     IGNORE_EOS_FIELD_NUMBER: _ClassVar[int]
+    MIN_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    STOP_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    CACHE_SALT_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
     max_tokens: int
     temperature: float
     top_p: float
@@ -197,24 +216,33 @@ class Sampling(_message.Message):
     logit_bias: _containers.ScalarMap[int, float]
     top_logprobs: int
     ignore_eos: bool
-    def __init__(self, max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., seed: _Optional[int] = ..., logit_bias: _Optional[_Mapping[int, float]] = ..., top_logprobs: _Optional[int] = ..., ignore_eos: _Optional[bool] = ...) -> None: ...
+    min_tokens: int
+    stop_token_ids: _containers.RepeatedScalarFieldContainer[int]
+    priority: int
+    cache_salt: str
+    prompt_logprobs: int
+    def __init__(self, max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., seed: _Optional[int] = ..., logit_bias: _Optional[_Mapping[int, float]] = ..., top_logprobs: _Optional[int] = ..., ignore_eos: _Optional[bool] = ..., min_tokens: _Optional[int] = ..., stop_token_ids: _Optional[_Iterable[int]] = ..., priority: _Optional[int] = ..., cache_salt: _Optional[str] = ..., prompt_logprobs: _Optional[int] = ...) -> None: ...
 
 class ChatResponse(_message.Message):
-    __slots__ = ("events", "request_id", "model", "usage", "explanation_json")
+    __slots__ = ("events", "request_id", "model", "usage", "explanation_json", "prompt_token_ids", "prompt_logprobs")
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     EXPLANATION_JSON_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
     events: _containers.RepeatedCompositeFieldContainer[Event]
     request_id: str
     model: str
     usage: Usage
     explanation_json: str
-    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., request_id: _Optional[str] = ..., model: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., explanation_json: _Optional[str] = ...) -> None: ...
+    prompt_token_ids: _containers.RepeatedScalarFieldContainer[int]
+    prompt_logprobs: _containers.RepeatedCompositeFieldContainer[Logprob]
+    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., request_id: _Optional[str] = ..., model: _Optional[str] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., explanation_json: _Optional[str] = ..., prompt_token_ids: _Optional[_Iterable[int]] = ..., prompt_logprobs: _Optional[_Iterable[_Union[Logprob, _Mapping]]] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("choice", "reasoning", "content", "call_start", "call_arguments", "call_end", "logprob", "finish")
+    __slots__ = ("choice", "reasoning", "content", "call_start", "call_arguments", "call_end", "logprob", "finish", "tokens")
     CHOICE_FIELD_NUMBER: _ClassVar[int]
     REASONING_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
@@ -223,6 +251,7 @@ class Event(_message.Message):
     CALL_END_FIELD_NUMBER: _ClassVar[int]
     LOGPROB_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
     choice: int
     reasoning: str
     content: str
@@ -231,7 +260,14 @@ class Event(_message.Message):
     call_end: CallEnd
     logprob: Logprob
     finish: Finish
-    def __init__(self, choice: _Optional[int] = ..., reasoning: _Optional[str] = ..., content: _Optional[str] = ..., call_start: _Optional[_Union[CallStart, _Mapping]] = ..., call_arguments: _Optional[_Union[CallArguments, _Mapping]] = ..., call_end: _Optional[_Union[CallEnd, _Mapping]] = ..., logprob: _Optional[_Union[Logprob, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ...) -> None: ...
+    tokens: Tokens
+    def __init__(self, choice: _Optional[int] = ..., reasoning: _Optional[str] = ..., content: _Optional[str] = ..., call_start: _Optional[_Union[CallStart, _Mapping]] = ..., call_arguments: _Optional[_Union[CallArguments, _Mapping]] = ..., call_end: _Optional[_Union[CallEnd, _Mapping]] = ..., logprob: _Optional[_Union[Logprob, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., tokens: _Optional[_Union[Tokens, _Mapping]] = ...) -> None: ...
+
+class Tokens(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class CallStart(_message.Message):
     __slots__ = ("index", "id", "name")
@@ -356,7 +392,7 @@ class Constraint(_message.Message):
     def __init__(self, whole_json: _Optional[str] = ..., after_thought_json: _Optional[str] = ...) -> None: ...
 
 class ParserState(_message.Message):
-    __slots__ = ("fingerprint", "reasoning_prefill", "tools", "tool_choice", "parallel_tool_calls", "response_schema_json", "stop", "include_reasoning", "explain", "earlier_calls", "prompt_tokens", "thinking_token_budget", "model")
+    __slots__ = ("fingerprint", "reasoning_prefill", "tools", "tool_choice", "parallel_tool_calls", "response_schema_json", "stop", "include_reasoning", "explain", "earlier_calls", "prompt_tokens", "thinking_token_budget", "model", "response_regex", "response_choices", "include_stop_str_in_output", "min_tokens", "stop_token_ids")
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     REASONING_PREFILL_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
@@ -370,6 +406,11 @@ class ParserState(_message.Message):
     PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     THINKING_TOKEN_BUDGET_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_REGEX_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_CHOICES_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_STOP_STR_IN_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    MIN_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    STOP_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
     fingerprint: str
     reasoning_prefill: ReasoningPrefill
     tools: _containers.RepeatedCompositeFieldContainer[Tool]
@@ -383,7 +424,12 @@ class ParserState(_message.Message):
     prompt_tokens: int
     thinking_token_budget: int
     model: str
-    def __init__(self, fingerprint: _Optional[str] = ..., reasoning_prefill: _Optional[_Union[ReasoningPrefill, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., tool_choice: _Optional[_Union[ToolChoice, _Mapping]] = ..., parallel_tool_calls: _Optional[bool] = ..., response_schema_json: _Optional[str] = ..., stop: _Optional[_Iterable[str]] = ..., include_reasoning: _Optional[bool] = ..., explain: _Optional[bool] = ..., earlier_calls: _Optional[int] = ..., prompt_tokens: _Optional[int] = ..., thinking_token_budget: _Optional[int] = ..., model: _Optional[str] = ...) -> None: ...
+    response_regex: str
+    response_choices: _containers.RepeatedScalarFieldContainer[str]
+    include_stop_str_in_output: bool
+    min_tokens: int
+    stop_token_ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, fingerprint: _Optional[str] = ..., reasoning_prefill: _Optional[_Union[ReasoningPrefill, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., tool_choice: _Optional[_Union[ToolChoice, _Mapping]] = ..., parallel_tool_calls: _Optional[bool] = ..., response_schema_json: _Optional[str] = ..., stop: _Optional[_Iterable[str]] = ..., include_reasoning: _Optional[bool] = ..., explain: _Optional[bool] = ..., earlier_calls: _Optional[int] = ..., prompt_tokens: _Optional[int] = ..., thinking_token_budget: _Optional[int] = ..., model: _Optional[str] = ..., response_regex: _Optional[str] = ..., response_choices: _Optional[_Iterable[str]] = ..., include_stop_str_in_output: _Optional[bool] = ..., min_tokens: _Optional[int] = ..., stop_token_ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ReasoningPrefill(_message.Message):
     __slots__ = ("tail", "starts_in_reasoning", "expects_reasoning", "marker", "offset", "rule", "newlines")

@@ -18,6 +18,9 @@ type Answer struct {
 	RequestID   string
 	Model       string
 	Explanation json.RawMessage // if the request set Explain
+
+	PromptTokenIDs []uint32      // if the request set ReturnTokenIds
+	PromptLogprobs []*pb.Logprob // if it asked for them: one for each token but the first
 }
 
 // Choice is one of the model's messages.
@@ -28,6 +31,7 @@ type Choice struct {
 	FinishReason pb.FinishReason
 	StopString   string
 	Logprobs     []*pb.Logprob
+	TokenIDs     []uint32 // if the request set ReturnTokenIds
 }
 
 // ToolCall is a call that the model made.
@@ -59,6 +63,8 @@ type collector struct {
 	usage            *pb.Usage
 	requestID, model string
 	explanation      json.RawMessage
+	promptTokenIDs   []uint32
+	promptLogprobs   []*pb.Logprob
 }
 
 func (c *collector) add(r response) {
@@ -67,6 +73,10 @@ func (c *collector) add(r response) {
 			c.events = append(c.events, nil)
 		}
 		c.events[event.Choice] = append(c.events[event.Choice], event)
+	}
+	if chat, ok := r.(*pb.ChatResponse); ok {
+		c.promptTokenIDs = append(c.promptTokenIDs, chat.PromptTokenIds...)
+		c.promptLogprobs = append(c.promptLogprobs, chat.PromptLogprobs...)
 	}
 	if r.GetUsage() != nil {
 		c.usage = r.GetUsage()
@@ -89,6 +99,7 @@ func (c *collector) ended(err error) error {
 
 func (c *collector) answer() *Answer {
 	answer := &Answer{Usage: c.usage, RequestID: c.requestID, Model: c.model, Explanation: c.explanation}
+	answer.PromptTokenIDs, answer.PromptLogprobs = c.promptTokenIDs, c.promptLogprobs
 	for _, events := range c.events {
 		answer.Choices = append(answer.Choices, collectChoice(events))
 	}
@@ -118,6 +129,8 @@ func collectChoice(events []*pb.Event) Choice {
 			complete[int(kind.CallEnd.Index)] = true
 		case *pb.Event_Logprob:
 			choice.Logprobs = append(choice.Logprobs, kind.Logprob)
+		case *pb.Event_Tokens:
+			choice.TokenIDs = append(choice.TokenIDs, kind.Tokens.Ids...)
 		case *pb.Event_Finish:
 			choice.FinishReason, choice.StopString = kind.Finish.Reason, kind.Finish.StopString
 		}

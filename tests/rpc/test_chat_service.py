@@ -49,6 +49,14 @@ ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools
     [
         (SAMPLING, None),
         ({"ignore_eos": True}, None),
+        ({"min_tokens": 3, "stop_token_ids": [7], "priority": -2, "cache_salt": "é", "store": False}, None),
+        ({"stop": ["line 3"], "include_stop_str_in_output": True, "add_special_tokens": True}, None),
+        ({"messages": [*LOOP, *HELLO], "preserve_thinking": True}, None),
+        ({"response_regex": "a+", "max_tokens": 9}, {"structured_outputs": {"regex": "a+"}, "max_tokens": 9}),
+        (
+            {"response_choices": ["a"], "max_tokens": 9},
+            {"structured_outputs": {"choice": ["a"]}, "max_tokens": 9},
+        ),
         ({"messages": LOOP, "tools": TWO_TOOLS}, None),
         ({"tools": TOOLS, "tool_choice": "none"}, None),
         ({"tools": TWO_TOOLS, "tool_choice": {"type": "function", "function": {"name": "note"}}}, None),
@@ -92,6 +100,15 @@ async def test_engines_and_client_get_what_they_do_from_chat_completions(d, clie
     )
     assert [[made.name, made.arguments] for made in got.tool_calls] == wanted.calls
     assert answer.usage.completion_tokens == reply.usage["completion_tokens"]
+
+
+async def test_the_ids_of_prompt_and_answer_and_the_prompts_logprobs(d, client):
+    script = d.write(turn(), step_tokens=3)
+    answer = await client.stream("word " * 600, return_token_ids=True, prompt_logprobs=0).answer()
+    prompt = list(script.prefills[0].prompt)
+    assert (answer.prompt_token_ids, answer.message.token_ids) == (prompt, script.outputs[0])
+    scored = [(entry.token.id, entry.token.logprob) for entry in answer.prompt_logprobs]
+    assert scored == [(token, -token / 64) for token in prompt[1:]]
 
 
 async def test_choices_have_their_own_events_and_logprobs(d, client):

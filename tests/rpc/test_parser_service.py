@@ -83,6 +83,20 @@ async def test_the_state_carries_stop_strings_and_hidden_reasoning(d, client):
     assert await parser.feed(d.encode("late")) == await parser.finish() == []
 
 
+async def test_the_state_carries_stop_tokens_and_whether_a_stop_is_kept(d, client):
+    ids = d.encode("One two three")
+    for options, content in [
+        ({"stop_token_ids": ids[-1:]}, "One two"),
+        ({"stop": " two", "include_stop_str_in_output": True}, "One two"),
+    ]:
+        prepared = await client.prepare(HELLO, thinking=False, **options)
+        assert set(options.get("stop_token_ids", ())) < set(prepared.stop_token_ids)
+        parser = client.parser(prepared)
+        await parser.feed(ids)
+        await parser.finish()
+        assert parser.answer().message.content == content
+
+
 async def test_a_forced_call_that_never_came_is_an_error(d, client):
     parser = client.parser(await client.prepare(HELLO, tools=TOOLS, tool_choice="required"))
     await parser.feed(d.encode(f"<think>\nHm.\n</think>\n\n{END}"))

@@ -10,11 +10,11 @@ import orjson
 
 from thinkrelay.parsers import Vocabulary
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.api.rpc.events import add_events
+from thinkrelay.router.api.rpc.events import add_events, fill_logprob
 from thinkrelay.router.api.rpc.method import Method, Rpc, Write, parse_message
 from thinkrelay.router.api.rpc.request import FIELDS, to_request
 from thinkrelay.router.errors import ApiError
-from thinkrelay.router.event_stream import AnswerEvent
+from thinkrelay.router.event_stream import AnswerEvent, Logprob
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.prepare.job import Job
 from thinkrelay.router.request import Request
@@ -113,6 +113,8 @@ async def _chat(rpc: Rpc) -> None:
 async def _send(write: Write, generation: Generation, outbox: _Outbox, run: asyncio.Task[None]) -> None:
     request = generation.request
     response = api.ChatResponse(request_id=request.caller.id, model=generation.plan.served.name)
+    if request.reports_tokens:
+        response.prompt_token_ids.extend(generation.plan.prompt.ids)
     while not run.done() or (outbox.waiting and (request.stream or not generation.error)):
         if outbox.waiting and (request.stream or run.done()):
             outbox.take(response)
@@ -129,12 +131,27 @@ async def _send(write: Write, generation: Generation, outbox: _Outbox, run: asyn
         else:
             await outbox.news()
     if not generation.error:
+        response = await _add_prompt_logprobs(write, generation, response)
         response.usage.CopyFrom(api.Usage(**dataclasses.asdict(generation.usage)))
     if request.explain:
         response.explanation_json = orjson.dumps(generation.explanation()).decode()
     if response.events or request.explain or not generation.error:
         await write(response)
     run.result()
+
+
+async def _add_prompt_logprobs(
+    write: Write, generation: Generation, response: api.ChatResponse
+) -> api.ChatResponse:
+    """They may fill many messages. The last is returned unsent."""
+    plan, scores = generation.plan, generation.choices[0].transcript.prompt_logprobs
+    for place, score in enumerate(scores, 1):
+        entry = Logprob.of(plan.prompt.ids[place], score)
+        fill_logprob(response.prompt_logprobs.add(), entry, plan.model.vocabulary)
+        if place % _MOST_LOGPROB_EVENTS == 0:
+            await write(response)
+            response = api.ChatResponse()
+    return response
 
 
 CHAT = Method("Chat", "grpc", _chat, FIELDS)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from thinkrelay.parsers import Arguments, CallEnd, CallStart, Content, Finish, Reasoning, Vocabulary
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Logprob, merged
+from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Logprob, Tokens, merged
 
 _REASONS = {
     "stop": api.FINISH_REASON_STOP,
@@ -40,8 +40,14 @@ def _fill(message: api.Event, event: AnswerEvent, vocabulary: Vocabulary) -> Non
             message.call_end.CopyFrom(api.CallEnd(index=index))
         case Finish(reason, stop_string):
             message.finish.CopyFrom(api.Finish(reason=_REASONS[reason], stop_string=stop_string))
-        case Logprob(token, logprob):
-            drawn, add = message.logprob.token, message.logprob.alternatives.add
-            drawn.id, drawn.piece, drawn.logprob = token, vocabulary.token_bytes(token), logprob
-            for id, value in event.alternatives:
-                add(id=id, piece=vocabulary.token_bytes(id), logprob=value)
+        case Logprob():
+            fill_logprob(message.logprob, event, vocabulary)
+        case Tokens(ids):
+            message.tokens.CopyFrom(api.Tokens(ids=ids))
+
+
+def fill_logprob(message: api.Logprob, entry: Logprob, vocabulary: Vocabulary) -> None:
+    drawn, add = message.token, message.alternatives.add
+    drawn.id, drawn.piece, drawn.logprob = entry.token, vocabulary.token_bytes(entry.token), entry.logprob
+    for id, value in entry.alternatives:
+        add(id=id, piece=vocabulary.token_bytes(id), logprob=value)

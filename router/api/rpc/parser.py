@@ -51,7 +51,7 @@ async def _prepare(rpc: Rpc) -> None:
         parser_state=describe_state(plan),
         require_reasoning=bool(constraint.after_thought) if constraint else prompt.prefill.expects_reasoning,
         sampling=_sampling(plan),
-        stop_token_ids=() if plan.request.sampling.ignore_eos else sorted(model.end_ids),
+        stop_token_ids=sorted(plan.stop_ids),
         thought_closer_ids=model.marker_ids(plan.format.thought_closer),
     )
     for image in plan.images:
@@ -65,11 +65,12 @@ async def _prepare(rpc: Rpc) -> None:
 
 def _sampling(plan: Plan) -> api.Sampling:
     """What our own workers would be told for the first choice."""
-    told = plan.job(0, 0, array("I"), plan.max_tokens()).sampling
+    job, asked = plan.job(0, 0, array("I"), plan.max_tokens()), plan.request.sampling
     # The link leaves zeros out, and a caller must not take a greedy request for one without a temperature.
     zeros: dict[str, Any] = {"temperature": 0, "top_k": 0, "min_p": 0}
-    given = {field.name: value for field, value in told.ListFields() if field.name != "stop_token_ids"}
-    return api.Sampling(**zeros | given)
+    given = {field.name: value for field, value in job.sampling.ListFields()}
+    given |= {"stop_token_ids": asked.stop_token_ids, "prompt_logprobs": asked.prompt_logprobs}
+    return api.Sampling(**zeros | given, priority=job.priority, cache_salt=job.cache_salt)
 
 
 async def _parse(rpc: Rpc) -> None:

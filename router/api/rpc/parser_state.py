@@ -14,7 +14,7 @@ from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.prepare.tool_types import with_types
 from thinkrelay.router.prepare.validation import validate
-from thinkrelay.router.request import Caller, Request
+from thinkrelay.router.request import Caller, Request, Sampling
 
 _TAILS = {
     api.TAIL_OPEN: Thinking.OPEN,
@@ -53,7 +53,12 @@ def describe_state(plan: Plan) -> api.ParserState:
         ),
         parallel_tool_calls=spec.parallel_calls,
         response_schema_json=_json(spec.response_schema),
+        response_regex=spec.response_regex,
+        response_choices=spec.response_choices,
         stop=spec.stop,
+        include_stop_str_in_output=spec.keeps_stop,
+        min_tokens=spec.stop_after,
+        stop_token_ids=plan.request.sampling.stop_token_ids,
         include_reasoning=plan.request.include_reasoning,
         explain=plan.request.explain,
         earlier_calls=spec.earlier_calls,
@@ -80,19 +85,24 @@ def check_state(
     # Another router may know the model by another name.
     served = max(fitting, key=lambda one: (one.name == given.model, one.context_length))
     try:
-        spec = dataclasses.replace(to_output(given), earlier_calls=given.earlier_calls)
-        validate(Request(caller, "", Conversation([Message("user")], spec)), 1, len(served.model.vocabulary))
+        spec = dataclasses.replace(to_output(given, given.min_tokens), earlier_calls=given.earlier_calls)
+        sampling = Sampling(stop_token_ids=given.stop_token_ids)
+        request = Request(caller, "", Conversation([Message("user")], spec), sampling)
+        validate(request, 1, len(served.model.vocabulary))
     except ApiError as error:
         field = error.field or ""
         problem = error.message.removeprefix(f"{field}: ")
-        raise invalid(f"parser_state.{FIELDS.get(field, field)}", problem) from None
+        raise invalid(f"parser_state.{FIELDS.get(field, field).removeprefix('sampling.')}", problem) from None
     return served, prefill, with_types(spec)
 
 
 def restore_state(
     first: api.ParseRequest, model: Model, prefill: ReasoningPrefill, spec: OutputSpec
 ) -> ChoiceState:
-    given, state = first.parser_state, ChoiceState(model.format, model.vocabulary, prefill, spec)
+    given, vocabulary = first.parser_state, model.vocabulary
+    if given.stop_token_ids and not spec.keeps_stop:
+        vocabulary = vocabulary.also_ending_at(given.stop_token_ids)
+    state = ChoiceState(model.format, vocabulary, prefill, spec)
     state.engine_defers = first.engine_defers_grammar
     if given.HasField("thinking_token_budget"):
         state.limit_thought(given.thinking_token_budget)

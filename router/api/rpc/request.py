@@ -10,6 +10,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from pydantic_core import from_json
 
 from thinkrelay.model import Conversation, ImagePart, Message, PastCall, Role
+from thinkrelay.model.conversation import ALL_THOUGHTS
 from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
@@ -23,6 +24,7 @@ from thinkrelay.router.request import Caller, Request, Sampling
 FIELDS = {
     "response_format": "response_schema_json",
     "chat_template_kwargs": "chat_template_kwargs_json",
+    "echo": "sampling.prompt_logprobs",
     **{field.name: f"sampling.{field.name}" for field in dataclasses.fields(Sampling)},
 }
 TOOL_MODES: dict[api.ToolMode, ToolChoice] = {
@@ -49,12 +51,18 @@ def to_request(asked: api.ChatRequest, caller: Caller, strict_fields: bool) -> R
     caller.session = caller.session or asked.session
     conversation = Conversation(
         messages=without_attribution([_message(index, one) for index, one in enumerate(asked.messages)]),
-        output=to_output(asked),
+        output=to_output(asked, asked.sampling.min_tokens),
         template_kwargs=_json_object("chat_template_kwargs_json", asked.chat_template_kwargs_json) or {},
         reasoning_effort=asked.reasoning_effort or None,
         thinking=asked.thinking if asked.HasField("thinking") else None,
         continue_final_message=asked.continue_final_message,
     )
+    if asked.HasField("preserve_thinking"):
+        conversation.kept_thoughts = ALL_THOUGHTS if asked.preserve_thinking else 1
+    if conversation.output.demands_text:
+        caller.field_names["response_format"] = (
+            "response_choices" if asked.response_choices else "response_regex"
+        )
     return Request(
         caller=caller,
         model=asked.model,
@@ -65,6 +73,9 @@ def to_request(asked: api.ChatRequest, caller: Caller, strict_fields: bool) -> R
         thinking_budget=asked.thinking_token_budget if asked.HasField("thinking_token_budget") else None,
         include_reasoning=includes_reasoning(asked),
         explain=asked.explain,
+        add_special_tokens=asked.add_special_tokens or None,
+        reports_tokens=asked.return_token_ids,
+        may_be_stored=asked.store or not asked.HasField("store"),
     )
 
 
@@ -72,7 +83,7 @@ def includes_reasoning(asked: api.ChatRequest | api.ParserState) -> bool:
     return asked.include_reasoning or not asked.HasField("include_reasoning")
 
 
-def to_output(asked: api.ChatRequest | api.ParserState) -> OutputSpec:
+def to_output(asked: api.ChatRequest | api.ParserState, min_tokens: int) -> OutputSpec:
     at_most("tools", len(asked.tools), limits.TOOLS)
     at_most("stop", len(asked.stop), limits.STOP_STRINGS)
     tools = tuple(_tool(index, tool) for index, tool in enumerate(asked.tools))
@@ -82,6 +93,11 @@ def to_output(asked: api.ChatRequest | api.ParserState) -> OutputSpec:
         raise invalid("tool_choice.mode", f"{choice.mode} is not a ToolMode")
     if choice.name and mode != "required":
         raise invalid("tool_choice.name", "forces a call, so the mode must be TOOL_MODE_REQUIRED or unset")
+    regex = asked.response_regex if asked.HasField("response_regex") else None
+    if sum([bool(asked.response_schema_json), regex is not None, bool(asked.response_choices)]) > 1:
+        problem = "give only one of `response_schema_json`, `response_regex` and `response_choices`"
+        raise invalid("response_regex" if regex is not None else "response_choices", problem)
+    stop = tuple(filter(None, asked.stop))
     return OutputSpec(
         tools=tools,
         tool_choice=mode,
@@ -90,7 +106,11 @@ def to_output(asked: api.ChatRequest | api.ParserState) -> OutputSpec:
         parallel_calls=asked.parallel_tool_calls or not asked.HasField("parallel_tool_calls"),
         response_schema=_json_object("response_schema_json", asked.response_schema_json),
         strict_response=bool(asked.response_schema_json),
-        stop=tuple(filter(None, asked.stop)),
+        response_regex=regex,
+        response_choices=tuple(asked.response_choices),
+        stop=stop,
+        keeps_stop=asked.include_stop_str_in_output,
+        stop_after=min_tokens if stop else 0,
     )
 
 
@@ -151,7 +171,7 @@ def _tool(index: int, tool: api.Tool) -> Tool:
 def _sampling(sampling: api.Sampling) -> Sampling:
     at_most("sampling.logit_bias", len(sampling.logit_bias), limits.LOGIT_BIASES)
     given = {field.name: value for field, value in sampling.ListFields()}
-    given["logit_bias"] = dict(sampling.logit_bias)
+    given |= {"logit_bias": dict(sampling.logit_bias), "stop_token_ids": sampling.stop_token_ids[:] or ()}
     return Sampling(**given)
 
 
