@@ -1,5 +1,6 @@
 """From requests to samples, through a router with `--rollouts` and scripted engines."""
 
+import asyncio
 import errno
 import json
 import os
@@ -13,8 +14,11 @@ from support.deployment import HELLO, deploy, until
 from support.rollouts import export, masked
 from support.scripted import fail_at
 from support.seeing import SEEING, data_url, picture
+from support.stand_ins.fleet import Bench
+from support.token_routes import ROUTES, generate
 from support.turns import END, TOOLS, turn
 from support.valkey import running_valkey
+from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.rollouts import reader, writer
 from thinkrelay.router.store.interface import StoreConfig
 
@@ -184,13 +188,39 @@ async def test_a_prompt_that_leaves_the_last_turn_starts_a_sample_and_says_why(d
     ]
 
 
-async def test_prompts_of_ids_are_joined_by_their_tokens(d, folder):
+@pytest.mark.parametrize("route", ROUTES)
+async def test_turns_of_a_token_route_are_joined_by_their_tokens_also_after_an_abort(d, folder, route):
     prompt = d.encode("Once")
-    for text in (" upon", " a time"):
-        d.write(text + END)
-        await post(d, "/v1/completions", prompt=prompt)
-        prompt += d.encode(text + END) + d.encode("Go on.")
-    assert trained_text(d, *await export(folder)) == f" upon{END} a time{END}"
+
+    async def step(text, **script):
+        d.write(text + END, **script)
+        prompt.extend((await generate(d.http, d.url, route, prompt)).ids)
+
+    await step(" upon")
+    prompt += d.encode("Go on.")
+    await step(" a time there was", before_step=fail_at(2, wire.OUTCOME_ABORTED))
+    [sample] = await export(folder)
+    assert (sample["status"], sample["turns"][-1]["finish_reason"]) == ("interrupted", "abort")
+    await step(" there was")
+    [sample] = await export(folder)
+    assert (sample["status"], sample["input_ids"]) == ("whole", prompt)
+    assert trained_text(d, sample) == f" upon{END} a time there was{END}"
+
+
+async def test_a_sample_says_which_weights_wrote_which_tokens(folder):
+    async with Bench("vllm-http", dev_mode=True) as bench:
+        router = await bench.deployment("plain", "plain", rollouts=folder)
+        bench.stage.write(ANSWER, stall_at=4)
+        reply = asyncio.create_task(router.chat(stream=True, explain=True))
+        await until(lambda: bench.stage.stalled and any(w.on_training for w in router.fleet.workers.values()))
+        await asyncio.sleep(0.1)
+        [other] = (engine for engine in bench.started if engine is not bench.stage.stalled)
+        other.weight_version = "v2"
+        await bench.stage.stalled.crash()
+        start = (await reply).usage["prompt_tokens"]
+        [sample] = await export(folder)
+    spans = [tuple(span.values()) for span in sample["weight_versions"]]
+    assert spans == [("default", start, start + 4), ("v2", start + 4, len(sample["input_ids"]))]
 
 
 async def test_equal_ids_with_other_images_are_other_turns(folder):
