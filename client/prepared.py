@@ -55,8 +55,8 @@ def read_prepared(response: api.PrepareResponse) -> Prepared:
     tail = api.Tail.Name(prefill.tail).removeprefix("TAIL_").lower()
     evidence = (prefill.marker, prefill.offset, prefill.rule)
     sampling = {described.name: value for described, value in response.sampling.ListFields()}
-    if "stop_token_ids" in sampling:
-        sampling["stop_token_ids"] = list(sampling["stop_token_ids"])
+    for name in sampling.keys() & {"stop_token_ids", "bad_words"}:
+        sampling[name] = list(sampling[name])
     if "logit_bias" in sampling:
         sampling["logit_bias"] = dict(sampling["logit_bias"])
     return Prepared(

@@ -45,6 +45,7 @@ class Options(TypedDict, total=False):
     ignore_eos: bool | None
     min_tokens: int | None
     stop_token_ids: Sequence[int] | None
+    bad_words: Sequence[str] | None
     priority: int | None
     cache_salt: str | None
 
@@ -94,6 +95,8 @@ def _blaming(field: str) -> Iterator[None]:
 
 
 def _fields(option: str, value: Any) -> dict[str, Any]:
+    if option == "bad_words":
+        value = _strings(value)
     if option in api.Sampling.DESCRIPTOR.fields_by_name:
         return {"sampling": {option: value}}
     match option:

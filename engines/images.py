@@ -15,7 +15,10 @@ def data_url(image: wire.Image) -> str:
 
 
 def measuring(
-    task: Task, take: Callable[[Any], T], length_in: Callable[[Any], int | None]
+    task: Task,
+    take: Callable[[Any], T],
+    length_in: Callable[[Any], int | None],
+    prompt_in: Callable[[Any], wire.ExpandedPrompt | None] = lambda event: None,
 ) -> Callable[[Any], T]:
     """`take`, which also reports the prompt's real length from the first event that has it."""
     if not task.images:
@@ -25,7 +28,7 @@ def measuring(
     def measure_and_take(event: Any) -> T:
         nonlocal length
         if not length and (length := length_in(event)):
-            task.measured(length)
+            task.measured(length, prompt_in(event))
         return take(event)
 
     return measure_and_take

@@ -7,6 +7,14 @@ from typing import Protocol, runtime_checkable
 from thinkrelay.proto import relay_pb2 as wire
 
 
+class Measured(Protocol):
+    def __call__(self, length: int, prompt: wire.ExpandedPrompt | None = None, /) -> None: ...
+
+
+def unmeasured(length: int, prompt: wire.ExpandedPrompt | None = None) -> None:
+    pass
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     """One engine request. The thinking state is settled, in terms that any engine can be told."""
@@ -32,7 +40,12 @@ class Task:
     images: Sequence[wire.Image] = ()  # The prompt holds one unexpanded placeholder for each.
     stream_interval: int | None = None  # If set, the engine may send its later tokens so many at a time.
     # With images, call this on the event loop with the prompt's real length, as soon as the engine tells it.
-    measured: Callable[[int], None] = field(default=lambda length: None, compare=False)
+    measured: Measured = field(default=unmeasured, compare=False)
+    reports_prompt: bool = False  # `measured` is to be given the expanded prompt too.
+    experts_form: wire.ExpertsForm = (
+        wire.EXPERTS_FORM_UNSPECIFIED
+    )  # The ending is to have the routed experts.
+    experts_from: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +65,7 @@ class Ending:
     cached_tokens: int = 0
     prompt_logprobs: Sequence[wire.TokenLogprob] = ()  # for each of the prompt's tokens but the first
     weight_versions: Sequence[wire.WeightVersion] = ()  # where the engine says
+    routed_experts: str = ""
 
 
 # Takes new token ids and, if the task asked for them, one logprob entry for each. Call it on the event loop.

@@ -72,12 +72,15 @@ def ending(
     cached_tokens: int | None,
     prompt_logprobs: Sequence[wire.TokenLogprob] = (),
     weight_versions: Iterable[Any] | None = None,
+    routed_experts: str | None = None,
 ) -> Ending:
     """`weight_versions` are spans in JSON, which vLLM and SGLang write alike."""
     versions = [
         wire.WeightVersion(version=one["version"], start=one["start"]) for one in weight_versions or ()
     ]
-    ended = Ending(reason == "length", cached_tokens or 0, tuple(prompt_logprobs), tuple(versions))
+    ended = Ending(
+        reason == "length", cached_tokens or 0, tuple(prompt_logprobs), tuple(versions), routed_experts or ""
+    )
     if reason == "abort":
         raise Aborted(engine, ended)
     if reason not in ("stop", "length"):

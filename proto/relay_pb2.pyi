@@ -22,6 +22,15 @@ class Feature(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     FEATURE_CACHE_SALT: _ClassVar[Feature]
     FEATURE_PROMPT_LOGPROBS: _ClassVar[Feature]
     FEATURE_IMAGES: _ClassVar[Feature]
+    FEATURE_BAD_WORDS: _ClassVar[Feature]
+    FEATURE_EXPANDED_PROMPT: _ClassVar[Feature]
+    FEATURE_ROUTED_EXPERTS: _ClassVar[Feature]
+
+class ExpertsForm(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    EXPERTS_FORM_UNSPECIFIED: _ClassVar[ExpertsForm]
+    EXPERTS_FORM_NPY: _ClassVar[ExpertsForm]
+    EXPERTS_FORM_INT32: _ClassVar[ExpertsForm]
 
 class Thinking(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -59,6 +68,12 @@ FEATURE_PRIORITY: Feature
 FEATURE_CACHE_SALT: Feature
 FEATURE_PROMPT_LOGPROBS: Feature
 FEATURE_IMAGES: Feature
+FEATURE_BAD_WORDS: Feature
+FEATURE_EXPANDED_PROMPT: Feature
+FEATURE_ROUTED_EXPERTS: Feature
+EXPERTS_FORM_UNSPECIFIED: ExpertsForm
+EXPERTS_FORM_NPY: ExpertsForm
+EXPERTS_FORM_INT32: ExpertsForm
 THINKING_UNSPECIFIED: Thinking
 THINKING_OPEN: Thinking
 THINKING_CLOSED: Thinking
@@ -139,12 +154,24 @@ class CachedPrompt(_message.Message):
     def __init__(self, rank: _Optional[int] = ..., blocks: _Optional[bytes] = ...) -> None: ...
 
 class LegExpansion(_message.Message):
-    __slots__ = ("leg", "added_tokens")
+    __slots__ = ("leg", "added_tokens", "prompt")
     LEG_FIELD_NUMBER: _ClassVar[int]
     ADDED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
     leg: int
     added_tokens: int
-    def __init__(self, leg: _Optional[int] = ..., added_tokens: _Optional[int] = ...) -> None: ...
+    prompt: ExpandedPrompt
+    def __init__(self, leg: _Optional[int] = ..., added_tokens: _Optional[int] = ..., prompt: _Optional[_Union[ExpandedPrompt, _Mapping]] = ...) -> None: ...
+
+class ExpandedPrompt(_message.Message):
+    __slots__ = ("ids", "image_offsets", "image_lengths")
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[int]
+    image_offsets: _containers.RepeatedScalarFieldContainer[int]
+    image_lengths: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ids: _Optional[_Iterable[int]] = ..., image_offsets: _Optional[_Iterable[int]] = ..., image_lengths: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Status(_message.Message):
     __slots__ = ("version", "role", "tokenizer", "capabilities", "problem", "draining", "load", "own_load", "instance", "model_name", "engine_load", "ranks", "routers", "router_index", "paused", "weight_version")
@@ -289,7 +316,7 @@ class Start(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., hand_off: _Optional[_Union[HandOff, _Mapping]] = ..., traceparent: _Optional[str] = ..., rank: _Optional[int] = ..., blocks: _Optional[bytes] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "priority", "cache_salt", "prompt_logprobs", "images", "adapter", "gathered")
+    __slots__ = ("id", "prompt", "sampling", "format", "constraint", "constraint_after_thought", "constraint_consumed", "thought_opener", "thought_closer", "priority", "cache_salt", "prompt_logprobs", "images", "adapter", "experts_form", "experts_from", "reports_prompt", "gathered")
     ID_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     SAMPLING_FIELD_NUMBER: _ClassVar[int]
@@ -304,6 +331,9 @@ class Job(_message.Message):
     PROMPT_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
     IMAGES_FIELD_NUMBER: _ClassVar[int]
     ADAPTER_FIELD_NUMBER: _ClassVar[int]
+    EXPERTS_FORM_FIELD_NUMBER: _ClassVar[int]
+    EXPERTS_FROM_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_PROMPT_FIELD_NUMBER: _ClassVar[int]
     GATHERED_FIELD_NUMBER: _ClassVar[int]
     id: str
     prompt: bytes
@@ -319,8 +349,11 @@ class Job(_message.Message):
     prompt_logprobs: int
     images: _containers.RepeatedCompositeFieldContainer[Image]
     adapter: str
+    experts_form: ExpertsForm
+    experts_from: int
+    reports_prompt: bool
     gathered: bool
-    def __init__(self, id: _Optional[str] = ..., prompt: _Optional[bytes] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., format: _Optional[str] = ..., constraint: _Optional[str] = ..., constraint_after_thought: _Optional[str] = ..., constraint_consumed: _Optional[int] = ..., thought_opener: _Optional[_Iterable[int]] = ..., thought_closer: _Optional[_Iterable[int]] = ..., priority: _Optional[int] = ..., cache_salt: _Optional[str] = ..., prompt_logprobs: _Optional[int] = ..., images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ..., adapter: _Optional[str] = ..., gathered: _Optional[bool] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., prompt: _Optional[bytes] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., format: _Optional[str] = ..., constraint: _Optional[str] = ..., constraint_after_thought: _Optional[str] = ..., constraint_consumed: _Optional[int] = ..., thought_opener: _Optional[_Iterable[int]] = ..., thought_closer: _Optional[_Iterable[int]] = ..., priority: _Optional[int] = ..., cache_salt: _Optional[str] = ..., prompt_logprobs: _Optional[int] = ..., images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ..., adapter: _Optional[str] = ..., experts_form: _Optional[_Union[ExpertsForm, str]] = ..., experts_from: _Optional[int] = ..., reports_prompt: _Optional[bool] = ..., gathered: _Optional[bool] = ...) -> None: ...
 
 class Image(_message.Message):
     __slots__ = ("data", "media_type", "digest")
@@ -345,7 +378,7 @@ class Origin(_message.Message):
     def __init__(self, thinking: _Optional[_Union[Thinking, str]] = ..., require_reasoning: _Optional[bool] = ..., peer_defers_grammar: _Optional[bool] = ..., lease_extension: _Optional[float] = ...) -> None: ...
 
 class Sampling(_message.Message):
-    __slots__ = ("max_tokens", "temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty", "seed", "logit_bias", "stop_token_ids", "top_logprobs", "ignore_eos", "min_tokens")
+    __slots__ = ("max_tokens", "temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty", "seed", "logit_bias", "stop_token_ids", "top_logprobs", "ignore_eos", "min_tokens", "bad_words")
     class LogitBiasEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -367,6 +400,7 @@ class Sampling(_message.Message):
     TOP_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
     IGNORE_EOS_FIELD_NUMBER: _ClassVar[int]
     MIN_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    BAD_WORDS_FIELD_NUMBER: _ClassVar[int]
     max_tokens: int
     temperature: float
     top_p: float
@@ -381,7 +415,8 @@ class Sampling(_message.Message):
     top_logprobs: int
     ignore_eos: bool
     min_tokens: int
-    def __init__(self, max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., seed: _Optional[int] = ..., logit_bias: _Optional[_Mapping[int, float]] = ..., stop_token_ids: _Optional[_Iterable[int]] = ..., top_logprobs: _Optional[int] = ..., ignore_eos: _Optional[bool] = ..., min_tokens: _Optional[int] = ...) -> None: ...
+    bad_words: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., seed: _Optional[int] = ..., logit_bias: _Optional[_Mapping[int, float]] = ..., stop_token_ids: _Optional[_Iterable[int]] = ..., top_logprobs: _Optional[int] = ..., ignore_eos: _Optional[bool] = ..., min_tokens: _Optional[int] = ..., bad_words: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class HandOff(_message.Message):
     __slots__ = ("version", "fingerprint", "thinking", "require_reasoning", "constraint_mode", "tokens", "logprobs", "kv_protocol", "kv_parameters", "lease_seconds", "weight_version")
@@ -436,20 +471,22 @@ class LegLogprobs(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[TokenLogprob, _Mapping]]] = ...) -> None: ...
 
 class End(_message.Message):
-    __slots__ = ("leg", "outcome", "message", "cached_tokens", "prompt_logprobs", "weight_versions")
+    __slots__ = ("leg", "outcome", "message", "cached_tokens", "prompt_logprobs", "weight_versions", "routed_experts")
     LEG_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
     PROMPT_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    ROUTED_EXPERTS_FIELD_NUMBER: _ClassVar[int]
     leg: int
     outcome: Outcome
     message: str
     cached_tokens: int
     prompt_logprobs: _containers.RepeatedCompositeFieldContainer[TokenLogprob]
     weight_versions: _containers.RepeatedCompositeFieldContainer[WeightVersion]
-    def __init__(self, leg: _Optional[int] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., message: _Optional[str] = ..., cached_tokens: _Optional[int] = ..., prompt_logprobs: _Optional[_Iterable[_Union[TokenLogprob, _Mapping]]] = ..., weight_versions: _Optional[_Iterable[_Union[WeightVersion, _Mapping]]] = ...) -> None: ...
+    routed_experts: str
+    def __init__(self, leg: _Optional[int] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., message: _Optional[str] = ..., cached_tokens: _Optional[int] = ..., prompt_logprobs: _Optional[_Iterable[_Union[TokenLogprob, _Mapping]]] = ..., weight_versions: _Optional[_Iterable[_Union[WeightVersion, _Mapping]]] = ..., routed_experts: _Optional[str] = ...) -> None: ...
 
 class WeightVersion(_message.Message):
     __slots__ = ("version", "start")

@@ -40,7 +40,7 @@ class Leg:
     on_tokens: Callable[[list[int]], None] = _ignore
     on_logprobs: Callable[[Sequence[wire.TokenLogprob]], None] = _ignore
     on_hand_off: Callable[[wire.HandOff], None] = _ignore
-    on_expansion: Callable[[int], None] = _ignore  # It is told how many tokens the job's images added.
+    on_expansion: Callable[[wire.LegExpansion], None] = _ignore  # It is told what the job's images added.
     id: int = 0
     frames_before: int = 0
 
@@ -211,7 +211,7 @@ class Link:
                 case "expansions":
                     for item in items:
                         if leg := legs.get(item.leg):
-                            _guarded(leg, leg.on_expansion, item.added_tokens)
+                            _guarded(leg, leg.on_expansion, item)
 
     def _deliver(self, leg_ids: list[int], counts: list[int], tokens: list[int]) -> None:
         legs, end = self._legs, 0

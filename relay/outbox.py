@@ -56,8 +56,9 @@ class Outbox:
             self.tokens(leg, *held)
         self._held.clear()
 
-    def expansion(self, leg: int, added_tokens: int) -> None:
-        self._ahead.append(wire.LinkResponse(expansions=[{"leg": leg, "added_tokens": added_tokens}]))
+    def expansion(self, leg: int, added_tokens: int, prompt: wire.ExpandedPrompt | None) -> None:
+        expansion = wire.LegExpansion(leg=leg, added_tokens=added_tokens, prompt=prompt)
+        self._ahead.append(wire.LinkResponse(expansions=[expansion]))
         self.flush()
 
     def hand_off(self, leg: int, hand_off: wire.HandOff) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from thinkrelay.model import Conversation, ImagePart
 from thinkrelay.parsers import OutputSpec
+from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.store.interface import EVERYONE, Owner
 from thinkrelay.telemetry.context import NO_TRACE, TraceContext
 
@@ -31,6 +32,15 @@ class Sampling:
     priority: int = 0  # Lower is sooner.
     cache_salt: str = ""
     prompt_logprobs: int | None = None  # This is the same for the prompt's tokens.
+    bad_words: Sequence[str] = ()
+    reports_images: bool = False  # The engine is to say which ids it made of the prompt's images.
+    experts_form: wire.ExpertsForm = wire.EXPERTS_FORM_UNSPECIFIED  # The routed experts are wanted like this,
+    experts_from: int = 0  # and from this token of the prompt on.
+
+    @property
+    def demands_experts(self) -> bool:
+        """SGLang's clients ask for them, while vLLM's take them if they come."""
+        return self.experts_form == wire.EXPERTS_FORM_INT32
 
     @property
     def scores_prompt(self) -> bool:

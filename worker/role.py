@@ -5,7 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from thinkrelay.engines.protocol import Emit, Ending, Engine, EngineError, Prefilled, Task, rejected
+from thinkrelay.engines.protocol import (
+    Emit,
+    Ending,
+    Engine,
+    EngineError,
+    Measured,
+    Prefilled,
+    Task,
+    rejected,
+    unmeasured,
+)
 from thinkrelay.proto import relay_pb2 as wire
 
 NO_ADAPTER = "this engine does not have the adapter"
@@ -22,7 +32,7 @@ class Assignment:
     tokenizer: str
     emit: Emit
     hand_off: Callable[[wire.HandOff], None]
-    measured: Callable[[int], None] = lambda length: None
+    measured: Measured = unmeasured
     weight_version: str = ""  # The engine has these weights as the leg begins, if it says.
 
     def task(self, thinking: wire.Thinking, require_reasoning: bool, mode: wire.ConstraintMode) -> Task:
@@ -59,6 +69,9 @@ class Assignment:
             adapter=job.adapter,
             images=job.images,
             measured=self.measured,
+            reports_prompt=job.reports_prompt,
+            experts_form=job.experts_form,
+            experts_from=job.experts_from,
             # Tokens that an engine kept through an update would be counted for the wrong weights.
             stream_interval=_GATHERED_INTERVAL if job.gathered and not self.weight_version else None,
         )

@@ -115,9 +115,9 @@ class Session:
             self._load_changed()
         return self.legs.pop(leg, None)
 
-    def _measured(self, start: wire.Start, length: int) -> None:
+    def _measured(self, start: wire.Start, length: int, prompt: wire.ExpandedPrompt | None = None) -> None:
         if start.job.images:
-            self.outbox.expansion(start.leg, max(length - len(start.job.prompt) // _TOKEN_BYTES, 0))
+            self.outbox.expansion(start.leg, max(length - len(start.job.prompt) // _TOKEN_BYTES, 0), prompt)
 
     def _assign(self, start: wire.Start, entry: Entry, version: str) -> Assignment:
         capabilities = self._health.capabilities
@@ -152,3 +152,4 @@ def _report(ending: Ending, end: wire.End) -> None:
     end.cached_tokens = ending.cached_tokens
     end.prompt_logprobs.extend(ending.prompt_logprobs)
     end.weight_versions.extend(ending.weight_versions)
+    end.routed_experts = ending.routed_experts

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -50,6 +50,9 @@ class SglangHttp(Sglang):
         model = await self._http.ask_if_served("/model_info")
         if model.get("has_image_understanding") and not server.get("language_model_only"):
             capabilities.features.append(wire.FEATURE_IMAGES)
+        # Decode never learns where prefill's tokens went.
+        if server.get("enable_return_routed_experts") and self._target.role == wire.ROLE_PLAIN:
+            capabilities.features.append(wire.FEATURE_ROUTED_EXPERTS)
         self._priority_sign = 0
         if server.get("enable_priority_scheduling"):
             self._priority_sign = 1 if server.get("schedule_low_priority_values_first") else -1
@@ -127,6 +130,8 @@ class SglangHttp(Sglang):
             body["cache_salt"] = task.cache_salt
         if task.adapter:
             body["lora_path"] = task.adapter
+        if task.experts_form == wire.EXPERTS_FORM_INT32:
+            body |= {"return_routed_experts": True, "routed_experts_start_len": task.experts_from}
         if task.images:
             body["image_data"] = [data_url(image) for image in task.images]
             # SGLang rejects a limit for which the images leave no room, and only it knows their length.
@@ -146,7 +151,7 @@ class SglangHttp(Sglang):
                     raise reported(NAME, outcome_of_status(status), finish.get("message"))
                 if about.get("completion_tokens", 0) <= task.sampling.max_tokens - room:
                     # It has no new token, and may repeat the last one.
-                    return ending(NAME, "abort", about.get("cached_tokens"), (), about.get("weight_versions"))
+                    return _ending(about, ())
             ids = event["output_ids"][seen:]
             logprobs = _logprobs(about, "output", seen) if wants_logprobs else []
             if task.images and (len(ids) > room or (len(ids) == room and not finish)):
@@ -158,10 +163,7 @@ class SglangHttp(Sglang):
                 seen += len(ids)
             if not finish:
                 return None
-            scores = () if task.prompt_logprobs is None else _logprobs(about, "input", 1)
-            return ending(
-                NAME, finish["type"], about.get("cached_tokens"), scores, about.get("weight_versions")
-            )
+            return _ending(about, () if task.prompt_logprobs is None else _logprobs(about, "input", 1))
 
         try:
             return await self._http.stream(
@@ -173,6 +175,11 @@ class SglangHttp(Sglang):
             )
         except _Cut as cut:
             return ending(NAME, "length", cut.args[0])
+
+
+def _ending(about: Any, scores: Sequence[wire.TokenLogprob]) -> Ending:
+    reason, cached = about["finish_reason"]["type"], about.get("cached_tokens")
+    return ending(NAME, reason, cached, scores, about.get("weight_versions"), about.get("routed_experts"))
 
 
 def _logprobs(about: Any, side: str, start: int) -> list[wire.TokenLogprob]:

@@ -70,8 +70,8 @@ class VllmHttp(Vllm):
             limits=limits,
             features=[
                 *(wire.FEATURE_MIN_TOKENS, wire.FEATURE_PRIORITY),
-                *(wire.FEATURE_CACHE_SALT, wire.FEATURE_PROMPT_LOGPROBS),
-                *([wire.FEATURE_IMAGES] if sees else ()),
+                *(wire.FEATURE_CACHE_SALT, wire.FEATURE_PROMPT_LOGPROBS, wire.FEATURE_BAD_WORDS),
+                *([wire.FEATURE_IMAGES, wire.FEATURE_EXPANDED_PROMPT] if sees else ()),
             ],
         )
 
@@ -154,6 +154,10 @@ class VllmHttp(Vllm):
             parameters["logit_bias"] = {str(token): bias for token, bias in sampling.logit_bias.items()}
         if task.prompt_logprobs is not None:
             parameters["prompt_logprobs"] = task.prompt_logprobs
+        if sampling.bad_words:
+            parameters["bad_words"] = sampling.bad_words[:]
+        if task.experts_from:
+            parameters["routed_experts_prompt_start"] = task.experts_from
         if task.grammar:
             parameters["structured_outputs"] = {"structural_tag": task.grammar}
         body = {
@@ -166,6 +170,8 @@ class VllmHttp(Vllm):
         }
         if task.adapter:
             body["model"] = task.adapter
+        if task.reports_prompt:
+            body["return_token_ids"] = True
         if task.images:
             body["content_parts"] = [
                 {"type": "image_url", "url": data_url(image), "uuid": image.digest.hex() or None}
@@ -176,7 +182,7 @@ class VllmHttp(Vllm):
             "/inference/v1/generate",
             body | fields,
             headers_of(task, "X-data-parallel-rank"),
-            measuring(task, take, lambda event: (event.get("usage") or {}).get("prompt_tokens")),
+            measuring(task, take, lambda event: (event.get("usage") or {}).get("prompt_tokens"), _expanded),
             lambda: self._http.ask("/inference/v1/abort_requests", abort),
         )
 
@@ -184,7 +190,16 @@ class VllmHttp(Vllm):
 def _ending(task: Task, choice: Any, answer: Any) -> Ending:
     """In a stream, the choice's last chunk and the usage are two events."""
     scores, versions = _prompt_logprobs(task, answer), choice.get("weight_versions")
-    return ending(NAME, choice["finish_reason"], _cached_tokens(answer), scores, versions)
+    experts = choice.get("routed_experts") if task.experts_form == wire.EXPERTS_FORM_NPY else None
+    return ending(NAME, choice["finish_reason"], _cached_tokens(answer), scores, versions, experts)
+
+
+def _expanded(answer: Any) -> wire.ExpandedPrompt | None:
+    if not (ids := answer.get("prompt_token_ids")):
+        return None
+    images = (answer.get("mm_placeholders") or {}).get("image", ())
+    offsets, lengths = ([image[name] for image in images] for name in ("offset", "length"))
+    return wire.ExpandedPrompt(ids=ids, image_offsets=offsets, image_lengths=lengths)
 
 
 def _cached_tokens(answer: Any) -> int | None:

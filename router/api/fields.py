@@ -115,6 +115,7 @@ class SamplingParameters(Parameters):
     repetition_penalty: float | None = None
     seed: int | None = None
     logit_bias: dict[int, float | None] | None = None
+    bad_words: Items[str] | None = None
     ignore_eos: bool | None = None
     stop: str | Items[str] | None = None
     stop_sequences: Items[str] | None = None
@@ -169,6 +170,7 @@ class SamplingParameters(Parameters):
             top_logprobs=top_logprobs,
             ignore_eos=bool(self.ignore_eos),
             stop_token_ids=self.stop_token_ids or (),
+            bad_words=self.bad_words or (),
             priority=self.priority or 0,
             cache_salt=self.cache_salt or "",
         )

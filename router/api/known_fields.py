@@ -183,7 +183,7 @@ KNOWN = _named(
         # Sampling.
         """model temperature top_p top_k min_p seed logit_bias frequency_penalty presence_penalty
         repetition_penalty max_tokens max_completion_tokens max_output_tokens stop stop_sequences
-        stop_token_ids cache_salt add_special_tokens""": _setting(),
+        stop_token_ids bad_words cache_salt add_special_tokens""": _setting(),
         "min_tokens ignore_eos include_stop_str_in_output priority stream": _setting(False),
         "n": _setting(1),
         "sampling_params extra_body": Refusal("put its fields at the top of the body"),
@@ -192,7 +192,7 @@ KNOWN = _named(
         "extra_key": use("`cache_salt`"),
         "no_stop_trim": use("`include_stop_str_in_output`"),
         "best_of length_penalty": only(1),
-        """use_beam_search allowed_token_ids bad_words stop_regex truncate_prompt_tokens chat_template suffix
+        """use_beam_search allowed_token_ids stop_regex truncate_prompt_tokens chat_template suffix
         lora_path kv_transfer_params vllm_xargs custom_params logits_processors custom_logit_processor
         repetition_detection mm_processor_kwargs media_io_kwargs moderation background prewarm""": Refusal(),
         # What comes with the answer.

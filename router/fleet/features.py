@@ -12,6 +12,9 @@ _FEATURES = {
     wire.FEATURE_PRIORITY: ("priority", "priority"),
     wire.FEATURE_CACHE_SALT: ("cache_salt", "cache_salt"),
     wire.FEATURE_PROMPT_LOGPROBS: ("scores_prompt", "echo"),
+    wire.FEATURE_BAD_WORDS: ("bad_words", "bad_words"),
+    wire.FEATURE_EXPANDED_PROMPT: ("reports_images", "return_token_ids with images"),
+    wire.FEATURE_ROUTED_EXPERTS: ("demands_experts", "return_routed_experts"),
 }
 
 

@@ -178,10 +178,12 @@ class Attempt:
         if not self._outcome.done():
             self._record.versions.observe(self._pair.decode, self._intake.received)
 
-    def _on_expansion(self, added_tokens: int) -> None:
+    def _on_expansion(self, expansion: wire.LegExpansion) -> None:
         """Count the images' tokens, which may leave less room for the answer, or none."""
         transcript, sampling = self._transcript, self._job.sampling
-        transcript.count_images(added_tokens)
+        transcript.count_images(expansion.added_tokens)
+        if expansion.HasField("prompt"):
+            transcript.expanded_prompt.CopyFrom(expansion.prompt)
         if transcript.prompt_tokens >= self._context and self._phase is not Phase.WRITING:
             self._on_fault(ContextOverflow(transcript.prompt_tokens, self._context))
         room = max(transcript.max_tokens - self._record.first_position, 1)
@@ -209,6 +211,8 @@ class Attempt:
     def _on_decode_end(self, end: wire.End) -> None:
         if self._prefill_state is PrefillLeg.ABSENT:
             self._record_prompt(end)
+            if not self._outcome.done():  # Otherwise the engine wrote on past the answer's end.
+                self._transcript.routed_experts = end.routed_experts
         self._record.versions.settle(end.weight_versions)
         outcome = Outcome(outcome_name(end.outcome))
         self._end(outcome, end.message, None if outcome in ANSWERED else self._pair.decode)

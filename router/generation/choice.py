@@ -59,6 +59,12 @@ class Choice:
         last = self.transcript.log.ids[read - 1] if read else None
         return last if last in self._plan.stop_ids else None
 
+    @property
+    def routed_experts(self) -> str | None:
+        """They fit only an answer that has all of its engine's tokens, which a stop string may prevent."""
+        transcript = self.transcript
+        return (transcript.state.tokens == len(transcript.log.ids) and transcript.routed_experts) or None
+
     async def run(self) -> None:
         transcript = self.transcript
         if not (transcript.max_tokens or transcript.awaits_scores):  # A bare echo needs no worker.
@@ -120,6 +126,7 @@ class Choice:
         # A longer answer starts afresh, so that a seed gives the same answer with and without the scores.
         alike = plan.request.sampling.top_logprobs in (None, plan.request.sampling.prompt_logprobs)
         is_the_answer = attempt.outcome is Outcome.SCORED and transcript.max_tokens == 1 and alike
+        transcript.routed_experts = transcript.routed_experts if is_the_answer else ""
         transcript.log.truncate(int(is_the_answer))
         transcript.parse_to(len(transcript.log.ids))
 

@@ -63,6 +63,9 @@ class Plan:
             priority=asked.priority,
             images=self.images,
             adapter=self.served.adapter,
+            reports_prompt=asked.reports_images,
+            experts_form=asked.experts_form,
+            experts_from=asked.experts_from,
             # vLLM refuses long salts and some characters, and a digest has neither.
             cache_salt=asked.cache_salt and hashlib.sha256(asked.cache_salt.encode()).hexdigest(),
         )
@@ -93,4 +96,5 @@ class Plan:
             stop_token_ids=sorted(self.stop_ids),
             top_logprobs=(asked.top_logprobs or 0) if self.recorded else asked.top_logprobs,
             ignore_eos=asked.ignore_eos,
+            bad_words=asked.bad_words,
         )

@@ -118,6 +118,8 @@ class Transcript:
         self.finish_reason: FinishReason | None = None
         self.awaits_scores = plan.request.sampling.scores_prompt
         self.prompt_logprobs: Sequence[wire.TokenLogprob] = ()  # The prompt's first token has none.
+        self.expanded_prompt = wire.ExpandedPrompt()  # After a failover, it goes on into the answer.
+        self.routed_experts = ""  # The last attempt's engine gave these, for all tokens in the log.
         self.left_grammar = False  # Part of a constrained answer was written with no grammar to hold it.
         self._held_logprobs: list[Logprob] = []  # Their tokens may still prove to be hidden reasoning.
 

@@ -69,6 +69,9 @@ def _check_sampling(sampling: Sampling, vocabulary_size: int) -> None:
     for token in sampling.stop_token_ids:
         if not 0 <= token < vocabulary_size:
             raise invalid("stop_token_ids", f"{token} is not a token id of this model")
+    at_most("bad_words", len(sampling.bad_words), limits.STOP_STRINGS, "words")
+    if not all(0 < len(word.strip()) <= len(word) <= limits.STOP_LENGTH for word in sampling.bad_words):
+        raise invalid("bad_words", f"each must have 1 to {limits.STOP_LENGTH} characters, not all blank")
     at_most("logit_bias", len(sampling.logit_bias), limits.LOGIT_BIASES, "entries")
     for token, bias in sampling.logit_bias.items():
         if not 0 <= token < vocabulary_size:

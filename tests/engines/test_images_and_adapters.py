@@ -64,7 +64,7 @@ async def test_a_worker_offers_images_only_if_its_engine_and_model_take_them(kin
 async def test_both_legs_get_the_images_in_order_and_the_real_length_is_reported(pair):
     lengths, images = [], [RED, BLUE, RED]
     task = replace(
-        pair.task(), images=images, measured=lambda length: lengths.append((length, len(pair.ids)))
+        pair.task(), images=images, measured=lambda length, prompt: lengths.append((length, len(pair.ids)))
     )
     assert replace(await pair.run(task), weight_versions=()) == Ending(cached_tokens=CACHED_TOKENS)
     assert pair.ids == pair.stage.ids
@@ -158,7 +158,15 @@ async def outcome(link, heard=lambda _: None, length=2, **fields):
     start = wire.Start(
         job=wire.Job(id="job", prompt=bytes(4 * length), sampling=sampling, **fields), origin={}
     )
-    link.start(start, Leg(ended.set_result, ended.set_exception, on_tokens=heard, on_expansion=heard))
+    link.start(
+        start,
+        Leg(
+            ended.set_result,
+            ended.set_exception,
+            on_tokens=heard,
+            on_expansion=lambda one: heard(one.added_tokens),
+        ),
+    )
     return (await ended).outcome
 
 

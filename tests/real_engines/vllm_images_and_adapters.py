@@ -8,7 +8,8 @@ from support.deployment import Reply
 from support.real_engines.fleet import serve_pair
 from support.real_engines.lora import generate_adapter
 from support.real_engines.vllm import Vllm
-from support.vision import QUESTION, chat_parts, filled, quick_smolvlm
+from support.token_routes import VLLM, send
+from support.vision import QUESTION, chat_parts, data_url, filled, quick_smolvlm
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -52,6 +53,25 @@ async def test_the_cache_serves_an_image_again_and_never_in_the_place_of_another
         assert colour in reply.summary[1].lower()
         cached.append(reply.usage["prompt_tokens_details"]["cached_tokens"] // fleet.engine.block_tokens)
     assert cached == [0, 1, 2]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_token_route_tells_of_an_image_as_one_engine_does(fleet, stream):
+    only_over_http(fleet, "vLLM's gRPC protocol does not return a prompt")
+    messages = [{"role": "user", "content": chat_parts(filled("red"))}]
+    _, (rendered,) = await send(fleet.http, f"{fleet.url}/tokenize", messages=messages)
+    body = {
+        "token_ids": rendered["tokens"],
+        "content_parts": [{"type": "image_url", "url": data_url(filled("red"))}],
+        "sampling_params": {"temperature": 0, "max_tokens": 6},
+        "return_token_ids": True,
+    }
+    _, (direct,) = await send(fleet.http, fleet.engines["prefill"] + VLLM, **body)
+    _, ours = await send(fleet.http, fleet.url + VLLM, **body, stream=stream)
+    assert len(direct["prompt_token_ids"]) > len(rendered["tokens"])
+    assert all(ours[0][name] == direct[name] for name in ("prompt_token_ids", "mm_placeholders"))
+    written = [token for chunk in ours for token in chunk["choices"][0]["token_ids"]]
+    assert written == direct["choices"][0]["token_ids"]
 
 
 async def test_a_prompt_that_its_images_make_too_long_exceeds_the_context(fleet):

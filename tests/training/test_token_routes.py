@@ -148,6 +148,21 @@ async def test_images_reach_both_engines(d):
             assert (list(task.prompt), [image.data for image in task.images]) == (prompt, [red, blue])
 
 
+async def test_the_expanded_prompt_is_the_engines_also_after_a_failover(d):
+    async def expand(engine, position):
+        task = engine.served[-1]
+        ids = [5, 7, 7, 7, *task.prompt[2:]]
+        task.measured(len(ids), wire.ExpandedPrompt(ids=ids, image_offsets=[1], image_lengths=[3]))
+
+    script = d.write(ANSWER, before_prefill=expand, before_step=fail_at(3))
+    parts = [{"type": "image_url", "url": data_url(picture())}]
+    asked = {"token_ids": [5, *d.encode(PAD), 6], "content_parts": parts, "return_token_ids": True}
+    _, (body,) = await send(d.http, d.url + VLLM, **asked)
+    assert [task.reports_prompt for task in script.prefills] == [True, True]
+    assert body["prompt_token_ids"] == [5, 7, 7, 7, 6]
+    assert body["mm_placeholders"] == {"image": [{"offset": 1, "length": 3}]}
+
+
 @pytest.mark.parametrize(
     ("route", "body", "field"),
     [

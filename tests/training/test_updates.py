@@ -7,6 +7,7 @@ import pytest
 
 from support.deployment import until
 from support.stand_ins.fleet import Bench, PatientShim
+from support.token_routes import ROUTES, generate
 from support.turns import END
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.generation.versions import VersionLog, VersionSpan, spans_of
@@ -130,6 +131,23 @@ async def test_new_weights_have_nothing_cached(bench):
     assert not list(worker.ranks[0].cache)
     await router.add_router()  # It learns of cached prompts from the shim.
     assert not list(next(iter(router.fleet.workers.values())).ranks[0].cache)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+async def test_a_token_route_has_both_spans_or_ends_at_an_abort(bench, route):
+    router = await bench.deployment("prefill", "decode")
+    for old, new, abort in [("default", "v2", False), ("v2", "v3", True)]:
+        ids = bench.stage.write(ANSWER + END, stall_at=4)
+        asked = asyncio.create_task(generate(router.http, router.url, route, [5, 6]))
+        await until(lambda: bench.stage.stalled)
+        await update(bench, router, new, abort)
+        answer = await asked
+        if abort:
+            assert (answer.ids, answer.reason, answer.spans) == (ids[:4], "abort", [(old, 0, 4)])
+        else:
+            assert (answer.ids, answer.spans) == (ids, [(old, 0, 4), (new, 4, len(ids))])
+        await until(lambda: states(router) == {"ready"})
+    assert len(bench.engines["decode"].seen) == 2
 
 
 def test_tokens_that_were_written_again_have_the_later_version():

@@ -12,6 +12,7 @@ from pydantic import AliasChoices, Field, StrictInt
 
 from thinkrelay.model import ImagePart
 from thinkrelay.parsers import Content, Finish, OutputSpec
+from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.bodies import from_json
 from thinkrelay.router.api.chunks import LEAST_LOGPROB, ChunkStream, Extras
@@ -86,6 +87,8 @@ class SglangBody(TokenBody):
     top_logprobs_num: int | None = None
     return_text_in_logprobs: bool | None = None
     return_prompt_token_ids: bool | None = None
+    return_routed_experts: bool | None = None
+    routed_experts_start_len: int | None = Field(default=None, ge=0, lt=2**31)
     lora_path: str | None = None
     extra_key: str | None = None
     routing_key: str | None = None
@@ -105,6 +108,11 @@ class SglangBody(TokenBody):
         alternatives = (self.top_logprobs_num or 0) if self.return_logprob else None
         start = -1 if self.logprob_start_len is None else self.logprob_start_len
         sampling = replace(asked.sampling(alternatives), prompt_logprobs=alternatives if start >= 0 else None)
+        if self.return_routed_experts:
+            sampling.experts_form = wire.EXPERTS_FORM_INT32
+            sampling.experts_from = self.routed_experts_start_len or 0
+        if images and self.return_prompt_token_ids:
+            raise invalid("return_prompt_token_ids", "with images, only `/inference/v1/generate` gives them")
         request = self._request(caller, prompts, images, sampling)
         request.model = self.lora_path or request.model
         sampling.cache_salt = (
@@ -173,6 +181,8 @@ class _Answer:
             "abort": {"message": "The engine was told to abort the request."},
         }
         about: dict[str, object] = {"finish_reason": {"type": reason, **details[reason]}}
+        if choice.routed_experts:
+            about["routed_experts"] = choice.routed_experts
         if spans:
             about |= {"weight_version": spans[-1].version, "weight_versions": spans}
         if self._plan.request.sampling.top_logprobs is not None:

@@ -8,11 +8,12 @@ from typing import Literal, NotRequired
 
 from aiohttp import web
 from orjson import dumps
-from pydantic import StrictInt
+from pydantic import Field, StrictInt
 from typing_extensions import TypedDict
 
 from thinkrelay.model import ImagePart
 from thinkrelay.parsers import Finish
+from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.api import sse
 from thinkrelay.router.api.bodies import from_json
 from thinkrelay.router.api.chunks import (
@@ -29,7 +30,6 @@ from thinkrelay.router.api.fields import Items, required
 from thinkrelay.router.api.generate.body import MISPLACED, TokenBody, TokenSampling, refusals
 from thinkrelay.router.api.known_fields import only
 from thinkrelay.router.api.long_replies import Sliced
-from thinkrelay.router.errors import invalid
 from thinkrelay.router.event_stream import AnswerEvent, Collector, Logprob, Tokens
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.prepare.job import Job
@@ -44,6 +44,7 @@ class _Sampling(TokenSampling):
 
     logprobs: int | None = None
     prompt_logprobs: int | None = None
+    routed_experts_prompt_start: int | None = Field(default=None, ge=0, lt=2**31)
 
 
 class _Url(TypedDict):
@@ -82,9 +83,13 @@ class VllmBody(TokenBody):
             field = f"content_parts[{index}]"
             url = part["image_url"]["url"] if "image_url" in part else part.get("url")
             images.append(ImagePart(required(url, f"{field}.url"), field))
-        if images and self.return_token_ids:
-            raise invalid("return_token_ids", "only an engine knows the ids that it makes of an image")
-        sampling = replace(asked.sampling(asked.logprobs), prompt_logprobs=asked.prompt_logprobs)
+        sampling = replace(
+            asked.sampling(asked.logprobs),
+            prompt_logprobs=asked.prompt_logprobs,
+            reports_images=bool(images and self.return_token_ids),
+            experts_form=wire.EXPERTS_FORM_NPY,
+            experts_from=asked.routed_experts_prompt_start or 0,
+        )
         return self._request(caller, [self.token_ids], images, sampling)
 
 
@@ -120,6 +125,7 @@ def _choice(
             "finish_reason": choice.finish_reason or finish.reason,
             "stop_reason": finish.stop_string or (None if last in generation.plan.model.end_ids else last),
             "weight_versions": choice.weight_versions or None,
+            "routed_experts": choice.routed_experts,
         }
     return fields
 
@@ -129,9 +135,16 @@ def _envelope(generation: Generation) -> dict[str, object]:
 
 
 def _prompt(generation: Generation, extras: Extras) -> dict[str, object]:
-    ids = generation.plan.prompt.ids
+    transcript = generation.choices[0].transcript
+    expanded = transcript.expanded_prompt
+    ids = (
+        expanded.ids[: transcript.prompt_tokens] if generation.request.images else generation.plan.prompt.ids
+    )
+    places = zip(expanded.image_offsets, expanded.image_lengths, strict=True)
+    images = [{"offset": offset, "length": length} for offset, length in places]
     return {
         "prompt_token_ids": Sliced(ids, 8192) if extras.token_ids else None,
+        "mm_placeholders": {"image": images} if images else None,
         "prompt_logprobs": prompt_logprobs_json(generation, 0),
     }
 

@@ -172,6 +172,7 @@ def _sampling(sampling: api.Sampling) -> Sampling:
     at_most("sampling.logit_bias", len(sampling.logit_bias), limits.LOGIT_BIASES)
     given = {field.name: value for field, value in sampling.ListFields()}
     given |= {"logit_bias": dict(sampling.logit_bias), "stop_token_ids": sampling.stop_token_ids[:] or ()}
+    given["bad_words"] = sampling.bad_words[:] or ()
     return Sampling(**given)
 
 

@@ -61,6 +61,7 @@ class Seen:
 
     versions: list = field(default_factory=list)  # the weights that wrote each token
     aborted: bool = False  # by a trainer
+    experts_from: int = 0
 
     @property
     def spans(self):

@@ -1,6 +1,7 @@
 """SGLang: 0.5's scheduler protocol as smg-grpc-servicer 0.14.1 serves it, and 1.0.1's HTTP server."""
 
 import asyncio
+import base64
 import contextlib
 import time
 
@@ -16,6 +17,7 @@ from support.stand_ins.core import (
     SAMPLING,
     Refusal,
     Seen,
+    experts_of,
     file_in,
     logprobs_of,
     prompt_logprobs_of,
@@ -67,6 +69,7 @@ class Scheduler:
             "grammar_backend": self.grammar_backend,
             "reasoning_parser": "qwen3" if self.reasoning_parser else None,
             "max_running_requests": 64,
+            "enable_return_routed_experts": self.returns_experts,
             **self.parallelism(),
         }
 
@@ -263,16 +266,19 @@ class SglangHttpStandIn(Scheduler, HttpStandIn):
         return await self.events(request, self._outputs(seen, body))
 
     async def _outputs(self, seen, body):
+        tokens = list(seen.prompt)
         ids, room = [], (body.get(f"bootstrap_{part}") for part in ("host", "port", "room"))
         try:
             async with contextlib.aclosing(self.schedule(seen, *room)) as steps:
                 async for token, reason in steps:
                     if token is not None:  # An abort repeats what was sent last.
                         ids = [token] if self.incremental else [*ids, token]
-                    yield {
-                        "output_ids": ids,
-                        "meta_info": self._about(seen, ids, reason and {"type": reason}),
-                    }
+                        tokens.append(token)
+                    about = self._about(seen, ids, reason and {"type": reason})
+                    if reason and self.returns_experts and body.get("return_routed_experts"):
+                        rows = experts_of(tokens)[body["routed_experts_start_len"] :].astype("int32")
+                        about["routed_experts"] = base64.b64encode(rows.tobytes()).decode()
+                    yield {"output_ids": ids, "meta_info": about}
         except Refusal as refusal:  # the scheduler's errors are finish reasons
             finish = {"type": "abort", "message": str(refusal), "status_code": refusal.status}
             yield {"output_ids": [], "meta_info": {"finish_reason": finish}}

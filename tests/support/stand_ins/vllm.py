@@ -268,6 +268,7 @@ class VllmHttpStandIn(Core, HttpStandIn):
             image_names=[part.get("uuid") for part in parts],
             adapter=model if model in self.adapters else None,
             budget=parameters.get("thinking_token_budget"),
+            experts_from=parameters.get("routed_experts_prompt_start", 0),
             traceparent=request.headers.get("traceparent", ""),
         )
         steps = self.run(seen, body.get("kv_transfer_params"))
@@ -292,7 +293,7 @@ class VllmHttpStandIn(Core, HttpStandIn):
         choice = {"token_ids": ids, "finish_reason": reason, "logprobs": self._logprobs(seen, ids)}
         if reason and self.returns_experts:
             tokens = [token for token in (*seen.prompt, *written) if token is not None]
-            numpy.save(file := io.BytesIO(), experts_of(tokens).astype("uint8"))
+            numpy.save(file := io.BytesIO(), experts_of(tokens)[seen.experts_from :].astype("uint8"))
             choice["routed_experts"] = base64.b64encode(file.getvalue()).decode()
         return choice | {"weight_versions": seen.spans if reason else None}
 
