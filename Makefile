@@ -8,7 +8,7 @@ PIP_INSTALL = PYTHONWARNINGS=ignore $(BIN)/pip install --quiet $(PIP_FLAGS)
 # The tests start hundreds of processes, and with this set each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-agents test-fast test-model test-rollouts test-sglang test-vllm lint proto proto-check links
+.PHONY: demo test test-agents test-fast test-model test-rollouts test-sglang test-trainers test-vllm lint proto proto-check links
 
 # With a trained reasoning model: make demo MODEL=HuggingFaceTB/SmolLM3-3B
 demo: $(VENV)/.product
@@ -32,6 +32,14 @@ test-vllm: $(VENV)/.dev build/vllm/.installed
 # SmolLM3-3B on the embedded engine, then on a vLLM pair: 6 GB of weights, and the whole of a 24 GB machine.
 test-model: $(VENV)/.dev build/vllm/.installed
 	$(BIN)/pytest tests/real_engines/trained_model.py --basetemp build/test-model $(ARGS)
+
+# A trainer's client, pauses and aborts before a real vLLM pair.
+test-trainers: $(VENV)/.dev build/vllm/.installed build/renderers/.installed
+	$(BIN)/pytest -o pythonpath="tests build/renderers" tests/real_engines/vllm_training.py $(ARGS)
+
+build/renderers/.installed: | $(VENV)/.dev
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) renderers==0.1.12 openai-harmony==0.0.8 prime-pydantic-config==0.4.3
+	touch $@
 
 # A 350M model's tool loops as exported samples, against transformers: on the embedded engine, then on three vLLMs.
 test-rollouts: $(VENV)/.dev build/vllm/.installed
