@@ -10,13 +10,15 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 
 from thinkrelay.engines.embedded.cache import SUPPORTED_LAYERS, Memory, extract, fill
-from thinkrelay.engines.embedded.capacity import find_device
-from thinkrelay.engines.embedded.footprint import fitting_dtype
-from thinkrelay.engines.embedded.processor import find_processor
-from thinkrelay.engines.embedded.vision import Scene, Vision
+from thinkrelay.engines.embedded.footprint import find_device, fitting_dtype
+from thinkrelay.engines.embedded.grammar import Grammars
+from thinkrelay.engines.embedded.vision import Scene, Vision, find_processor
 from thinkrelay.engines.embedded.widening import widen_products
+from thinkrelay.engines.protocol import EngineError
+from thinkrelay.proto import relay_pb2 as wire
 
 PROMPT_CHUNK = 256  # tokens read between two steps of the running batch
 _SCORED_LOGITS = 2**28  # so many logits of a prompt may be held at once, which take 1 GB
@@ -66,11 +68,22 @@ class Model:
         caching = [layer for layer in layers if not isinstance(layer, transformers.cache_utils.DummyLayer)]
         if len({name.partition(".")[0] for name in self._layout}) < len(caching):
             raise unmovable
+        self.grammars = Grammars(folder, self.vocabulary_size)
 
     def new_cache(self) -> transformers.DynamicCache:
         return transformers.DynamicCache(config=self._network.config)
 
-    def fits(self, memory: Memory) -> bool:
+    def unpack(self, length: int, data: bytes, shift: int) -> Memory:
+        """Check a pulled cache here, since one that does not fit would fail its whole batch."""
+        try:
+            memory = Memory.from_bytes(length, data, shift)
+        except SafetensorError as error:
+            raise EngineError(wire.OUTCOME_FAILED, f"the pulled KV cache is damaged: {error}") from error
+        if not self._fits(memory):
+            raise EngineError(wire.OUTCOME_MISMATCH, "the pulled KV cache is of another model or prompt")
+        return memory
+
+    def _fits(self, memory: Memory) -> bool:
         """Whether it has the tensors that this model would have made of so many tokens."""
         return memory.layout == self._layout and all(
             memory.tensors[name].shape[-2]

@@ -71,11 +71,6 @@ class Sampler:
         cumulative = weights.cumsum(0)
         return int(tokens[torch.searchsorted(cumulative, point * cumulative[-1])])
 
-    def logprob(self, logits: torch.Tensor, token: int) -> wire.TokenLogprob | None:
-        if not self._parameters.HasField("top_logprobs"):
-            return None
-        return logprob_of(token, logits, self._parameters.top_logprobs)
-
 
 def logprob_of(token: int, logits: torch.Tensor, alternatives: int) -> wire.TokenLogprob:
     """By the model's own distribution, before biases, penalties, masks and temperature."""

@@ -12,9 +12,10 @@ import torch
 
 from thinkrelay.engines.embedded.cache import Memory
 from thinkrelay.engines.embedded.model import Batch, Model
+from thinkrelay.engines.embedded.transfer import FirstStep
 from thinkrelay.engines.embedded.vision import Scene
 from thinkrelay.engines.embedded.writer import Writer, Written
-from thinkrelay.engines.protocol import Emit, EngineError
+from thinkrelay.engines.protocol import Emit, EngineError, Task
 from thinkrelay.proto import relay_pb2 as wire
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class _Job:
 
 class Stepper:
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self.model = model
         self._arrivals: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         # The rest belongs to the thread.
         self._unread: deque[_Job] = deque()
@@ -51,6 +52,9 @@ class Stepper:
         self._news: list[tuple[_Job, Written | EngineError, bool]] = []
         self._thread = threading.Thread(target=self._run, name="stepper", daemon=True)
         self._thread.start()
+
+    def writer(self, task: Task, length: int, first: FirstStep | None) -> Writer:
+        return Writer(task, self.model, length, first)
 
     async def run(
         self,
@@ -102,7 +106,7 @@ class Stepper:
         if not self._unread:
             return
         job = self._unread[0]
-        job.reading = job.reading or self._model.read(job.writer.prompt, job.writer.prompt_scorer, job.scene)
+        job.reading = job.reading or self.model.read(job.writer.prompt, job.writer.prompt_scorer, job.scene)
         try:
             result = next(job.reading)
         except Exception as error:
@@ -146,7 +150,7 @@ class Stepper:
             rows[-1].memory = None
         if rows != self._rows:
             self._rows = rows
-            self._batch = Batch(self._model, memories) if rows else None
+            self._batch = Batch(self.model, memories) if rows else None
 
     def _write(self, job: _Job, logits: torch.Tensor) -> None:
         try:
@@ -184,7 +188,7 @@ def _deliver(news: list[tuple[_Job, Written | EngineError, bool]]) -> None:
             job.done.set_exception(event)
             continue
         try:
-            job.emit([event.token], [] if event.logprob is None else [event.logprob])
+            job.emit(*event)
         except Exception as error:
             job.done.set_exception(error)
         if last and not job.done.done():

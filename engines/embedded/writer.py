@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import cast
 
 import torch
 
-from thinkrelay.engines.embedded.grammar import Grammar, Grammars
+from thinkrelay.engines.embedded.grammar import Grammar
 from thinkrelay.engines.embedded.model import Model
 from thinkrelay.engines.embedded.sampling import Sampler, logprob_of
 from thinkrelay.engines.embedded.thought import Thought
@@ -15,25 +14,20 @@ from thinkrelay.engines.embedded.transfer import FirstStep
 from thinkrelay.engines.protocol import Ending, EngineError, Task, rejected
 from thinkrelay.proto import relay_pb2 as wire
 
-
-@dataclass(frozen=True, slots=True)
-class Written:
-    token: int
-    logprob: wire.TokenLogprob | None
+Written = tuple[list[int], list[wire.TokenLogprob]]  # These are the arguments of an `Emit`.
 
 
 class Writer:
     """Making one may compile a grammar, so do that off the stepping thread. A bad task is REJECTED."""
 
-    def __init__(
-        self, task: Task, model: Model, grammars: Grammars, length: int, first: FirstStep | None
-    ) -> None:
+    def __init__(self, task: Task, model: Model, length: int, first: FirstStep | None) -> None:
         """`length` is the prompt's, images included. With `first`, it carries on after prefill's token."""
         _check(task, model)
         sampling = task.sampling
         self.prompt, self.priority = task.prompt, task.priority
         self.prompt_logprobs: list[wire.TokenLogprob] = []
         self._prompt_alternatives = task.prompt_logprobs
+        self._alternatives = sampling.top_logprobs if sampling.HasField("top_logprobs") else None
         self.last = task.prompt[-1]
         self.ending: Ending | None = None
         self._room = min(sampling.max_tokens, (model.context_length or math.inf) - length)
@@ -41,15 +35,16 @@ class Writer:
         self._owed, self._stop_ids = sampling.min_tokens, sampling.stop_token_ids[:]
         self._sampler = Sampler(sampling, task.prompt)
         self._origin = task.thinking if first is None else cast("wire.Thinking", first.thinking)
-        self._thought = Thought(task, grammars.spellings, self._origin)
+        self._thought = Thought(task, model.grammars.spellings, self._origin)
         self._defers = task.require_reasoning and not task.grammar_consumed
         self._grammar: Grammar | None = None
         if task.grammar:
-            self._grammar = grammars.compile(task.grammar, sampling.stop_token_ids)
+            self._grammar = model.grammars.compile(task.grammar, sampling.stop_token_ids)
             if not all(map(self._grammar.accept, task.prompt[len(task.prompt) - task.grammar_consumed :])):
                 raise rejected("the answer so far does not follow the grammar")
         if first is not None:
-            self._take_over(first, task.thinking)
+            self._advance(first.token)
+            self._thought.take_over(first.token, task.thinking)
 
     @property
     def prompt_scorer(self) -> Callable[[torch.Tensor], None] | None:
@@ -61,7 +56,8 @@ class Writer:
         token = self._choose(logits)
         self._advance(token)
         self._thought.feed(token)
-        return Written(token, self._sampler.logprob(logits, token))
+        alternatives = self._alternatives
+        return [token], [] if alternatives is None else [logprob_of(token, logits, alternatives)]
 
     def first_step(self) -> FirstStep:
         return FirstStep(token=self.last, thinking=self._origin)
@@ -75,10 +71,6 @@ class Writer:
         first = len(self.prompt_logprobs) + 1
         for token, logits in zip(self.prompt[first : first + len(rows)], rows, strict=False):
             self.prompt_logprobs.append(logprob_of(token, logits, self._prompt_alternatives or 0))
-
-    def _take_over(self, first: FirstStep, relayed: wire.Thinking) -> None:
-        self._advance(first.token)
-        self._thought.take_over(first.token, relayed)
 
     def _choose(self, logits: torch.Tensor) -> int:
         thought, waiting = self._thought, self._waiting

@@ -7,7 +7,7 @@ from embedded import tiny
 
 from thinkrelay.engines.embedded import model as model_module
 from thinkrelay.engines.embedded import stepper
-from thinkrelay.engines.embedded.turnstile import Turnstile
+from thinkrelay.engines.embedded.engine import Turnstile
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.proto import relay_pb2 as wire
 

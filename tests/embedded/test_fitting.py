@@ -12,7 +12,7 @@ from embedded import tiny
 
 from support.processes import free_port, thinkrelay
 from thinkrelay.engines.embedded import footprint
-from thinkrelay.engines.embedded.capacity import Capacity, capacity_of
+from thinkrelay.engines.embedded.footprint import Capacity, capacity_of
 from thinkrelay.engines.embedded.model import Model
 from thinkrelay.engines.embedded.widening import widen_products
 

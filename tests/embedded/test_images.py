@@ -12,7 +12,7 @@ from embedded import tiny, tiny_vision
 
 from support.vision import carried, filled
 from thinkrelay.engines.embedded import vision
-from thinkrelay.engines.embedded.processor import find_processor
+from thinkrelay.engines.embedded.vision import find_processor
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.proto import relay_pb2 as wire
 
@@ -106,7 +106,7 @@ async def test_an_image_is_read_as_a_viewer_shows_it(seeing):
 
 
 async def test_an_image_is_encoded_once_for_each_salt_while_it_is_remembered(seeing, monkeypatch):
-    network, calls = (await seeing.plain._runtime()).model._network, []
+    network, calls = (await seeing.plain._stepper()).model._network, []
     image = carried(noise(4, (40, 40)))
 
     async def encodings(**settings):

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from thinkrelay.engines.embedded import EmbeddedEngine
-from thinkrelay.engines.embedded.capacity import find_device
+from thinkrelay.engines.embedded.footprint import find_device
 from thinkrelay.engines.protocol import Task
 from thinkrelay.proto import relay_pb2 as wire
 
