@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from thinkrelay.model import Conversation, Message, Model, PastCall, PromptError
-from thinkrelay.model.detect.call_probes import VALUES
 from thinkrelay.model.detect.markup_match import markup_fault
 from thinkrelay.model.detect.samples import FERRY, FLIGHT, SEATS, proposals
 from thinkrelay.model.detect.trials import decoded, garbled, schema_of
 from thinkrelay.model.template.markup import ABOUT_THOUGHT, TAG, pairs_in
+from thinkrelay.model.template.probes import VALUES
 from thinkrelay.parsers import (
     ChoiceState,
     Collected,

@@ -9,7 +9,8 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from thinkrelay.model.conversation import ModelError
-from thinkrelay.model.encoders.choice import vendor_renderer
+from thinkrelay.model.encoders.checkpoint_code import CheckpointCode
+from thinkrelay.model.encoders.deepseek import DeepSeekLibrary
 from thinkrelay.model.template.jinja import JinjaRenderer
 from thinkrelay.model.template.renderer import Renderer
 from thinkrelay.vocabulary import TEKKEN, VocabularyError, read_tokenizer
@@ -22,6 +23,8 @@ DEFAULT_CONTEXT = 32768
 TEKKEN_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 KNOWN_DECODERS = {"ByteLevel", "Metaspace", "ByteFallback", "Fuse", "Strip"}  # So is replacing ▁.
 NAMED_TEMPLATES = "additional_chat_templates"
+_TRUST = "give --trust-remote-code to run the encoder that it ships"
+_TEMPLATE = "give a Jinja template with --chat-template FILE"
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,12 @@ def read_checkpoint(
     for stated in (generation.get("eos_token_id"), config.get("eos_token_id")):
         ends += stated if isinstance(stated, list) else [stated]
     named = _given_templates(chat_template) if chat_template else _own_templates(folder, settings)
-    if named.get("default") or named.get("tool_use"):
-        renderer, tools_renderer = _jinja_renderers(named)
+    if template := named.get("default") or named.get("tool_use"):
+        for_tools = named.get("tool_use") or template
+        renderer: Renderer = JinjaRenderer(template)
+        tools_renderer = renderer if for_tools == template else JinjaRenderer(for_tools)
     else:
-        renderer = tools_renderer = vendor_renderer(
+        renderer = tools_renderer = _vendor_renderer(
             folder, name, model_type, tokenizer, trust_remote_code=trust_remote_code
         )
     return Checkpoint(
@@ -96,14 +101,6 @@ def _check_decoder(tokenizer: Tokenizer, name: str) -> None:
             f"{name}'s tokenizer has the decoder {', '.join(sorted(unknown))}, and only the answers of "
             "byte-level and SentencePiece tokenizers can be read"
         )
-
-
-def _jinja_renderers(named: dict[str, str]) -> tuple[Renderer, Renderer]:
-    """Return the renderers for requests without tools and with them."""
-    template = named.get("default") or named["tool_use"]
-    for_tools = named.get("tool_use") or template
-    renderer = JinjaRenderer(template)
-    return renderer, renderer if for_tools == template else JinjaRenderer(for_tools)
 
 
 def _given_templates(file: Path) -> dict[str, str]:
@@ -177,3 +174,38 @@ def _read_json(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ModelError(f"{file} must hold a JSON object")
     return content
+
+
+def _vendor_renderer(
+    folder: Path, name: str, model_type: str, tokenizer: Tokenizer, *, trust_remote_code: bool
+) -> Renderer:
+    """Prefer the checkpoint's own code if it is trusted, and then what its vendor offers in its place."""
+    if trust_remote_code and (code := CheckpointCode.find(folder)):
+        return code
+    if (compatible := folder / "tokenizer-compat/chat_template.jinja").is_file():  # Qwen4 ships this too.
+        return JinjaRenderer(compatible.read_text(encoding="utf-8-sig"))
+    lacking = f"{name} ships no default Jinja chat template"
+    try:
+        if model_type == "deepseek_v4":
+            library, other_way = "deepseek-recipe", _TRUST
+            return DeepSeekLibrary(token.content for token in tokenizer.get_added_tokens_decoder().values())
+        if (folder / TEKKEN).is_file():
+            library, other_way = "mistral-common", _TEMPLATE
+            return JinjaRenderer(_mistral_template(folder / TEKKEN, name))
+    except ImportError as error:
+        install = f"run `pip install {library}` to render with its vendor's library ({error})"
+        raise ModelError(f"{lacking}; {install}, or {other_way}") from None
+    if trust_remote_code:
+        raise ModelError(f"{lacking} and no encoder; {_TEMPLATE}")
+    raise ModelError(f"{lacking}; {_TEMPLATE}, or, if it has one in Python, {_TRUST}")
+
+
+def _mistral_template(vocabulary: Path, name: str) -> str:
+    from mistral_common.integrations.chat_templates.chat_templates import convert_tokenizer_to_chat_template
+
+    # The first Magistral thinks between plain tags, and has the same vocabulary as models that never think.
+    plain_thoughts = None if "magistral" in name.lower() else False
+    try:
+        return str(convert_tokenizer_to_chat_template(vocabulary, plain_thinking_support=plain_thoughts))
+    except Exception as error:  # Its errors have no common base.
+        raise ModelError(f"mistral-common cannot read {vocabulary}: {error}; {_TEMPLATE}") from None

@@ -13,7 +13,7 @@ from thinkrelay.model.detect.detection import Detector
 from thinkrelay.model.encoders.checkpoint_code import CheckpointCode
 from thinkrelay.model.memory import release_freed_memory
 from thinkrelay.model.template.chat_template import STOPPED_CLOCK, Template
-from thinkrelay.model.template.demands import learn_demands
+from thinkrelay.model.template.demands import Demands
 from thinkrelay.model.template.fitting import fit_template
 from thinkrelay.model.template.history import HistoryShaper
 from thinkrelay.model.template.images import fit_images
@@ -152,7 +152,7 @@ class Model:
                 one.template,
                 one.switch,
                 HistoryShaper(one, tools, self.format, self._escaper, self.encoder),
-                learn_demands(one.template),
+                Demands(one.template),
                 with_images,
             )
             for one, tools, with_images in ((fitted[0], TOOLS, images[0]), (bare, None, images[-1]))

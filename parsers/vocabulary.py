@@ -81,7 +81,7 @@ def _piece_decoder(tokenizer: Any) -> Callable[[str], bytes]:
     decoder = json.loads(tokenizer.decoder.__getstate__()) if tokenizer.decoder else {}
     steps = {step.get("type") for step in decoder.get("decoders", [decoder])}
     if "ByteLevel" in steps:
-        return _byte_level
+        return byte_level
     return _with_byte_fallback if "ByteFallback" in steps else _sentencepiece
 
 
@@ -91,7 +91,7 @@ _TO_LATIN_1 = {0x100 + place: byte for place, byte in enumerate(_UNPRINTABLE)}
 _BYTE_PIECE = re.compile("<0x([0-9A-Fa-f]{2})>")
 
 
-def _byte_level(piece: str) -> bytes:
+def byte_level(piece: str) -> bytes:
     try:
         return piece.translate(_TO_LATIN_1).encode("latin-1")
     except UnicodeEncodeError:

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from thinkrelay.model.detect.bodies import with_placeholders
-from thinkrelay.model.detect.call_probes import FIRST, SECOND
-from thinkrelay.model.detect.calls import derive_calls
+from thinkrelay.model.detect.calls import derive_calls, with_placeholders
 from thinkrelay.model.detect.lexer import leading_space
 from thinkrelay.model.detect.renderings import Renderings
 from thinkrelay.model.detect.thoughts import without_thought
 from thinkrelay.model.template.markup import pairs_described, pairs_in
-from thinkrelay.model.template.probes import REMARK, THOUGHT
+from thinkrelay.model.template.probes import FIRST, REMARK, SECOND, THOUGHT
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers.format import Thought
 from thinkrelay.parsers.writer import WrittenCall

@@ -10,7 +10,6 @@ from itertools import chain
 from pathlib import Path
 
 from thinkrelay.model.checkpoint import Checkpoint
-from thinkrelay.model.detect.call_probes import FIRST
 from thinkrelay.model.detect.calls import derive_calls
 from thinkrelay.model.detect.derivation import find_wrapper, flat_calls, message_run, wrapper_in_added_tokens
 from thinkrelay.model.detect.examples import as_in_markup
@@ -21,6 +20,7 @@ from thinkrelay.model.detect.thoughts import find_thought, in_added_tokens, open
 from thinkrelay.model.detect.trials import Trials
 from thinkrelay.model.template.fitting import FittedTemplate
 from thinkrelay.model.template.markup import ABOUT_THOUGHT
+from thinkrelay.model.template.probes import FIRST
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import FORMATS, PLAIN, Format, FormatError, Vocabulary, format_from_dict
 from thinkrelay.parsers.format import Thought

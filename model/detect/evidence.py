@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from thinkrelay.model.conversation import PromptError
-from thinkrelay.model.detect.call_probes import FIRST, SECOND
 from thinkrelay.model.detect.detection import Detector
 from thinkrelay.model.detect.renderings import Renderings
 from thinkrelay.model.detect.thoughts import dropped_before
-from thinkrelay.model.template.probes import ASK, REMARK, THOUGHT, TOOLS, say, tool_loop
+from thinkrelay.model.template.probes import ASK, FIRST, REMARK, SECOND, THOUGHT, TOOLS, say, tool_loop
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import Format
 from thinkrelay.parsers.scan.patterns import literals

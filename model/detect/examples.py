@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from thinkrelay.model.detect.call_probes import CallWriter
 from thinkrelay.model.detect.lexer import Lexer, trailing_space
 from thinkrelay.model.template.markup import closers_of
+from thinkrelay.model.template.probes import CallWriter
 from thinkrelay.parsers.writer import WrittenCall
 
 _LONGEST = 600  # An example has no more characters than this after its name.

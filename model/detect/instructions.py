@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from thinkrelay.model.detect.call_probes import FIRST, CallWriter
 from thinkrelay.model.detect.lexer import Lexer
 from thinkrelay.model.template.markup import closers_of
+from thinkrelay.model.template.probes import FIRST, CallWriter
 from thinkrelay.parsers import Format
 from thinkrelay.parsers.scan.patterns import literals
 from thinkrelay.parsers.syntaxes import SYNTAXES

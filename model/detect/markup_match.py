@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterable
 
-from thinkrelay.model.detect.call_probes import SECOND
+from thinkrelay.model.template.probes import SECOND
 from thinkrelay.schema.grammar.tags import Tag
 
 

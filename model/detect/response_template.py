@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from thinkrelay.model.detect.call_probes import CallWriter
 from thinkrelay.model.detect.instructions import python_call
 from thinkrelay.model.template.markup import ABOUT_THOUGHT
+from thinkrelay.model.template.probes import CallWriter
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers.format import Thought
 from thinkrelay.parsers.writer import WrittenCall

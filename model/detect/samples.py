@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from thinkrelay.model.detect.call_probes import FIRST, KEYS, SECOND, VALUES, CallWriter
 from thinkrelay.model.detect.calls import derive_calls
 from thinkrelay.model.detect.detection import as_format, call_syntax
 from thinkrelay.model.detect.lexer import Lexer, leading_space, trailing_space
 from thinkrelay.model.detect.renderings import Renderings
 from thinkrelay.model.detect.thoughts import opened_by_prompt
 from thinkrelay.model.template.markup import ABOUT_THOUGHT, closers_of
+from thinkrelay.model.template.probes import FIRST, KEYS, SECOND, VALUES, CallWriter
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.tokenize.control_tokens import any_of
 from thinkrelay.parsers import FORMATS, Format

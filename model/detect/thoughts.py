@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from thinkrelay.model.detect.call_probes import FIRST
 from thinkrelay.model.detect.lexer import Lexer, leading_space, trailing_space
 from thinkrelay.model.detect.renderings import Renderings
 from thinkrelay.model.template.markup import (
@@ -15,7 +14,7 @@ from thinkrelay.model.template.markup import (
     pairs_in,
     thought_pairs_in,
 )
-from thinkrelay.model.template.probes import REMARK, THOUGHT
+from thinkrelay.model.template.probes import FIRST, REMARK, THOUGHT
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers.format import Thought
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 
 from tokenizers import Tokenizer
 
-from thinkrelay.model.detect.call_probes import FIRST, KEYS, SECOND, with_arguments
 from thinkrelay.model.detect.markup_match import markup_fault
 from thinkrelay.model.detect.renderings import Renderings
 from thinkrelay.model.detect.thoughts import without_thought
-from thinkrelay.model.template.probes import REMARK, THOUGHT
+from thinkrelay.model.template.probes import FIRST, KEYS, REMARK, SECOND, THOUGHT, with_arguments
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import (
     ChoiceState,

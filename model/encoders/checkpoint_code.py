@@ -20,8 +20,7 @@ from pathlib import Path
 
 from thinkrelay.model.conversation import ModelError
 from thinkrelay.model.encoders import deepseek
-from thinkrelay.model.template.efforts import ABOUT_EFFORT
-from thinkrelay.model.template.markup import ABOUT_THOUGHT
+from thinkrelay.model.template.markup import ABOUT_EFFORT, ABOUT_THOUGHT
 from thinkrelay.model.template.renderer import Json, SourceNames
 
 Encode = Callable[[Json], str]

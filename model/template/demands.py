@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from thinkrelay.model.template.chat_template import Template
 from thinkrelay.model.template.probes import ASK, TOOL, TOOLS
@@ -38,13 +37,22 @@ _FORMS: tuple[SchemaForm, ...] = (
 )
 
 
-@dataclass(frozen=True)
 class Demands:
     """The forms in which one template takes them."""
 
-    reads_choice: bool
-    reads_named_choice: bool
-    schema_form: SchemaForm | None  # It is None if the template has no place for a schema.
+    def __init__(self, template: Template) -> None:
+        def shows_schema(form: SchemaForm) -> bool:
+            """Whether the template shows the schema as JSON, and nothing of its wrapper."""
+            text = template.attempt([ASK], None, {RESPONSE_FORMAT: form(_SCHEMA)})
+            return f'"{_WORD}"' in text and not _WRAPPER.search(text)
+
+        def reads(choice: object) -> bool:
+            return template.attempt([ASK], TOOLS, {TOOL_CHOICE: choice}) not in ("", usual)
+
+        usual = template.attempt([ASK], TOOLS)
+        self.reads_choice = reads("required") or reads("none")
+        self.reads_named_choice = reads(_named(TOOL.name))
+        self.schema_form = next(filter(shows_schema, _FORMS), None)  # A template may have no place for one.
 
     def variables(self, spec: OutputSpec, escaper: ControlTokenEscaper) -> Json:
         variables: Json = {}
@@ -56,23 +64,6 @@ class Demands:
                 escaper.value(spec.response_schema, RESPONSE_FORMAT)
             )
         return variables
-
-
-def learn_demands(template: Template) -> Demands:
-    """Choose the first form in which the template shows the schema as JSON, and nothing of its wrapper."""
-
-    def shows_schema(form: SchemaForm) -> bool:
-        text = template.attempt([ASK], None, {RESPONSE_FORMAT: form(_SCHEMA)})
-        return f'"{_WORD}"' in text and not _WRAPPER.search(text)
-
-    def reads(choice: object) -> bool:
-        return template.attempt([ASK], TOOLS, {TOOL_CHOICE: choice}) not in (
-            "",
-            template.attempt([ASK], TOOLS),
-        )
-
-    form = next(filter(shows_schema, _FORMS), None)
-    return Demands(reads("required") or reads("none"), reads(_named(TOOL.name)), form)
 
 
 def _named(name: str) -> Json:

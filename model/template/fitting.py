@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, product
 
 from thinkrelay.model.template.chat_template import Template
-from thinkrelay.model.template.demands import learn_demands
+from thinkrelay.model.template.demands import Demands
 from thinkrelay.model.template.markup import ABOUT_THOUGHT, thought_pairs_in
 from thinkrelay.model.template.probes import (
     ARGUMENTS,
@@ -52,9 +52,7 @@ def fit_template(renderer: Renderer, special_tokens: dict[str, str]) -> FittedTe
     if _loop_shows(template, _QUOTED_HARMONY_RESULT):
         template = template.reshaped(result="verbatim")
     if RESPONSE_FORMAT in template.names.fields:
-        template = _first(
-            template, [{"schema_in_system": True}], lambda t: bool(learn_demands(t).schema_form)
-        )
+        template = _first(template, [{"schema_in_system": True}], lambda t: bool(Demands(t).schema_form))
     switch = ThinkingSwitch(template)
     template = switch.template
     if not reasoning_keys(template, switch.on):

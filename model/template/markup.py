@@ -7,6 +7,7 @@ ABOUT_THOUGHT = re.compile(
     r"think|thought|reason|reflect|deliberat|ponder|inner|scratch|analysis|(?<![a-z])(?:cot|plan)(?![a-z])",
     re.IGNORECASE,
 )
+ABOUT_EFFORT = re.compile("effort|strength|(?:think|reason).*(?:level|depth)", re.IGNORECASE)
 TAG = re.compile(
     r"<<[^<>\s]{1,60}>>|<[^<>\s]{1,60}>|\[\[/?\w{1,60}\]\]|\[[/|]?[A-Za-z][\w |:-]{0,60}\]"
     r"|[◁⟦⟨«【][^◁▷⟦⟧⟨⟩«»【】\s]{1,60}[▷⟧⟩»】]"

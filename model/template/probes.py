@@ -1,9 +1,11 @@
 """Small conversations that show what a template does. Each text is easy to find in a rendering."""
 
 import json
+from collections.abc import Callable, Sequence
 
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.parsers import Tool
+from thinkrelay.parsers.writer import WrittenCall
 
 QUESTION, THOUGHT, REMARK, RESULT = "Probing question", "Probing thought", "Probing remark", "Probing result"
 CALL_IDS = ("probeid00", "probeid01")  # Every template takes an id of nine letters and digits.
@@ -20,6 +22,12 @@ TOOL = Tool(
     },
     "Probing description",
 )
+KEYS, VALUES = ("probea", "probeb"), ("Oslo", "Lima")
+FIRST = WrittenCall(CALL_IDS[0], TOOL.name, dict(zip(KEYS, VALUES, strict=True)))
+SECOND = WrittenCall(CALL_IDS[1], "probe_tides", FIRST.arguments)
+
+# Gives a turn's calls as the model would write them, with nothing else; empty if it cannot.
+CallWriter = Callable[[Sequence[WrittenCall]], str]
 
 
 def tool_json(tool: Tool) -> Json:
@@ -48,3 +56,7 @@ def tool_loop(*, as_text: bool, calls: int = 1, **fields: str) -> list[Json]:
     ]
     results = [say("tool", RESULT) | {"tool_call_id": id} for id in CALL_IDS[:calls]]
     return [ASK, say("assistant", "") | {"tool_calls": made} | fields, *results]
+
+
+def with_arguments(write: CallWriter, **arguments: object) -> str:
+    return write([FIRST._replace(arguments=arguments)])

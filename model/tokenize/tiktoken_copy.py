@@ -12,10 +12,9 @@ from typing import Any
 import tiktoken
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
+from thinkrelay.parsers.vocabulary import byte_level
+
 _BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-# A byte-level vocabulary spells these bytes as themselves, and the others as U+0100 and up.
-_PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
-_BYTE_OF = dict(enumerate(sorted(set(range(256)) - _PRINTABLE), start=256))
 _FUSED_TOKENS, _SLICE_TOKENS = 3000, 10_000
 
 
@@ -53,7 +52,7 @@ def faithful_copy(tokenizer: Tokenizer) -> TiktokenCopy | None:
     if None in map(tokenizer.token_to_id, alphabet):  # tiktoken aborts on a byte that has no token.
         return None
     spelled = {token: id for token, id in tokenizer.get_vocab().items() if alphabet.issuperset(token)}
-    ids = {token.translate(_BYTE_OF).encode("latin-1"): id for token, id in spelled.items()}
+    ids = {byte_level(token): id for token, id in spelled.items()}
     try:
         copy = TiktokenCopy(tokenizer, *splitting, ids)
     except ValueError:  # Its patterns have another dialect.
