@@ -8,11 +8,11 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from thinkrelay.parsers.format import Calls, Format, Messages, Wrapper
-from thinkrelay.parsers.markup_grammar import INDEX, call_id, forceable, layout
 from thinkrelay.parsers.prefill import ReasoningPrefill, Thinking
 from thinkrelay.parsers.scan.patterns import literals
 from thinkrelay.parsers.spec import OutputSpec, Schema, Tool
 from thinkrelay.parsers.syntaxes import SYNTAXES
+from thinkrelay.parsers.syntaxes.base import INDEX, call_id, forceable, layout
 from thinkrelay.schema.grammar import tags
 from thinkrelay.schema.grammar.automata import Text, within_one_allowance
 from thinkrelay.schema.grammar.tags import (

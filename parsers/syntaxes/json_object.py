@@ -7,11 +7,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from thinkrelay.parsers.format import Calls, Format, require
-from thinkrelay.parsers.markup_grammar import INDEX, call_id
 from thinkrelay.parsers.scan.patterns import END, FIRST_NONBLANK, PEEK, SPACE, Hit, Pattern, Patterns, shape
 from thinkrelay.parsers.scan.reader import FastPathSource, Program, Sink, Until, no_fast_path
 from thinkrelay.parsers.spec import Schema
-from thinkrelay.parsers.syntaxes.base import NativeGrammarState, WrittenCall, as_json
+from thinkrelay.parsers.syntaxes.base import INDEX, NativeGrammarState, WrittenCall, as_json, call_id
 from thinkrelay.parsers.syntaxes.json_text import (
     end_json_call,
     is_json,

@@ -115,13 +115,11 @@ def _string_goes_on(reader: CallReader, calls: Calls) -> Program[bool]:
 
 
 def end_json_call(reader: CallReader, calls: Calls, complete: bool, has_arguments: bool) -> Program[None]:
-    if complete and has_arguments and reader.unconstrained and (yield from _string_goes_on(reader, calls)):
-        reader.out.decide("broken_arguments")
-        reader.end_call(complete=False, closer_owed=True)
-    elif complete:
+    may_go_on = complete and has_arguments and reader.unconstrained
+    if complete and not (may_go_on and (yield from _string_goes_on(reader, calls))):
         reader.arguments("" if has_arguments else "{}")
         reader.end_call(closer_owed=True)
-    elif reader.exhausted:
+    elif reader.exhausted and not complete:
         reader.abandon_call()
     else:
         reader.out.decide("broken_arguments")

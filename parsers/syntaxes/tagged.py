@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from thinkrelay.parsers.format import Calls, Elements, Format, require
-from thinkrelay.parsers.markup_grammar import layout
 from thinkrelay.parsers.scan import patterns
 from thinkrelay.parsers.scan.patterns import (
     END,
@@ -29,6 +28,7 @@ from thinkrelay.parsers.syntaxes.base import (
     as_json,
     elements_of,
     ends_in_opener,
+    layout,
     outer_markup,
 )
 from thinkrelay.parsers.syntaxes.json_text import json_value, read_json_instead
@@ -38,11 +38,10 @@ from thinkrelay.schema import reading as schemas
 from thinkrelay.schema.grammar import tags
 from thinkrelay.schema.grammar.automata import Text
 from thinkrelay.schema.grammar.ebnf import CONTROLS, any_but
-from thinkrelay.schema.grammar.key_orders import in_key_orders
 from thinkrelay.schema.grammar.notation import Notation
 from thinkrelay.schema.grammar.strings import demands, raw_text
 from thinkrelay.schema.grammar.tags import Tag, either, optional, regex, sequence
-from thinkrelay.schema.grammar.values import arguments_grammar, satisfiable, value_grammar
+from thinkrelay.schema.grammar.values import arguments_grammar, in_key_orders, satisfiable, value_grammar
 from thinkrelay.schema.parameter_types import NO_TYPES, Admitted
 from thinkrelay.schema.reading import SchemaError, branches, ordered, type_of
 

@@ -5,16 +5,15 @@ xgrammar's own reading of JSON Schema forbids valid values, admits broken JSON, 
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
 from thinkrelay.schema.grammar.ebnf import NOTHING, Rules, any_of, literal, one_of, repeated
-from thinkrelay.schema.grammar.key_orders import key_orders
 from thinkrelay.schema.grammar.notation import JSON, Container, Notation
 from thinkrelay.schema.grammar.numbers import number
 from thinkrelay.schema.grammar.strings import Strings, demands
-from thinkrelay.schema.grammar.tags import MOST_WHITESPACE, Tag
+from thinkrelay.schema.grammar.tags import MOST_WHITESPACE, Tag, common_beginning, either, optional, sequence
 from thinkrelay.schema.parameter_types import ParameterTypes
 from thinkrelay.schema.patterns.characters import ranges_of
 from thinkrelay.schema.reading import (
@@ -220,3 +219,30 @@ def _whitespace(notation: Notation, rules: Rules) -> str:
     words = map(literal, (*notation.true, *notation.false, *notation.null))
     follower = rules.name(one_of([any_of(ranges_of(text[0] for text in markup if text)), *words]))
     return rules.name(f"{run} (= {follower})")
+
+
+def key_orders(keys: Sequence[str], required: Collection[str]) -> list[tuple[str, ...]]:
+    """The keys as given, and with the optional ones after the required ones.
+
+    There the optional keys that had to move stand either before or after those that did not. No small
+    grammar admits every order without also admitting a key twice, so there are these three at most.
+    """
+    needed = [key for key in keys if key in required]
+    end = keys.index(needed[-1]) + 1 if needed else 0
+    moved, last = [key for key in keys[:end] if key not in required], keys[end:]
+    return list(dict.fromkeys([tuple(keys), (*needed, *moved, *last), (*needed, *last, *moved)]))
+
+
+def in_key_orders(elements: Mapping[str, Tag], required: Collection[str]) -> Tag:
+    """The elements in any of those orders. A tag cannot name a part, so orders share their beginnings."""
+
+    def any_of(orders: list[tuple[str, ...]]) -> Tag:
+        shared = common_beginning(orders)
+        rests: dict[str, list[tuple[str, ...]]] = {}
+        for order in orders:
+            if rest := order[len(shared) :]:
+                rests.setdefault(rest[0], []).append(rest)
+        beginning = (elements[key] if key in required else optional(elements[key]) for key in shared)
+        return sequence(*beginning, either(map(any_of, rests.values())) if rests else "")
+
+    return any_of(key_orders(list(elements), required))
