@@ -3,16 +3,17 @@
 import contextlib
 import difflib
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import click
 
 from thinkrelay.cli import models
-from thinkrelay.cli.config_file import OWN_KEYS, OWN_LIMITS, read_config
 from thinkrelay.cli.options import json_object
+from thinkrelay.cli.settings_file import Key, read_tables
 
 if TYPE_CHECKING:
     from thinkrelay.model import Model
@@ -22,6 +23,37 @@ log = logging.getLogger(__name__)
 
 _POOLS = ("prefill", "decode", "worker")
 _DEFAULTS = "default-chat-template-kwargs"
+# These say which model is meant, so they cannot be given for all at once.
+OWN_KEYS = (
+    "model",
+    "revision",
+    "served-model-name",
+    "prefill",
+    "decode",
+    "worker",
+    "chat-template",
+    "format",
+)
+# Each of these sets the field of `Limits` that stands beside it.
+OWN_LIMITS = {
+    "max-open-requests": "open_requests",
+    "queue-timeout": "queue_timeout",
+    "first-token-timeout": "first_token_timeout",
+    "token-timeout": "token_timeout",
+}
+# For the rest, the flag is the default of every model.
+KEYS = (
+    *OWN_KEYS,
+    *OWN_LIMITS,
+    "routing",
+    "skip-prefill-below",
+    "dns-interval",
+    "required-first",
+    "trust-remote-code",
+    "default-chat-template-kwargs",
+)
+
+_PATH_SUFFIXES = {"chat-template": "", "format": ".toml"}
 
 
 @dataclass(frozen=True)
@@ -209,3 +241,20 @@ def _require_read(served: list["ModelConfig"], place: str) -> None:
             near = difflib.get_close_matches(name.lower(), read, 1, cutoff=0)
             advice = f"the nearest that it reads is {near[0]}" if near else "it reads no variable"
             raise click.UsageError(f"{place}: the chat template never reads {name!r}; {advice}")
+
+
+def read_config(file: Path, options: Mapping[str, click.Parameter]) -> list[dict[str, Any]]:
+    """Each model's table comes back as the flags that it sets. `options` are the router's, by key."""
+    keys = {
+        key: Key(
+            options[key].type,
+            listed=options[key].multiple,
+            required=key == "model",
+            json=key == "default-chat-template-kwargs",
+            path_suffix=_PATH_SUFFIXES.get(key),
+            successors={"prefix": "cost"} if key == "routing" else {},
+        )
+        for key in KEYS
+    }
+    tables = read_tables(file, "models", keys, options)
+    return [{str(options[key].name): value for key, value in table.items()} for table in tables]

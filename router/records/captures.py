@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ from google.protobuf.json_format import MessageToDict
 
 from thinkrelay.diagnostics.capture import Attempt, Capture, LastTurn, Origin, ShownImage, parser_inputs
 from thinkrelay.diagnostics.capture_folder import CaptureFolder
-from thinkrelay.diagnostics.kept_request import without_keys
 from thinkrelay.diagnostics.suspicion import suspicions
 from thinkrelay.proto import api_pb2
 from thinkrelay.relay import handoff
@@ -24,6 +24,17 @@ from thinkrelay.router.records.recorder import BackgroundObserver, Recorder
 from thinkrelay.telemetry.logs import without_id_secrets
 
 _PARTING_CHARACTERS = 80
+# Clients put keys in bodies too: a gateway's `api_key`, or the URL, headers and token of a hosted MCP tool.
+_SECRET = re.compile(
+    r"(?:api|access|secret|admin)[-_]?key|authorization|secret|password|credential|headers|server_url|cache_salt"
+    r"|(?:^|access|auth|bearer|api|refresh|session)[-_]?token$",
+    re.IGNORECASE,
+)
+# The model reads what is in these, so a name such as `password` there is the user's text.
+_FOR_THE_MODEL = frozenset(
+    {"messages", "input", "system", "prompt", "chat_template_kwargs", "parameters", "input_schema", "schema"}
+    | {"response_format", "structured_outputs", "guided_json"}
+)
 
 
 @dataclass(frozen=True)
@@ -148,3 +159,12 @@ def _attempt(record: AttemptRecord, began: float) -> Attempt:
         hand_off=None if record.hand_off is None else handoff.describe(record.hand_off),
         **times,
     )
+
+
+def without_keys(value: Any) -> Any:
+    if isinstance(value, list):
+        return [without_keys(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = ((name, member) for name, member in value.items() if not _SECRET.search(name))
+    return {name: member if name in _FOR_THE_MODEL else without_keys(member) for name, member in kept}

@@ -12,8 +12,8 @@ from support.captures import MALFORMED, TIDE_TOOLS, pasted
 from support.deployment import deploy, loaded
 from thinkrelay.cli.capture_flags import local_inspector
 from thinkrelay.router.api.inspector import recent
-from thinkrelay.router.api.inspector.effects import thinking_effects
-from thinkrelay.router.api.inspector.reading import annotated, file_summary
+from thinkrelay.router.api.inspector.recent import annotated, file_summary
+from thinkrelay.router.api.inspector.routes import thinking_effects
 from thinkrelay.router.errors import ApiError
 
 ADMIN_KEY = "admin-3f9c"

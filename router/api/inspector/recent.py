@@ -1,13 +1,23 @@
-"""The latest answers, and the capture files that were opened, in memory."""
+"""The latest answers and the capture files that were opened, in memory, and the jobs that read them.
 
+A file may hold anything, so those jobs run as costly work.
+"""
+
+import hashlib
+import json
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from thinkrelay.diagnostics.annotation import annotate, finite
 from thinkrelay.diagnostics.capture import Capture
+from thinkrelay.diagnostics.replay import replay
+from thinkrelay.router.api.bodies import limit_json_values
+from thinkrelay.router.errors import ApiError
 from thinkrelay.router.records.captures import captures_of
 from thinkrelay.router.records.record import RequestRecord
+from thinkrelay.telemetry.logs import printable
 
 MOST_ANSWERS, MOST_BYTES = 200, 32 * 2**20  # Each shelf holds this much.
 _PREVIEW = 120
@@ -81,3 +91,25 @@ def summarize(capture: Capture, reasons: Sequence[str]) -> Summary:
         "cache_miss": request and request.last_turn and (request.last_turn.cause or "")[:_NAME],
         "suspicious": list(reasons),
     }
+
+
+def file_summary(data: bytes) -> tuple[str, Summary]:
+    """The file's key, which is the same each time that it is opened, and its row."""
+    limit_json_values(data)
+    try:
+        capture = Capture.loads(data)
+        reasons = annotate(capture).to_json()["suspicious"]
+    except ValueError as error:  # Besides a `CaptureError`, this is a value that cannot be written as JSON.
+        cause = printable(str(error)[:300])
+        raise ApiError(400, "invalid_request", f"This file cannot be opened: {cause}.") from None
+    return f"file-{hashlib.sha256(data).hexdigest()[:24]}", finite(summarize(capture, list(reasons)))
+
+
+def annotated(data: bytes) -> bytes:
+    """Today's parse as JSON, with its differences from what the client was given."""
+    limit_json_values(data)
+    capture = Capture.loads(data)
+    changes = [[change.field, *change.excerpts()] for change in replay(capture).changes]
+    shown = annotate(capture).to_json() | {"changes": changes}
+    shown.pop("body", None)  # It may hold images, and the page shows the prompt instead.
+    return json.dumps(finite(shown)).encode()

@@ -3,25 +3,27 @@
 import asyncio
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from importlib import resources
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from thinkrelay.model import Conversation, Message, Model, Prompt, PromptError
+from thinkrelay.parsers import OutputSpec, Thinking, Tool
 from thinkrelay.router.admission.keys import AdminKey
 from thinkrelay.router.api.chat import endpoints as chat
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
-from thinkrelay.router.api.inspector.effects import thinking_effects
-from thinkrelay.router.api.inspector.reading import annotated, file_summary
-from thinkrelay.router.api.inspector.recent import MOST_BYTES, Recent
+from thinkrelay.router.api.inspector.recent import MOST_BYTES, Recent, annotated, file_summary
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.prepare.helpers import Result
+from thinkrelay.router.prepare.render import with_defaults
 from thinkrelay.router.records.recorder import BackgroundObserver
 from thinkrelay.router.served_model import ServedModel, ServedModels
 
@@ -39,6 +41,7 @@ _GONE = (
     "If the answer was captured, open its file."
 )
 _TOO_COSTLY = "This capture takes too much time or memory to read here. Use `thinkrelay explain` on its file."
+_LEVELS = {"default": None, "off": "none", "low": "low", "medium": "medium", "high": "high"}
 
 
 def inspecting(
@@ -164,3 +167,29 @@ def _static(body: bytes, kind: str) -> Handler:
 
 async def _add_slash(_: web.Request) -> web.Response:
     raise web.HTTPFound("inspector/")
+
+
+def thinking_effects(model: Model, defaults: Mapping[str, Any]) -> dict[str, object]:
+    """Some templates read their switch only when no tools are offered, so both cases are tried."""
+    with_tools = OutputSpec(tools=(Tool("get_time", {"type": "object", "properties": {}}, "Get the time."),))
+    return {
+        "without_tools": _effects(model, defaults, OutputSpec()),
+        "with_tools": _effects(model, defaults, with_tools),
+    }
+
+
+def _effects(model: Model, defaults: Mapping[str, Any], output: OutputSpec) -> dict[str, object]:
+    prompts: dict[str, Prompt] = {}
+    for level, effort in _LEVELS.items():
+        conversation = Conversation([Message("user", "Hello")], output, reasoning_effort=effort)
+        try:
+            prompts[level] = model.render(with_defaults(conversation, defaults, model))
+        except PromptError:
+            continue  # The box's own request will be refused, with the reason.
+    return {
+        level: {
+            "same_as": [other for other in prompts if other != level and prompts[other].ids == prompt.ids],
+            "may_think": model.thinks and prompt.prefill.tail is not Thinking.CLOSED,
+        }
+        for level, prompt in prompts.items()
+    }

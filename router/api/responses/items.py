@@ -126,21 +126,15 @@ def _read_message(history: MessageList, item: Item, field: str) -> None:
 
 def _thought(item: Item, field: str) -> str:
     return (
-        _text(item.get("content") or "", f"{field}.content")
+        only_text(_pieces(item.get("content") or "", f"{field}.content"))
         or unseal(item.get("encrypted_content"))
-        or _text(item.get("summary") or "", f"{field}.summary")
+        or only_text(_pieces(item.get("summary") or "", f"{field}.summary"))
     )
 
 
 def _call(item: Item, arguments: str | dict[str, Any], field: str) -> PastCall:
-    name, call_id = item.get("name"), item.get("call_id")
-    if name is None or call_id is None:
-        raise invalid(f"{field}.{'name' if name is None else 'call_id'}", "Field required")
-    return PastCall(call_id, flat_name(name, item.get("namespace")), arguments_text(arguments))
-
-
-def _text(content: str | list[_Part], field: str) -> str:
-    return content if isinstance(content, str) else only_text(_pieces(content, field))
+    name = flat_name(required(item.get("name"), f"{field}.name"), item.get("namespace"))
+    return PastCall(required(item.get("call_id"), f"{field}.call_id"), name, arguments_text(arguments))
 
 
 def _pieces(content: str | list[_Part], field: str, *, result: bool = False) -> list[Piece]:

@@ -1,10 +1,13 @@
 """The gRPC server: its services, its port and its drain."""
 
 import asyncio
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha import reflection
 
 from thinkrelay.relay.security import listen
@@ -12,7 +15,6 @@ from thinkrelay.router.admission.keys import Keys
 from thinkrelay.router.api.certificate import Certificate
 from thinkrelay.router.api.connections import share_of_files
 from thinkrelay.router.api.rpc.chat import CHAT
-from thinkrelay.router.api.rpc.health import Health
 from thinkrelay.router.api.rpc.parser import PARSER_METHODS
 from thinkrelay.router.api.services import Services
 from thinkrelay.router.fair_queue import FairQueue
@@ -37,6 +39,7 @@ _OPTIONS = [
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 ]
+WATCH_SECONDS = 0.2
 
 
 class RpcServer:
@@ -87,3 +90,34 @@ class RpcServer:
             CHAT_SERVICE: lambda: services.ready,
             PARSER_SERVICE: lambda: not services.admission.draining,
         }
+
+
+class Health:
+    def __init__(self) -> None:
+        self.checks: Mapping[str, Callable[[], bool]] = {}  # Each says whether its service can serve.
+        self.closing = False
+
+    async def Check(self, request: HealthCheckRequest, context: Any) -> HealthCheckResponse:
+        if request.service not in self.checks:
+            await context.abort(grpc.StatusCode.NOT_FOUND, "There is no such service.")
+        return self._status(request.service)
+
+    async def List(self, request: Any, context: Any) -> Any:
+        statuses = {service: self._status(service) for service in self.checks}
+        return health_pb2.HealthListResponse(statuses=statuses)  # type: ignore[attr-defined]
+
+    async def Watch(self, request: HealthCheckRequest, context: Any) -> None:
+        """Ends when the router drains, which it would otherwise hold up."""
+        told = None
+        while True:
+            last = self.closing
+            if (status := self._status(request.service)) != told:
+                await context.write(told := status)
+            if last:
+                return
+            await asyncio.sleep(WATCH_SECONDS)
+
+    def _status(self, service: str) -> HealthCheckResponse:
+        if service not in self.checks:
+            return HealthCheckResponse(status="SERVICE_UNKNOWN")
+        return HealthCheckResponse(status="SERVING" if self.checks[service]() else "NOT_SERVING")
