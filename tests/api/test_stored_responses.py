@@ -23,6 +23,7 @@ from thinkrelay.cli.store_flags import store_config
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.store import valkey as backend
 from thinkrelay.router.store.interface import StoreConfig
+from thinkrelay.router.turns import valkey as shared_turns
 
 TOOLS = [{"type": "function", "name": "note", "parameters": SCHEMA, "strict": False}]
 ASK = {"role": "user", "content": "Hello"}
@@ -196,7 +197,8 @@ def valkey():
 
 
 async def test_a_conversation_moves_between_routers_and_outlives_them(valkey, monkeypatch):
-    monkeypatch.setattr(backend, "BRIEF_SECONDS", 60)  # A busy test machine is no stalled store.
+    for module in (backend, shared_turns):  # A busy test machine is no stalled store.
+        monkeypatch.setattr(module, "BRIEF_SECONDS", 60)
     store, latest, said = StoreConfig(valkey.url), None, []
     for _ in range(2):
         async with deploy(response_store=store, api_keys=("mine", "theirs")) as d:
