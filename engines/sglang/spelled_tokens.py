@@ -9,6 +9,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from thinkrelay.engines.protocol import rejected
+from thinkrelay.vocabulary import read_tokenizer
 
 ZERO_WIDTH_SPACE = "\u200b"
 
@@ -44,9 +45,7 @@ def defuse(folder: Path, prompt: Sequence[int]) -> list[int]:
 @cache
 def _load(folder: Path) -> tuple[Tokenizer, frozenset[int], re.Pattern[str]]:
     """Return the tokenizer, its control tokens, and a pattern for the first character of any of them."""
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
+    tokenizer = read_tokenizer(folder)
     added = {id: token.content.strip(" \n\t▁") for id, token in tokenizer.get_added_tokens_decoder().items()}
     control = {id: text for id, text in added.items() if len(text) > 1}  # Runs of whitespace are text.
     rests: dict[str, list[str]] = {}

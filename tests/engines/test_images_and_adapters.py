@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 from tokenizers import AddedToken, Tokenizer, normalizers
 
+from support import shipped_code
 from support.deployment import model_folder, until
 from support.models import CONTEXT
 from support.stand_ins.core import CACHED_TOKENS, IMAGE_TOKENS
@@ -19,6 +20,7 @@ from thinkrelay.engines.sglang.spelled_tokens import defuse
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay.link import Leg, Link
 from thinkrelay.relay.security import LinkSecurity
+from thinkrelay.vocabulary import read_tokenizer
 from thinkrelay.worker import health
 
 RED, BLUE = filled("red"), filled("blue")
@@ -123,6 +125,12 @@ def test_a_spelling_that_cannot_be_broken_is_refused(tmp_path):
     with pytest.raises(EngineError, match="special token") as caught:
         defuse(tmp_path, spelled)
     assert caught.value.outcome == wire.OUTCOME_REJECTED
+
+
+def test_a_spelling_is_broken_in_a_vocabulary_that_has_no_tokenizer_json(tmp_path):
+    tokenizer = read_tokenizer(shipped_code.kimi_k25(tmp_path))
+    spelled = [id for letter in "<|im_middle|>" for id in tokenizer.encode(letter).ids]
+    assert tokenizer.decode(defuse(tmp_path, spelled)) == "<\N{ZERO WIDTH SPACE}|im_middle|>"
 
 
 async def test_an_image_that_the_engine_cannot_read_is_a_rejection(pair):
