@@ -21,6 +21,7 @@ from thinkrelay.router.api.app import build_app
 from thinkrelay.router.api.certificate import Certificate
 from thinkrelay.router.api.connections import Connections, share_of_files
 from thinkrelay.router.api.inspector.routes import inspecting
+from thinkrelay.router.api.listener import Listener
 from thinkrelay.router.api.metrics import metrics_app
 from thinkrelay.router.api.rpc.server import RpcServer
 from thinkrelay.router.api.services import ApiOptions, Services
@@ -181,7 +182,7 @@ async def _serve_http(
     keys: Keys,
     certificate: Certificate | None,
     config: RouterConfig,
-) -> asyncio.Server:
+) -> Listener:
     admin_key = AdminKey(config.admin_key)
     app = build_app(services, metrics.registry, keys, admin_key)
     if config.inspector:
@@ -199,9 +200,8 @@ async def _serve_http(
     if certificate:
         tls = {"ssl": certificate.for_http(), "ssl_handshake_timeout": timeout}
     assert runner.server
-    listener = await asyncio.get_running_loop().create_server(
-        connections.watched(runner.server), config.host, config.port, backlog=4096, **tls
-    )
+    listener = Listener(connections.watched(runner.server), **tls)
+    await listener.open(config.host, config.port)
     stack.callback(listener.close)
     return listener
 

@@ -2,14 +2,18 @@
 
 import asyncio
 import os
+import socket
 import time
 from functools import partial
 
 import pytest
+import uvloop
 
 from support.deployment import deploy
+from support.processes import free_port
 from support.turns import END
 from thinkrelay.router.admission import overload
+from thinkrelay.router.api.listener import Listener
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.prepare import scheduler
@@ -63,3 +67,27 @@ async def test_a_queue_that_has_fallen_behind_takes_no_more_of_its_tenants_reque
         assert isinstance(refused, ApiError) and (refused.status, refused.retry_after) == (429, 1)
     finally:
         helpers.close()
+
+
+def test_waiting_connections_are_accepted_together_and_none_after_the_port_is_closed():
+    async def turns_to_accept(count):
+        made, address = [], ("127.0.0.1", free_port())
+
+        class Noting(asyncio.Protocol):
+            def connection_made(self, transport):
+                made.append(transport)
+
+        await (listener := Listener(Noting)).open(*address)
+        clients, turns = [socket.create_connection(address) for _ in range(count)], 0
+        while len(made) < count:
+            turns += await asyncio.sleep(0, 1)
+        listener.close()
+        for end in (*clients, *made):
+            end.close()
+        await asyncio.sleep(0.01)
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(address)
+        return turns
+
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        assert runner.run(turns_to_accept(100)) < 10
