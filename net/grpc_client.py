@@ -79,6 +79,7 @@ class Connection(asyncio.Protocol):
         self._greeted = asyncio.Event()
         self._failure = ""
         self.retired = False  # It takes no new call.
+        self.after_read: Callable[[], None] = lambda: None  # All messages of one read have been received.
 
     @classmethod
     async def open(
@@ -178,6 +179,7 @@ class Connection(asyncio.Protocol):
                 self._read_control_frame(bytes(frames[start:end]))
             start = end
         del frames[:start]
+        self.after_read()
         if self._unacknowledged > _WINDOW // 2:
             self._acknowledge(0, self._unacknowledged)
             self._unacknowledged = 0

@@ -64,6 +64,8 @@ class Link:
         self._stream: tuple[Connection, Stream] | None = None
         self._sending: asyncio.Handle | None = None
         self._scrapes: set[asyncio.Future[wire.EngineMetrics]] = set()
+        self._tokens: dict[int, list[int]] = {}  # These and the ends came with the read that is under way.
+        self._ends: list[wire.End] = []
         self._frames = 0
         self._up = False
         self._task = asyncio.create_task(self._keep_up())
@@ -137,6 +139,7 @@ class Link:
             connection = await Connection.open(self._address, tls, server_name)
         try:
             headers = [*self._security.headers(), (ROUTER_HEADER, self._router_id)]
+            connection.after_read = self._deliver
             call = connection.call(_PATH, headers, self._receive)
             self._stream = connection, call
             return await self._listen_for_silence(call)
@@ -183,8 +186,9 @@ class Link:
         for field, items in frame.ListFields():  # Fields come in the order of their numbers.
             match field.name:
                 case "legs":
-                    self._deliver(items[:], frame.counts[:], frame.tokens[:])
+                    self._gather(items[:], frame.counts[:], frame.tokens[:])
                 case "status":
+                    self._deliver()  # It may tell of weights that did not write the earlier tokens.
                     self._up = True
                     self._watcher.reported(items)
                     if self._cancels:
@@ -200,9 +204,7 @@ class Link:
                         if leg := legs.get(item.leg):
                             _guarded(leg, leg.on_logprobs, item.entries)
                 case "ends":
-                    for end in items:
-                        if leg := legs.pop(end.leg, None):
-                            _guarded(leg, leg.on_end, end)
+                    self._ends += items
                 case "cached":
                     self._watcher.cached(items)
                 case "engine_metrics":
@@ -213,19 +215,32 @@ class Link:
                         if leg := legs.get(item.leg):
                             _guarded(leg, leg.on_expansion, item)
 
-    def _deliver(self, leg_ids: list[int], counts: list[int], tokens: list[int]) -> None:
-        legs, end = self._legs, 0
+    def _gather(self, leg_ids: list[int], counts: list[int], tokens: list[int]) -> None:
+        """Join each leg's tokens. A router that is behind reads many frames at once, and so catches up."""
+        gathered, end = self._tokens, 0
+        for leg_id, count in zip(leg_ids, counts, strict=False):
+            start, end = end, end + count
+            if leg_id in gathered:
+                gathered[leg_id] += tokens[start:end]
+            else:
+                gathered[leg_id] = tokens[start:end]
+
+    def _deliver(self) -> None:
+        legs, tokens, ends = self._legs, self._tokens, self._ends
+        self._tokens, self._ends = {}, []
         WRITES.begin()
         try:
-            for leg_id, count in zip(leg_ids, counts, strict=False):
-                start, end = end, end + count
+            for leg_id, ids in tokens.items():
                 if leg := legs.get(leg_id):
                     try:
-                        leg.on_tokens(tokens[start:end])
+                        leg.on_tokens(ids)
                     except Exception as error:  # This ends that request, and never the link.
                         leg.on_fault(error)
         finally:
             WRITES.flush()
+        for end in ends:
+            if leg := legs.pop(end.leg, None):
+                _guarded(leg, leg.on_end, end)
 
     def _drop(self, why: str, silent: bool) -> None:
         self._up = False
