@@ -14,7 +14,7 @@ from thinkrelay.parsers import PLAIN, ConstraintError, OutputSpec, build_constra
 from thinkrelay.router.errors import ContextOverflow, invalid
 from thinkrelay.router.fleet.routing import stable_hash
 from thinkrelay.router.limits import UNCOUNTED_BYTES
-from thinkrelay.router.prepare.tool_types import with_types
+from thinkrelay.router.prepare.tool_types import schema_bytes, with_types
 from thinkrelay.router.prepare.validation import check_scoring
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.served_model import ModelSettings
@@ -81,8 +81,8 @@ def kept_bytes(prompts: list[Prompt], body_bytes: int) -> int:
     if body_bytes <= UNCOUNTED_BYTES:
         return 0
     first, *more = prompts
-    schemas = [first.spec.response_schema, *(tool.parameters for tool in first.spec.tools)]
-    size = len(to_json(schemas)) + (len(first.constraint.whole) if first.constraint else 0)
+    size = len(to_json(first.spec.response_schema)) + sum(map(schema_bytes, first.spec.tools))
+    size += len(first.constraint.whole) if first.constraint else 0
     size += sum(4 * len(prompt.ids) for prompt in more)
     return min(max(size - UNCOUNTED_BYTES, 0), body_bytes)
 
