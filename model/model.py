@@ -28,7 +28,7 @@ from thinkrelay.model.template.tools import ToolPresenter
 from thinkrelay.model.template.traits import learn_traits
 from thinkrelay.model.template.turn_starts import learn_turn_starts
 from thinkrelay.model.tokenize.control_tokens import SENTINEL, ControlTokenEscaper, check_unicode
-from thinkrelay.model.tokenize.encoder import AMPLE_TOKEN, Encoder, control_tokens
+from thinkrelay.model.tokenize.encoder import AMPLE_TOKEN, NO_START, Encoder, KnownStart, control_tokens
 from thinkrelay.parsers import (
     PLAIN,
     Constraint,
@@ -58,6 +58,8 @@ class Prompt:
     spec: OutputSpec  # The parser must use this, not the request's own.
     constraint: Constraint | None
     image_order: tuple[int, ...] = ()  # Each placeholder stands for this image of the conversation.
+    known_start: KnownStart = NO_START  # The conversation's next prompt is likely to begin with this too.
+    left_out: int = 0  # The ids lack so many at their start, which the caller has.
 
 
 class _Written(NamedTuple):
@@ -166,11 +168,17 @@ class Model:
         )
 
     def render(
-        self, conversation: Conversation, *, max_tokens: int | None = None, after: OwnTurn | None = None
+        self,
+        conversation: Conversation,
+        *,
+        max_tokens: int | None = None,
+        after: OwnTurn | None = None,
+        known_start: KnownStart = NO_START,
     ) -> Prompt:
         """Any thread may call it. Raises PromptError, or PromptTooLong for a prompt past `max_tokens`.
 
         With `after`, the prompt has only the ids that follow that turn, and `max_tokens` counts those.
+        The ids of `known_start` are left out if the text begins with it.
         """
         spec = self._spec(conversation)
         new = conversation.messages[after.index + 1 :] if after else conversation.messages
@@ -197,11 +205,14 @@ class Model:
             prefill = reasoning_prefill(self.format, tail, thinks=False)
         # Sentinels go before the cut, so that no part of one is shown.
         shown = text[-SHOWN_TAIL * (len(SENTINEL) + 2) :].replace(SENTINEL, "")[-SHOWN_TAIL:]
-        ids = self.encoder.encode(text, max_tokens)
+        if written.placeholder is not None or not self.encoder.begins_with(text, known_start):
+            known_start = NO_START
+        ids, left_out = self.encoder.encode(text[known_start.characters :], max_tokens), known_start.tokens
         if repeats_token:
             del ids[0]
         if written.placeholder is None:
-            return Prompt(ids, shown, prefill, spec, constraint)
+            start = NO_START if after else self.encoder.start_of(text, len(text) - len(tail), ids, left_out)
+            return Prompt(ids, shown, prefill, spec, constraint, (), start, left_out)
         if (count := ids.count(written.placeholder)) != (due := sum(len(message.images) for message in new)):
             raise PromptError(
                 f"the model's chat template wrote {count} placeholders for {due} images", "messages"

@@ -3,11 +3,12 @@
 Segments are cached, so a conversation's earlier turns are tokenized only once.
 """
 
+import hashlib
 import re
 import sys
 from array import array
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenizers import AddedToken, Tokenizer
 
@@ -23,6 +24,17 @@ SLICE = 2**16  # A segment that may be too long is counted in slices of so many 
 AMPLE_TOKEN = 6  # Few texts average more characters in a token.
 # What `lstrip` and `rstrip` tokens swallow: Unicode's White_Space, which is not quite Python's.
 WHITESPACE = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and not "\x1c" <= c <= "\x1f")
+
+
+class KnownStart(NamedTuple):
+    """A text up to a control token. Whoever keeps its ids need not tokenize it again, whatever follows."""
+
+    digest: bytes = b""  # This covers that token too.
+    characters: int = 0
+    tokens: int = 0
+
+
+NO_START = KnownStart()
 
 
 def control_tokens(tokenizer: Tokenizer, used: Iterable[str]) -> dict[int, AddedToken]:
@@ -45,6 +57,7 @@ class Encoder:
         self._text = TextTokenizer(tokenizer, control)
         self._tokens = {token.content: array("I", [id]).tobytes() for id, token in control.items()}
         self._splitter = re.compile(f"({any_of(self._tokens)})")
+        self._spellings = "\0".join(self._tokens)
         self._strip_left = {token.content for token in control.values() if token.lstrip}
         self._strip_right = {token.content for token in control.values() if token.rstrip}
         self._cache: Cache[str, bytes] = Cache(cache_bytes)
@@ -62,6 +75,22 @@ class Encoder:
         if max_tokens is not None and len(ids) > max_tokens:
             raise PromptTooLong(len(ids), max_tokens)
         return ids
+
+    def start_of(self, text: str, at: int, ids: "array[int]", left_out: int) -> KnownStart:
+        """The start that ends at the first control token from `at` on. `ids` lack the first `left_out`."""
+        token = self._splitter.search(text, at)
+        # In another text, a longer token that holds this one could reach across the cut.
+        if token and self._spellings.count(token[0]) == 1:
+            rest = self.encode(text[token.start() :])
+            if ids[-len(rest) :] == rest:
+                return KnownStart(
+                    _digest(text[: token.end()]), token.start(), left_out + len(ids) - len(rest)
+                )
+        return NO_START
+
+    def begins_with(self, text: str, start: KnownStart) -> bool:
+        token = self._splitter.match(text, start.characters)
+        return bool(token and _digest(text[: token.end()]) == start.digest)
 
     def has_control_token(self, text: str) -> bool:
         return bool(self._splitter.search(text))
@@ -108,3 +137,7 @@ class Encoder:
             tokens += max(0, len(self._text.encode(piece, first=False)) // 4 - 2 * len(SENTINEL))
             start += SLICE
         raise PromptTooLong(tokens, max_tokens)
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:16]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from thinkrelay.model import Conversation, Message, Model, Prompt, PromptError, PromptTooLong
 from thinkrelay.model.continuation import OwnTurn
+from thinkrelay.model.tokenize.encoder import NO_START, KnownStart
 from thinkrelay.parsers import ChoiceState, OutputSpec, collect
 from thinkrelay.router.request import Request
 from thinkrelay.router.turns.keys import Places, digest, thought_digest
@@ -29,23 +30,28 @@ class PastTurns:
         self.recalled: Recalled  # `render` sets this.
 
     def render(self, conversation: Conversation, context: int, most_tokens: int | None) -> Prompt:
-        """The prompt, less the ids of `recalled.parent`. Raises what `Model.render` does."""
+        """The prompt, less the ids of `recalled.parent`, or those that it has `left_out` of the last turn's.
+
+        Raises what `Model.render` does.
+        """
         self._read(conversation)
         parent, own = self._parent()
         restored = self._restorable(after=parent)
-        if own or restored:
+        last = self._fitting.get(len(self._sent) - 1)
+        start = last.known_start if last and not own else NO_START
+        if own or restored or start.tokens:
             room = context - (self._fitting[parent].end if own else 0)
             cause = Cause.OVERFLOW
             try:
-                prompt = self._render(self._with_thoughts(restored), room, own)
-                if len(prompt.ids) < room:
+                prompt = self._render(self._with_thoughts(restored), room, own, start)
+                if prompt.left_out + len(prompt.ids) < room:
                     return self._noted(prompt, parent, restored)
             except PromptTooLong:
                 pass
             except PromptError:
                 cause = Cause.TEMPLATE
             self._causes = dict.fromkeys(self._fitting, cause) | self._causes
-        return self._noted(self._render(conversation, most_tokens, None), -1, [])
+        return self._noted(self._render(conversation, most_tokens, None, NO_START), -1, [])
 
     def _read(self, conversation: Conversation) -> None:
         self._conversation, request = conversation, self._request
@@ -137,10 +143,14 @@ class PastTurns:
             messages[index] = replace(messages[index], reasoning=thought)
         return replace(self._conversation, messages=messages)
 
-    def _render(self, conversation: Conversation, most_tokens: int | None, own: OwnTurn | None) -> Prompt:
-        prompt = self._model.render(conversation, max_tokens=most_tokens, after=own)
-        if self._request.add_special_tokens and not own:
-            return replace(prompt, ids=self._model.encode("") + prompt.ids)
+    def _render(
+        self, conversation: Conversation, most_tokens: int | None, own: OwnTurn | None, start: KnownStart
+    ) -> Prompt:
+        special = self._request.add_special_tokens and not own
+        start = NO_START if special else start
+        prompt = self._model.render(conversation, max_tokens=most_tokens, after=own, known_start=start)
+        if special:
+            return replace(prompt, ids=self._model.encode("") + prompt.ids, known_start=NO_START)
         return prompt
 
     def _noted(self, prompt: Prompt, parent: int, restored: list[int]) -> Prompt:
@@ -151,11 +161,12 @@ class PastTurns:
         for number in restored:
             shown[number] = self._fitting[number].thought
         name = self._fitting[parent].turn if parent >= 0 else b""
+        start = self._fitting[last].known_start.digest if prompt.left_out else b""
         used = (self._fitting[number] for number in (parent, *restored) if number >= 0)
         self.recalled = Recalled(
             parent=name,
             place=None if self._conversation.continue_final_message else places[last + 1],
-            prompt_digest=digest(name, prompt.ids.tobytes()),
+            prompt_digest=digest(name or start, prompt.ids.tobytes()),
             setting=self._setting,
             private=not self._request.may_be_stored or any(output.private for output in used),
             first_thought=max(parent, 0),

@@ -62,7 +62,7 @@ class RequestTurns:
         return [[turn.output for turn in turns] for turns in found]
 
     async def complete(self, prompt: Prompt, recalled: Recalled) -> tuple[Prompt, Lineage]:
-        """Put the parent's ids before those that a helper has made."""
+        """Put the remembered ids before those that a helper has made."""
         parent, last = self._found.get(recalled.parent), self._found.get(recalled.last_turn)
         # Any turn's thought may be needed again. The parent is renewed together with the answer.
         self._memory.keep(turn for turn in self._found.values() if turn is not parent)
@@ -70,8 +70,11 @@ class RequestTurns:
         if parent:
             ids = array("I", parent.ids())
             ids += prompt.ids
-            prompt = replace(prompt, ids=ids)
+            prompt = replace(prompt, ids=ids, known_start=parent.output.known_start)
             self._base, self._kept = parent, parent.output.end
+        elif last and prompt.left_out:
+            ids = array("I", last.ids()[: prompt.left_out * ID_BYTES]) + prompt.ids
+            prompt = replace(prompt, ids=ids, left_out=0)
         self._recalled, self._prompt = recalled, prompt
         lineage = Lineage(recalled.parent.hex(), self._kept, None, recalled.restored_thoughts)
         if not recalled.last_keys:
@@ -131,6 +134,7 @@ class RequestTurns:
             prefill=self._prompt.prefill,
             start=len(self._prompt.ids),
             setting=recalled.setting,
+            known_start=self._prompt.known_start,
             garbled=is_cut or any(decision.rule in GARBLED for decision in answer.decisions),
             private=recalled.private or bool(self._base and self._base.output.private),
         )

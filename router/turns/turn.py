@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from thinkrelay.model.tokenize.encoder import NO_START, KnownStart
 from thinkrelay.parsers import Closing, ReasoningPrefill
 from thinkrelay.router.turns.keys import Hints, Place, TurnKeys
 
 ID_BYTES = 4
-_OVERHEAD_BYTES = 800  # Python needs so much for a turn's objects, and for its entries in the indexes.
+_OVERHEAD_BYTES = 1150  # Python needs so much for a turn's objects, and for its entries in the indexes.
 
 
 class Cause(StrEnum):
@@ -59,6 +60,7 @@ class Output(NamedTuple):
     setting: bytes
     garbled: bool  # Its markup had to be recovered, or it was cut short.
     private: bool  # It must not leave this router.
+    known_start: KnownStart = NO_START  # The template wrote this much of its prompt in one piece.
 
     @property
     def end(self) -> int:

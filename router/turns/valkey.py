@@ -15,6 +15,7 @@ import orjson
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from thinkrelay.model.tokenize.encoder import KnownStart
 from thinkrelay.parsers import Closing, ClosingCause, ReasoningPrefill, Thinking
 from thinkrelay.router.store.valkey import BRIEF_SECONDS
 from thinkrelay.router.turns.keys import DIGEST_BYTES, Head, Hints
@@ -143,6 +144,7 @@ def _packed(turn: Turn) -> bytes:
         "prefill": astuple(output.prefill),
         "setting": output.setting.hex(),
         "garbled": output.garbled,
+        "known_start": (output.known_start.digest.hex(), *output.known_start[1:]),
         "hints": hints and [one.hex() for one in (hints.by_place, hints.by_copy, *hints.head)],
     }
     return b"".join((orjson.dumps(facts), b"\n", turn.new_ids, output.ids, turn.thoughts))
@@ -162,6 +164,7 @@ def _unpacked(owner: str, address: Address, data: bytes) -> _Record:
         setting=bytes.fromhex(facts["setting"]),
         garbled=facts["garbled"],
         private=False,
+        known_start=KnownStart(bytes.fromhex(facts["known_start"][0]), *facts["known_start"][1:]),
     )
     thoughts = facts["first_thought"], rest[new + written :]
     turn = Turn(output, owner, address[:DIGEST_BYTES], None, facts["kept"], rest[:new], *thoughts)

@@ -191,6 +191,7 @@ def test_unedited_turns_extend_the_last_prompt_and_edited_ones_are_shown_as_sent
 
             with monkeypatch.context() as patch:
                 patch.setattr(Continuations, "joint", with_whole_history)
+                patch.setattr(model.encoder, "begins_with", lambda text, start: False)
                 _, uncached, _ = loop.prompt()
             assert (uncached.ids, uncached.prefill) == (prompt.ids, prompt.prefill), where
 
@@ -215,3 +216,24 @@ def test_unedited_turns_extend_the_last_prompt_and_edited_ones_are_shown_as_sent
             if departure := lineage.departure:
                 assert departure.token == ids_shared(loop.so_far, prompt.ids), where
             assert lineage.exact == (prompt.ids[: len(loop.so_far)] == loop.so_far), where
+
+
+@pytest.mark.parametrize("name", ["qwen3.5", "glm-5.3", "gpt-oss"])
+@pytest.mark.parametrize("calls", [0, 1])
+def test_a_turn_tokenizes_no_more_as_its_conversation_grows(name, calls, monkeypatch):
+    """With no calls, each turn follows a new question, at which these templates write the past anew."""
+    model, sizes = model_named(name), []
+    loop, encode = Loop(model, 0), model.encoder.encode
+    loop.thinking, loop.words = True, 1000
+    turns, prompt, _ = loop.prompt()
+    for _ in range(8):
+        turn = loop.answer(turns, prompt, calls)
+        news = [Message("tool", "ok", call_id=call.id) for call in turn.calls] or [Message("user", "More.")]
+        loop.messages += [replace(turn, reasoning=""), *news]
+        with monkeypatch.context() as patch:
+            sizes.append(texts := [])
+            patch.setattr(
+                model.encoder, "encode", lambda *given, to=texts: to.append(given[0]) or encode(*given)
+            )
+            turns, prompt, _ = loop.prompt()
+    assert len("".join(sizes[-1])) == len("".join(sizes[1])) > 0

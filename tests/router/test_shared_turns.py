@@ -5,6 +5,7 @@ import pytest
 from support.deployment import deploy
 from support.loops import Loop, turn
 from support.seeing import SEEING
+from support.turns import TOOLS
 from support.valkey import running_valkey
 from thinkrelay.router.store.interface import StoreConfig
 
@@ -36,6 +37,16 @@ async def test_a_router_takes_up_a_long_loop_that_it_has_never_seen(d):
     for url in [d.urls[0]] * 20 + [d.urls[1]]:
         assert await loop.step(url=url)
     assert loop.text.count("Thought ") == 20
+
+
+async def test_at_a_new_question_the_prompt_is_as_if_nothing_were_remembered(d):
+    loop = Loop(d)
+    for step in range(6):
+        loop.messages += [{"role": "user", "content": "And the pots?"}] * (step % 3 > 0)
+        body = {"messages": loop.messages, "tools": TOOLS, "cache_salt": "unknown"}
+        unremembered = (await loop.post("/tokenize", body))["tokens"]
+        went_on = await loop.step(url=d.urls[step % 2])
+        assert loop.prompt == unremembered if step % 3 else went_on
 
 
 async def test_a_turn_that_is_not_to_be_stored_stays_on_its_router_with_all_that_follow_it(d, valkey):
