@@ -61,12 +61,12 @@ class Fleet(contextlib.AsyncExitStack):
         self.engines[name or role] = f"{self.engine.scheme}://127.0.0.1:{port}"
         return lambda: _kill_group(process)
 
-    def add_shim(self, role, url, name=None):
+    def add_shim(self, role, url, name=None, flags=()):
         port = free_port()
         process = self.processes.start(
             *(role, "--model", self.folder, "--port", port),
             *("--engine", self.engine.name, "--engine-url", url),
-            *("--kv-lease", LEASE_SECONDS, "--engine-timeout", 120),
+            *("--kv-lease", LEASE_SECONDS, *flags),
         )
         self.shims[name or role] = f"127.0.0.1:{port}"
         return process
