@@ -27,7 +27,7 @@ test-fast: $(VENV)/.dev
 
 # Two real vLLM processes on the CPU, for each transport: 2.5 GB of disk and 6 GB of memory.
 test-vllm: $(VENV)/.dev build/vllm/.installed
-	REAL_ENGINE=vllm $(BIN)/pytest $(addprefix tests/real_engines/,vllm_gate.py checks.py vllm_images_and_adapters.py vllm_check.py vllm_turns.py) $(ARGS)
+	REAL_ENGINE=vllm $(BIN)/pytest $(addprefix tests/real_engines/,vllm_gate.py checks.py vllm_images_and_adapters.py vllm_launches.py vllm_check.py vllm_turns.py) $(ARGS)
 
 # SmolLM3-3B on the embedded engine, then on a vLLM pair: 6 GB of weights, and the whole of a 24 GB machine.
 test-model: $(VENV)/.dev build/vllm/.installed
