@@ -1,4 +1,4 @@
-"""Python bindings for the router's gRPC API. See docs/api/bindings.md."""
+"""Python bindings for the router's gRPC API. See docs/grpc.md."""
 
 from thinkrelay.client.aio import AsyncClient, AsyncParser, AsyncStream
 from thinkrelay.client.answers import Answer, Choice, ToolCall, Usage

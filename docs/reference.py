@@ -60,7 +60,7 @@ def _fixed_limits() -> dict[str, str]:
             f"{limits.MESSAGES:,}, {limits.TOOLS:,} and {limits.UNKNOWN_FIELDS}"
         ),
         "One schema": f"{_mib(limits.SCHEMA_BYTES)} and {limits.SCHEMA_DEPTH} levels",
-        "Stop strings": f"{limits.STOP_STRINGS}, of {limits.STOP_LENGTH:,} characters",
+        "Stop strings, and `bad_words`": f"{limits.STOP_STRINGS}, of {limits.STOP_LENGTH:,} characters",
         "Stop token ids": f"{limits.STOP_TOKEN_IDS}",
         "Entries of `logit_bias`, and `top_logprobs`": f"{limits.LOGIT_BIASES:,} and {limits.TOP_LOGPROBS}",
         "Logprobs of a prompt, with their alternatives": (

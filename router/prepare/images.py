@@ -1,4 +1,4 @@
-"""A request's images become checked files, or notes. Only a helper opens one. See docs/images.md."""
+"""A request's images become checked files, or notes. Only a helper opens one. See docs/apis.md."""
 
 import base64
 import contextlib

@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and the README leads to every page."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -39,3 +40,10 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 def test_the_readme_links_every_page():
     assert PAGES
     assert set(PAGES) - {file for file, _ in links(README)} == set()
+
+
+def test_every_page_that_the_code_names_exists():
+    search = ["grep", "-rIohE", "--exclude=*.md", r"\bdocs/[a-z/-]+\.md"]
+    folders = [folder for folder in ROOT.glob("[!.]*/") if folder.name != "build"]
+    named = set(subprocess.check_output([*search, *folders], text=True).split())
+    assert named and {name for name in named if not (ROOT / name).exists()} == set()
