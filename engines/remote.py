@@ -1,13 +1,14 @@
 """What the adapters for engines in other processes have in common."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from thinkrelay.engines.protocol import Aborted, Ending, EngineError, Task
 from thinkrelay.engines.transport.errors import mismatch, rejection, reported
@@ -22,6 +23,7 @@ _PROBE_RULES = """root ::= "{" text word
 text[max_chars=2] ::= TagDispatch(loop_after_dispatch=false, excludes=("}"))
 word ::= Regex("a", json_string=true)"""
 PROBE_TAG = json.dumps({"type": "structural_tag", "format": {"type": "grammar", "grammar": _PROBE_RULES}})
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,3 +149,27 @@ async def probing(engine: str) -> AsyncIterator[None]:
     except TimeoutError:
         message = f"{engine} did not answer a probe within {PROBE_SECONDS} s"
         raise EngineError(wire.OUTCOME_FAILED, message) from None
+
+
+def data_url(image: wire.Image) -> str:
+    return f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
+
+
+def measuring(
+    task: Task,
+    take: Callable[[Any], T],
+    length_in: Callable[[Any], int | None],
+    prompt_in: Callable[[Any], wire.ExpandedPrompt | None] = lambda event: None,
+) -> Callable[[Any], T]:
+    """`take`, which also reports the prompt's real length from the first event that has it."""
+    if not task.images:
+        return take
+    length = None
+
+    def measure_and_take(event: Any) -> T:
+        nonlocal length
+        if not length and (length := length_in(event)):
+            task.measured(length, prompt_in(event))
+        return take(event)
+
+    return measure_and_take

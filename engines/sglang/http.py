@@ -7,9 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from thinkrelay.engines import vocabulary
-from thinkrelay.engines.images import data_url, measuring
 from thinkrelay.engines.protocol import Emit, Ending, EngineError, Prefilled, Task
-from thinkrelay.engines.remote import METRICS_SECONDS, Target, ending, headers_of, logprob_entry
+from thinkrelay.engines.remote import (
+    METRICS_SECONDS,
+    Target,
+    data_url,
+    ending,
+    headers_of,
+    logprob_entry,
+    measuring,
+)
 from thinkrelay.engines.sglang import loads
 from thinkrelay.engines.sglang.engine import NAME, Sglang, request_fields, sampling_parameters
 from thinkrelay.engines.sglang.spelled_tokens import defuse

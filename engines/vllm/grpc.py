@@ -9,13 +9,14 @@ from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from smg_grpc_proto.generated import vllm_engine_pb2_grpc as rpc
 
 from thinkrelay.engines import smg, vocabulary
-from thinkrelay.engines.images import data_url, measuring
 from thinkrelay.engines.protocol import Emit, Ending, Task
 from thinkrelay.engines.remote import (
     Target,
+    data_url,
     discard,
     engine_load,
     headers_of,
+    measuring,
     one_token,
     pinnable_ranks,
     probe,

@@ -2,21 +2,24 @@
 
 import contextlib
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from thinkrelay.engines import vocabulary
-from thinkrelay.engines.images import data_url, measuring
 from thinkrelay.engines.protocol import Emit, Ending, EngineError, Task
 from thinkrelay.engines.remote import (
     METRICS_SECONDS,
     Target,
+    data_url,
     discard,
     ending,
+    engine_load,
     headers_of,
     likeliest,
     logprob_entry,
+    measuring,
     one_token,
     probe,
     probing,
@@ -31,13 +34,19 @@ from thinkrelay.engines.vllm.engine import (
     Vllm,
     sampling_parameters,
 )
-from thinkrelay.engines.vllm.metrics import load_from
 from thinkrelay.proto import relay_pb2 as wire
 
 T = TypeVar("T")
 
 _NO_IMAGE = wire.Image(data=b"probe", media_type="image/png")
 _TAKES_NO_IMAGES = re.compile("not a multimodal model|At most 0 ")
+# The page is mostly histograms, so parsing all of it every second would cost the shim far more.
+_GAUGE = re.compile(
+    rb"\nvllm:(num_requests_running|num_requests_waiting|kv_cache_usage_perc)(?:\{.*\})? (\S+)"
+)
+# The other requests that vLLM calls waiting are mostly receiving their KV blocks.
+_QUEUED = re.compile(rb'\nvllm:num_requests_waiting_by_reason\{.*\breason="capacity".*\} (\S+)')
+_CACHE_TOKENS = re.compile(rb'\nvllm:cache_config_info\{.*\bkv_cache_size_tokens="(\d+)"')
 
 
 class VllmHttp(Vllm):
@@ -223,3 +232,19 @@ def _prompt_logprobs(task: Task, answer: Any) -> list[wire.TokenLogprob]:
         values = {int(other): about["logprob"] for other, about in position.items()}
         entries.append(logprob_entry(values[token], likeliest(values.items(), task.prompt_logprobs)))
     return entries
+
+
+def load_from(page: bytes) -> wire.EngineLoad:
+    series, page = defaultdict(list), b"\n" + page
+    for name, value in _GAUGE.findall(page):
+        series[name].append(float(value))
+    running, size = series[b"num_requests_running"], _CACHE_TOKENS.search(page)
+    waiting = series[b"num_requests_waiting"]
+    queued = [float(value) for value in _QUEUED.findall(page)] or waiting
+    return engine_load(
+        [*running, max(sum(waiting) - sum(queued), 0)],
+        queued,
+        series[b"kv_cache_usage_perc"],
+        ranks=len(running),
+        cache_tokens=int(size[1]) if size else 0,
+    )

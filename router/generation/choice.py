@@ -10,6 +10,8 @@ import time
 from dataclasses import replace
 from functools import partial
 
+from thinkrelay.parsers import Collected
+from thinkrelay.parsers.demands import UNCHECKED
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.event_stream import Sink
 from thinkrelay.router.fleet.fleet import Placement
@@ -17,7 +19,6 @@ from thinkrelay.router.generation.attempt import Attempt, AttemptRecord
 from thinkrelay.router.generation.failure_log import FailureLog
 from thinkrelay.router.generation.failure_policy import ANSWERED, BLAMELESS, Outcome, Step, decide
 from thinkrelay.router.generation.intake import intake_for
-from thinkrelay.router.generation.lost_grammar import require_grammar_kept
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import next_job
 from thinkrelay.router.generation.thought_closer import ThoughtCloser
@@ -149,10 +150,31 @@ class Choice:
         failed_at_limit = outcome not in ANSWERED and not self.transcript.ended
         self.transcript.finish(cut=outcome is Outcome.LENGTH or failed_at_limit)
         if self.transcript.left_grammar:  # A worker failed, and the next could not take up its grammar.
-            await require_grammar_kept(self._plan, self.transcript)
+            await _require_grammar_kept(self._plan, self.transcript)
         if self.transcript.finish_reason == "unmet":
             message = "The model ended its turn before the forced call or response format that was asked for."
             raise ApiError(502, "constraint_unmet", message)
         if self._plan.prompt.spec.strict:
             await self._plan.check.require_strict_schemas(self.transcript.delivery.answer())
         self.transcript.delivery.release_finish()  # The last event has waited for these checks.
+
+
+async def _require_grammar_kept(plan: Plan, transcript: Transcript) -> None:
+    """Raise `ApiError` if an answer that lost its grammar breaks its schemas, strict or not."""
+    answer = replace(transcript.delivery.answer(), finish_reason=transcript.finish_reason)
+    found = [breach for breach in await plan.check.breaches(answer) if breach.constrained]
+    problem = next((breach.message for breach in found if breach.reason != UNCHECKED), None)
+    if problem := problem or _stray_text(plan, answer):
+        message = f"A worker failed inside a constrained answer, and the rest had no grammar. {problem}"
+        raise ApiError(502, "constrained_answer_lost", f"{message} Send the request again.")
+
+
+def _stray_text(plan: Plan, answer: Collected) -> str | None:
+    spec, format = plan.prompt.spec, plan.format
+    if answer.finish_reason == "length":  # A marker that the token limit cut is left as text.
+        return None
+    if spec.tool_choice == "required" or spec.response_schema is not None:
+        return "The model wrote text beside its calls." if answer.calls and answer.content.strip() else None
+    # Where calls are messages of their own, the grammar admits their markup in a text message.
+    openers = format.calls.openers if format.calls and not format.messages else ()
+    return "The model began a call that is none." if any(o in answer.content for o in openers) else None
