@@ -13,7 +13,7 @@ from thinkrelay.model.conversation import Message, PromptError
 from thinkrelay.model.template.fitting import FittedTemplate
 from thinkrelay.model.template.notes import SYSTEM_ROLES, NotePlacer
 from thinkrelay.model.template.pairing import joined, paired
-from thinkrelay.model.template.past_thoughts import ThoughtBlocks, learn_keep_switch, without_old_thoughts
+from thinkrelay.model.template.past_thoughts import KeepSwitch, ThoughtBlocks, without_old_thoughts
 from thinkrelay.model.template.probes import call_json, say, tool_loop
 from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.spellings import ResultSeparator, command_hider
@@ -48,7 +48,7 @@ class HistoryShaper:
         self._escaper = escaper
         self._hide_commands = command_hider(template)
         self._blocks = ThoughtBlocks(format)
-        self.keep_switch = learn_keep_switch(template, on, traits)
+        self.keep_switch = KeepSwitch(template, on, traits)
         settings = [on, on | self.keep_switch.drop] if self.keep_switch.drop else [on]
         renders = [partial(template.attempt, tools=tools, variables=one) for one in settings]
         self._notes = NotePlacer(traits, renders)

@@ -1,7 +1,7 @@
 """Past thoughts: those that come back inside the content, and which of them a request wants shown."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from thinkrelay.model.conversation import Message
 from thinkrelay.model.template.chat_template import Template
@@ -42,39 +42,36 @@ class ThoughtBlocks:
         return replace(message, content=block[1].lstrip(), reasoning=reasoning)
 
 
-@dataclass(frozen=True)
 class KeepSwitch:
-    """The variables with which a template keeps, or drops, the thoughts from before the last question."""
+    """The variables with which a template keeps, or drops, the thoughts from before the last question.
 
-    keep: Json
-    drop: Json
+    A variable counts if it decides on an earlier question's thought, and changes nothing without one.
+    """
+
+    def __init__(self, template: Template, on: Json, traits: TemplateTraits) -> None:
+        """The variables `on` turn thinking on."""
+        thought = dict.fromkeys(traits.reasoning_keys, THOUGHT)
+        loop = tool_loop(as_text=not traits.object_arguments, calls=1, **thought)
+        answer = say("assistant", REMARK) | thought
+        probes = [([ASK, answer, ASK], None), ([*loop, answer, ASK], TOOLS)]
+
+        def shown(given: Json) -> int:
+            return sum(template.attempt(*probe, on | given).count(THOUGHT) for probe in probes)
+
+        self.keep: Json = {}
+        self.drop: Json = {}
+        for name in template.names.variables if thought else ():
+            if name in template.reserved or name in on or not ABOUT_THOUGHT.search(name):
+                continue
+            if len({template.attempt([ASK], TOOLS, on | {name: value}) for value in (True, False)}) > 1:
+                continue
+            if more := shown({name: True}) - shown({name: False}):
+                self.keep[name], self.drop[name] = more > 0, more < 0
 
     def variables(self, questions: int | None) -> Json:
         if questions is None:
             return {}
         return self.keep if questions > 1 else self.drop
-
-
-def learn_keep_switch(template: Template, thinking_on: Json, traits: TemplateTraits) -> KeepSwitch:
-    """A variable counts if it decides on an earlier question's thought, and changes nothing without one."""
-    thought = dict.fromkeys(traits.reasoning_keys, THOUGHT)
-    loop = tool_loop(as_text=not traits.object_arguments, calls=1, **thought)
-    answer = say("assistant", REMARK) | thought
-    probes = [([ASK, answer, ASK], None), ([*loop, answer, ASK], TOOLS)]
-
-    def shown(given: Json) -> int:
-        texts = (template.attempt(messages, tools, thinking_on | given) for messages, tools in probes)
-        return sum(text.count(THOUGHT) for text in texts)
-
-    switch = KeepSwitch({}, {})
-    for name in template.names.variables if thought else ():
-        if name in template.reserved or name in thinking_on or not ABOUT_THOUGHT.search(name):
-            continue
-        if len({template.attempt([ASK], TOOLS, thinking_on | {name: value}) for value in (True, False)}) > 1:
-            continue
-        if more := shown({name: True}) - shown({name: False}):
-            switch.keep[name], switch.drop[name] = more > 0, more < 0
-    return switch
 
 
 def without_old_thoughts(messages: list[Message], questions: int) -> list[Message]:

@@ -76,8 +76,8 @@ class ChunkStream(ABC):
     def with_extras(self) -> Renderer:
         return _CountingStream(self, self._generation, self._extras) if self._extras.need_tokens else self
 
-    @abstractmethod
-    def start(self) -> bytes: ...
+    def start(self) -> bytes:
+        return b""
 
     @abstractmethod
     def events(self, choice: int, events: Sequence[AnswerEvent]) -> bytes: ...

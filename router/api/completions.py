@@ -146,9 +146,6 @@ class CompletionStream(ChunkStream):
         self._texts = [_ChoiceText(generation, index, echoed) for index in range(len(generation.plans))]
         self._unopened = set(range(len(self._texts)) if echoed or extras.token_ids else ())
 
-    def start(self) -> bytes:
-        return b""
-
     def events(self, choice: int, events: Sequence[AnswerEvent]) -> bytes:
         data = self._open(choice) if choice in self._unopened else b""
         for event in events:

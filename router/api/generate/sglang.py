@@ -213,9 +213,6 @@ class _Stream(ChunkStream):
         super().__init__(generation, {}, Extras.of(None, token_ids=False))
         self._answers, self._listed, self._sent = answers, listed, [0] * len(answers)
 
-    def start(self) -> bytes:
-        return b""
-
     def events(self, choice: int, events: Sequence[AnswerEvent]) -> bytes:
         answer = self._answers[choice].add(events)
         if not answer.finish and answer.tokens < self._sent[choice] * (1 + _LEAST_GROWTH):

@@ -152,9 +152,6 @@ def _prompt(generation: Generation, extras: Extras) -> dict[str, object]:
 class _Stream(ChunkStream):
     _opened = False
 
-    def start(self) -> bytes:
-        return b""
-
     def events(self, choice: int, events: Sequence[AnswerEvent]) -> bytes:
         generation = self._generation
         chunk = self._envelope | {"choices": [_choice(generation, choice, events, list)]}
