@@ -109,6 +109,7 @@ class Rpc:
         """Give a function that writes a message. One timer watches all of its writes for a stalled client."""
         loop, timeout = asyncio.get_running_loop(), self.limits.reader_timeout
         began: float | None = None  # The write that is under way began at this time.
+        watch: asyncio.TimerHandle
 
         async def write(message: Message) -> None:
             nonlocal began
