@@ -1,17 +1,23 @@
 """What a long-running command does before and around its server."""
 
 import asyncio
+import ctypes
 import gc
+import platform
 import resource
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 import click
 
 from thinkrelay.telemetry import logs
+
+_LOAD_SECONDS = 3
+_BURST_CPU_SECONDS = 0.1
 
 
 def require_free_port(host: str, port: int) -> None:
@@ -42,7 +48,9 @@ def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, N
             )
         # Never undone: when its last user goes, grpcio waits for a thread that it has stopped reading from.
         grpc.aio.init_grpc_aio()
+        tidying = asyncio.create_task(_give_back_memory_after_bursts())
         await serve(stop)
+        tidying.cancel()
 
     logs.write_in_background()
     _tune_for_many_streams()
@@ -52,6 +60,18 @@ def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, N
         raise click.Abort from None
     except OSError as error:
         raise click.ClickException(str(error)) from None
+
+
+async def _give_back_memory_after_bursts() -> None:
+    """Unless it is asked, glibc keeps all that was freed below its heap's top."""
+    peak = 0.0
+    while platform.libc_ver()[0] == "glibc":
+        before = time.thread_time()
+        await asyncio.sleep(_LOAD_SECONDS)
+        peak = max(peak, spent := time.thread_time() - before)
+        if peak > _BURST_CPU_SECONDS and spent < peak / 4:
+            peak = 0.0
+            await asyncio.to_thread(ctypes.CDLL(None).malloc_trim, 0)
 
 
 def _tune_for_many_streams() -> None:
