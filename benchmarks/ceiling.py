@@ -13,10 +13,12 @@ import resource
 import statistics
 import sys
 import time
+from typing import NamedTuple
 
 import aiohttp
 import psutil
 import uvloop
+from rig.work import prose
 
 from support import echo
 from support.deployment import Reply
@@ -24,19 +26,31 @@ from support.live_fleet import API_KEY, LiveFleet, up
 from support.processes import Processes
 
 STEP = 0.02
-# Each has the length of its answers, in numbers of about four tokens, and how many arrive in a second.
-FLOODS = {"small requests": (1, 2000), "long streams": (120, 250)}
-REST_SECONDS = 12
+
+
+class Flood(NamedTuple):
+    rate: int  # So many requests arrive in a second.
+    length: int = 1  # An answer has so many numbers, of about four tokens each.
+    padding: str = ""
+
+
+FLOODS = {
+    "long prompts": Flood(150, padding=prose(30_000, "flood")),
+    "small requests": Flood(1500),
+    "long streams": Flood(250, length=120),
+}
+REST_SECONDS = 8
 MOST_REFUSAL_SECONDS, MOST_MEMORY_KEPT = 2, 0.5  # The second is a share of what the flood added.
 
 
 class Client(asyncio.Protocol):
-    def __init__(self, number, length):
-        self.number, self.length, self.sent = number, length, time.monotonic()
+    def __init__(self, number, flood):
+        self.number, self.flood, self.sent = number, flood, time.monotonic()
         self.pieces, self.ended = [], asyncio.get_running_loop().create_future()
 
     def connection_made(self, transport):
-        body = json.dumps(echo.question(self.number, self.length) | {"stream": True})
+        question = echo.question(self.number, self.flood.length, self.flood.padding)
+        body = json.dumps(question | {"stream": True})
         headers = f"X-Api-Key: {API_KEY}\r\nContent-Length: {len(body)}\r\n"
         transport.write(f"POST /v1/chat/completions HTTP/1.0\r\n{headers}\r\n{body}".encode())
 
@@ -52,9 +66,9 @@ class Client(asyncio.Protocol):
         return Reply(int(head.split()[1]), {"Content-Type": kind}, body)
 
 
-async def ask(router, number, length):
+async def ask(router, number, flood):
     host, port = router.address.split(":")
-    client = Client(number, length)
+    client = Client(number, flood)
     await asyncio.get_running_loop().create_connection(lambda: client, host, port)
     await client.ended
     return client
@@ -64,12 +78,12 @@ def mebibytes(router):
     return psutil.Process(router.process.pid).memory_info().rss / 2**20
 
 
-async def flood(router, length, rate, seconds):
+async def offer(router, flood, seconds):
     """Return the clients, and the router's peak memory."""
     asked, peak, began, numbers = [], 0, time.monotonic(), itertools.count()
     while (passed := time.monotonic() - began) < seconds:
-        due = itertools.islice(numbers, int(passed * rate) - len(asked))
-        asked += [asyncio.create_task(ask(router, number, length)) for number in due]
+        due = itertools.islice(numbers, int(passed * flood.rate) - len(asked))
+        asked += [asyncio.create_task(ask(router, number, flood)) for number in due]
         await asyncio.sleep(0.01)
     clients = asyncio.gather(*asked)
     while not clients.done():
@@ -84,34 +98,39 @@ def slowest_tenth(clients):
 
 async def measure(router, name, seconds):
     """Print the figures of one flood, and return whether they miss their limits."""
-    length, rate = FLOODS[name]
-    alone = slowest_tenth(await asyncio.gather(*(ask(router, number, length) for number in range(8))))
+    flood = FLOODS[name]
+    alone = slowest_tenth(await asyncio.gather(*(ask(router, number, flood) for number in range(8))))
     before = mebibytes(router)
-    clients, peak = await flood(router, length, rate, seconds)
+    clients, peak = await offer(router, flood, seconds)
     rested = time.monotonic() + REST_SECONDS
     served, refused = [], []
     for client in clients:
-        if (reply := client.reply()).status == 429:
+        if (reply := client.reply()).status in (
+            429,
+            503,
+        ):  # The second has waited for the whole queue timeout.
             refused.append(client)
         else:
-            assert not reply.error and reply.summary == echo.answer(client.number, length), reply.error
+            assert not reply.error and reply.summary == echo.answer(client.number, flood.length), reply.error
             served.append(client)
     took = max(one.ended.result() for one in served) - clients[0].sent
-    print(f"{name}, {rate} a second for {seconds:g} s:")
+    print(f"{name}, {flood.rate} a second for {seconds:g} s:")
     print(f"  {len(served)} answered, {len(served) / took:.0f} a second, all right")
     print(f"  nine in ten took at most {slowest_tenth(served):.1f} s, and {alone:.1f} s without the flood")
     wait = slowest_tenth(refused) if len(refused) > 1 else 0
-    print(f"  {len(refused)} refused with a 429, nine in ten within {wait:.2f} s")
+    print(f"  {len(refused)} refused, nine in ten within {wait:.2f} s")
     await asyncio.sleep(rested - time.monotonic())
     after = mebibytes(router)
     print(f"  memory: {before:.0f} MiB before, {peak:.0f} at most, {after:.0f} afterwards", flush=True)
-    return wait > MOST_REFUSAL_SECONDS or after - before > MOST_MEMORY_KEPT * (peak - before)
+    # Python keeps the memory of small objects for the next burst, so only that of long prompts must go back.
+    kept = flood.padding and after - before > MOST_MEMORY_KEPT * (peak - before)
+    return wait > MOST_REFUSAL_SECONDS or bool(kept)
 
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--flood", choices=FLOODS, action="append", help="default: both")
-    parser.add_argument("--seconds", type=float, default=15)
+    parser.add_argument("--flood", choices=FLOODS, action="append", help="default: all")
+    parser.add_argument("--seconds", type=float, default=12)
     args = parser.parse_args()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

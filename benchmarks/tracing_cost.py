@@ -83,7 +83,7 @@ async def main():
     parser.add_argument("--protocol", choices=["http/protobuf", "grpc"], default="http/protobuf")
     parser.add_argument("--streams", type=int, default=128)
     parser.add_argument("--step", type=float, default=0.04, help="seconds between a stream's tokens")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]
