@@ -4,16 +4,19 @@ import contextlib
 import http.client
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from thinkrelay.cli.options import option
-from thinkrelay.cli.serve import ENGINE_FLAGS, SMALL_MODEL, optional_model, template_flags
+from thinkrelay.cli.options import option, revision_option
+from thinkrelay.cli.serve import ENGINE_FLAGS
 
 if TYPE_CHECKING:
     from thinkrelay.cli.serve_fleet import LocalFleet
 
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL_MODEL_TEMPLATE = Path(__file__).with_name("demo.jinja")  # This gives it a thought and calls.
 QUESTION = "I am flying to Lisbon tomorrow. Should I pack an umbrella?"
 TOOL = {
     "name": "get_weather",
@@ -53,7 +56,12 @@ _CALL_TOKENS = 128
 
 
 @click.command()
-@optional_model
+@option(
+    "--model",
+    metavar="NAME|FOLDER",
+    help=f"A Hugging Face Hub name or a folder.  [default: {SMALL_MODEL}, with our template]",
+)
+@revision_option
 @option("--question", default=QUESTION, help="What to ask. The model has to answer by calling get_weather.")
 @option(
     "--thinking-budget",
@@ -85,7 +93,8 @@ def demo(model: str | None, question: str, thinking_budget: int | None, **engine
     }
     screen = Screen(question, thinking_budget, name, example=[] if model else EARLIER_TURN)
     [port] = free_ports(1)
-    router_flags = [*template_flags(model), "--response-store=off"]
+    template = [] if model else [f"--chat-template={SMALL_MODEL_TEMPLATE}"]
+    router_flags = [*template, "--response-store=off"]
     deployment = local_fleet(name, "127.0.0.1", port, router_flags, (), False, **engine)
     with deployment as fleet, Live(screen, refresh_per_second=10):
         try:

@@ -2,18 +2,16 @@
 
 import signal
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import click
 
 from thinkrelay.cli.capture_flags import local_inspector
-from thinkrelay.cli.options import option, options, require_authentication, revision_option
+from thinkrelay.cli.options import option, require_authentication, revision_option
 from thinkrelay.cli.router import router
 from thinkrelay.cli.shims import decode
 
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SMALL_MODEL_TEMPLATE = Path(__file__).with_name("demo.jinja")
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"  # It is quick on a CPU, and was trained to call tools.
 
 _SET_BY_SERVE = (
     "--config",
@@ -30,27 +28,19 @@ _ROUTER_FLAGS = [flag for flag in router.params if not flag.opts[0].startswith(_
 ENGINE_FLAGS = [flag for flag in decode.params if flag.name in ("dtype", "device")]
 _LOG_FLAGS = [flag for flag in router.params if flag.opts[0].startswith("--log-")]
 
-optional_model = options(
-    option(
-        "--model",
-        metavar="NAME|FOLDER",
-        help=f"A Hugging Face Hub name or a folder.  [default: {SMALL_MODEL}, with our template]",
-    ),
-    revision_option,
-)
-
 
 @click.command()
-@optional_model
+@option("--model", metavar="NAME|FOLDER", default=DEFAULT_MODEL, help="A Hugging Face Hub name or a folder.")
+@revision_option
 def serve(**flags: Any) -> None:
     """Serve a model on this machine: a router and both shims, with the embedded engine."""
     from thinkrelay.cli.serve_fleet import local_fleet
 
     require_authentication(flags, bool(flags["api_key"] or flags["tenants"]), "--api-key")
     inspector_flags, page = local_inspector(flags)
-    router_flags = [*template_flags(flags["model"]), *given(_ROUTER_FLAGS), *inspector_flags]
+    router_flags = [*given(_ROUTER_FLAGS), *inspector_flags]
     engine = {name: flags[name] for name in ("revision", "dtype", "device")}
-    model, tls = flags["model"] or SMALL_MODEL, bool(flags["tls_cert"])
+    model, tls = flags["model"], bool(flags["tls_cert"])
     with local_fleet(
         model, flags["host"], flags["port"], router_flags, given(_LOG_FLAGS), tls, **engine
     ) as fleet:
@@ -66,10 +56,6 @@ def serve(**flags: Any) -> None:
 
 
 serve.params += _ROUTER_FLAGS + ENGINE_FLAGS
-
-
-def template_flags(model: str | None) -> list[str]:
-    return [] if model else [f"--chat-template={SMALL_MODEL_TEMPLATE}"]
 
 
 def given(flags: Iterable[click.Parameter]) -> list[str]:

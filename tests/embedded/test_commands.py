@@ -19,6 +19,7 @@ from rich.console import Console
 
 from support.models import TEMPLATES
 from support.processes import COMMAND, Processes, free_port, thinkrelay
+from thinkrelay.cli.demo import SMALL_MODEL, SMALL_MODEL_TEMPLATE
 from thinkrelay.cli.demo_screen import Screen
 
 
@@ -50,7 +51,7 @@ def qwen3(tmp_path_factory):
 def serving(model, *flags, **settings):
     """Yields once the three children exist, and checks afterwards that nothing is left."""
     port = free_port()
-    command = [*COMMAND, "serve", *([f"--model={model}"] if model else []), f"--port={port}", *flags]
+    command = [*COMMAND, "serve", f"--model={model}", f"--port={port}", *flags]
     with psutil.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **settings
     ) as parent:
@@ -133,8 +134,8 @@ def test_serve_passes_its_flags_on_and_drains_on_ctrl_c(qwen3):
         assert "Traceback" not in parent.stderr.read()
 
 
-def test_the_default_model_is_held_to_the_grammar_whether_or_not_it_thinks():
-    with serving(None) as (parent, port, _):
+def test_the_demos_model_is_held_to_the_grammar_whether_or_not_it_thinks():
+    with serving(SMALL_MODEL, f"--chat-template={SMALL_MODEL_TEMPLATE}") as (parent, port, _):
         assert parent.stdout.readline().startswith("Serving ")
         client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0)
         [model] = client.models.list().data

@@ -16,7 +16,7 @@ from embedded.tamperer import Tamperer
 
 from support.processes import Processes, free_port
 from thinkrelay.cli import demo, models
-from thinkrelay.cli.serve import SMALL_MODEL, SMALL_MODEL_TEMPLATE
+from thinkrelay.cli.demo import SMALL_MODEL, SMALL_MODEL_TEMPLATE
 from thinkrelay.proto import relay_pb2 as wire
 
 END, CLOSER = 2, 4
