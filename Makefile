@@ -129,9 +129,9 @@ api-check: $(VENV)/.dev
 	bindings/go/debian-go vet thinkrelay thinkrelay/example thinkrelay/internal/turn
 	bindings/go/debian-go test thinkrelay
 
-# About 28 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
+# About 25 minutes; run it with nothing else going on. One alone: make bench BENCHMARKS=latency
 .PHONY: bench
-BENCHMARKS ?= cpu latency isolation apis growth tracing_cost sandbox parser_throughput parser_growth grpc_clients trace_routing derivation screenshots soak
+BENCHMARKS ?= cpu latency isolation ceiling apis growth tracing_cost sandbox parser_throughput parser_growth trace_routing derivation screenshots soak
 
 build/smg/bin/smg:
 	$(PYTHON) -m venv build/smg
