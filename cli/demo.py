@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from thinkrelay.cli.help import Utility
 from thinkrelay.cli.options import option, revision_option
 from thinkrelay.cli.serve import ENGINE_FLAGS
 
@@ -55,7 +56,7 @@ _SMALL_BUDGET, _BUDGET = 32, 512
 _CALL_TOKENS = 128
 
 
-@click.command()
+@click.command(cls=Utility)
 @option(
     "--model",
     metavar="NAME|FOLDER",
@@ -66,6 +67,7 @@ _CALL_TOKENS = 128
 @option(
     "--thinking-budget",
     type=click.IntRange(0),
+    metavar="TOKENS",
     help=f"Tokens after which the thought is closed.  [default: {_SMALL_BUDGET}, or {_BUDGET} with --model]",
 )
 def demo(model: str | None, question: str, thinking_budget: int | None, **engine: str) -> None:

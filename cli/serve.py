@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from thinkrelay.cli.capture_flags import local_inspector
+from thinkrelay.cli.help import Server
 from thinkrelay.cli.options import option, require_authentication, revision_option
 from thinkrelay.cli.router import router
 from thinkrelay.cli.shims import decode
@@ -29,7 +30,7 @@ ENGINE_FLAGS = [flag for flag in decode.params if flag.name in ("dtype", "device
 _LOG_FLAGS = [flag for flag in router.params if flag.opts[0].startswith("--log-")]
 
 
-@click.command()
+@click.command(cls=Server, short_help="Serve a model on this machine, with the embedded engine.")
 @option("--model", metavar="NAME|FOLDER", default=DEFAULT_MODEL, help="A Hugging Face Hub name or a folder.")
 @revision_option
 def serve(**flags: Any) -> None:
