@@ -27,7 +27,7 @@ class TrainedVllm(Vllm):
 
 @pytest.fixture(scope="module")
 async def fleet():
-    async with serve_pair(TrainedVllm("http"), download()) as fleet:
+    async with serve_pair(TrainedVllm("http", "--reasoning-parser="), download()) as fleet:
         yield fleet
 
 
