@@ -60,5 +60,9 @@ def unavailable(code: str, message: str) -> ApiError:
     return ApiError(503, code, message, retry_after=1)
 
 
+def behind(problem: str) -> ApiError:
+    return ApiError(429, "too_many_requests", f"The router is overloaded: {problem}.", retry_after=1)
+
+
 def internal() -> ApiError:
     return ApiError(500, "internal_error", "The router failed on this request. Its log has the cause.")

@@ -3,14 +3,10 @@
 import asyncio
 import time
 
-from thinkrelay.router.errors import ApiError
+from thinkrelay.router.errors import behind
 
 CHECK_SECONDS, LATE_SECONDS = 0.1, 0.25
 LATE_CHECKS = 5  # One pause or one burst makes fewer in a row.
-
-
-def behind(problem: str) -> ApiError:
-    return ApiError(429, "too_many_requests", f"The router is overloaded: {problem}.", retry_after=1)
 
 
 class LoopWatch:

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from thinkrelay.router.admission.overload import behind
-from thinkrelay.router.errors import ApiError
+from thinkrelay.router.errors import ApiError, behind
 from thinkrelay.router.fair_queue import FairQueue, too_busy
 from thinkrelay.router.limits import JOB_SECONDS, Limits
 from thinkrelay.router.prepare.child import Bounds
