@@ -24,7 +24,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from thinkrelay.model.memory import release_freed_memory
-from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
+from thinkrelay.model.tokenize.encoder import TextTokenizer
 
 SIZE = 8000  # characters a text: about 2,000 tokens
 ODD = [

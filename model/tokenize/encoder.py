@@ -4,6 +4,7 @@ Segments are cached, so a conversation's earlier turns are tokenized only once.
 """
 
 import hashlib
+import os
 import re
 import sys
 from array import array
@@ -15,7 +16,7 @@ from tokenizers import AddedToken, Tokenizer
 from thinkrelay.model.cache import Cache
 from thinkrelay.model.conversation import PromptTooLong
 from thinkrelay.model.tokenize.control_tokens import CUT, SENTINEL, any_of, private_mark
-from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
+from thinkrelay.model.tokenize.tiktoken_copy import faithful_copy
 
 CACHE_BYTES = 16 * 2**20
 # SentencePiece may put a space before the very first text only, so that is cached apart.
@@ -24,6 +25,8 @@ SLICE = 2**16  # A segment that may be too long is counted in slices of so many 
 AMPLE_TOKEN = 6  # Few texts average more characters in a token.
 # What `lstrip` and `rstrip` tokens swallow: Unicode's White_Space, which is not quite Python's.
 WHITESPACE = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and not "\x1c" <= c <= "\x1f")
+# One request's text gains nothing from a thread pool, whose idle threads spin.
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 
 class KnownStart(NamedTuple):
@@ -141,3 +144,48 @@ class Encoder:
 
 def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:16]
+
+
+class TextTokenizer:
+    def __init__(self, tokenizer: Tokenizer, control: dict[int, AddedToken]) -> None:
+        self._plain = plain = Tokenizer(tokenizer.model)  # It shares the vocabulary's memory.
+        plain.normalizer = tokenizer.normalizer
+        plain.pre_tokenizer = tokenizer.pre_tokenizer
+        self._copy = faithful_copy(plain)
+        # This separates texts as a control token would, so that what follows is not taken for a beginning.
+        self._anchor = private_mark()
+        ordinary = {id: t for id, t in tokenizer.get_added_tokens_decoder().items() if id not in control}
+        plain.add_tokens([*ordinary.values(), AddedToken(self._anchor, normalized=False)])
+        [self._anchor_id] = plain.encode(self._anchor).ids
+        moved = ((plain.token_to_id(token.content), id) for id, token in ordinary.items())
+        self._own_ids = {here: id for here, id in moved if here != id}
+
+        self._ordinary_token = re.compile(any_of(t.content for t in ordinary.values())) if ordinary else None
+        # A vocabulary that holds a control token as a word can produce it from text.
+        spelled = zip(control, self._encode_all([token.content for token in control.values()]), strict=True)
+        self._reachable = frozenset(id for id, packed in spelled if id in array("I", packed))
+
+    def encode(self, pieces: list[str], *, first: bool) -> bytes:
+        """Return packed ids. The pieces are one text, cut inside each spelling of a control token."""
+        packed = self._encode("".join(pieces), first)
+        if self._reachable and not self._reachable.isdisjoint(array("I", packed)):
+            return b"".join(self._encode(piece, first and not index) for index, piece in enumerate(pieces))
+        return packed
+
+    def _encode(self, text: str, first: bool) -> bytes:
+        copy = None if self._ordinary_token and self._ordinary_token.search(text) else self._copy
+        if copy and (packed := copy.encode(text)) is not None:
+            return packed
+        return self._encode_all([text] if first else ["", text])[-1]
+
+    def _encode_all(self, texts: list[str]) -> list[bytes]:
+        """Tokenize all in one call, which computes no offsets and releases the GIL."""
+        joined = self._anchor.join([*texts, ""])
+        ids: list[int] = self._plain.encode_batch_fast([joined], add_special_tokens=False)[0].ids
+        own = array("I", [self._own_ids.get(id, id) for id in ids] if self._own_ids else ids)
+        packed, start = [], 0
+        for _ in texts:
+            end = ids.index(self._anchor_id, start)
+            packed.append(own[start:end].tobytes())
+            start = end + 1
+        return packed

@@ -11,8 +11,7 @@ from support.models import base_tokenizer_file
 from thinkrelay.model import PromptTooLong
 from thinkrelay.model.cache import Cache
 from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper
-from thinkrelay.model.tokenize.encoder import Encoder, control_tokens
-from thinkrelay.model.tokenize.text_tokenizer import TextTokenizer
+from thinkrelay.model.tokenize.encoder import Encoder, TextTokenizer, control_tokens
 from thinkrelay.model.tokenize.tiktoken_copy import faithful_copy
 
 ENDING = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
