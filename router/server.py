@@ -117,7 +117,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     pipeline = Pipeline(admission, scheduler, turns, limits, options)
     tenants.follow(admission.set_tenants)
     if store:
-        tenants.follow(store.set_tenants)
+        tenants.follow(lambda now: store.set_tenants(tenant.name for tenant in now))
     reloader, certificate = config.reloader, Certificate(*config.tls) if config.tls else None
     if file := config.tenants_file:
         reloader.watch("tenants", [file.path], lambda: file.apply(tenants, models.current))

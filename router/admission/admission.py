@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterator
 from thinkrelay.router.admission.large_bodies import LargeBodies
 from thinkrelay.router.admission.overload import LoopWatch
 from thinkrelay.router.admission.rates import Rates
-from thinkrelay.router.admission.shares import ModelPool, Pool
 from thinkrelay.router.admission.tenants import Tenants
 from thinkrelay.router.errors import ApiError, unavailable
 from thinkrelay.router.fleet.fleet import Fleet
@@ -17,6 +16,7 @@ from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.served_model import ServedModels
+from thinkrelay.router.shares import ModelPool, Pool
 
 ANSWER_CHECK_SECONDS = 1.0
 

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter
 
-from thinkrelay.router.admission.shares import Pool
-from thinkrelay.router.admission.tenants import Tenant
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.shares import Pool
 from thinkrelay.router.store.interface import FILE, MEMORY, Backend, Owner, Record, StoreConfig
 from thinkrelay.router.store.sqlite import SqliteBackend
 
@@ -37,9 +36,9 @@ class ResponseStore:
         """False while a `put` is likely to fail."""
         return self.backend.health.working
 
-    def set_tenants(self, tenants: Iterable[Tenant]) -> None:
+    def set_tenants(self, names: Iterable[str]) -> None:
         """Shares the room for waiting inputs among these tenants from now on."""
-        self._waiting.most_by_holder = dict.fromkeys(tenant.name for tenant in tenants)
+        self._waiting.most_by_holder = dict.fromkeys(names)
 
     @contextlib.contextmanager
     def room_for(self, tenant: str, size: int) -> Iterator[bool]:

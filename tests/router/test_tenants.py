@@ -14,10 +14,10 @@ from thinkrelay.cli.tenants import read_tenants
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.proto import api_pb2_grpc as rpc
 from thinkrelay.proto import relay_pb2 as wire
-from thinkrelay.router.admission.shares import Pool
 from thinkrelay.router.admission.tenants import Tenant
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.fair_queue import FairQueue
+from thinkrelay.router.shares import Pool
 
 SMALL = Tenant("small", ("small-old", "small-new"), open_requests=1, open_bytes=2000)
 TENANTS = (SMALL, Tenant("large", ("large-key",)))
