@@ -9,8 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from thinkrelay.model.conversation import ModelError
-from thinkrelay.model.encoders.checkpoint_code import CheckpointCode
-from thinkrelay.model.encoders.deepseek import DeepSeekLibrary
+from thinkrelay.model.encoders.choice import vendor_renderer
 from thinkrelay.model.template.jinja import JinjaRenderer
 from thinkrelay.model.template.renderer import Renderer
 from thinkrelay.vocabulary import TEKKEN, VocabularyError, read_tokenizer
@@ -23,8 +22,6 @@ DEFAULT_CONTEXT = 32768
 TEKKEN_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 KNOWN_DECODERS = {"ByteLevel", "Metaspace", "ByteFallback", "Fuse", "Strip"}  # So is replacing ▁.
 NAMED_TEMPLATES = "additional_chat_templates"
-_TRUST = "give --trust-remote-code to run the encoder that it ships"
-_TEMPLATE = "give a Jinja template with --chat-template FILE"
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,7 @@ def read_checkpoint(
         renderer: Renderer = JinjaRenderer(template)
         tools_renderer = renderer if for_tools == template else JinjaRenderer(for_tools)
     else:
-        renderer = tools_renderer = _vendor_renderer(
+        renderer = tools_renderer = vendor_renderer(
             folder, name, model_type, tokenizer, trust_remote_code=trust_remote_code
         )
     return Checkpoint(
@@ -174,38 +171,3 @@ def _read_json(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ModelError(f"{file} must hold a JSON object")
     return content
-
-
-def _vendor_renderer(
-    folder: Path, name: str, model_type: str, tokenizer: Tokenizer, *, trust_remote_code: bool
-) -> Renderer:
-    """Prefer the checkpoint's own code if it is trusted, and then what its vendor offers in its place."""
-    if trust_remote_code and (code := CheckpointCode.find(folder)):
-        return code
-    if (compatible := folder / "tokenizer-compat/chat_template.jinja").is_file():  # Qwen4 ships this too.
-        return JinjaRenderer(compatible.read_text(encoding="utf-8-sig"))
-    lacking = f"{name} ships no default Jinja chat template"
-    try:
-        if model_type == "deepseek_v4":
-            library, other_way = "deepseek-recipe", _TRUST
-            return DeepSeekLibrary(token.content for token in tokenizer.get_added_tokens_decoder().values())
-        if (folder / TEKKEN).is_file():
-            library, other_way = "mistral-common", _TEMPLATE
-            return JinjaRenderer(_mistral_template(folder / TEKKEN, name))
-    except ImportError as error:
-        install = f"run `pip install {library}` to render with its vendor's library ({error})"
-        raise ModelError(f"{lacking}; {install}, or {other_way}") from None
-    if trust_remote_code:
-        raise ModelError(f"{lacking} and no encoder; {_TEMPLATE}")
-    raise ModelError(f"{lacking}; {_TEMPLATE}, or, if it has one in Python, {_TRUST}")
-
-
-def _mistral_template(vocabulary: Path, name: str) -> str:
-    from mistral_common.integrations.chat_templates.chat_templates import convert_tokenizer_to_chat_template
-
-    # The first Magistral thinks between plain tags, and has the same vocabulary as models that never think.
-    plain_thoughts = None if "magistral" in name.lower() else False
-    try:
-        return str(convert_tokenizer_to_chat_template(vocabulary, plain_thinking_support=plain_thoughts))
-    except Exception as error:  # Its errors have no common base.
-        raise ModelError(f"mistral-common cannot read {vocabulary}: {error}; {_TEMPLATE}") from None
