@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 import orjson
 
 from thinkrelay.router.rollouts.lines import SUFFIX
-from thinkrelay.router.rollouts.reader import Recorded, UnreadableRollouts, read
-from thinkrelay.router.rollouts.samples import Samples, Status
+
+if TYPE_CHECKING:
+    from thinkrelay.router.rollouts.reader import Recorded
+    from thinkrelay.router.rollouts.samples import Samples, Status
 
 
 @click.command()
@@ -28,6 +30,9 @@ from thinkrelay.router.rollouts.samples import Samples, Status
 )
 def rollouts(folders: tuple[Path, ...], output: Path | None) -> None:
     """Join recorded turns into training samples, as JSON Lines. Exits 1 if a turn is or may be missing."""
+    from thinkrelay.router.rollouts.reader import UnreadableRollouts, read
+    from thinkrelay.router.rollouts.samples import Samples, Status
+
     if output and output.name.endswith(SUFFIX):
         raise click.UsageError(f"--output: a name that ends in {SUFFIX} is one of the routers' own")
     try:
@@ -54,7 +59,7 @@ def _private(file: Path) -> BinaryIO:
     return open(file, "wb", opener=lambda path, flags: os.open(path, flags, 0o600))
 
 
-def _write(samples: Samples, stream: BinaryIO) -> Counter[Status]:
+def _write(samples: "Samples", stream: BinaryIO) -> Counter["Status"]:
     statuses: Counter[Status] = Counter()
     for sample in samples:
         stream.write(orjson.dumps(sample, option=orjson.OPT_APPEND_NEWLINE))
@@ -62,7 +67,7 @@ def _write(samples: Samples, stream: BinaryIO) -> Counter[Status]:
     return statuses
 
 
-def _problems(recorded: Recorded, samples: Samples) -> Iterable[str]:
+def _problems(recorded: "Recorded", samples: "Samples") -> Iterable[str]:
     if skips := samples.skips:
         yield f"{skips} turns skip an answer that their router did not know. Give the routers one store."
     if orphans := len(samples.orphans):
