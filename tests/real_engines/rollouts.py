@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-from pathlib import Path
 
 import aiohttp
 import anthropic
@@ -11,17 +10,17 @@ import datasets
 import openai
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM
 
 from support.processes import free_port, thinkrelay
 from support.real_engines.fleet import Fleet
+from support.real_engines.granite import granite_folder
 from support.real_engines.vllm import Vllm
 from support.rollouts import masked
 
 pytestmark = pytest.mark.timeout(3600)
 
-MODEL, ADMIN_KEY = "ibm-granite/granite-4.0-350m", "an-admin-key-for-this-test"
+ADMIN_KEY = "an-admin-key-for-this-test"
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOL = {"name": "get_weather", "description": "The weather in one city."}
 CITIES, MAX_TOKENS, MOST_TURNS = ("Oslo", "Lima"), 120, 6
@@ -120,7 +119,7 @@ async def workers(url):
 @contextlib.asynccontextmanager
 async def two_decodes(add, model, *flags):
     """Gives the URL, and a function that kills the busy decode worker once a third piece of text has come."""
-    async with Fleet(Vllm("http"), model) as fleet:
+    async with Fleet(Vllm("http", "--max-model-len 2048"), model) as fleet:
         add(fleet, "prefill", "prefill")
         kills = {name: add(fleet, "decode", name) for name in ("decode", "spare")}
         spare = fleet.shims.pop("spare")
@@ -141,7 +140,7 @@ async def two_decodes(add, model, *flags):
 
 @pytest.fixture(scope="module")
 def model():
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.jinja", "*.safetensors"]))
+    return granite_folder()
 
 
 @pytest.fixture(scope="module", params=[add_embedded, add_vllm], ids=["embedded", "vllm"])
