@@ -74,6 +74,7 @@ secrets:
   apiKey: {name: thinkrelay, key: api-key} # Several keys are separated by commas.
   tenants: {name: "", key: tenants.toml}
   adminKey: {name: "", key: admin-key}
+  engineKey: {name: "", key: engine-key} # The engines' API key, which their shims then send.
   hfToken: {name: "", key: hf-token}
   responseStore: {name: "", key: response-store} # In place of `responseStore`, for a URL with a password.
   linkTls: {name: ""} # Holds tls.crt, tls.key and ca.crt, for mutual TLS between routers and shims.

@@ -70,6 +70,7 @@ images: {pullSecrets: [registry]}
 secrets:
   tenants: {name: clients, key: teams}
   adminKey: {name: operators}
+  engineKey: {name: operators}
   hfToken: {name: hub}
   responseStore: {name: valkey}
   linkTls: {name: link}

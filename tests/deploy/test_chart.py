@@ -93,6 +93,13 @@ def engine(fleet, pool):
     }
 
 
+def test_each_kind_of_engine_gets_the_engines_key(fleet):
+    key = {"secretKeyRef": {"name": "operators", "key": "engine-key"}}
+    vllm, sglang = engine(fleet, "ai-big-prefill"), engine(fleet, "ai-big-decode-prefill")
+    assert vllm["env"]["VLLM_API_KEY"] == sglang["env"]["ENGINE_KEY"] == key
+    assert "--api-key=$(ENGINE_KEY)" in sglang["args"]
+
+
 def test_a_pool_takes_its_own_settings_then_its_models_then_the_fleets(fleet):
     prefill, decode = engine(fleet, "ai-big-prefill"), engine(fleet, "ai-big-decode")
     assert "--tensor-parallel-size=2" in prefill["args"] and "--tensor-parallel-size=4" in decode["args"]
@@ -186,7 +193,8 @@ def test_only_engines_that_talk_over_rdma_get_a_device(fleet):
 
 def test_clients_keys_reach_only_routers(fleet):
     for name, pod in pods(fleet).items():
-        assert all((key in str(pod)) == (name == "ai-router") for key in ("api-key", "admin-key", "valkey"))
+        for key in ("api-key", "admin-key", "valkey"):
+            assert (repr(key) in str(pod)) == (name == "ai-router")
 
 
 def test_a_new_model_replaces_the_routers_and_no_engine():

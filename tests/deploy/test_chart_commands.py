@@ -15,7 +15,7 @@ AUTHORITY = trustme.CA()
 CERTIFICATE = AUTHORITY.issue_cert("ai-shim")
 SECRETS = {
     "thinkrelay": {"link-secret": "link", "api-key": "old,new"},
-    "operators": {"admin-key": "admin"},
+    "operators": {"admin-key": "admin", "engine-key": "engine"},
     "hub": {"hf-token": "token"},
     "valkey": {"response-store": "redis://:password@valkey:6379"},
     "clients": {"teams": 'version = 1\n[[tenants]]\nname = "search"\nkeys = ["a key"]\n'},
@@ -89,6 +89,7 @@ def test_each_address_in_the_routers_config_leads_to_shims_of_that_model_and_rol
                 assert (shim["model"], shim["revision"]) == (model.flags["model"], model.flags["revision"])
                 assert shim["served_model_name"] == model.names[:1]
                 assert shim["link_secret"] == router["link_secret"] == "link"
+                assert shim["engine_key"] == ("engine" if values else None)
                 assert (tmp_path / host / "weights").exists() == shim["model"].startswith("/weights/")
     assert not started, "no router knows these pools"
 

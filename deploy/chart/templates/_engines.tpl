@@ -2,6 +2,7 @@
 {{- define "thinkrelay.vllm" }}
 {{- $pool := .pool }}
 {{- $_ := set .env "VLLM_ENGINE_READY_TIMEOUT_S" (int $pool.startupSeconds | toString) }}
+{{- include "thinkrelay.addSecrets" (dict "env" .env "variables" (dict "VLLM_API_KEY" .key)) }}
 {{- $_ := set .env "VLLM_NO_USAGE_STATS" "1" -}}
 command: [vllm, serve]
 args:
@@ -70,6 +71,10 @@ args:
   - --dist-init-addr=$(LWS_LEADER_ADDRESS):20000
   {{- $_ := set .env "SGLANG_HOST_IP" .podIp }}
 {{- end }}
+{{- if .key.name }}
+  - --api-key=$(ENGINE_KEY)
+  {{- $_ := set .env "ENGINE_KEY" (dict "secretKeyRef" .key) }}
+{{- end }}
   - --uvicorn-access-log-exclude-prefixes
   - /health
   - /metrics
@@ -115,7 +120,7 @@ args:
   "c.request('GET', '/health'); assert c.getresponse().status == 200") -}}
 name: engine
 image: {{ quote $pool.image }}
-{{ include (print "thinkrelay." $pool.model.engine) (dict "pool" $pool "env" $env "podIp" $podIp "follower" .follower) }}
+{{ include (print "thinkrelay." $pool.model.engine) (dict "pool" $pool "env" $env "podIp" $podIp "follower" .follower "key" .Values.secrets.engineKey) }}
   - --port=8000
   {{- with $pool.model.revision }}
   - {{ printf "--revision=%s" . | quote }}

@@ -2,7 +2,10 @@
 {{- with .pool }}
 {{- $secrets := $.Values.secrets }}
 {{- $env := dict }}
-{{- include "thinkrelay.addSecrets" (dict "env" $env "variables" (dict "THINKRELAY_LINK_SECRET" $secrets.linkSecret "HF_TOKEN" $secrets.hfToken)) }}
+{{- include "thinkrelay.addSecrets" (dict "env" $env "variables" (dict
+  "THINKRELAY_LINK_SECRET" $secrets.linkSecret
+  "THINKRELAY_ENGINE_KEY" $secrets.engineKey
+  "HF_TOKEN" $secrets.hfToken)) }}
 {{- if eq .role "prefill" }}
 {{- $_ := set $env "THINKRELAY_ADVERTISE_HOST" (dict "fieldRef" (dict "fieldPath" "status.podIP")) }}
 {{- end -}}
