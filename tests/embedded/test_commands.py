@@ -128,7 +128,8 @@ def test_serve_passes_its_flags_on_and_drains_on_ctrl_c(qwen3):
         family += parent.children(recursive=True)
         parent.send_signal(signal.SIGINT)
         deltas = [chunk.choices[0].delta for chunk in stream]
-        assert "".join(getattr(delta, "reasoning_content", "") for delta in deltas) == "<think>" * 200
+        # The first of the budget's tokens opens the thought.
+        assert "".join(getattr(delta, "reasoning_content", "") for delta in deltas) == "<think>" * 199
         assert json.loads("".join(delta.content or "" for delta in deltas)).keys() == {"ok"}
         assert parent.wait(60) == 0
         assert "Traceback" not in parent.stderr.read()

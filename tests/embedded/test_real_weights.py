@@ -228,13 +228,13 @@ async def weather(fleet, disturb=lambda thought, arguments: False):
 async def test_killing_decode_changes_no_answer(fleet):
     undisturbed, positions = await weather(fleet)
     usage = undisturbed[2]
-    assert positions == [0]
+    assert positions == [0, usage.completion_tokens_details.reasoning_tokens]  # resumed after the budget
 
-    answer, (_, moved_at) = await weather(fleet, lambda thought, _: len(thought) > 3)
+    answer, (_, moved_at, _) = await weather(fleet, lambda thought, _: len(thought) > 3)
     assert 0 < moved_at < 16
     assert answer == undisturbed
 
-    answer, (_, moved_at) = await weather(fleet, lambda _, arguments: "city" in arguments)
+    answer, (_, _, moved_at) = await weather(fleet, lambda _, arguments: "city" in arguments)
     assert usage.completion_tokens_details.reasoning_tokens < moved_at < usage.completion_tokens
     assert answer == undisturbed
 
