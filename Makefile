@@ -29,9 +29,10 @@ test-fast: $(VENV)/.dev
 test-vllm: $(VENV)/.dev build/vllm/.installed
 	REAL_ENGINE=vllm $(BIN)/pytest $(addprefix tests/real_engines/,vllm_gate.py checks.py vllm_images_and_adapters.py vllm_launches.py vllm_check.py vllm_turns.py) $(ARGS)
 
-# SmolLM3-3B on the embedded engine, then on a vLLM pair: 6 GB of weights, and the whole of a 24 GB machine.
+# Trained models on the embedded engine, then SmolLM3-3B on a vLLM pair: 12 GB of weights, and the whole of a 24 GB machine.
 test-model: $(VENV)/.dev build/vllm/.installed
-	$(BIN)/pytest tests/real_engines/trained_model.py --basetemp build/test-model $(ARGS)
+	$(BIN)/pytest tests/real_engines/default_model.py tests/real_engines/trained_model.py \
+		--basetemp build/test-model $(ARGS)
 
 # A trainer's client, pauses and aborts before a real vLLM pair.
 test-trainers: $(VENV)/.dev build/vllm/.installed build/renderers/.installed

@@ -206,6 +206,14 @@ async def test_logprobs_and_cached_tokens_reach_the_client(fleet):
         assert entry["token"] == best["token"] and 0 > entry["logprob"] > next_best["logprob"]
 
 
+async def test_a_gathered_answer_has_the_tokens_and_logprobs_of_a_streamed_one(fleet):
+    fields = {"max_tokens": 20, "min_tokens": 20, "logprobs": True, "top_logprobs": 2}
+    whole, streamed = [await fleet.chat("Describe a forest.", stream=one, **fields) for one in (False, True)]
+    assert whole.summary == streamed.summary and len(whole.choices[0].logprobs) == 20
+    for one, other in zip(whole.choices[0].logprobs, streamed.choices[0].logprobs, strict=True):
+        assert one["token"] == other["token"] and one["logprob"] == pytest.approx(other["logprob"], abs=0.1)
+
+
 async def test_fields_score_prompts_in_lm_evals_shape_as_transformers_does(fleet):
     tokenizer = Tokenizer.from_file(str(fleet.folder / "tokenizer.json"))
     model = transformers.AutoModelForCausalLM.from_pretrained(fleet.folder, dtype=torch.float32)
