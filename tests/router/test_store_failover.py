@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 import pytest
+import redis
 
 from support.agent_apis import post
 from support.deployment import deploy, until
@@ -21,7 +22,10 @@ async def servers():
 
 
 def is_primary(server):
-    return server.run("ROLE")[0] == "master"
+    try:
+        return server.run("ROLE")[0] == "master"
+    except redis.ConnectionError:  # A sentinel drops a server's clients as it promotes that server.
+        return False
 
 
 @contextlib.asynccontextmanager
