@@ -21,8 +21,7 @@ from thinkrelay.parsers import PLAIN
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.admission.admission import Admission
 from thinkrelay.router.errors import ApiError, ContextOverflow, invalid, unhonoured
-from thinkrelay.router.fleet.engine_limits import require_within
-from thinkrelay.router.fleet.features import IMAGES, needs_of
+from thinkrelay.router.fleet.features import IMAGES, needs_of, require_within
 from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.fleet.ranks import RoutedPrompt
 from thinkrelay.router.fleet.routing import stable_hash

@@ -13,19 +13,20 @@ from functools import partial
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from thinkrelay.engines.protocol import Engine, EngineError
+from thinkrelay.engines.protocol import Ending, Engine, EngineError
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.proto import relay_pb2_grpc
-from thinkrelay.relay.handoff import VERSION, command_name
+from thinkrelay.relay.handoff import VERSION, command_name, describe, outcome_name, role_name
 from thinkrelay.relay.link import ROUTER_HEADER, shortest_pause
 from thinkrelay.relay.security import SERVER_OPTIONS, LinkSecurity, listen
-from thinkrelay.telemetry.tracing import Tracer
+from thinkrelay.telemetry import logs
+from thinkrelay.telemetry.context import TraceContext
+from thinkrelay.telemetry.tracing import ERROR_TYPE, Attributes, Span, Tracer, relayed
 from thinkrelay.worker.engine_metrics import read_metrics
 from thinkrelay.worker.health import EngineHealth
 from thinkrelay.worker.ledger import Ledger
-from thinkrelay.worker.role import Role, prefilled
+from thinkrelay.worker.role import Assignment, Role, prefilled
 from thinkrelay.worker.session import Session
-from thinkrelay.worker.traced import serve_traced
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ async def serve_shim(engine: Engine, config: ShimConfig, stop: asyncio.Event | N
 class _Shim(relay_pb2_grpc.RelayServiceServicer):
     def __init__(self, engine: Engine, config: ShimConfig) -> None:
         self._engine, self._config = engine, config
-        self._serve = partial(serve_traced, config.role, config.tracer)
+        self._serve = partial(_serve_traced, config.role, config.tracer)
         self._health = EngineHealth(
             engine, config.shape, config.engine_timeout, self._legs, self._announce, self._abandon_hung_engine
         )
@@ -221,3 +222,36 @@ class _Shim(relay_pb2_grpc.RelayServiceServicer):
         for session in self._sessions:  # Routers move these to other workers.
             session.abort_all(wire.OUTCOME_REFUSED, "the worker is shutting down")
         await asyncio.sleep(0.05)
+
+
+async def _serve_traced(role: Role, tracer: Tracer, leg: Assignment) -> Ending:
+    """Give the leg one span, between the router's and the engine's."""
+    start, began = leg.start, time.time()
+    parent = TraceContext.parse(start.traceparent)
+    own = tracer.follow(parent)
+    start.traceparent = own.traceparent  # The engine's spans go below this one.
+    logs.bind(start.job.id.rsplit("-", 3)[0], own)
+    outcome = "cancelled"
+    try:
+        ending = await role.serve(leg)
+        outcome = "length" if ending.cut else "stop"
+        return ending
+    except Exception as error:
+        outcome = outcome_name(error.outcome) if isinstance(error, EngineError) else "failed"
+        raise
+    finally:
+        failed = outcome not in ("stop", "length", "cancelled", "aborted")
+        fields = {"job": start.job.id, "outcome": outcome}
+        log.log(logging.INFO if failed else logging.DEBUG, "leg ended", extra={"fields": fields})
+        if own.recorded:
+            attributes: Attributes = {
+                "thinkrelay.job": start.job.id,
+                "thinkrelay.engine": leg.capabilities.engine,
+                "thinkrelay.outcome": outcome,
+                **({ERROR_TYPE: outcome} if failed else {}),
+            }
+            name = f"thinkrelay.shim.{role_name(role.kind)}"
+            span = Span(name, own, parent, began, time.time(), attributes, kind="server")
+            if start.HasField("hand_off") and tracer.most_events:
+                span.events = [("thinkrelay.relayed", began, relayed(describe(start.hand_off)))]
+            tracer.export([span])

@@ -7,10 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 
 from thinkrelay.router.admission.large_bodies import LargeBodies
-from thinkrelay.router.admission.overload import LoopWatch
 from thinkrelay.router.admission.rates import Rates
 from thinkrelay.router.admission.tenants import Tenants
-from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.errors import ApiError, behind, unavailable
 from thinkrelay.router.fleet.fleet import Fleet
 from thinkrelay.router.generation.generation import Generation
 from thinkrelay.router.limits import Limits
@@ -19,6 +18,26 @@ from thinkrelay.router.served_model import ServedModels
 from thinkrelay.router.shares import ModelPool, Pool
 
 ANSWER_CHECK_SECONDS = 1.0
+LOOP_CHECK_SECONDS, LATE_SECONDS = 0.1, 0.25
+LATE_CHECKS = 5  # One pause or one burst makes fewer in a row.
+
+
+class LoopWatch:
+    """Every stream's tokens wait for the event loop, so they are at least as late as its timers."""
+
+    def __init__(self) -> None:
+        self._late_checks = 0
+
+    async def run(self) -> None:
+        while True:
+            due = time.monotonic() + LOOP_CHECK_SECONDS
+            await asyncio.sleep(LOOP_CHECK_SECONDS)
+            self._late_checks = self._late_checks + 1 if time.monotonic() - due > LATE_SECONDS else 0
+
+    def check(self) -> None:
+        """Raise a 429 if the loop has fallen behind."""
+        if self._late_checks >= LATE_CHECKS:
+            raise behind("it cannot keep up with the answers that it has begun")
 
 
 class Admission:

@@ -11,8 +11,7 @@ from thinkrelay.relay.handoff import role_name
 from thinkrelay.relay.security import LinkSecurity
 from thinkrelay.router.errors import ApiError, unavailable
 from thinkrelay.router.fleet.backoff import RetryBudget
-from thinkrelay.router.fleet.engine_limits import strictest
-from thinkrelay.router.fleet.features import Needs, field_names, in_words
+from thinkrelay.router.fleet.features import Needs, field_names, in_words, strictest
 from thinkrelay.router.fleet.identity import EngineModels, ModelIdentity
 from thinkrelay.router.fleet.mismatches import Mismatches, Workers
 from thinkrelay.router.fleet.queue import WaitingLine

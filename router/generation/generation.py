@@ -31,7 +31,6 @@ class Generation:
         self.running = self.client_left = False
         self._placement, self._limits = placement, limits
         self._memory = memory
-        self.turn_names: dict[int, str] = {}  # A later prompt's `Lineage.parent` names a choice in this way.
         self._tasks: list[asyncio.Task[None]] = []
 
     async def run(self, sink: Sink) -> None:
@@ -63,11 +62,7 @@ class Generation:
         finished = [choice for choice in self.choices if choice.transcript.finish_reason]
         if self.error or not self._memory:
             return []
-        turns = self._memory.remember([_answer_of(choice) for choice in finished])
-        self.turn_names = {
-            one.index: turn.output.turn.hex() for one, turn in zip(finished, turns, strict=False)
-        }
-        return turns
+        return self._memory.remember([_answer_of(choice) for choice in finished])
 
     async def collect(self) -> Collector:
         collector = Collector(len(self.plans))

@@ -1,4 +1,4 @@
-"""A trainer before a real vLLM pair. `make test-training` runs this."""
+"""A trainer before a real vLLM pair. `make test-trainers` runs this."""
 
 import asyncio
 import json

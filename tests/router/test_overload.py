@@ -12,7 +12,7 @@ import uvloop
 from support.deployment import deploy
 from support.processes import free_port
 from support.turns import END
-from thinkrelay.router.admission import overload
+from thinkrelay.router.admission import admission
 from thinkrelay.router.api.listener import Listener
 from thinkrelay.router.errors import ApiError
 from thinkrelay.router.limits import Limits
@@ -22,9 +22,9 @@ from thinkrelay.router.request import Caller
 
 
 async def test_a_loop_that_stays_behind_refuses_new_requests_until_it_has_caught_up(monkeypatch):
-    monkeypatch.setattr(overload, "CHECK_SECONDS", 0.002)
-    monkeypatch.setattr(overload, "LATE_SECONDS", 0.01)
-    monkeypatch.setattr(overload, "LATE_CHECKS", 10)
+    monkeypatch.setattr(admission, "LOOP_CHECK_SECONDS", 0.002)
+    monkeypatch.setattr(admission, "LATE_SECONDS", 0.01)
+    monkeypatch.setattr(admission, "LATE_CHECKS", 10)
     may_end = asyncio.Event()
 
     async def hog():
