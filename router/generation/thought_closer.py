@@ -10,7 +10,9 @@ from thinkrelay.router.generation.transcript import Transcript
 from thinkrelay.schema.allowance import Allowance
 
 NEVER = sys.maxsize
-CLOSING_SENTENCE = ""  # If there is one, it ends a thought that the model had not meant to end.
+# Without this, a model may finish the sentence that was cut in its answer.
+CLOSING_SENTENCE = "I must answer now."
+_ROOM_FOR_SENTENCE = 64  # Fewer tokens than this are better spent on the answer.
 # A thought loops if this many of its last tokens, and at least three copies, repeat one passage.
 LOOP_TOKENS, _LEAST_COPIES, _LONGEST_PASSAGE = 1000, 3, 2000
 _LOOP_CHECK_INTERVAL = 250
@@ -93,8 +95,8 @@ class ThoughtCloser:
         ended = cause is ClosingCause.TURN_ENDED
         end = transcript.state.tokens - ended
         last = plan.vocabulary.token_bytes(transcript.log.ids[end - 1]) if end else b""
-        sentence = ""
-        if CLOSING_SENTENCE and not ended:
+        sentence, has_room = "", transcript.max_tokens - end >= _ROOM_FOR_SENTENCE
+        if has_room and not ended and transcript.delivery.thought():
             sentence = ("\n\n" if last.strip(b" ") and not last.endswith(b"\n") else "") + CLOSING_SENTENCE
         if not (thought := plan.format.thought):
             return sentence + plan.format.thought_closer

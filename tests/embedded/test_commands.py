@@ -76,7 +76,7 @@ def test_the_quick_demo_shows_its_example_its_forced_closer_and_a_call(tmp_path)
         'get_weather({"city": "Lisbon", "unit": "celsius"})',
         "It imitates the example below",
         "thought: The user is going to Oslo",
-        "token 36 closer_forced",
+        "token 43 closer_forced",
     ):
         assert shown in result.stdout
     assert "thought_closed" not in result.stdout

@@ -183,7 +183,9 @@ def ends_in_its_thought(d, thought, answer, **settings):
 
     async def rewrite(*_):
         if len(script.prefills) > 1:
-            script.outputs = [d.encode(f"<think>\n{thought}\n</think>{answer}{END}")]
+            written = list(script.prefills[1].prompt)[len(script.prefills[0].prompt) :]
+            closed = written.index(*d.encode("</think>")) + 1
+            script.outputs = [written[:closed] + d.encode(answer + END)]
 
     script = d.write(f"<think>\n{thought}{END}", before_prefill=rewrite, **settings)
     return script

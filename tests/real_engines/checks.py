@@ -22,6 +22,7 @@ from support.real_engines.fleet import serve_pair
 from support.real_engines.model import CLOSER, END, thinking_model
 from support.real_engines.sglang import Sglang
 from support.real_engines.vllm import Vllm
+from support.turns import CUT_OFF
 from thinkrelay.cli import demo
 from thinkrelay.engines.protocol import EngineError
 from thinkrelay.engines.remote import discard, one_token, probe
@@ -120,7 +121,7 @@ async def test_a_forced_call_follows_a_thought_that_its_budget_ends(fleet):
     reply = await fleet.chat("Weather in Oslo?", **FORCED, **thinking, tool_choice="required")
     thought, content, [(_, arguments)], finish = reply.summary
     assert thought and (content, finish) == ("", ["tool_calls"]) and arguments["city"] in ("Oslo", "Rome")
-    closing = Tokenizer.from_file(str(fleet.folder / "tokenizer.json")).encode("\n</think>\n\n").ids
+    closing = Tokenizer.from_file(str(fleet.folder / "tokenizer.json")).encode(CUT_OFF).ids
     assert reply.usage["completion_tokens_details"]["reasoning_tokens"] == 6 + len(closing)
 
 

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from support.deployment import HELLO, MODEL, deploy, until
-from support.turns import END, NOTE, THOUGHT, TOOLS, call, expected, turn
+from support.turns import CUT_OFF, END, NOTE, THOUGHT, TOOLS, call, expected, turn
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.api.services import ApiOptions
 
@@ -199,13 +199,13 @@ async def test_the_router_closes_a_thought_at_its_budget(d, step_tokens):
     script.outputs = [thought + d.encode(END)]
 
     async def think_for_ever_unless_resumed(engine, position):
-        script.outputs = [thought[:10] + d.encode(f"\n</think>\n\n{call()}{END}")]
+        script.outputs = [thought[:10] + d.encode(f"{CUT_OFF}{call()}{END}")]
 
     script.before_step = think_for_ever_unless_resumed
     reply = await d.chat(tools=TOOLS, tool_choice="required", thinking_token_budget=10, stream=True)
     assert reply.summary == expected(d.model.decode(thought[1:10]).strip())
     first, resumed = script.decodes
-    assert list(resumed.prompt) == [*first.prompt, *thought[:10], *d.encode("\n</think>\n\n")]
+    assert list(resumed.prompt) == [*first.prompt, *thought[:10], *d.encode(CUT_OFF)]
     assert (resumed.thinking, resumed.require_reasoning) == (wire.THINKING_CLOSED, False)
     assert "<tool_call>" in resumed.grammar and "</think>" not in resumed.grammar
 

@@ -12,7 +12,6 @@ from support.turns import END, NOTE, THOUGHT, TOOLS, call, expected
 from thinkrelay.diagnostics.annotation import annotate
 from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
-from thinkrelay.router.generation import thought_closer
 from thinkrelay.router.generation.thought_closer import LOOP_TOKENS, _loops
 from thinkrelay.router.records.captures import CaptureConfig
 
@@ -79,13 +78,28 @@ async def test_each_cause_is_a_decision_of_its_own_live_and_replayed(d, folder, 
     assert shown.split() == reasoning.split()
 
 
-async def test_a_closing_sentence_is_framing_live_and_replayed(d, folder, monkeypatch):
-    monkeypatch.setattr(thought_closer, "CLOSING_SENTENCE", "I must answer now.")
+async def test_a_closing_sentence_is_framing_live_and_replayed(d, folder):
     script = thinks(d, THOUGHT, "Four.")
     reply = await d.chat(thinking_token_budget=7, stream=True)
     assert reply.summary[:2] == ("Step 0 holds.", "Four.")
     assert d.model.decode(script.decodes[1].prompt).endswith("holds.\n\nI must answer now.\n</think>\n\n")
     assert not replay(await captured(folder, reply)).changes
+
+
+@pytest.mark.parametrize(
+    ("thought", "asked"),
+    [
+        (THOUGHT, {"thinking_token_budget": 7, "max_tokens": 20}),
+        (THOUGHT, {"thinking_token_budget": 0}),
+        (f"It is four.{END}", {}),
+    ],
+    ids=["little room", "no thought", "the model ended it"],
+)
+async def test_only_a_cut_thought_with_room_to_spare_gets_the_sentence(d, thought, asked):
+    script = thinks(d, thought, "Four.")
+    assert (await d.chat(**asked)).summary[1] == "Four."
+    written = d.model.decode(script.decodes[-1].prompt)
+    assert written.endswith("</think>\n\n") and "answer now" not in written
 
 
 @pytest.mark.parametrize("rule", CAUSES)

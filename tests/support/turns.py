@@ -2,6 +2,7 @@
 
 import json
 
+CUT_OFF = "\n\nI must answer now.\n</think>\n\n"  # The router ends a thought that it cuts with this.
 THOUGHT = " ".join(f"Step {n} holds." for n in range(12))
 NOTE = " ".join(f"line {n} é" for n in range(15))
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}

@@ -16,7 +16,7 @@ from support.scripted import fail_at
 from support.seeing import SEEING, data_url, picture
 from support.stand_ins.fleet import Bench
 from support.token_routes import ROUTES, generate
-from support.turns import END, TOOLS, turn
+from support.turns import CUT_OFF, END, TOOLS, turn
 from support.valkey import running_valkey
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.router.rollouts import reader, writer
@@ -138,7 +138,8 @@ async def test_what_the_router_writes_is_not_trained_on_and_an_overruled_end_is_
     await agent.step(ANSWER)
     [sample] = await export(folder)
     assert sample["input_ids"] == [*d.script.decodes[-1].prompt, *d.encode(ANSWER)]
-    assert d.model.decode(sample["input_ids"]).count(f"{thought}\n</think>\n\n{call}") == 2
+    text = d.model.decode(sample["input_ids"])
+    assert f"{thought}\n</think>\n\n{call}" in text and thought + CUT_OFF + call in text
     assert trained_text(d, sample) == (thought + call) * 2 + ANSWER
     assert [(one["start"], one["end"]) for one in sample["weight_versions"]] == [
         (one["start"], one["end"]) for one in sample["turns"]
