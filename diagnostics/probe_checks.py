@@ -72,11 +72,20 @@ def _arguments(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
     for call in () if reply.cut else reply.calls.values():
         try:
             if place := schema_breach(json.loads(call.arguments), schemas.get(call.name) or {}, Allowance(1)):
-                yield Finding("arguments", f"those of {call.name!r} break its schema: {place}")
+                problem = f"those of {call.name!r} break its schema: {place}, in {call.arguments[:200]!r}"
+                excused = _is_models_slip(scenario, call.name, place, call.arguments)
+                yield Finding("arguments", problem, "warn" if excused else "fail")
         except (ValueError, RecursionError):
             yield Finding("arguments", f"those of {call.name!r} are not JSON: {call.arguments!r}")
         except TooCostly:
             yield Finding("arguments", f"those of {call.name!r} take too long to check", "warn")
+
+
+def _is_models_slip(scenario: Scenario, name: str, place: str, arguments: str) -> bool:
+    """No grammar held the model, and there is no lost type or broken character, as a parser would leave."""
+    strict = any(tool.strict for tool in scenario.tools if tool.name == name)
+    garbled = place.startswith("`type`") or "\ufffd" in str(json.loads(arguments))
+    return scenario.tool_choice == "auto" and not (strict or garbled)
 
 
 def _call_as_text(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
@@ -91,7 +100,10 @@ def _markers(scenario: Scenario, reply: Reply) -> Iterator[Finding]:
     if found := ANY_MARKER.findall(reply.content):
         # Where no call is allowed, a call that the model writes anyway can only be text.
         excused = scenario.tool_choice == "none" and _is_call_markup(found)
-        yield Finding("markers", f"{found[0]!r} is in the content", "warn" if excused else "fail")
+        problem = (
+            f"{found[0]!r} is in the content" + ": the model wrote a call though none was allowed" * excused
+        )
+        yield Finding("markers", problem, "warn" if excused else "fail")
     # A thought may speak of markers, but it neither begins nor ends with one.
     thought = reply.reasoning.strip()
     for match in ANY_MARKER.finditer(thought):

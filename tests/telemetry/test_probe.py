@@ -150,6 +150,7 @@ BROKEN = [
     ("arguments", "auto", {"calls": [("get_forecast", '{"city": "Oslo"')]}),
     ("arguments", "auto", {"calls": [("get_forecast", '{"city": "Oslo", "days": "3"}')]}),
     ("arguments", "auto", {"calls": [("get_forecast", '{"city": "Z\ufffd\ufffdrich", "days": 3}')]}),
+    ("arguments", "required", {"calls": [("get_forecast", '{"city": "Zörich", "days": 3}')]}),
     ("arguments", "named", {"calls": [("set_reminder", '{"repeat": true}')]}),
     ("markers", "none", {"content": "Hm.</think>Mild."}),
     ("markers", "none", {"content": "Mild.<|im_end|>"}),
@@ -203,6 +204,7 @@ async def test_the_faults_that_need_other_settings(server):
     ("tool_choice", "faults", "verdict"),
     [
         ("auto", NO_CALL, "warn"),
+        ("auto", {"calls": [("get_forecast", '{"city": "Zörich", "days": 3}')]}, "warn"),
         ("none", {"content": "<tool_call>{}</tool_call>"}, "warn"),
         ("named", {"finish": "stop"}, "pass"),
     ],
