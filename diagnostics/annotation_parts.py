@@ -109,18 +109,26 @@ class Parts:
             return
         name, arguments = self._name, "".join(self._arguments)
         self._name, self._run, self._call_began = None, None, self._placed
-        verbatim = self._text.find(arguments, self._placed, self._read) if arguments else -1
+        verbatim, length = self._find_whole(arguments)
         for found in re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])").finditer(
             self._unmarked, self._placed, self._read
         ):
-            if verbatim < 0 or not verbatim <= found.start() < verbatim + len(arguments):
+            if verbatim < 0 or not verbatim <= found.start() < verbatim + length:
                 self._mark(found.start(), len(name), "name")
                 break
         if verbatim >= 0:
-            self._mark(verbatim, len(arguments), "arguments")
+            self._mark(verbatim, length, "arguments")
             return
         for spellings in _spellings(arguments):
             self._place_word(spellings)
+
+    def _find_whole(self, arguments: str) -> tuple[int, int]:
+        """The start and length of arguments that were written as JSON, or as a JSON string that holds it."""
+        in_string = (json.dumps(arguments, ensure_ascii=escaped)[1:-1] for escaped in (False, True))
+        for written in (arguments, *in_string):
+            if written and (start := self._text.find(written, self._placed, self._read)) >= 0:
+                return start, len(written)
+        return -1, 0
 
     def _place_word(self, spellings: Sequence[str]) -> None:
         """The next key or value of a call that the parser has turned into JSON."""

@@ -40,6 +40,10 @@ def marked(capture):
             '<tool_call>\n{"arguments": «a:{"port": "get_tide"}», "name": "«n:get_tide»"}\n</tool_call>',
         ),
         (
+            "qwen3",
+            '<tool_call>\n{"name": "«n:get_tide»", "arguments": "«a:{\\"port\\": \\"S\\u00e8te\\"}»"}',
+        ),
+        (
             "qwen3.5",
             "«r:Hm.»\n</think>\n\n<tool_call>\n<function=«n:get_tide»>\n<parameter=«a:a»>\n«a:True»\n"
             '</parameter>\n<parameter=«a:port»>\n«a:say "x"\n</function> y»\n</parameter>\n'
@@ -57,7 +61,7 @@ def marked(capture):
             'to=functions.«n:get_tide» <|constrain|>json<|message|>«a:{"port":"Brest"}»<|call|>',
         ),
     ],
-    ids=["text", "json", "name-last", "tagged", "open-thought", "draft", "messages"],
+    ids=["text", "json", "name-last", "in-a-string", "tagged", "open-thought", "draft", "messages"],
 )
 def test_parts(family, expected):
     output = expected.replace("»", "")
