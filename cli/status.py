@@ -17,14 +17,23 @@ _COLOURS = {"ready": "green", "resting": "yellow", "paused": "yellow", "draining
 
 
 @click.command(cls=Utility)
-@option("--url", default="http://127.0.0.1:8000", metavar="URL", help="The router.")
+@click.argument("address", metavar="[URL]", required=False)
+@option("--url", default="http://127.0.0.1:8000", metavar="URL", help="The router, if no argument names it.")
 @secret_option("--admin-key", help="The router's admin key.")
 @option("--tls-ca", type=FILE, help="The authority that signed the router's certificate, if it is private.")
 # It reads no variable, since THINKRELAY_MODEL names a checkpoint.
 @click.option("--model", metavar="ID", help="Only this served model.  [default: all]")
 @option("--json", "as_json", is_flag=True, help="Print the admin API's answer.")
-def status(url: str, admin_key: str | None, tls_ca: Path | None, model: str | None, as_json: bool) -> None:
+def status(
+    address: str | None,
+    url: str,
+    admin_key: str | None,
+    tls_ca: Path | None,
+    model: str | None,
+    as_json: bool,
+) -> None:
     """Show a router's fleet. Exits 1 unless it can serve every model that is shown."""
+    url = address or url
     fleet = _fetch(url if "://" in url else f"http://{url}", admin_key, tls_ca, model)
     if as_json:
         click.echo(json.dumps(fleet, indent=2))
@@ -64,6 +73,8 @@ def _print(fleet: dict[str, Any]) -> None:
         return Text(printable(str(value)), style)
 
     console = Console()
+    for name, problem in fleet["refused_files"].items():
+        console.print(plain(f"WARNING: kept the {name} as before: {problem}", "red"), soft_wrap=True)
     models = fleet["models"]
     for model in models:
         if model is not models[0]:

@@ -44,15 +44,19 @@ class Reloader(Collector):
         """Poll until cancelled. Each watch goes at its own pace, so a slow one delays no key's removal."""
         await asyncio.gather(*(watch.run() for watch in self._watches))
 
+    @property
+    def refused(self) -> dict[str, str]:
+        """Why each kind of file, such as the tenants', is not in force as it now stands."""
+        return {watch.name: watch.problem for watch in self._watches if watch.problem}
+
     def collect(self) -> Iterator[Metric]:
         summary = "Changed files that are refused, so that their earlier contents stay in force."
-        refused = sum(bool(watch.problem) for watch in self._watches)
-        yield GaugeMetricFamily("thinkrelay_reload_refused", summary, refused)
+        yield GaugeMetricFamily("thinkrelay_reload_refused", summary, len(self.refused))
 
 
 class _Watch:
     def __init__(self, name: str, files: Sequence[Path], apply: Callable[[], Awaitable[None]]) -> None:
-        self._name, self._files, self._apply = name, files, apply
+        self.name, self._files, self._apply = name, files, apply
         self.asked = asyncio.Event()
         self.problem = ""  # This says why the files' contents are not in force.
 
@@ -81,10 +85,10 @@ class _Watch:
         except Exception as error:  # A fault in one reader must not end all reloading.
             problem = str(error) if isinstance(error, Unusable) else type(error).__name__
             if asked or problem != self.problem:
-                log.error("kept the %s as before: %s", self._name, problem)
+                log.error("kept the %s as before: %s", self.name, problem)
             self.problem = problem
         else:
-            log.log(logging.DEBUG if is_first and not asked else logging.INFO, "reloaded the %s", self._name)
+            log.log(logging.DEBUG if is_first and not asked else logging.INFO, "reloaded the %s", self.name)
             self.problem = ""
 
 

@@ -126,7 +126,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     if certificate:
         reloader.watch("certificate", certificate.files, certificate.reload)
     metrics.registry.register(reloader)
-    services = Services(pipeline, models, limits, admission, recorder, scheduler, store, config.api)
+    services = Services(pipeline, models, limits, admission, recorder, scheduler, store, config.api, reloader)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(helpers.close)
         if helpers.started:

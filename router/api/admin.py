@@ -33,6 +33,7 @@ async def _list(exchange: Exchange) -> web.Response:
             "ready": all(model["ready"] for model in models),
             "open_requests": exchange.admission.open_requests if everything else models[0]["open_requests"],
             "queued": sum(served.fleet.queued for served in chosen),
+            "refused_files": exchange.reloader.refused,
             "models": models,
             "workers": [
                 _describe_worker(served, worker)

@@ -34,7 +34,7 @@ class Exchange:
         self.http, self.caller, self.progress = http, progress.caller, progress
         self.pipeline, self.limits = services.pipeline, services.limits
         self.admission, self.scheduler, self.store = services.admission, services.scheduler, services.store
-        self.options = services.options
+        self.options, self.reloader = services.options, services.reloader
 
     @property
     def models(self) -> ServedModels:

@@ -15,6 +15,7 @@ from thinkrelay.router.pipeline import Pipeline
 from thinkrelay.router.prepare.scheduler import Scheduler
 from thinkrelay.router.records.progress import Progress
 from thinkrelay.router.records.recorder import Recorder
+from thinkrelay.router.reloading import Reloader
 from thinkrelay.router.request import Caller
 from thinkrelay.router.served_model import ServedModel, ServedModels
 from thinkrelay.router.store.responses import ResponseStore
@@ -46,6 +47,7 @@ class Services:
     scheduler: Scheduler
     store: ResponseStore | None  # With none, no response is stored.
     options: ApiOptions
+    reloader: Reloader
 
     @contextlib.contextmanager
     def admit(

@@ -47,7 +47,7 @@ async def test_status_shows_the_fleet_and_fails_when_it_cannot_serve():
         shown = await asyncio.to_thread(thinkrelay, "status", "--url", d.url, "--admin-key", "admin")
         assert shown.returncode == 0 and all(shim.address in shown.stdout for shim in d.shims)
         await d.shims[0].kill()
-        shown = await asyncio.to_thread(thinkrelay, "status", "--url", d.url, "--admin-key", "admin")
+        shown = await asyncio.to_thread(thinkrelay, "status", d.url, "--admin-key", "admin")
         assert shown.returncode == 1 and "down" in shown.stdout
         refused = await asyncio.to_thread(thinkrelay, "status", "--url", d.url)
         assert "--admin-key" in refused.stderr

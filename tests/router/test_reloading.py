@@ -14,7 +14,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from support.certificates import Authority
 from support.deployment import deploy, until
 from support.live_fleet import API_KEY, LiveFleet, up
-from support.processes import Processes
+from support.processes import Processes, thinkrelay
 from support.turns import END
 from thinkrelay.cli.tenants import tenants_file
 from thinkrelay.router import reloading
@@ -92,6 +92,14 @@ async def test_a_broken_or_missing_file_changes_nothing_and_is_logged_once(tmp_p
         await eventually(lambda: status(d, "new"), 200)
         assert not await refused(d)
     assert caplog.text.count("kept the tenants as before") == 1
+
+
+async def test_status_names_a_refused_file(tmp_path):
+    async with deploy_with(tmp_path, tenants(a="old"), admin_key="admin") as d:
+        mount(tmp_path, tenants=tenants(a="old", more="request-per-minute = 2"))
+        await eventually(lambda: refused(d), True)
+        shown = await asyncio.to_thread(thinkrelay, "status", d.url, "--admin-key", "admin")
+    assert "kept the tenants as before" in shown.stdout and "request-per-minute" in shown.stdout
 
 
 async def test_a_second_tenant_waits_until_some_worker_can_keep_caches_apart(tmp_path, caplog):
