@@ -239,7 +239,9 @@ def _ranked(formats: list[Format], evidence: str, names: list[str]) -> Iterator[
             _, chosen = max(hinted, key=lambda pair: len(pair[0]))
             yield chosen, f"{tie}, and {name!r} decides"
             break
-    yield from ((format, f"{tie}, and no name decides") for format in formats if format is not chosen)
+    yield from (
+        (format, f"{tie}, so the first that fits is used") for format in formats if format is not chosen
+    )
 
 
 def as_format(table: Json, reason: str) -> Iterator[Proposal]:

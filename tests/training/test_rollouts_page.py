@@ -20,8 +20,8 @@ def test_the_page_leads_from_a_start_to_samples(tmp_path):
     port, page = free_port(), "docs/agents-and-training.md"
     serve, commands = (block.replace(":8000", f":{port}") for block in blocks(page, "sh", "Rollouts"))
     [program] = blocks(page, "python", "Rollouts")
-    own = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "HF_DATASETS_CACHE": str(tmp_path)}
-    settings = {"cwd": tmp_path, "env": os.environ | own | {"HF_DATASETS_OFFLINE": "1"}, "timeout": 120}
+    own = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    settings = {"cwd": tmp_path, "env": os.environ | own, "timeout": 120}
     with Processes() as processes:
         processes.start(*shlex.split(serve)[1:], "--port", port, cwd=tmp_path)
         processes.wait_until_ready(f"http://127.0.0.1:{port}")
