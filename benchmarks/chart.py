@@ -4,29 +4,35 @@ import json
 import sys
 from pathlib import Path
 
-LEFT, UNIT, ROW, TOP = 110, 180, 46, 56  # UNIT: the pixels of SMG's cost
+LEFT, LONGEST_BAR, ROW, TOP = 110, 600, 46, 56
 
 
-def bar(x, y, ratio, colour):
-    end = x + ratio * UNIT
+def ratios(costs):
+    ours = costs.pop("thinkrelay")
+    best = min(peer["router"] for peer in costs.values())
+    return ours["router"] / best, ours["with_shims"] / best
+
+
+def bar(y, ratio, unit, colour):
     return (
-        f'<rect x="{x}" y="{y}" width="{ratio * UNIT:.0f}" height="16" fill="{colour}"/>'
-        f'<text x="{end + 5:.0f}" y="{y + 13}">{ratio:.2f}</text>'
+        f'<rect x="{LEFT}" y="{y}" width="{ratio * unit:.0f}" height="16" fill="{colour}"/>'
+        f'<text x="{LEFT + ratio * unit + 5:.0f}" y="{y + 13}">{ratio:.2f}</text>'
     )
 
 
 def chart(figures):
-    bottom, parts = TOP + ROW * len(figures), []
-    parts.append(f'<path d="M{LEFT + UNIT} {TOP - 6}V{bottom}" stroke="#c2410c" stroke-dasharray="4 3"/>')
+    works = {work: ratios(costs) for work, costs in figures.items()}
+    unit = LONGEST_BAR // max(map(max, works.values()))  # SMG's cost is so many pixels.
+    bottom, parts = TOP + ROW * len(works), []
+    parts.append(f'<path d="M{LEFT + unit} {TOP - 6}V{bottom}" stroke="#c2410c" stroke-dasharray="4 3"/>')
     parts.append(
-        f'<text x="{LEFT + UNIT}" y="{bottom + 16}" text-anchor="middle" fill="#c2410c">SMG = 1</text>'
+        f'<text x="{LEFT + unit}" y="{bottom + 16}" text-anchor="middle" fill="#c2410c">SMG = 1</text>'
     )
-    for row, (work, costs) in enumerate(figures.items()):
-        cost = costs.pop("thinkrelay")
-        best, y = min(peer["router"] for peer in costs.values()), TOP + ROW * row
+    for row, (work, (router, with_shims)) in enumerate(works.items()):
+        y = TOP + ROW * row
         parts.append(f'<text x="{LEFT - 10}" y="{y + 22}" text-anchor="end">{work}</text>')
-        parts.append(bar(LEFT, y, cost["router"] / best, "#1d4ed8"))
-        parts.append(bar(LEFT, y + 18, cost["with_shims"] / best, "#a5b4d4"))
+        parts.append(bar(y, router, unit, "#1d4ed8"))
+        parts.append(bar(y + 18, with_shims, unit, "#a5b4d4"))
     title = '<tspan fill="#1d4ed8">the router</tspan>, and <tspan fill="#64748b">with both shims</tspan>'
     parts.append(f'<text x="16" y="28" font-size="15">CPU time over SMG\'s, lower is better: {title}</text>')
     head = (
