@@ -40,6 +40,7 @@ T = TypeVar("T")
 
 _NO_IMAGE = wire.Image(data=b"probe", media_type="image/png")
 _TAKES_NO_IMAGES = re.compile("not a multimodal model|At most 0 ")
+_PULLING_CONNECTORS = ("NixlConnector", "NixlPullConnector")
 # The page is mostly histograms, so parsing all of it every second would cost the shim far more.
 _GAUGE = re.compile(
     rb"\nvllm:(num_requests_running|num_requests_waiting|kv_cache_usage_perc)(?:\{.*\})? (\S+)"
@@ -110,6 +111,16 @@ class VllmHttp(Vllm):
 
     async def close(self) -> None:
         await self._http.close()
+
+    async def _check_connector(self, word: int) -> None:
+        """The probe's block stays held for a whole lease, and vLLM's /pause waits for every held block."""
+        if not (self._trainable and await self._connector() in _PULLING_CONNECTORS):
+            await super()._check_connector(word)
+
+    async def _connector(self) -> str | None:
+        """Only an engine that can be paused has this route."""
+        info = await self._http.ask_if_served("/server_info?config_format=json", timeout=None)
+        return (info.get("vllm_config", {}).get("kv_transfer_config") or {}).get("kv_connector")
 
     async def _sees(self, word: int) -> bool:
         """An engine that takes images gets as far as finding this one broken, which costs it no encoding."""

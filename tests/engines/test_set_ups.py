@@ -51,11 +51,20 @@ async def test_vllm_renews_its_lease_if_its_connector_says_by_how_much(kind, ext
     assert found.renews_lease == renews
 
 
+@pytest.mark.parametrize("role", ["prefill", "decode"])
+async def test_a_shims_start_holds_no_block_that_a_trainers_pause_would_wait_for(role):
+    async with Bench("vllm-http", dev_mode=True) as bench:
+        engine = await bench.engine(role)
+        await bench.adapter(role, engine.url).describe()
+    assert engine.held_probes == 0
+
+
 @pytest.mark.parametrize(
     ("kind", "shim", "role", "options", "remedy"),
     [
         ("vllm-http", "prefill", "prefill", {"connector": False}, '"kv_role": "kv_producer"'),
         ("vllm-http", "decode", "plain", {}, '"kv_role": "kv_consumer"'),
+        ("vllm-http", "decode", "plain", {"dev_mode": True}, '"kv_role": "kv_consumer"'),
         ("vllm-http", "plain", "plain", {"scale_out": False}, "--enable-scale-out"),
         ("vllm-grpc", "decode", "decode", {"connector": False}, "NixlConnector"),
         ("vllm-grpc", "decode", "prefill", {}, '"kv_role": "kv_consumer"'),

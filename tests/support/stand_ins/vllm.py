@@ -37,6 +37,7 @@ class Core:
     version = "0.35.0"
     speculates = False
     transfers = 0  # requests whose KV blocks are on their way
+    held_probes = 0  # Nothing fetches their blocks, so a pause would wait for their lease to end.
     too_long = "The decoder prompt (length {}) is longer than the maximum model length"
     lease_extension = 20  # 0.32 names none
     # Where the reasoning parser sees a thought end, which need not be where the format does.
@@ -82,7 +83,9 @@ class Core:
         return self.stage.held.pop(blocks["remote_request_id"], None)
 
     def _hold(self, seen):
-        if not seen.id.startswith("probe-"):
+        if seen.id.startswith("probe-"):
+            self.held_probes += 1
+        else:
             self.stage.held[seen.id] = seen.cache
         return {
             "do_remote_prefill": True,
@@ -196,6 +199,7 @@ class VllmHttpStandIn(Core, HttpStandIn):
         trainers_routes = [
             web.get("/is_paused", answer(lambda _: {"is_paused": self.paused})),
             web.get("/weight_info", answer(lambda _: {"weight_version": self.weight_version})),
+            web.get("/server_info", answer(self._server_info)),
         ]
         return [
             *(trainers_routes if self.dev_mode else ()),
@@ -210,6 +214,12 @@ class VllmHttpStandIn(Core, HttpStandIn):
 
     def guards(self, path):
         return path.startswith(("/v1", "/inference"))
+
+    def _server_info(self, _):
+        connects = self.connector and self.role != "plain"
+        return {
+            "vllm_config": {"kv_transfer_config": {"kv_connector": "NixlConnector"} if connects else None}
+        }
 
     def _off(self, _):
         raise Refusal(403, "Scale-out endpoints are disabled. Restart vllm serve with --enable-scale-out.")
