@@ -23,6 +23,7 @@ from support.processes import Processes
 
 WARM_UP = 0.2  # of the requests
 RESTART_SECONDS = 8
+TURN_MEMORY = "4MiB"  # The warm-up fills it, so that any later growth is a leak.
 
 
 @contextlib.asynccontextmanager
@@ -33,7 +34,7 @@ async def fleet(step_seconds):
             live = LiveFleet(processes, http, step_seconds)
             for role in ("prefill", "prefill", "decode", "decode"):
                 live.add_shim(role)
-            live.add_router("--response-store=memory")
+            live.add_router("--response-store=memory", f"--turn-memory={TURN_MEMORY}")
             await live.until(up)
             yield live
 
