@@ -55,7 +55,6 @@ class Worker:
         self.misfit = False  # It answers, but does not belong in this fleet.
         self.mismatch = ""  # This says why no partner's hand-offs fit it, while others' do.
         self.paused = False  # A trainer has paused its engine.
-        self.pauses = 0  # So many have begun.
         self.weight_version = ""  # It is empty where the engine does not say.
         self.on_training: set[Callable[[], None]] = set()  # These are told when either of those changes.
         self.active = 0  # The fleet counts this router's reservations here.
@@ -190,7 +189,6 @@ class Worker:
         if status.weight_version != self.weight_version:  # What the old weights computed is of no use.
             for rank in self.ranks:
                 rank.cache.clear()
-        self.pauses += status.paused and not self.paused
         self.paused, self.weight_version = status.paused, status.weight_version
         for tell in self.on_training:
             tell()

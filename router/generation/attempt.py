@@ -110,7 +110,6 @@ class Attempt:
         self._loop = asyncio.get_running_loop()
         self._prefill_freed = asyncio.Event()
         self._lease_ends = float("inf")
-        self._pauses_before = self._pair.decode.pauses
         self._lease_timer: asyncio.TimerHandle | None = None
         self._stall_timer: asyncio.TimerHandle | None = None
 
@@ -155,6 +154,10 @@ class Attempt:
             usable = lease - min(lease * LEASE_MARGIN, LONGEST_LEASE_MARGIN_SECONDS)
             self._lease_ends = time.monotonic() + usable
             self._lease_timer = self._loop.call_later(usable, self._on_lease_end)
+            self._pair.decode.on_training.add(self._on_training)
+            if self._pair.decode.paused:
+                self._on_training()
+                return
         start = wire.Start(job=self._job, hand_off=hand_off, traceparent=record.decode_trace.traceparent)
         self._pair.reservations[-1].start(start, self._decode)
 
@@ -168,15 +171,20 @@ class Attempt:
         self._pair.reservations[0].prompt_computed()
         self._pair.workers[0].unread.discard(self)
         self._report_hand_off_read()
-        self._observe_weights()
-        self._pair.decode.on_training.add(self._observe_weights)
+        self._on_training()
+        self._pair.decode.on_training.add(self._on_training)
         self._decode.on_tokens = self._intake.take  # Later frames skip this method.
         self._intake.begin()
         return self._intake.take(ids)
 
-    def _observe_weights(self) -> None:
-        if not self._outcome.done():
-            self._record.versions.observe(self._pair.decode, self._intake.received)
+    def _on_training(self) -> None:
+        """A hand-off must not wait out a pause: vLLM's prefill cannot pause while it holds the blocks."""
+        decode = self._pair.decode
+        if self._phase is not Phase.WRITING:
+            if decode.paused:
+                self._end(Outcome.OUTDATED, "decode was paused before it read the hand-off", decode)
+        elif not self._outcome.done():
+            self._record.versions.observe(decode, self._intake.received)
 
     def _on_expansion(self, expansion: wire.LegExpansion) -> None:
         """Count the images' tokens, which may leave less room for the answer, or none."""
@@ -218,9 +226,7 @@ class Attempt:
         self._end(outcome, end.message, None if outcome in ANSWERED else self._pair.decode)
 
     def _on_lease_end(self) -> None:
-        decode = self._pair.decode
-        outcome = Outcome.LEASE if decode.pauses == self._pauses_before else Outcome.OUTDATED
-        self._end(outcome, "the hand-off's lease ran out before decode began", decode)
+        self._end(Outcome.LEASE, "the hand-off's lease ran out before decode began", self._pair.decode)
 
     def _on_fault(self, error: Exception) -> None:
         pair, hand_off = self._pair, self._record.hand_off
@@ -284,7 +290,7 @@ class Attempt:
         for timer in (self._lease_timer, self._stall_timer):
             if timer:
                 timer.cancel()
-        pair.decode.on_training.discard(self._observe_weights)
+        pair.decode.on_training.discard(self._on_training)
         self._free_prefill(PrefillLeg.ABANDONED)
         pair.decode.link.cancel(self._decode)
         refused = record.outcome is Outcome.REFUSED and record.culprit is pair.decode

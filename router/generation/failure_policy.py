@@ -27,7 +27,7 @@ class Outcome(StrEnum):
     CRASHED = auto()  # The engine, the shim process beside it, or the connection to that died.
     LEASE = auto()  # Decode had not begun when prefill was due to free the computed prompt.
     ABORTED = auto()  # Someone else, such as a trainer, told the engine to end the request.
-    OUTDATED = auto()  # A trainer's pause outlasted the hand-off, or its update came between the two legs.
+    OUTDATED = auto()  # A trainer's pause or update came between the two legs.
     STALL = auto()  # No token came in time.
     UNSPECIFIED = auto()  # The shim gave no reason.
     SLOW_READER = auto()  # The client stopped reading, which ends the request with no decision.

@@ -78,6 +78,29 @@ async def test_chat_goes_on_after_an_abort_and_shows_the_seam(bench):
     assert (await reply).explain["choices"][0]["attempts"][0]["outcome"] == "aborted"
 
 
+@pytest.mark.parametrize("bench", ["vllm-http"], indirect=True)
+@pytest.mark.parametrize("told_before_the_hand_off", [False, True])
+async def test_a_paused_decode_engine_leaves_no_blocks_for_prefills_pause_to_wait_for(
+    bench, told_before_the_hand_off
+):
+    router = await bench.deployment("prefill", "decode")
+    prefill, decode = bench.started
+    bench.stage.write(ANSWER + END, stall_at=0)
+    reply = asyncio.create_task(router.chat(**PLAINLY))
+    await until(lambda: bench.stage.stalled is prefill)
+    decode.pause()
+    if told_before_the_hand_off:
+        await until(lambda: "paused" in states(router))
+    prefill.resume()
+    await until(lambda: not prefill.running and not bench.stage.held and "paused" in states(router))
+    prefill.pause()
+    for engine in bench.started:
+        engine.resume("v2")
+    assert (await reply).summary[1] == ANSWER
+    assert (await reply).explain["choices"][0]["attempts"][0]["outcome"] == "outdated"
+    assert not any(worker.outages for worker in router.fleet.workers.values())
+
+
 async def test_versions_survive_a_dead_engine(bench):
     router = await bench.deployment("plain", "plain")
     reply = await stalled_chat(bench, router, stream=True)

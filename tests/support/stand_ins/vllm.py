@@ -72,6 +72,8 @@ class Core:
         require(not (self.speculates and seen.logit_bias), "logit_bias is not supported with speculation")
         self.admit(seen)
         if blocks.get("do_remote_prefill"):
+            while self.paused:  # Until it is resumed, prefill keeps the blocks and its own pause waits.
+                await self._trainer_acted.wait()
             require(blocks["remote_engine_id"] == self.handshake, "Internal server error", 500)
             require(self.free(blocks) == seen.cache, "KV load failed", 500)
         holds = blocks.get("do_remote_decode")
