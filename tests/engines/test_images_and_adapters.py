@@ -192,7 +192,10 @@ async def test_a_router_hears_what_the_images_added_before_the_first_token_or_th
 
 @pytest.mark.parametrize("kind", ["vllm-http", "sglang-http"])
 async def test_a_shim_follows_its_engines_adapters_and_refuses_one_that_has_just_gone(kind, monkeypatch):
-    monkeypatch.setattr(health, "CHECK_SECONDS", 0.01)
+    def pause(watcher):  # The check that finds this adapter is the last, however late it comes.
+        return 3600 if "last check" in watcher.capabilities.adapters else 0.01
+
+    monkeypatch.setattr(health.EngineHealth, "_pause_between_checks", property(pause))
     async with Bench(kind, adapters=["b"]) as bench:
         link, status = await linked(bench)
         engine = bench.engines["plain"]
@@ -201,7 +204,6 @@ async def test_a_shim_follows_its_engines_adapters_and_refuses_one_that_has_just
         await until(lambda: status.capabilities.adapters == ["a", "b"])
         assert await outcome(link, adapter="a") == wire.OUTCOME_LENGTH
 
-        monkeypatch.setattr(health, "CHECK_SECONDS", 60)
         engine.adapters = ["a", "b", "last check"]
         await until(lambda: len(status.capabilities.adapters) == 3)
         engine.adapters = ["b"]
