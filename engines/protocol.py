@@ -42,9 +42,7 @@ class Task:
     # With images, call this on the event loop with the prompt's real length, as soon as the engine tells it.
     measured: Measured = field(default=unmeasured, compare=False)
     reports_prompt: bool = False  # `measured` is to be given the expanded prompt too.
-    experts_form: wire.ExpertsForm = (
-        wire.EXPERTS_FORM_UNSPECIFIED
-    )  # The ending is to have the routed experts.
+    experts_form: wire.ExpertsForm = wire.EXPERTS_FORM_UNSPECIFIED  # Asks the ending for routed experts.
     experts_from: int = 0
 
 

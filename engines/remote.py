@@ -5,12 +5,12 @@ import base64
 import contextlib
 import json
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from thinkrelay.engines.protocol import Aborted, Ending, EngineError, Task
+from thinkrelay.engines.protocol import Aborted, Ending, Engine, EngineError, Task
 from thinkrelay.engines.transport.errors import mismatch, rejection, reported
 from thinkrelay.proto import relay_pb2 as wire
 
@@ -49,10 +49,6 @@ def headers_of(task: Task, rank_header: str = "") -> dict[str, str]:
     if rank_header and task.rank is not None:
         headers[rank_header] = str(task.rank)
     return headers
-
-
-def top_logprobs(sampling: wire.Sampling) -> int | None:
-    return sampling.top_logprobs if sampling.HasField("top_logprobs") else None
 
 
 def logprob_entry(logprob: float | None, top: Iterable[tuple[int, float | None]]) -> wire.TokenLogprob:
@@ -120,10 +116,20 @@ def probe(prompt: Sequence[int], sampling: wire.Sampling) -> Task:
     return Task(f"probe-{secrets.token_hex(8)}-", prompt, sampling, wire.THINKING_CLOSED, False)
 
 
-async def check_xgrammar(task: Task, run: Callable[[Task], Awaitable[object]], advice: str = "") -> None:
+async def try_out(
+    engine: Engine, prompt: Sequence[int], sampling: wire.Sampling | None = None, **fields: Any
+) -> list[int]:
+    """Run a probe, by default of one token, and return what the engine wrote. `fields` are the task's."""
+    written: list[int] = []
+    task = replace(probe(prompt, sampling or one_token()), **fields)
+    await engine.generate(task, None, lambda ids, _: written.extend(ids))
+    return written
+
+
+async def check_xgrammar(engine: Engine, prompt: Sequence[int], advice: str = "") -> list[int]:
     """Run a probe under a grammar that must begin with a brace."""
     try:
-        await run(replace(task, grammar=PROBE_TAG))
+        return await try_out(engine, prompt, grammar=PROBE_TAG)
     except EngineError as error:
         message = f"a structural tag failed ({error}): {NEEDS_XGRAMMAR}{advice}"
         if error.outcome == wire.OUTCOME_REJECTED:
@@ -133,10 +139,10 @@ async def check_xgrammar(task: Task, run: Callable[[Task], Awaitable[object]], a
         raise
 
 
-async def pinnable_ranks(most: int, word: int, run: Callable[[Task], Awaitable[object]]) -> int:
+async def pinnable_ranks(engine: Engine, most: int, word: int) -> int:
     """A port may serve only some of the ranks, or refuse to pin at all, and only a request shows it."""
     for rank in range(1, most):
-        if await rejection(run(replace(probe([word], one_token()), rank=rank))):
+        if await rejection(try_out(engine, [word], rank=rank)):
             return rank
     return most
 

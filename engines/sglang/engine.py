@@ -3,20 +3,18 @@
 import json
 import re
 import secrets
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from thinkrelay.engines.protocol import Emit, Ending, Prefilled, Task
+from thinkrelay.engines.protocol import Emit, Ending, Engine, Prefilled, Task
 from thinkrelay.engines.remote import (
     NEEDS_XGRAMMAR,
     Target,
     check_xgrammar,
     common_sampling,
     discard,
-    one_token,
-    probe,
     probing,
 )
 from thinkrelay.engines.transport.errors import mismatch
@@ -26,7 +24,7 @@ NAME = "SGLang"
 _MODES = {wire.ROLE_PREFILL: "prefill", wire.ROLE_DECODE: "decode", wire.ROLE_PLAIN: "null"}
 
 
-class Sglang(ABC):
+class Sglang(Engine):
     _ROOMS: int  # how many room numbers the transport can carry
 
     def __init__(self, target: Target) -> None:
@@ -56,7 +54,7 @@ class Sglang(ABC):
         room = json.loads(prefilled.kv_parameters) if prefilled else None
         return await self._run(task, self._request(task, room), emit)
 
-    async def release(self, prefilled: Prefilled) -> None:  # noqa: B027
+    async def release(self, prefilled: Prefilled) -> None:
         """Aborting the prefill leg has already freed the room."""
 
     @abstractmethod
@@ -69,7 +67,7 @@ class Sglang(ABC):
         """A prefill or decode engine serves no lone request, so its version has to tell."""
         if self._target.role == wire.ROLE_PLAIN:
             async with probing(NAME):
-                await check_xgrammar(probe([0], one_token()), lambda task: self.generate(task, None, discard))
+                await check_xgrammar(self, [0])
         # A build from source may call itself 0.0.0, which tells nothing.
         elif (0, 0, 0) < tuple(map(int, re.findall(r"\d+", version)[:3])) < (0, 5, 21):
             raise mismatch(f"{NEEDS_XGRAMMAR}: upgrade SGLang {version} to 0.5.21 or later")

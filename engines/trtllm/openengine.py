@@ -20,6 +20,7 @@ from thinkrelay.engines.remote import (
     pinnable_ranks,
     probe,
     probing,
+    try_out,
 )
 from thinkrelay.engines.transport.errors import PAST_BATCH, cannot_carry, mismatch, rejection, reported
 from thinkrelay.engines.transport.grpc import GrpcTransport
@@ -60,10 +61,8 @@ class TrtllmOpenEngine:
         self._frees_sessions = server.kv_connector.supports_abort_cleanup
         async with probing(NAME):
             await self._check_vocabulary()
-            await check_xgrammar(probe([0], one_token()), lambda task: self.generate(task, None, discard))
-            self._ranks = await pinnable_ranks(
-                server.parallelism.data_parallel_size, 0, lambda task: self.generate(task, None, discard)
-            )
+            await check_xgrammar(self, [0])
+            self._ranks = await pinnable_ranks(self, server.parallelism.data_parallel_size, 0)
             longest = await self._longest_prompt(server.capacity.max_batched_tokens, model.max_context_length)
         is_decode = self._target.role == wire.ROLE_DECODE  # It is not held to that limit after a hand-off.
         return wire.Capabilities(
@@ -128,7 +127,7 @@ class TrtllmOpenEngine:
         """Without chunked prefill a prompt must fit one batch, and only a longer one shows which holds."""
         if not 0 < batch < context - 2:
             return None
-        refusal = await rejection(self.generate(probe([0] * (batch + 1), one_token()), None, discard))
+        refusal = await rejection(try_out(self, [0] * (batch + 1)))
         if not (refusal and PAST_BATCH in str(refusal)):
             return None
         log.warning("prompts are limited to %d tokens until the engine has enable_chunked_prefill", batch)

@@ -5,21 +5,20 @@ thought ends, and no probe can show that it agrees with the format on every outp
 """
 
 import json
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from thinkrelay.engines.protocol import Emit, Ending, EngineError, Prefilled, Task
+from thinkrelay.engines.protocol import Emit, Ending, Engine, EngineError, Prefilled, Task
 from thinkrelay.engines.remote import (
     Target,
     check_xgrammar,
     common_sampling,
-    discard,
     one_token,
     probe,
     probing,
-    top_logprobs,
+    try_out,
 )
 from thinkrelay.engines.transport.errors import mismatch, rejection
 from thinkrelay.proto import relay_pb2 as wire
@@ -35,7 +34,7 @@ _LOGIT_BIASES = 1024  # One more kills the engine, whose front end does not chec
 KvParameters = dict[str, Any]
 
 
-class Vllm(ABC):
+class Vllm(Engine):
     def __init__(self, target: Target) -> None:
         self._target = target
         self._renews_lease = False
@@ -69,25 +68,17 @@ class Vllm(ABC):
     @abstractmethod
     async def _send_invalid(self, blocks: KvParameters) -> None: ...
 
-    async def _grammar_binds(self, word: int, before: Sequence[int] = ()) -> bool:
+    async def _require_binding(self, prompt: Sequence[int], remedy: str) -> None:
         """Two grammars that begin differently lead to the same token only if neither binds."""
-        task = probe([*before, word], one_token())
-        written: list[Sequence[int]] = []
-
-        async def run(task: Task) -> None:
-            tokens: list[int] = []
-            await self._run(task, None, lambda ids, _: tokens.extend(ids))
-            written.append(tokens)
-
-        await check_xgrammar(task, run, _XGRAMMAR_BACKEND)
-        await run(replace(probe(task.prompt, one_token()), grammar=_BRACKET_TAG))
-        return written[0] != written[1]
+        under_brace = await check_xgrammar(self, prompt, _XGRAMMAR_BACKEND)
+        if under_brace == await try_out(self, prompt, grammar=_BRACKET_TAG):
+            raise mismatch(remedy)
 
     async def _limits(self, word: int) -> wire.EngineLimits:
         """Some versions take no bias under speculative decoding. Prefill is never given one."""
         if self._target.role == wire.ROLE_PREFILL:
             return wire.EngineLimits()
-        refusal = await rejection(self._run(probe([word], one_token(logit_bias={word: 1})), None, discard))
+        refusal = await rejection(try_out(self, [word], one_token(logit_bias={word: 1})))
         return wire.EngineLimits(logit_biases=0 if refusal else _LOGIT_BIASES)
 
     async def _check_connector(self, word: int) -> None:
@@ -112,6 +103,6 @@ def sampling_parameters(sampling: wire.Sampling) -> dict[str, Any]:
         "min_tokens": sampling.min_tokens,
         "stop_token_ids": sampling.stop_token_ids[:],
         "ignore_eos": sampling.ignore_eos,
-        "logprobs": top_logprobs(sampling),
+        "logprobs": sampling.top_logprobs if sampling.HasField("top_logprobs") else None,
         "n": 1,
     }

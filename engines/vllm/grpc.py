@@ -73,13 +73,10 @@ class VllmGrpc(Vllm):
         self._proved = None if server.constrained_decoding_start == "first_token" else {()}
         self._word = word = (await vocabulary.take_sample(self._target.model_folder)).words[0]
         async with probing(NAME):
-            if not await self._grammar_binds(word):  # older servers do not say
-                raise mismatch(_ALWAYS_DEFERS)
+            await self._require_binding([word], _ALWAYS_DEFERS)  # older servers do not say
             await self._check_connector(word)
             limits = await self._limits(word)
-            self._ranks = await pinnable_ranks(
-                server.data_parallel_size, word, lambda task: self._run(task, None, discard)
-            )
+            self._ranks = await pinnable_ranks(self, server.data_parallel_size, word)
         return wire.Capabilities(
             engine=f"vllm {loads.version} (gRPC)",
             kv_protocol=KV_PROTOCOL,
@@ -128,8 +125,7 @@ class VllmGrpc(Vllm):
         """Some parsers hold a grammar back only after an opener, which the shim first learns from a job."""
         if (proved := self._proved) is not None and opener not in proved:
             async with probing(NAME):
-                if not await self._grammar_binds(self._word, opener):
-                    raise mismatch(_ALWAYS_DEFERS)
+                await self._require_binding([*opener, self._word], _ALWAYS_DEFERS)
             proved.add(opener)
 
     async def _send_invalid(self, blocks: KvParameters) -> None:

@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from thinkrelay.engines import vocabulary
@@ -13,18 +12,15 @@ from thinkrelay.engines.remote import (
     METRICS_SECONDS,
     Target,
     data_url,
-    discard,
     ending,
     engine_load,
     headers_of,
     likeliest,
     logprob_entry,
     measuring,
-    one_token,
-    probe,
     probing,
+    try_out,
 )
-from thinkrelay.engines.transport.errors import mismatch
 from thinkrelay.engines.transport.http import HttpTransport
 from thinkrelay.engines.vllm.engine import (
     HOLD_BLOCKS,
@@ -65,8 +61,8 @@ class VllmHttp(Vllm):
         await sample.check(self._decode)
         word = sample.words[0]
         async with probing(NAME):
-            if not await self._grammar_binds(word):
-                raise mismatch(f"vLLM {version} ignores reasoning_ended: upgrade, or drop --reasoning-parser")
+            remedy = f"vLLM {version} ignores reasoning_ended: upgrade, or drop --reasoning-parser"
+            await self._require_binding([word], remedy)
             await self._check_connector(word)
             sees, limits = await self._sees(word), await self._limits(word)
         return wire.Capabilities(
@@ -124,9 +120,8 @@ class VllmHttp(Vllm):
 
     async def _sees(self, word: int) -> bool:
         """An engine that takes images gets as far as finding this one broken, which costs it no encoding."""
-        task = replace(probe([word], one_token()), images=[_NO_IMAGE])
         try:
-            await self._run(task, None, discard)
+            await try_out(self, [word], images=[_NO_IMAGE])
         except EngineError as error:
             if error.outcome not in (wire.OUTCOME_REJECTED, wire.OUTCOME_FAILED):
                 raise
