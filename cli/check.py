@@ -2,7 +2,7 @@
 
 import asyncio
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from thinkrelay.cli.help import Utility
 from thinkrelay.cli.models import load_model, locate
 from thinkrelay.cli.options import prompt_options, revision_option
 from thinkrelay.cli.setting_types import EngineUrl
+from thinkrelay.telemetry.logs import printable
 
 if TYPE_CHECKING:
     from thinkrelay.diagnostics.check import Report
@@ -145,7 +146,7 @@ def _print(model: "Model", report: "Report") -> None:
     )
     if report.evidence:
         markers = [
-            (e.part, _printable(e.marker), e.source + " (a guess)" * (not e.certain)) for e in report.evidence
+            (e.part, printable(e.marker), e.source + " (a guess)" * (not e.certain)) for e in report.evidence
         ]
         _table([("Part", "Marker", "Evidence"), *markers])
     modes = [
@@ -187,14 +188,14 @@ def _print_difference(format: "Format", mended: "Format | None") -> None:
     old, new = (_as_toml(one).splitlines() for one in (format, mended))
     lines = difflib.unified_diff(old, new, format.name, "what the model wrote", lineterm="")
     click.echo("This table reads what the model wrote:\n")
-    click.echo("\n".join(map(_printable, lines)) + "\n")
+    click.echo("\n".join(map(printable, lines)) + "\n")
 
 
 def _print_verdict(
     model: "Model", report: "Report", *, asked: bool, mended: bool, saved: Path | None
 ) -> None:
     for doubt in report.doubts:
-        click.echo(f"{click.style('UNSURE', fg='yellow')} {_printable(doubt)}")
+        click.echo(f"{click.style('UNSURE', fg='yellow')} {printable(doubt)}")
     for fault in report.faults:
         click.echo(f"{click.style('FAIL', fg='red')} {fault}")
     if mended:
@@ -212,10 +213,6 @@ def _print_verdict(
         click.secho("OK", fg="green")
     else:
         click.secho("OK, without tools", fg="green")
-
-
-def _printable(text: str) -> str:
-    return "".join(one if one.isprintable() else repr(one)[1:-1] for one in text)
 
 
 def _switch(off: tuple[str, object]) -> str:
@@ -238,8 +235,7 @@ def _verdict(fault: str | None) -> str:
     return "-" if fault is None else "NO" if fault else "yes"
 
 
-def _table(rows: Iterable[tuple[str, ...]]) -> None:
-    rows = list(rows)
+def _table(rows: Sequence[tuple[str, ...]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thinkrelay.cli.help import Utility
-from thinkrelay.cli.options import option, revision_option
+from thinkrelay.cli.options import model_options, option
 from thinkrelay.cli.serve import ENGINE_FLAGS
 
 if TYPE_CHECKING:
@@ -57,12 +57,7 @@ _CALL_TOKENS = 128
 
 
 @click.command(cls=Utility)
-@option(
-    "--model",
-    metavar="NAME|FOLDER",
-    help=f"A Hugging Face Hub name or a folder.  [default: {SMALL_MODEL}, with our template]",
-)
-@revision_option
+@model_options(f"A Hugging Face Hub name or a folder.  [default: {SMALL_MODEL}, with our template]")
 @option("--question", default=QUESTION, help="What to ask. The model has to answer by calling get_weather.")
 @option(
     "--thinking-budget",

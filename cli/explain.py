@@ -14,7 +14,7 @@ import click
 from thinkrelay.cli import models
 from thinkrelay.cli.capture_files import capture_files, request_id_option
 from thinkrelay.cli.help import Utility
-from thinkrelay.cli.options import option, prompt_options, revision_option
+from thinkrelay.cli.options import model_options, prompt_options
 from thinkrelay.telemetry.logs import printable
 
 if TYPE_CHECKING:
@@ -44,8 +44,7 @@ colour_option = click.option(
 @click.command(cls=Utility)
 @click.argument("source", metavar="[CAPTURE|DIR|OUTPUT|FILE]", required=False)
 @request_id_option
-@option("--model", metavar="NAME|FOLDER", help="The model that wrote a pasted output. No weights are needed.")
-@revision_option
+@model_options("The model that wrote a pasted output. No weights are needed.")
 @click.option("--tools", metavar="FILE|JSON", help="The tools, or a request that has them.  [default: any]")
 @click.option(
     "--tool-choice",

@@ -9,6 +9,7 @@ import click
 
 if TYPE_CHECKING:
     from thinkrelay.model import Model
+    from thinkrelay.parsers import Format
 
 
 def locate(model: str, revision: str | None = None, *, weights: bool = False, code: bool = False) -> Path:
@@ -70,6 +71,16 @@ def load_model(folder: Path, flags: dict[str, Any]) -> "Model":
         )
     except ModelError as error:
         raise click.ClickException(str(error)) from None
+
+
+def read_format(name: str, place: str) -> "Format":
+    """`place` is the flag or key that gave the name."""
+    from thinkrelay.parsers import FormatError, load_format
+
+    try:
+        return load_format(name)
+    except FormatError as error:
+        raise click.UsageError(f"{place}: {error}") from None
 
 
 def format_warning(model: "Model") -> str:

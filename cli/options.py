@@ -53,10 +53,13 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
 revision_option = option(
     "--revision", metavar="REF", help="A Hub model's branch, tag or commit.  [default: main]"
 )
-model_option = options(
-    option("--model", required=True, metavar="NAME|FOLDER", help="A Hugging Face Hub name or a folder."),
-    revision_option,
-)
+
+
+def model_options(
+    help: str = "A Hugging Face Hub name or a folder.", **settings: Any
+) -> Callable[[Any], Any]:
+    return options(option("--model", metavar="NAME|FOLDER", help=help, **settings), revision_option)
+
 
 prompt_options = options(
     option(

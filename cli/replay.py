@@ -13,11 +13,11 @@ import click
 from thinkrelay.cli.capture_files import capture_files, request_id_option
 from thinkrelay.cli.explain import colour_option, console
 from thinkrelay.cli.help import Utility
+from thinkrelay.cli.models import read_format
 from thinkrelay.cli.options import SECONDS
 from thinkrelay.cli.probe import access_options, check_access
 
 if TYPE_CHECKING:
-    from thinkrelay.cli.replay_send import Sender
     from thinkrelay.diagnostics.capture import Capture
     from thinkrelay.parsers import Format
 
@@ -84,21 +84,16 @@ def replay(
 def _way_to_run(
     format_name: str | None, strict: bool, write_cases: Path | None, **sending: Any
 ) -> Callable[[Path, "Capture"], Report]:
-    from thinkrelay.parsers import FormatError, load_format
-
     if sending["url"] is None:
         if sending["model"]:
             raise click.UsageError("--model goes with --send: parsing a capture needs no model")
-        try:
-            return partial(_parse, load_format(format_name) if format_name else None, strict, write_cases)
-        except FormatError as error:
-            raise click.UsageError(f"--format: {error}") from None
+        format = read_format(format_name, "--format") if format_name else None
+        return partial(_parse, format, strict, write_cases)
     if format_name or strict or write_cases:
         raise click.UsageError("with --send the server parses, so drop --format, --strict and --write-cases")
     from thinkrelay.cli.replay_send import Sender
 
-    check_access(sending["api_key"], sending["tls_ca"])
-    return partial(_send, Sender(**sending))
+    return Sender(tls=check_access(sending["api_key"], sending["tls_ca"]), **sending).report
 
 
 def _report(file: Path, run: Callable[[Path, "Capture"], Report]) -> Report:
@@ -133,20 +128,3 @@ def _parse(
     changes = [*result.changes, *filter(None, [result.decision_change])]
     verdict = "changed" if (changes if strict else result.changes) else "same"
     return {"verdict": verdict, "suspicious": result.today.suspicious, "changes": changes}
-
-
-def _send(sender: "Sender", _: Path, capture: "Capture") -> Report:
-    from thinkrelay.diagnostics.send_again import differences
-    from thinkrelay.diagnostics.server_access import CannotAsk
-
-    try:
-        changes = differences(capture, resent := sender.send(capture))
-    except CannotAsk as error:
-        return {"verdict": "failed", "problem": str(error)}
-    return {
-        "verdict": "changed" if changes else "same",
-        "problem": resent.problem or None,
-        "suspicious": capture.suspicions([], resent.answer) if resent.answer else [],
-        "changes": changes,
-        "request_id": resent.request_id or None,
-    }

@@ -13,7 +13,7 @@ from thinkrelay.client.answers import Collector
 from thinkrelay.client.connection import Connection
 from thinkrelay.client.errors import from_rpc
 from thinkrelay.diagnostics.capture import Capture
-from thinkrelay.diagnostics.send_again import Resent, kept_body, send
+from thinkrelay.diagnostics.send_again import Resent, differences, kept_body, send
 from thinkrelay.diagnostics.server_access import CannotAsk, base_url, session
 from thinkrelay.parsers import Call, Collected
 from thinkrelay.proto import api_pb2, api_pb2_grpc
@@ -25,17 +25,28 @@ class Sender:
     model: str | None
     api_key: str | None = field(repr=False)
     tls_ca: Path | None
+    tls: ssl.SSLContext
     timeout: float
 
-    def send(self, capture: Capture) -> Resent:
-        if capture.request and capture.request.api == "grpc":
-            return self._by_grpc(kept_body(capture, self.model), capture.request.choice)
-        return asyncio.run(self._by_http(capture))
+    def report(self, _: Path, capture: Capture) -> dict[str, Any]:
+        try:
+            if capture.request and capture.request.api == "grpc":
+                resent = self._by_grpc(kept_body(capture, self.model), capture.request.choice)
+            else:
+                resent = asyncio.run(self._by_http(capture))
+            changes = differences(capture, resent)
+        except CannotAsk as error:
+            return {"verdict": "failed", "problem": str(error)}
+        return {
+            "verdict": "changed" if changes else "same",
+            "problem": resent.problem or None,
+            "suspicious": capture.suspicions([], resent.answer) if resent.answer else [],
+            "changes": changes,
+            "request_id": resent.request_id or None,
+        }
 
     async def _by_http(self, capture: Capture) -> Resent:
-        async with session(
-            self.api_key, ssl.create_default_context(cafile=self.tls_ca), self.timeout
-        ) as http:
+        async with session(self.api_key, self.tls, self.timeout) as http:
             return await send(http, base_url(self.url), capture, self.model)
 
     def _by_grpc(self, body: dict[str, Any], index: int) -> Resent:

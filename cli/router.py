@@ -21,11 +21,11 @@ from thinkrelay.cli.options import (
     check_certificate,
     link_options,
     link_security,
+    model_options,
     option,
     process_options,
     prompt_options,
     require_authentication,
-    revision_option,
     secret_option,
 )
 from thinkrelay.cli.served_models import load_served_models, model_flags, models_file
@@ -46,8 +46,7 @@ def _limit(flag: str, summary: str) -> Callable[[Any], Any]:
 
 @click.command(cls=Server)
 @option("--config", type=FILE, help="A TOML file of models and their workers.")
-@option("--model", metavar="NAME|FOLDER", help="A Hugging Face Hub name or a folder.")
-@revision_option
+@model_options()
 @option(
     "--served-model-name",
     type=ModelName(),

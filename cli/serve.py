@@ -8,7 +8,7 @@ import click
 
 from thinkrelay.cli.capture_flags import local_inspector
 from thinkrelay.cli.help import Server
-from thinkrelay.cli.options import option, require_authentication, revision_option
+from thinkrelay.cli.options import model_options, require_authentication
 from thinkrelay.cli.router import router
 from thinkrelay.cli.shims import decode
 
@@ -31,8 +31,7 @@ _LOG_FLAGS = [flag for flag in router.params if flag.opts[0].startswith("--log-"
 
 
 @click.command(cls=Server, short_help="Serve a model on this machine, with the embedded engine.")
-@option("--model", metavar="NAME|FOLDER", default=DEFAULT_MODEL, help="A Hugging Face Hub name or a folder.")
-@revision_option
+@model_options(default=DEFAULT_MODEL)
 def serve(**flags: Any) -> None:
     """Serve a model on this machine: a router and both shims, with the embedded engine."""
     from thinkrelay.cli.serve_fleet import local_fleet

@@ -179,7 +179,7 @@ def _load(one: ModelFlags) -> "ModelConfig":
         folder = models.locate(source, flags["revision"], code=flags["trust_remote_code"])
         tokenizer = models.fingerprint(folder)
     if one.table and flags["format_name"]:
-        _check_format(flags["format_name"], one.place("format"))
+        models.read_format(flags["format_name"], one.place("format"))
     with one.blaming("chat-template" if flags["chat_template"] else "model"):
         model = models.load_model(folder, flags)
     model.served_name = one.names[0]
@@ -212,15 +212,6 @@ def _load(one: ModelFlags) -> "ModelConfig":
         template_defaults=defaults,
         own_limits={field: flags[field] for field in OWN_LIMITS.values()},
     )
-
-
-def _check_format(name: str, place: str) -> None:
-    from thinkrelay.parsers import FormatError, load_format
-
-    try:
-        load_format(name)
-    except FormatError as error:
-        raise click.UsageError(f"{place}: {error}") from None
 
 
 def _check_template_defaults(model: "Model", defaults: dict[str, Any], place: str) -> None:

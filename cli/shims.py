@@ -12,7 +12,7 @@ from thinkrelay.cli.options import (
     PORT,
     link_options,
     link_security,
-    model_option,
+    model_options,
     option,
     process_options,
     require_authentication,
@@ -24,7 +24,7 @@ from thinkrelay.telemetry.environment import tracer_from_environment
 
 def _shim_command(name: str, role_class: str, port: int, summary: str) -> click.Command:
     @click.command(name, cls=Server, help=summary)
-    @model_option
+    @model_options(required=True)
     @option(
         "--served-model-name",
         type=ModelName(),
