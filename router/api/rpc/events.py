@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from thinkrelay.parsers import Arguments, CallEnd, CallStart, Content, Finish, Reasoning, Vocabulary
 from thinkrelay.proto import api_pb2 as api
-from thinkrelay.router.event_stream import AnswerEvent, BrokenCallEnd, Logprob, Tokens, merged
+from thinkrelay.router.event_stream import AnswerEvent, Logprob, Tokens, merged
 
 _REASONS = {
     "stop": api.FINISH_REASON_STOP,
@@ -28,22 +28,16 @@ def add_events(
             add(choice=choice, content=event.text)
         elif type(event) is Arguments:
             add(choice=choice, call_arguments={"index": event.index, "text": event.text})
-        elif type(event) is not BrokenCallEnd:
-            _fill(add(choice=choice), event, vocabulary)
-
-
-def _fill(message: api.Event, event: AnswerEvent, vocabulary: Vocabulary) -> None:
-    match event:
-        case CallStart(index, id, name):
-            message.call_start.CopyFrom(api.CallStart(index=index, id=id, name=name))
-        case CallEnd(index):
-            message.call_end.CopyFrom(api.CallEnd(index=index))
-        case Finish(reason, stop_string):
-            message.finish.CopyFrom(api.Finish(reason=_REASONS[reason], stop_string=stop_string))
-        case Logprob():
-            fill_logprob(message.logprob, event, vocabulary)
-        case Tokens(ids):
-            message.tokens.CopyFrom(api.Tokens(ids=ids))
+        elif type(event) is Logprob:
+            fill_logprob(add(choice=choice).logprob, event, vocabulary)
+        elif type(event) is Tokens:
+            add(choice=choice, tokens={"ids": event.ids})
+        elif type(event) is CallStart:
+            add(choice=choice, call_start={"index": event.index, "id": event.id, "name": event.name})
+        elif type(event) is CallEnd:  # A `BrokenCallEnd` is not sent.
+            add(choice=choice, call_end={"index": event.index})
+        elif type(event) is Finish:
+            add(choice=choice, finish={"reason": _REASONS[event.reason], "stop_string": event.stop_string})
 
 
 def fill_logprob(message: api.Logprob, entry: Logprob, vocabulary: Vocabulary) -> None:

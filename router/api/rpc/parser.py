@@ -10,7 +10,6 @@ from typing import Any
 
 import orjson
 
-from thinkrelay.model import Model
 from thinkrelay.parsers import (
     RULES,
     ChoiceState,
@@ -130,7 +129,7 @@ async def _next_step(rpc: Rpc, served: ParsingModel) -> api.ParseRequest:
     data = await rpc.receive(rpc.limits.first_token_timeout)
     if data is None:
         raise invalid("ending", "the stream closed without one, so the output may have broken off")
-    job = partial(_later_step, data, served.model, served.context_length)
+    job = partial(_later_step, data, served)
     return await rpc.scheduler.run(rpc.caller, job, on_loop=len(data) <= SHORT_BYTES)
 
 
@@ -142,21 +141,21 @@ def _first_step(
     for field, _ in step.parser_state.ListFields():
         if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING):  # These may be large, and have been read.
             step.parser_state.ClearField(field.name)
-    return _checked(step, served.model, served.context_length), served.name, prefill, spec
+    return _checked(step, served), served.name, prefill, spec
 
 
-def _later_step(data: bytes, model: Model, context: int) -> api.ParseRequest:
+def _later_step(data: bytes, served: ParsingModel) -> api.ParseRequest:
     step = parse_message(data, api.ParseRequest)
     if step.HasField("parser_state") or step.engine_defers_grammar:
         raise invalid("parser_state", "belongs in the first request only: open one stream for each choice")
-    return _checked(step, model, context)
+    return _checked(step, served)
 
 
-def _checked(step: api.ParseRequest, model: Model, context: int) -> api.ParseRequest:
+def _checked(step: api.ParseRequest, served: ParsingModel) -> api.ParseRequest:
     if step.ending not in api.Ending.values():
         raise invalid("ending", f"{step.ending} is not an Ending")
-    _check_length(len(step.token_ids), context)
-    if (highest := max(step.token_ids, default=0)) >= len(model.vocabulary):
+    _check_length(len(step.token_ids), served.context_length)
+    if (highest := max(step.token_ids, default=0)) >= len(served.model.vocabulary):
         raise invalid("token_ids", f"{highest} is not a token id of this model")
     step.DiscardUnknownFields()
     return step
