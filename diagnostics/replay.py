@@ -1,6 +1,5 @@
 """Runs a capture through today's parser, and says what came out differently."""
 
-import dataclasses
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -74,17 +73,16 @@ def answer_changes(then: Collected, now: Collected) -> Iterator[Change]:
     yield from _differing(then, now, "reasoning", "content")
     for index, (old, new) in enumerate(zip_longest(then.calls, now.calls)):
         if old and new:
-            for change in _differing(old, new, "id", "name", "arguments", "complete"):
-                yield dataclasses.replace(change, field=f"calls[{index}].{change.field}")
+            yield from _differing(old, new, "id", "name", "arguments", "complete", within=f"calls[{index}].")
         else:
             yield Change(f"calls[{index}]", _call_text(old), _call_text(new))
     yield from _differing(then, now, "finish_reason", "stop_string")
 
 
-def _differing(then: object, now: object, *fields: str) -> Iterator[Change]:
+def _differing(then: object, now: object, *fields: str, within: str = "") -> Iterator[Change]:
     for field in fields:
         if getattr(then, field) != getattr(now, field):
-            yield Change(field, getattr(then, field), getattr(now, field))
+            yield Change(within + field, getattr(then, field), getattr(now, field))
 
 
 def _call_text(call: Call | None) -> str | None:

@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -27,17 +27,13 @@ class Joined:
 
     def ids(self) -> "array[int]":
         """Return its whole prompt and its output."""
-        ids = array("I")
-        for one in reversed(list(self._with_sources())):
+        line, ids = [self], array("I")
+        while source := line[-1].source:
+            line.append(source)
+        for one in reversed(line):
             ids.extend(one.turn.prompt_ids)
             ids.extend(one.turn.output_ids)
         return ids
-
-    def _with_sources(self) -> Iterator["Joined"]:
-        one: Joined | None = self
-        while one:
-            yield one
-            one = one.source
 
 
 class Twins:

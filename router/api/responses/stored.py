@@ -9,6 +9,7 @@ import orjson
 from aiohttp import web
 
 from thinkrelay.router.api.endpoint import Endpoint, Exchange, openai_error
+from thinkrelay.router.api.fields import without_nulls
 from thinkrelay.router.api.responses.ids import Place, is_response_id, item_id
 from thinkrelay.router.api.responses.items import STATELESS, Item, kind_of
 from thinkrelay.router.api.responses.recall import GONE, broken_chain, opened, size_of
@@ -76,7 +77,7 @@ def _by_id(turns: list[StoredTurn]) -> dict[str, Item]:
 
 
 def _listed(id: str, item: Item) -> dict[str, Any]:
-    listed: dict[str, Any] = {name: value for name, value in item.items() if value is not None}
+    listed: dict[str, Any] = without_nulls(item)
     listed |= {"id": id, "type": (kind := kind_of(item))}
     listed.setdefault("status", "completed")
     if kind == "function_call":
@@ -95,8 +96,7 @@ def _listed(id: str, item: Item) -> dict[str, Any]:
 
 def _listed_part(part: dict[str, Any], text_type: str) -> dict[str, Any]:
     kind = text_type if part["type"].endswith("text") else part["type"]
-    given = {name: value for name, value in part.items() if value is not None}
-    return _PART_DEFAULTS.get(kind, {}) | given | {"type": kind}
+    return _PART_DEFAULTS.get(kind, {}) | without_nulls(part) | {"type": kind}
 
 
 @contextlib.contextmanager
