@@ -107,7 +107,7 @@ class Detector:
         yield from self._derived(self._shipped_table, "the checkpoint's response_template gives it")
         pairs = "it is derived from what the chat template writes"
         if run := message_run(renderings):
-            yield from as_format(run, pairs)
+            yield from ((format, pairs) for format in as_format(run))
         if traits.calls:
             yield from self._derived(flat_calls(renderings, self._thought, self._wrapper), pairs)
         elif traits.tools:
@@ -137,7 +137,7 @@ class Detector:
         renderings, instructions = self.renderings, self.renderings.prompt()
         spelled = spelled_out(FORMATS.values(), instructions)
         example = self._as_in_example()
-        tables = [*spelled, *(format for format, _ in (as_format(example, "") if example else ()))]
+        tables = [*spelled, *(as_format(example) if example else ())]
         if not tables or message_run(renderings):
             return None
         past = without_thought(renderings.turn("", [FIRST])[1], self._thought)
@@ -181,7 +181,7 @@ class Detector:
         if "thought" in table:
             table["thought"]["ended_by_calls"] &= "calls" in table
             reason += f"; {self._thought_evidence or 'the added tokens hold the markers of a thought'}"
-        for format, _ in as_format(table, reason):
+        for format in as_format(table):
             if format.calls and not (format.tools_text or self.renderings.traits.tools):
                 example = write_calls(format, [_EXAMPLE._replace(id=_example_id(format))])
                 format = _named(replace(format, tools_text=_TOOLS_TEXT + example))
@@ -244,10 +244,10 @@ def _ranked(formats: list[Format], evidence: str, names: list[str]) -> Iterator[
     )
 
 
-def as_format(table: Json, reason: str) -> Iterator[Proposal]:
+def as_format(table: Json) -> Iterator[Format]:
     """Nothing, if no table can say what was found."""
     with suppress(FormatError):
-        yield _named(format_from_dict(table | {"name": DERIVED})), reason
+        yield _named(format_from_dict(table | {"name": DERIVED}))
 
 
 def _named(format: Format) -> Format:

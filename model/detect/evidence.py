@@ -28,7 +28,7 @@ def marker_evidence(detector: Detector, format: Format, written: Sequence[str] =
     """Give the strongest evidence for each marker. `written` holds turns that the model itself wrote."""
     renderings = detector.renderings
     switch, trusted = renderings.switch, detector.trials.trusts_history(format)
-    efforts = [{switch.efforts.variable: level} for level in switch.efforts.levels] if switch.efforts else []
+    tails = [renderings.tail(one) for one in (None, switch.off, *switch.each_effort)]
     turns = [renderings.whole_turn(REMARK, [], THOUGHT)]
     made = [[FIRST], [FIRST, SECOND]] if trusted else []
     turns += [renderings.whole_turn(text, calls, "") for calls in made for text in ("", REMARK)]
@@ -37,7 +37,7 @@ def marker_evidence(detector: Detector, format: Format, written: Sequence[str] =
     sources = (
         ("the model wrote it", True, written),
         ("the template writes it in past turns", True, turns),
-        ("the prompt ends with it", True, [renderings.tail(one) for one in (None, switch.off, *efforts)]),
+        ("the prompt ends with it", True, tails),
         ("the checkpoint's response_template names it", False, [shipped]),
         ("the template's instructions show it", False, [renderings.prompt(), renderings.prompt(tools=False)]),
         ("the template cuts past answers at it", False, list(dropped_before(renderings))),

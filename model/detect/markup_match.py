@@ -1,7 +1,7 @@
 """Whether a grammar admits a text's markup, for a router, which cannot afford to load xgrammar.
 
-JSON need only be JSON, and any other value may be any text short of the next call. So this finds a table that
-would forbid the model's own markup, and `thinkrelay check` has xgrammar judge the values too.
+A value may be any text short of the next call. So this finds a table that would forbid the model's own
+markup, and `thinkrelay check` has xgrammar judge the values too.
 """
 
 import json
@@ -18,9 +18,9 @@ def markup_fault(grammar: str, text: str) -> str:
 
 def _ends(tag: Tag, text: str, starts: set[int]) -> set[int]:
     """Where a match of the tag can end, if it begins at one of `starts`."""
-    match tag["type"] if starts else None:
-        case None:
-            return starts
+    if not starts:
+        return starts
+    match tag["type"]:
         case "sequence":
             for element in tag["elements"]:
                 starts = _ends(element, text, starts)
@@ -38,21 +38,14 @@ def _ends(tag: Tag, text: str, starts: set[int]) -> set[int]:
 
 
 def _leaf_ends(tag: Tag, text: str, start: int) -> Iterable[int]:
-    try:
-        match tag["type"]:
-            case "const_string":
-                return [start + len(tag["value"])] if text.startswith(tag["value"], start) else []
-            case "regex":
-                pattern = re.compile(tag["pattern"])
-                return [end for end in range(start, len(text) + 1) if pattern.fullmatch(text, start, end)]
-            case "any_text":
-                return _ends_without(tag["excludes"], text, start)
-            case "json_schema":
-                return [json.JSONDecoder().raw_decode(text, start)[1]]
-    except json.JSONDecodeError:
-        return []
-    except re.error:
-        pass
+    match tag["type"]:
+        case "const_string":
+            return [start + len(tag["value"])] if text.startswith(tag["value"], start) else []
+        case "regex":
+            pattern = re.compile(tag["pattern"])
+            return [end for end in range(start, len(text) + 1) if pattern.fullmatch(text, start, end)]
+        case "any_text":
+            return _ends_without(tag["excludes"], text, start)
     return _ends_without([SECOND.name], text, start)
 
 

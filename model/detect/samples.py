@@ -51,13 +51,10 @@ def proposals(renderings: Renderings, current: Format, answer: str, calls: list[
     turns = sorted(map(after_thought, calls), key=lambda text: FERRY.name not in text)
     typed = next((text for text in turns if SEATS.name in text), "")
     writers = (_as_in_sample(text, typed, lexer) for text in turns)
-    syntaxes: list[Json | None] = [
-        call_syntax(one) for one in (current, *FORMATS.values()) if not one.messages
-    ]
-    syntaxes += [derive_calls(write, lexer) for write in writers if write]
+    syntaxes = [call_syntax(one) for one in (current, *FORMATS.values()) if not one.messages]
+    syntaxes += filter(None, (derive_calls(write, lexer) for write in writers if write))
     for syntax in syntaxes:
-        if syntax is not None:
-            yield from (format for format, _ in as_format(framing | syntax, ""))
+        yield from as_format(framing | syntax)
     yield from (one for one in FORMATS.values() if one.messages)
 
 

@@ -34,20 +34,20 @@ def find_thought(renderings: Renderings) -> tuple[Thought | None, str]:
 
 def _completed(thought: Thought, renderings: Renderings) -> Thought:
     """Add the markers that other efforts open, and the others at which the template cuts a thought off."""
-    efforts, variants = renderings.switch.efforts, {}
-    for variables in ({efforts.variable: level} for level in efforts.levels) if efforts else ():
+    variants = {}
+    for variables in renderings.switch.each_effort:
         opener = opened_by_prompt(renderings, renderings.switch.on | variables)
-        if TAG.fullmatch(opener) and opener not in (thought.open, thought.close) and _about_thought(opener):
+        if _is_thought_tag(opener) and opener not in (thought.open, thought.close):
             variants[opener] = _known_closer(opener, renderings) or closers_of(opener)[0]
-    cuts = (cut for cut in dropped_before(renderings) if TAG.fullmatch(cut) and _about_thought(cut))
+    cuts = filter(_is_thought_tag, dropped_before(renderings))
     others = (cut for cut in cuts if cut not in (thought.open, thought.close, *variants.values()))
     # Only a thought that the prompt opens is sure to be what they end.
     opened = thought.open == opened_by_prompt(renderings)
     return replace(thought, variants=variants, also_close=tuple(others) if opened else ())
 
 
-def _about_thought(marker: str) -> bool:
-    return bool(ABOUT_THOUGHT.search(marker))
+def _is_thought_tag(marker: str) -> bool:
+    return bool(TAG.fullmatch(marker) and ABOUT_THOUGHT.search(marker))
 
 
 def _known_closer(opener: str, renderings: Renderings) -> str:
@@ -133,15 +133,13 @@ def _as_mentioned(renderings: Renderings) -> Iterator[tuple[tuple[str, str], str
     known = [*renderings.added_tokens, *TAG.findall(renderings.template.source)]
     # It may also cut at a marker that says that no thought follows, or at the answer's opener.
     for closer in sorted(
-        dropped_before(renderings), key=lambda cut: (not _about_thought(cut), "/" not in cut)
+        dropped_before(renderings), key=lambda cut: (not ABOUT_THOUGHT.search(cut), "/" not in cut)
     ):
         implied = closer.replace("/", "", 1) if "/" in closer else ""
         if opener := opened or next((tag for tag in known if closer in closers_of(tag)), implied):
             yield (opener, closer), "the chat template drops a past turn's text up to the thought's closer"
-    if TAG.fullmatch(opened):
-        closer = _known_closer(opened, renderings)
-        if closer or _about_thought(opened):
-            yield (opened, closer or closers_of(opened)[0]), "its prompts open a thought"
+    if TAG.fullmatch(opened) and ((closer := _known_closer(opened, renderings)) or _is_thought_tag(opened)):
+        yield (opened, closer or closers_of(opened)[0]), "its prompts open a thought"
 
     told = "the chat template tells the model how to mark a thought"
     instructions = renderings.prompt(tools=False) + renderings.prompt()
@@ -150,10 +148,9 @@ def _as_mentioned(renderings: Renderings) -> Iterator[tuple[tuple[str, str], str
     lead_ins = list(dict.fromkeys(_QUOTED_LEAD_IN.findall(instructions)))
     if len(lead_ins) == 2 and ABOUT_THOUGHT.search(lead_ins[0]):
         yield (lead_ins[0], lead_ins[1]), told
-    if opened and ABOUT_THOUGHT.search(opened):
+    if ABOUT_THOUGHT.search(opened):
         for closer in TAG.findall(instructions.partition(opened)[2].partition("\n\n")[0])[:1]:
-            if not renderings.end.search(closer):
-                yield (opened, closer), told
+            yield (opened, closer), told
     for pair in thought_pairs_in(" ".join(renderings.template.names.texts)):
         yield pair, "the chat template's source has the thought's markers"
 

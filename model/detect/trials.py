@@ -70,8 +70,8 @@ class Trials:
         """With thinking on and off. `simple` tries only whether an answer and one call are read."""
         switch = self.renderings.switch
         modes = [(switch.on, True), (switch.off, False)][: 2 if switch.off and not simple else 1]
-        if (efforts := switch.efforts) and format.thought and format.thought.variants and not simple:
-            modes += [(switch.on | {efforts.variable: level}, True) for level in efforts.levels]
+        if format.thought and format.thought.variants and not simple:
+            modes += [(switch.on | effort, True) for effort in switch.each_effort]
         for turn in (turn for mode in modes for turn in self.turns(format, *mode)):
             if simple and turn.name not in (ANSWER, ONE_CALL):
                 continue

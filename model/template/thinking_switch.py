@@ -27,7 +27,7 @@ OFF_WORDS = (
 _NONSENSE = "unheard"
 ON_WORDS = ("thinking", "think", "enabled", "enable", "on", "reasoning", "true", "yes")
 _TRUTHS = {"true": True, "false": False}
-_SWITCH_WORDS = dict.fromkeys((*ON_WORDS, "1"), True) | dict.fromkeys((*OFF_WORDS, "false", "no", "0"), False)
+_SWITCH_WORDS = dict.fromkeys((*ON_WORDS, "1"), True) | dict.fromkeys((*OFF_WORDS, "0"), False)
 _NEGATIVE = re.compile(r"(?<![a-z])(?:no|non|not|skip|disabled?|without|hide|suppress)", re.IGNORECASE)
 _COMMAND = re.compile(r"/\w+")
 
@@ -84,8 +84,9 @@ class ThinkingSwitch:
                 and (pair := self._values(name))
             ):
                 self.on[name], self.off[name] = pair
-        self.efforts = learn_efforts(template.names, lambda effort: self._render(self.on | effort))
-        self.effort = self.efforts.variable if self.efforts else None
+        self.efforts = efforts = learn_efforts(template.names, lambda effort: self._render(self.on | effort))
+        self.effort = efforts.variable if efforts else None
+        self.each_effort = [{efforts.variable: level} for level in efforts.levels] if efforts else []
         if not self.on:
             self._find_in_efforts()
         if not self.on:
