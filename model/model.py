@@ -221,25 +221,17 @@ class Model:
 
     def _write(self, conversation: Conversation, clock: Json) -> _Written:
         """`clock` has the variables, if any, that fix the time which the template sees."""
-        spec, continued, given = (
-            conversation.output,
-            conversation.continue_final_message,
-            conversation.messages,
-        )
+        spec, continued = conversation.output, conversation.continue_final_message
         template, switch, history, demands, images = self._with_tools if spec.tools else self._without_tools
-        placeholder = None
+        given, placeholder = conversation.messages, None
         if any(message.images for message in given):
             if images is None:
                 raise PromptError("this model's chat template cannot show images", "messages")
-            template, given, placeholder = (
-                images.template,
-                images.marked(given, self._escaper),
-                images.placeholder,
-            )
+            template, placeholder = images.template, images.placeholder
+            given = images.marked(given, self._escaper)
         try:
-            variables = demands.variables(spec, self._escaper) | self._variables(
-                conversation, template, switch
-            )
+            variables = demands.variables(spec, self._escaper)
+            variables |= self._variables(conversation, template, switch)
             variables = history.keep_switch.variables(conversation.kept_thoughts) | variables
             tools, tools_text = self._tools.present(spec.tools)
             messages = history.shape(

@@ -1,6 +1,5 @@
 """Tells a renderer what a request demands of the answer, as `tool_choice` and `response_format`."""
 
-import json
 import re
 from collections.abc import Callable
 
@@ -10,6 +9,7 @@ from thinkrelay.model.template.renderer import Json
 from thinkrelay.model.template.shape import RESPONSE_FORMAT
 from thinkrelay.model.tokenize.control_tokens import ControlTokenEscaper
 from thinkrelay.parsers import OutputSpec
+from thinkrelay.parsers.syntaxes.base import as_json
 
 TOOL_CHOICE = "tool_choice"
 _WORD = "probingword"
@@ -24,16 +24,12 @@ def _as_openai(schema: Json) -> Json:
     return {"type": "json_schema", "json_schema": {"name": "response", "schema": schema}}
 
 
-def _as_text(schema: Json) -> str:
-    return json.dumps(schema, ensure_ascii=False)
-
-
 SchemaForm = Callable[[Json], object]
 _FORMS: tuple[SchemaForm, ...] = (
     _as_openai,
     dict,
-    lambda schema: {"type": "json_object", "schema": _as_text(schema)},
-    _as_text,
+    lambda schema: {"type": "json_object", "schema": as_json(schema)},
+    as_json,
 )
 
 

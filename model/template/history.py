@@ -109,23 +109,16 @@ class HistoryShaper:
 
     def _convert(self, messages: list[Message], continued: bool) -> list[Json]:
         converted: list[Json] = []
-        made: dict[str, Label] = {}
+        labels: dict[str, Label] = {}
         calls = 0
         for message in messages:
-            is_open, answered = continued and message is messages[-1], made.get(message.call_id)
-            entry, labels = self._shaped(message, calls, answered, is_open)
-            converted.append(entry)
-            if labels:
-                made |= labels
-                calls += len(message.calls)
+            converted.append(self._shaped(message, calls, labels, continued and message is messages[-1]))
+            calls += len(message.calls) if message.role == "assistant" else 0
         return converted
 
-    def _shaped(
-        self, message: Message, calls_before: int, answered: Label | None, is_open: bool
-    ) -> tuple[Json, dict[str, Label]]:
-        """The message as the template takes it, and the label of each of its calls by the client's id."""
+    def _shaped(self, message: Message, calls_before: int, labels: dict[str, Label], is_open: bool) -> Json:
+        """The message as the template takes it. Its calls join `labels`, by the client's ids."""
         text, traits = self._text if self._hide_commands else self._escaper.text, self._traits
-        labels: dict[str, Label] = {}
         role: str = message.role
         if role == "assistant":
             entry = say(role, message.content and self._assistant_text(message, is_open))
@@ -146,13 +139,13 @@ class HistoryShaper:
             if role == "tool" and not traits.results:
                 entry["role"] = "user"
             elif role == "tool":
-                id, name = answered or ("", "")
+                id, name = labels.get(message.call_id, ("", ""))
                 entry["tool_call_id"] = id or self._call_id(message.call_id, message.name, calls_before)
                 if name and traits.finds_result_names:
                     entry["name"] = name  # This spares the template a slow search of the history.
         if message.name:
             entry["name"] = text(message.name, FIELD)
-        return entry, labels
+        return entry
 
     def _text(self, text: str, field: str) -> str:
         text = self._escaper.text(text, field)
@@ -180,12 +173,12 @@ class HistoryShaper:
         return self._escaper.text(id, FIELD)
 
     def _arguments(self, written: str) -> Any:
-        shaped = self._known_arguments.get(written) or self._shape_arguments(written.strip() and written)
+        shaped = self._known_arguments.get(written) or self._shape_arguments(written)
         self._known_arguments.put(written, shaped, OBJECT_BYTES * len(written))
         return shaped
 
     def _shape_arguments(self, written: str) -> object:
-        traits, written = self._traits, written or "{}"
+        traits, written = self._traits, written if written.strip() else "{}"
         if traits.object_arguments or not traits.text_arguments:
             try:
                 if isinstance(parsed := json.loads(written), dict):

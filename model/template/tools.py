@@ -82,15 +82,8 @@ class ToolPresenter:
 
     def _describe(self, shown: list[Json]) -> str:
         """Describe the tools once they are escaped, since the format's own text may hold control tokens."""
-        functions = (entry["function"] for entry in shown)
-        described = (
-            {
-                "name": f["name"],
-                "description": f.get("description") or "",
-                "parameters": f.get("parameters") or {},
-            }
-            for f in functions
-        )
+        blanks = {"name": "", "description": "", "parameters": {}}
+        described = ({key: one["function"].get(key) or blanks[key] for key in blanks} for one in shown)
         lines = (json.dumps(tool, ensure_ascii=False) for tool in described)
         return self._tools_text.replace("{tools}", "\n".join(lines))
 
