@@ -91,8 +91,7 @@ class CallFinder(Reader):
 
     def finish(self, cut: bool) -> None:
         if cut and self._in_forced_markup:
-            self.position += len(self.held)
-            self.held = ""
+            self.drop_held()
         super().finish(cut)
         if not self._format.messages:
             self.end_turn(cut)
@@ -320,11 +319,8 @@ class CallFinder(Reader):
         self._head_start = self.position - len(head.text)
         program = body.read(head)
         if self.unconstrained:
-            program = self._nested_calls.around(program, self, self._note_nested_call)
+            program = self._nested_calls.around(program, self)
         yield from program
-
-    def _note_nested_call(self, opener: str) -> None:
-        self.out.decide("markup_in_value", detail=opener)
 
     def _take_as_framing(self, hit: Hit) -> bool:
         """Move past markup that stands around calls. Return False if it is text here."""

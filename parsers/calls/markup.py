@@ -15,9 +15,7 @@ LIST_END = Patterns(("bracket", [(SPACE, "]")]), anchored=True)
 
 
 @cache
-def markup_in_text(
-    format: Format, calls_possible: bool, garbled: bool = False, in_thought: bool = False
-) -> Patterns:
+def markup_in_text(format: Format, calls_possible: bool, garbled: bool, in_thought: bool) -> Patterns:
     """Search for call markup and, with `garbled`, for each marker or line that may begin a garbled call.
 
     In a thought it stops at a blockquote's line, which is the only quote that can hide a call there.

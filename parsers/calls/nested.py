@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from thinkrelay.parsers.format import Format
 from thinkrelay.parsers.scan.patterns import END, PEEK, SPACE, Pattern, Patterns, exact, shape
-from thinkrelay.parsers.scan.reader import Program, Reader, Sink, Until
+from thinkrelay.parsers.scan.reader import Program, Until
 from thinkrelay.parsers.syntaxes import SYNTAXES
+from thinkrelay.parsers.syntaxes.base import CallReader
 
 _KEY = ("{", SPACE, '"', "{bare_key}", '"', SPACE, ":")  # No string of valid JSON holds this.
 
@@ -79,8 +80,8 @@ class NestedCalls:
         self._ends: dict[int, int] = {}  # These calls belong to a value, as in `_OpenCall.inner`.
         self._searched_to = 0
 
-    def around(self, program: Program[None], reader: Reader, note: Sink) -> Program[None]:
-        """Run a syntax's `program`, and `note` the opener of each call that is kept from it."""
+    def around(self, program: Program[None], reader: CallReader) -> Program[None]:
+        """Run a syntax's `program`, and record the opener of each call that is kept from it."""
         step, as_text = next(program, None), range(0)
         while step:
             if not step.in_value or step.patterns.anchored:
@@ -97,7 +98,7 @@ class NestedCalls:
                         yield from self._search(reader)
                     reader.unread(hit.text)
                     if end := self._ends.get(opener_end):
-                        note(hit.text.strip())
+                        reader.out.decide("markup_in_value", detail=hit.text.strip())
                         as_text = range(reader.position, end)
                         continue
                     hit = yield step
@@ -106,7 +107,7 @@ class NestedCalls:
             except StopIteration:
                 return
 
-    def _search(self, reader: Reader) -> Program[None]:
+    def _search(self, reader: CallReader) -> Program[None]:
         """Read on from a call's opener until the fate of that call is known, and leave all of it unread."""
         value = _OpenCall(0, has_value=True)
         open_calls, read = [value, _OpenCall(reader.position)], list[str]()

@@ -144,5 +144,3 @@ def _hole(atom: str, first: str, following: str) -> str:
 NOTHING = Patterns()
 FIRST_NONBLANK = Patterns(("nonblank", [(NONBLANK,)]))
 NEXT_CHARACTER = Patterns(("character", [(ANY,)]), anchored=True)
-NEWLINE = Patterns(("newline", [exact("\n")]), anchored=True)
-NEWLINE_OR_SPACE = Patterns(("newline", [exact("\n"), exact(" ")]), anchored=True)

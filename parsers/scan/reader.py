@@ -10,17 +10,7 @@ from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeVar
 
 from thinkrelay.parsers.scan.fast_path import PlainText, TextKind
-from thinkrelay.parsers.scan.patterns import (
-    END,
-    MISS,
-    MORE,
-    NEWLINE,
-    NEWLINE_OR_SPACE,
-    NOTHING,
-    OVER,
-    Hit,
-    Patterns,
-)
+from thinkrelay.parsers.scan.patterns import END, MISS, MORE, NOTHING, OVER, Hit, Patterns, exact
 
 Sink = Callable[[str], object]
 FastPath = PlainText | tuple[TextKind, str]  # A pair stands for the first two fields of `PlainText`.
@@ -50,6 +40,8 @@ class Until(NamedTuple):
 _T = TypeVar("_T")
 Program = Generator[Until, Hit, _T]
 _DONE = Until(NOTHING)
+_NEWLINE = Patterns(("newline", [exact("\n")]), anchored=True)
+_NEWLINE_OR_SPACE = Patterns(("newline", [exact("\n"), exact(" ")]), anchored=True)
 
 
 class FedText:
@@ -127,9 +119,13 @@ class Reader:
     def finish(self, cut: bool) -> None:
         self.ended, self.cut = True, cut
         if cut and self.step.in_markup:
-            self.position += len(self.held)
-            self.held = ""
+            self.drop_held()
         self.feed("")
+
+    def drop_held(self) -> None:
+        """Take the held text for framing."""
+        self.position += len(self.held)
+        self.held = ""
 
     def dispose(self) -> None:
         """Drop all that refers back to this reader, so that no garbage collection is needed to free it."""
@@ -153,7 +149,7 @@ class Reader:
 
 def skip_layout(layout: str, most: int | None = None, in_value: bool = False) -> Program[None]:
     """Pass over as much whitespace as the format's own `layout` has, or over `most` characters of it."""
-    blank = NEWLINE_OR_SPACE if " " in layout else NEWLINE
+    blank = _NEWLINE_OR_SPACE if " " in layout else _NEWLINE
     for _ in range(len(layout) if most is None else most):
         if (yield Until(blank, in_value=in_value)).name != "newline":
             return

@@ -23,7 +23,7 @@ from thinkrelay.parsers.syntaxes.base import (
     as_json,
     outer_markup,
 )
-from thinkrelay.parsers.syntaxes.json_text import decoded, escaped, string_fast_path
+from thinkrelay.parsers.syntaxes.json_text import decoded
 from thinkrelay.parsers.syntaxes.quoted_strings import QUOTES, Bracket, QuotedStrings
 from thinkrelay.schema.grammar.notation import Container, Notation
 from thinkrelay.schema.grammar.tags import Tag
@@ -144,14 +144,9 @@ class DialectState(NativeGrammarState):
     def _string(self, strings: QuotedStrings) -> Program[bool]:
         reader = self.reader
         _, bound, free, doubted = _patterns(self.calls)
-
-        def write(text: str) -> None:
-            reader.arguments(escaped(text))
-
         reader.arguments('"')
-        hit = yield Until(
-            free if reader.unconstrained else bound, write, lambda: string_fast_path(reader), in_value=True
-        )
+        search = free if reader.unconstrained else bound
+        hit = yield Until(search, strings.text, strings.fast_path, in_value=True)
         if hit is END:
             return False
         if hit.name == "outer":
@@ -159,11 +154,11 @@ class DialectState(NativeGrammarState):
             hit = yield Until(doubted, held.append, in_value=True)
             if hit.name == "quote":
                 reader.out.decide("markup_in_value", detail=held[0])
-                write("".join(held))
+                strings.text("".join(held))
             else:
                 reader.unread("".join(held) + hit.text)
                 if held[0][0] in "\"'":  # It may be the value's last character, or stand for the closer.
-                    write((yield Until(NEXT_CHARACTER, in_value=True)).text)
+                    strings.text((yield Until(NEXT_CHARACTER, in_value=True)).text)
                     strings.ambiguous = True
         if hit.name != "quote":
             self.recovered(self.calls.quote)

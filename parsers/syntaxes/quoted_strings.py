@@ -155,14 +155,14 @@ class QuotedStrings:
     def _read_strictly(self, quote: str, sink: Sink, streams: bool) -> Program[bool]:
         step = Until(_in_strict_string(quote), lambda text: sink(escaped(text)), in_value=True)
         if streams:
-            step = step._replace(fast_path=self._fast_path)
+            step = step._replace(fast_path=self.fast_path)
         while (hit := (yield step)).name == "escape":
             sink(_json_escape(hit.text))
         return hit is not END
 
     def _read_leniently(self, calls: Calls, quote: str, brackets: Sequence[Bracket]) -> Program[bool]:
         reader, search = self._reader, _in_string(calls, quote)
-        step = Until(search, self._text, self._fast_path, in_value=True)
+        step = Until(search, self.text, self.fast_path, in_value=True)
         inner_quotes, may_have_ended = 0, False
         while (hit := (yield step)) is not END:
             odd = inner_quotes % 2 == 1
@@ -171,7 +171,7 @@ class QuotedStrings:
                 self.ambiguous |= (odd and may_have_ended) or (inner_quotes > 0 and self._has_unpaired_quote)
                 self._has_unpaired_quote |= odd
                 return True
-            if hit.name == "outer" or (hit.name == "next_call" and reader.offers(hit.holes["callee"])):
+            if self._is_markup(hit):
                 if (yield from self._read_past_markup(hit, search)):
                     continue
                 reader.out.decide("closer_recovered", detail=quote)
@@ -192,6 +192,9 @@ class QuotedStrings:
             self._reader.out.decide("unescaped_quote")
         self._sink(_json_escape(hit.text) if hit.name == "escape" else escaped(hit.text))
         return _is_quote(hit)
+
+    def _is_markup(self, hit: Hit) -> bool:
+        return hit.name == "outer" or (hit.name == "next_call" and self._reader.offers(hit.holes["callee"]))
 
     def _may_come(self, key: str) -> bool:
         return key not in self._given and (key in self._declared or not self._declared)
@@ -279,18 +282,16 @@ class QuotedStrings:
             pieces.append(hit := (yield step))
             if (hit.name == "possible_closer" and quotes % 2 == 0) or (hit is END and reader.cut):
                 return pieces, True
-            is_markup = hit.name == "outer" or (
-                hit.name == "next_call" and reader.offers(hit.holes["callee"])
-            )
+            is_markup = self._is_markup(hit)
             if hit is END or (is_markup and not past_markup) or (nearest_only and (is_markup or quotes > 2)):
                 self._searched.end = max(self._searched.end, reader.position - len(hit.text))
                 return pieces, False
             quotes += past_markup and _is_quote(hit)
 
-    def _text(self, text: str) -> None:
+    def text(self, text: str) -> None:
         self._sink(escaped(text))
 
-    def _fast_path(self) -> FastPath | None:
+    def fast_path(self) -> FastPath | None:
         return string_fast_path(self._reader)
 
 

@@ -351,7 +351,7 @@ def _tags_after_key(elements: Elements) -> list[Pattern]:
 
 
 @cache
-def _searches(body: type[TaggedState], format: Format, escaped_padding: bool = False) -> _Searches:
+def _searches(body: type[TaggedState], format: Format, escaped_padding: bool) -> _Searches:
     calls, elements = format.calls, format.arguments
     assert calls and elements
     gap = exact(elements.after)

@@ -90,8 +90,7 @@ class Framing(Reader):
             return
         held_tokens = [text for position, text in self._real_tokens.items() if position >= self.position]
         if any(map(self._framing_tokens.fullmatch, held_tokens)):
-            self.position += len(self.held)
-            self.held = ""
+            self.drop_held()
 
     @property
     def in_thought(self) -> bool:
