@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     response_schema: Json | None
     response_regex: str | None
     response_choices: Sequence[str] | None
+    response_tag: Json | None
     stop: str | Sequence[str] | None
     include_stop_str_in_output: bool | None
     return_token_ids: bool | None
@@ -100,7 +101,7 @@ def _fields(option: str, value: Any) -> dict[str, Any]:
     if option in api.Sampling.DESCRIPTOR.fields_by_name:
         return {"sampling": {option: value}}
     match option:
-        case "response_schema" | "chat_template_kwargs":
+        case "response_schema" | "response_tag" | "chat_template_kwargs":
             return {f"{option}_json": _json(value)}
         case "response_choices" if not value:
             raise ValueError("is empty, so no answer could meet it")

@@ -36,7 +36,7 @@ _LARGEST_CACHED = 64_000  # Tools and schemas of more characters than this are n
 _MOST_NAMED = 16  # No more omitted demands are reported.
 _DEMANDS = (
     *("tool_choice", "named_tool", "allowed_tools", "parallel_calls"),
-    *("response_schema", "response_regex", "response_choices"),
+    *("response_schema", "response_regex", "response_choices", "response_tag"),
 )
 
 
@@ -198,13 +198,16 @@ def _described(text: Text) -> str:
 
 
 def _demanded_answer(spec: OutputSpec) -> Tag:
-    if spec.demands_text and spec.tool_choice != "required":
-        pattern = spec.response_regex
-        return either(map(tags.text, spec.response_choices)) if pattern is None else tags.regex(pattern)
-    if spec.response_schema is None or spec.tool_choice == "required":
+    if spec.tool_choice == "required":
         return EMPTY
+    if spec.response_regex is not None:
+        return tags.regex(spec.response_regex)
+    if spec.response_choices:
+        return either(map(tags.text, spec.response_choices))
     try:
-        return json_answer(spec.response_schema)
+        if spec.response_tag is not None:
+            return tags.from_caller(spec.response_tag)
+        return EMPTY if spec.response_schema is None else json_answer(spec.response_schema)
     except _FAULTS as error:
         raise ConstraintError(f"the schema cannot be enforced: {error}", "response_format") from None
 

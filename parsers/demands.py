@@ -48,7 +48,7 @@ def breaches(answer: Collected, spec: OutputSpec, allowance: Allowance) -> Itera
     elif ended and not answer.calls and spec.response_schema is not None:
         for reason, problem in _faults(answer.content, spec.response_schema, "constraint_unmet", allowance):
             yield Breach(reason, f"The answer {problem}.", strict=spec.strict_response)
-    elif ended and not answer.calls and spec.demands_text:
+    elif ended and not answer.calls and spec.demands_text and spec.response_tag is None:
         try:
             if not _is_demanded_text(answer.content, spec, allowance):
                 yield Breach("constraint_unmet", "The answer is not the text that was asked for.")

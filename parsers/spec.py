@@ -39,6 +39,7 @@ class OutputSpec:
     strict_response: bool = False  # An answer that breaks `response_schema` is an error.
     allowed_tools: tuple[str, ...] | None = None  # Only these may be called, though the prompt shows all.
     omitted_demands: tuple[str, ...] = ()  # The request's `Constraint.omitted`, each of which is a decision.
+    response_tag: Schema | None = None  # The whole answer follows this structural tag of xgrammar's.
 
     @property
     def callable_tools(self) -> tuple[Tool, ...]:
@@ -55,8 +56,8 @@ class OutputSpec:
 
     @property
     def demands_text(self) -> bool:
-        """Whether the answer is held to a regular expression or to a list of choices."""
-        return self.response_regex is not None or bool(self.response_choices)
+        """Whether the answer is held to a regular expression, a list of choices or a structural tag."""
+        return self.response_regex is not None or bool(self.response_choices) or self.response_tag is not None
 
     @property
     def allows_prose(self) -> bool:

@@ -65,7 +65,7 @@ ENDING_STOP: Ending
 ENDING_LENGTH: Ending
 
 class ChatRequest(_message.Message):
-    __slots__ = ("model", "messages", "tools", "tool_choice", "parallel_tool_calls", "response_schema_json", "stop", "n", "sampling", "thinking", "reasoning_effort", "thinking_token_budget", "include_reasoning", "chat_template_kwargs_json", "continue_final_message", "session", "explain", "whole", "response_regex", "response_choices", "include_stop_str_in_output", "return_token_ids", "preserve_thinking", "add_special_tokens", "store")
+    __slots__ = ("model", "messages", "tools", "tool_choice", "parallel_tool_calls", "response_schema_json", "stop", "n", "sampling", "thinking", "reasoning_effort", "thinking_token_budget", "include_reasoning", "chat_template_kwargs_json", "continue_final_message", "session", "explain", "whole", "response_regex", "response_choices", "include_stop_str_in_output", "return_token_ids", "preserve_thinking", "add_special_tokens", "store", "response_tag_json")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     MESSAGES_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
@@ -91,6 +91,7 @@ class ChatRequest(_message.Message):
     PRESERVE_THINKING_FIELD_NUMBER: _ClassVar[int]
     ADD_SPECIAL_TOKENS_FIELD_NUMBER: _ClassVar[int]
     STORE_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_TAG_JSON_FIELD_NUMBER: _ClassVar[int]
     model: str
     messages: _containers.RepeatedCompositeFieldContainer[Message]
     tools: _containers.RepeatedCompositeFieldContainer[Tool]
@@ -116,7 +117,8 @@ class ChatRequest(_message.Message):
     preserve_thinking: bool
     add_special_tokens: bool
     store: bool
-    def __init__(self, model: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., tool_choice: _Optional[_Union[ToolChoice, _Mapping]] = ..., parallel_tool_calls: _Optional[bool] = ..., response_schema_json: _Optional[str] = ..., stop: _Optional[_Iterable[str]] = ..., n: _Optional[int] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., thinking: _Optional[bool] = ..., reasoning_effort: _Optional[str] = ..., thinking_token_budget: _Optional[int] = ..., include_reasoning: _Optional[bool] = ..., chat_template_kwargs_json: _Optional[str] = ..., continue_final_message: _Optional[bool] = ..., session: _Optional[str] = ..., explain: _Optional[bool] = ..., whole: _Optional[bool] = ..., response_regex: _Optional[str] = ..., response_choices: _Optional[_Iterable[str]] = ..., include_stop_str_in_output: _Optional[bool] = ..., return_token_ids: _Optional[bool] = ..., preserve_thinking: _Optional[bool] = ..., add_special_tokens: _Optional[bool] = ..., store: _Optional[bool] = ...) -> None: ...
+    response_tag_json: str
+    def __init__(self, model: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., tool_choice: _Optional[_Union[ToolChoice, _Mapping]] = ..., parallel_tool_calls: _Optional[bool] = ..., response_schema_json: _Optional[str] = ..., stop: _Optional[_Iterable[str]] = ..., n: _Optional[int] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., thinking: _Optional[bool] = ..., reasoning_effort: _Optional[str] = ..., thinking_token_budget: _Optional[int] = ..., include_reasoning: _Optional[bool] = ..., chat_template_kwargs_json: _Optional[str] = ..., continue_final_message: _Optional[bool] = ..., session: _Optional[str] = ..., explain: _Optional[bool] = ..., whole: _Optional[bool] = ..., response_regex: _Optional[str] = ..., response_choices: _Optional[_Iterable[str]] = ..., include_stop_str_in_output: _Optional[bool] = ..., return_token_ids: _Optional[bool] = ..., preserve_thinking: _Optional[bool] = ..., add_special_tokens: _Optional[bool] = ..., store: _Optional[bool] = ..., response_tag_json: _Optional[str] = ...) -> None: ...
 
 class Message(_message.Message):
     __slots__ = ("role", "content", "reasoning", "tool_calls", "tool_call_id", "name", "parts")
@@ -394,7 +396,7 @@ class Constraint(_message.Message):
     def __init__(self, whole_json: _Optional[str] = ..., after_thought_json: _Optional[str] = ...) -> None: ...
 
 class ParserState(_message.Message):
-    __slots__ = ("fingerprint", "reasoning_prefill", "tools", "tool_choice", "parallel_tool_calls", "response_schema_json", "stop", "include_reasoning", "explain", "earlier_calls", "prompt_tokens", "thinking_token_budget", "model", "response_regex", "response_choices", "include_stop_str_in_output", "min_tokens", "stop_token_ids")
+    __slots__ = ("fingerprint", "reasoning_prefill", "tools", "tool_choice", "parallel_tool_calls", "response_schema_json", "stop", "include_reasoning", "explain", "earlier_calls", "prompt_tokens", "thinking_token_budget", "model", "response_regex", "response_choices", "include_stop_str_in_output", "min_tokens", "stop_token_ids", "response_tag_json")
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     REASONING_PREFILL_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
@@ -413,6 +415,7 @@ class ParserState(_message.Message):
     INCLUDE_STOP_STR_IN_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MIN_TOKENS_FIELD_NUMBER: _ClassVar[int]
     STOP_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_TAG_JSON_FIELD_NUMBER: _ClassVar[int]
     fingerprint: str
     reasoning_prefill: ReasoningPrefill
     tools: _containers.RepeatedCompositeFieldContainer[Tool]
@@ -431,7 +434,8 @@ class ParserState(_message.Message):
     include_stop_str_in_output: bool
     min_tokens: int
     stop_token_ids: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, fingerprint: _Optional[str] = ..., reasoning_prefill: _Optional[_Union[ReasoningPrefill, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., tool_choice: _Optional[_Union[ToolChoice, _Mapping]] = ..., parallel_tool_calls: _Optional[bool] = ..., response_schema_json: _Optional[str] = ..., stop: _Optional[_Iterable[str]] = ..., include_reasoning: _Optional[bool] = ..., explain: _Optional[bool] = ..., earlier_calls: _Optional[int] = ..., prompt_tokens: _Optional[int] = ..., thinking_token_budget: _Optional[int] = ..., model: _Optional[str] = ..., response_regex: _Optional[str] = ..., response_choices: _Optional[_Iterable[str]] = ..., include_stop_str_in_output: _Optional[bool] = ..., min_tokens: _Optional[int] = ..., stop_token_ids: _Optional[_Iterable[int]] = ...) -> None: ...
+    response_tag_json: str
+    def __init__(self, fingerprint: _Optional[str] = ..., reasoning_prefill: _Optional[_Union[ReasoningPrefill, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., tool_choice: _Optional[_Union[ToolChoice, _Mapping]] = ..., parallel_tool_calls: _Optional[bool] = ..., response_schema_json: _Optional[str] = ..., stop: _Optional[_Iterable[str]] = ..., include_reasoning: _Optional[bool] = ..., explain: _Optional[bool] = ..., earlier_calls: _Optional[int] = ..., prompt_tokens: _Optional[int] = ..., thinking_token_budget: _Optional[int] = ..., model: _Optional[str] = ..., response_regex: _Optional[str] = ..., response_choices: _Optional[_Iterable[str]] = ..., include_stop_str_in_output: _Optional[bool] = ..., min_tokens: _Optional[int] = ..., stop_token_ids: _Optional[_Iterable[int]] = ..., response_tag_json: _Optional[str] = ...) -> None: ...
 
 class ReasoningPrefill(_message.Message):
     __slots__ = ("tail", "starts_in_reasoning", "expects_reasoning", "marker", "offset", "rule", "newlines")

@@ -30,34 +30,38 @@ class StructuredOutputs(Parameters):
     json_object: bool | None = None
     regex: str | None = None
     choice: Annotated[Items[str], Field(min_length=1)] | None = None
+    grammar: str | None = None
+    structural_tag: Schema | str | None = None
 
     def applied_to(self, output: OutputSpec) -> OutputSpec:
-        given = [
-            one
-            for one in (self.schema_given, self.json_object or None, self.regex, self.choice)
-            if one is not None
-        ]
-        if not given:
+        schema = {"type": "object"} if self.json_object else _json_object("json", self.schema_given)
+        tag = _json_object("structural_tag", self.structural_tag)
+        forms = (self.schema_given, self.json_object or None, self.regex, self.choice, self.grammar, tag)
+        if not (given := sum(one is not None for one in forms)):
             return output
-        if len(given) > 1 or output.response_schema is not None:
-            problem = "give only one of `json`, `json_object`, `regex`, `choice` and a response format"
-            raise invalid("structured_outputs", problem)
-        choices = tuple(self.choice or ())
+        if given > 1 or output.response_schema is not None or output.demands_text:
+            raise invalid(
+                "structured_outputs", "give only one of its fields, and no response format beside it"
+            )
+        if self.grammar is not None:
+            tag = {"format": {"type": "grammar", "grammar": self.grammar}}
         return replace(
             output,
-            response_schema=self._schema(),
+            response_schema=schema,
             response_regex=self.regex,
-            response_choices=choices,
+            response_choices=tuple(self.choice or ()),
+            response_tag=tag,
             strict_response=self.schema_given is not None,
         )
 
-    def _schema(self) -> Schema | None:
-        if not isinstance(self.schema_given, str):
-            return {"type": "object"} if self.json_object else self.schema_given
-        with contextlib.suppress(ValueError):
-            if isinstance(schema := from_json(self.schema_given, allow_inf_nan=False), dict):
-                return schema
-        raise invalid("structured_outputs.json", "must be a JSON schema, as an object or as its text")
+
+def _json_object(name: str, given: Schema | str | None) -> Schema | None:
+    if not isinstance(given, str):
+        return given
+    with contextlib.suppress(ValueError):
+        if isinstance(value := from_json(given, allow_inf_nan=False), dict):
+            return value
+    raise invalid(f"structured_outputs.{name}", "must be a JSON object, or the text of one")
 
 
 class _JsonSchema(TypedDict):
@@ -68,17 +72,27 @@ class _JsonSchema(TypedDict):
 class AnswerFormat(_JsonSchema):
     """Chat Completions nests the schema in `json_schema`, and the other APIs do not. Either is taken."""
 
-    type: Literal["text", "json_object", "json_schema"]
+    type: Literal["text", "json_object", "json_schema", "structural_tag"]
     json_schema: NotRequired[_JsonSchema | None]
+    # A structural tag has the first of these, or the other two.
+    format: NotRequired[Schema | None]
+    structures: NotRequired[Items[Schema] | None]
+    triggers: NotRequired[Items[str] | None]
 
 
 # The schema is enforced and not shown, so its name and description could reach no model.
 _JSON_SCHEMA = Shape("schema strict", harmless="name description")
-ANSWER_FORMAT = Shape("schema strict", harmless="name description", inner={"json_schema": _JSON_SCHEMA})
+_ANY_FORMAT = Shape("schema strict", harmless="name description", inner={"json_schema": _JSON_SCHEMA})
+ANSWER_FORMAT = Shape.by(
+    "type",
+    {"text json_object json_schema": _ANY_FORMAT, "structural_tag": Shape("format structures triggers")},
+)
 
 
-def _demanded(field: str, shape: AnswerFormat) -> tuple[Schema, bool] | None:
-    """The schema that a format asks for, and whether it is strict. Anthropic's are by default."""
+def _demanded(field: str, shape: AnswerFormat) -> dict[str, Any] | None:
+    """The fields of `OutputSpec` that a format sets. Anthropic's schemas are strict by default."""
+    if shape["type"] == "structural_tag":
+        return {"response_tag": without_nulls(shape)}
     nested = shape.get("json_schema") or {}
     inside = f"{field}.json_schema"
     schema = agreed({f"{inside}.schema": nested.get("schema"), f"{field}.schema": shape.get("schema")})
@@ -88,9 +102,10 @@ def _demanded(field: str, shape: AnswerFormat) -> tuple[Schema, bool] | None:
             raise invalid(f"{field}.type", "a format with a schema needs the type `json_schema`")
         return None
     if shape["type"] == "json_object" and not (schema or without_nulls(nested)):
-        return {"type": "object"}, False
+        return {"response_schema": {"type": "object"}, "strict_response": False}
     schema = required(schema, f"{inside if nested or field == 'response_format' else field}.schema")
-    return schema, field.startswith("output_") if strict is None else strict
+    strict = field.startswith("output_") if strict is None else strict
+    return {"response_schema": schema, "strict_response": strict}
 
 
 class SamplingParameters(Parameters):
@@ -179,7 +194,7 @@ class SamplingParameters(Parameters):
         """Add what these fields ask of the answer to what the API's own do."""
         formats = {name: _demanded(name, shape) for name, shape in self._formats().items() if shape}
         if demanded := agreed(formats):
-            output = replace(output, response_schema=demanded[0], strict_response=demanded[1])
+            output = replace(output, **demanded)
         if self.stop or self.stop_sequences:
             stop = filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or ())
             output = replace(

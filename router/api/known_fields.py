@@ -170,11 +170,10 @@ KNOWN = _named(
         "output_config output_format": use("it at the top of the body", completions="`response_format`"),
         "format schema json_schema": use("`response_format` at the top of the body", ({"type": "text"},)),
         "strict": use("`strict` beside the schema"),
-        "guided_json guided_regex guided_choice json_object regex choice": use("`structured_outputs`"),
-        """grammar guided_grammar ebnf structural_tag whitespace_pattern guided_whitespace_pattern
-        disable_any_whitespace disable_additional_properties""": use(
-            "`structured_outputs` with `json`, `regex` or `choice`"
-        ),
+        """guided_json guided_regex guided_choice guided_grammar json_object regex choice grammar ebnf
+        structural_tag""": use("`structured_outputs`"),
+        """whitespace_pattern guided_whitespace_pattern disable_any_whitespace
+        disable_additional_properties""": use("`structured_outputs` with `regex` or `grammar`"),
         "citations": Refusal(
             "this router writes no citations: leave it out",
             ({"enabled": False},),

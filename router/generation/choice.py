@@ -173,6 +173,8 @@ def _stray_text(plan: Plan, answer: Collected) -> str | None:
     spec, format = plan.prompt.spec, plan.format
     if answer.finish_reason == "length":  # A marker that the token limit cut is left as text.
         return None
+    if spec.response_tag is not None and not answer.calls:
+        return "Only a grammar can tell whether it follows its structural tag."
     if spec.tool_choice == "required" or spec.response_schema is not None:
         return "The model wrote text beside its calls." if answer.calls and answer.content.strip() else None
     # Where calls are messages of their own, the grammar admits their markup in a text message.

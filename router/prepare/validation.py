@@ -97,7 +97,7 @@ def _check_conversation(conversation: Conversation) -> None:
 
 
 def _check_answer(output: OutputSpec) -> None:
-    _check_size("response_format", output.response_schema)
+    _check_size("response_format", output.response_schema or output.response_tag)
     if output.demands_text:
         size = len(to_json(output.response_regex or output.response_choices))
         at_most("response_format", size, limits.SCHEMA_BYTES, "bytes")

@@ -4,6 +4,7 @@ Engines bring their own xgrammar, so every piece has to mean the same from versi
 """
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
@@ -11,10 +12,37 @@ from typing import Any
 Tag = dict[str, Any]
 EMPTY: Tag = {}
 MOST_WHITESPACE = 32  # This much in a row lets a model indent JSON, but not stall on whitespace.
+_NAMES_TOKENS = re.compile(r'"type": "(token|exclude_token|any_tokens|token_triggered_tags|token_dispatch)"')
 
 
 def to_json(tag: Tag) -> str:
     return json.dumps({"type": "structural_tag", "format": tag or text("")}, ensure_ascii=False)
+
+
+def from_caller(given: Tag) -> Tag:
+    """A caller's whole structural tag, in either of xgrammar's forms, as a piece. Raises `ValueError`."""
+    match given:
+        case {"format": dict(piece)}:
+            pass
+        case {"structures": [*structures], "triggers": [*triggers]}:
+            piece = {
+                "type": "triggered_tags",
+                "triggers": triggers,
+                "tags": list(map(_structure, structures)),
+            }
+        case _:
+            raise ValueError("a structural tag needs a `format`, or `structures` and `triggers`")
+    if found := _NAMES_TOKENS.search(json.dumps(piece)):  # Grammars are checked without a vocabulary.
+        raise ValueError(f"a structural tag must describe text, and `{found[1]}` names tokens")
+    return {"type": "or", "elements": [piece]}  # Only xgrammar looks inside, so it may be malformed.
+
+
+def _structure(given: object) -> Tag:
+    match given:
+        case {"begin": begin, "schema": schema, "end": end}:
+            content = {"type": "json_schema", "json_schema": schema}
+            return {"type": "tag", "begin": begin, "content": content, "end": end}
+    raise ValueError("each of a structural tag's `structures` needs `begin`, `schema` and `end`")
 
 
 def text(value: str) -> Tag:

@@ -275,9 +275,13 @@ async def test_structured_outputs_hold_the_answer_exactly_also_after_a_thought(f
         assert hasattr(message, "reasoning_content") == thinks
         return message.content
 
-    chosen, matched, shaped = await asyncio.gather(
-        answer(choice=["Rome (é)", "Oslo?"]), answer(regex=r"\d{3}-[a-c]"), answer(json='{"enum": ["x"]}')
+    chosen, matched, shaped, derived = await asyncio.gather(
+        answer(choice=["Rome (é)", "Oslo?"]),
+        answer(regex=r"\d{3}-[a-c]"),
+        answer(json='{"enum": ["x"]}'),
+        answer(grammar='root ::= "n=" [0-9]'),
     )
+    assert re.fullmatch(r"n=\d", derived)
     assert (
         chosen in ("Rome (é)", "Oslo?")
         and re.fullmatch(r"\d{3}-[a-c]", matched)

@@ -135,6 +135,7 @@ BROKEN = {
     "JSON that breaks a schema that is not strict": (SHAPED, '{"other": "line 0 é"}'),
     "JSON that is left open": (SHAPED, JSON[:-1]),
     "text after the JSON": (SHAPED, f"{JSON} There."),
+    "text that no check can read": ({"structured_outputs": {"grammar": 'root ::= "line 0 a"'}}, "line 0 b"),
 }
 
 

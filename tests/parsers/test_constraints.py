@@ -317,15 +317,26 @@ def test_a_response_schema_binds_the_answer_or_leaves_room_for_calls(syntax):
 
 
 @every_family
-def test_a_choice_or_a_regex_is_the_whole_content_of_whatever_the_grammar_admits(syntax):
+def test_demanded_text_is_the_whole_content_of_whatever_the_grammar_admits(syntax):
     random, answers = Random(3), ("a.1", "b 2")
-    for spec in (OutputSpec(response_choices=answers), OutputSpec(response_regex=r"a\.1|b 2")):
+    tag = {"format": {"type": "grammar", "grammar": 'root ::= "a.1" | "b 2"'}}
+    for demand in ({"response_choices": answers}, {"response_regex": r"a\.1|b 2"}, {"response_tag": tag}):
+        spec = OutputSpec(**demand)
         held = grammar(syntax, spec)
         assert held.admits(turn(syntax, "b 2")) and not held.admits(turn(syntax, "ax1"))
         for _ in range(5):
             state = ChoiceState(syntax.format, held.speller.vocabulary(), syntax.prefill, spec)
             answer = collect([*state.feed(held.sample(random)), *state.finish(cut=False)])
             assert answer.content in answers and answer.finish_reason == "stop"
+
+
+@every_family
+def test_a_structural_tag_holds_what_follows_its_trigger_and_leaves_the_rest_free(syntax):
+    structure = {"begin": "@n=", "schema": {"type": "integer"}, "end": ";"}
+    spec = OutputSpec(response_tag={"structures": [structure], "triggers": ["@n"]})
+    held = grammar(syntax, spec)
+    assert held.admits(turn(syntax, "So @n=4; it is.")) and held.admits(turn(syntax, "None."))
+    assert not held.admits(turn(syntax, "So @n=four; it is."))
 
 
 @pytest.mark.parametrize(

@@ -259,6 +259,17 @@ async def test_fields_hold_an_answer_to_a_choice_or_a_regex_after_a_thought(flee
     assert re.fullmatch(r"\d{3}", reply.summary[1])
 
 
+@pytest.mark.parametrize("thinks", [False, True])
+async def test_an_answer_follows_a_structural_tag_or_a_grammar(fleet, thinks):
+    asked = {"thinking_token_budget": 8, "enable_thinking": thinks, "max_tokens": 60}
+    content = {"type": "json_schema", "json_schema": {"enum": ["Rome", "Oslo"]}}
+    tag = {"type": "tag", "begin": "<city>", "content": content, "end": "</city>"}
+    reply = await fleet.chat("Capital?", response_format={"type": "structural_tag", "format": tag}, **asked)
+    assert reply.summary[1] in ('<city>"Rome"</city>', '<city>"Oslo"</city>'), reply.text
+    reply = await fleet.chat("A number?", structured_outputs={"grammar": 'root ::= "n=" [0-9]'}, **asked)
+    assert re.fullmatch(r"n=\d", reply.summary[1]), reply.text
+
+
 async def test_a_model_that_skips_its_thought_is_held_to_the_grammar(fleet):
     """The prompt leaves thinking to the model, and this one never learnt to."""
     thoughts = []

@@ -75,7 +75,16 @@ BAD_FIELDS = [
     ({"structured_outputs": {"choice": []}}, "structured_outputs.choice"),
     ({"structured_outputs": {"json": "{"}}, "structured_outputs.json"),
     ({"structured_outputs": {"json": {}, "regex": "a"}}, "structured_outputs"),
-    ({"structured_outputs": {"grammar": 'root ::= "a"'}}, "structured_outputs.grammar"),
+    ({"structured_outputs": {"grammar": "root ::= missing"}}, "structured_outputs"),
+    ({"structured_outputs": {"grammar": 'root ::= "a"', "regex": "a"}}, "structured_outputs"),
+    ({"structured_outputs": {"structural_tag": "{"}}, "structured_outputs.structural_tag"),
+    ({"structured_outputs": {"structural_tag": {}}}, "structured_outputs"),
+    ({"structured_outputs": {"structural_tag": {"format": {"type": "sequence"}}}}, "structured_outputs"),
+    (
+        {"response_format": {"type": "structural_tag", "format": {"type": "token", "token": 1}}},
+        "response_format",
+    ),
+    ({"response_format": {"type": "structural_tag", "structures": [{}], "triggers": []}}, "response_format"),
     ({"add_generation_prompt": False}, "add_generation_prompt"),
 ]
 

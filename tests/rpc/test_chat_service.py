@@ -43,6 +43,8 @@ SAMPLING = {
 }
 ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": TOOLS}}
 
+TAG = {"type": "structural_tag", "format": {"type": "const_string", "value": "a"}}
+
 
 @pytest.mark.parametrize(
     ("options", "on_http"),
@@ -57,6 +59,7 @@ ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools
             {"response_choices": ["a"], "max_tokens": 9},
             {"structured_outputs": {"choice": ["a"]}, "max_tokens": 9},
         ),
+        ({"response_tag": TAG, "max_tokens": 9}, {"response_format": TAG, "max_tokens": 9}),
         ({"messages": LOOP, "tools": TWO_TOOLS}, None),
         ({"tools": TOOLS, "tool_choice": "none"}, None),
         ({"tools": TWO_TOOLS, "tool_choice": {"type": "function", "function": {"name": "note"}}}, None),

@@ -179,6 +179,8 @@ async def test_the_expanded_prompt_is_the_engines_also_after_a_failover(d):
         (SGLANG, {"text": PAD, "image_data": "/pictures/cat.png"}, "image_data[0]"),
         (SGLANG, {"text": "a", "sampling_params": {"max_new_tokens": 0}}, "sampling_params.max_new_tokens"),
         (SGLANG, {"text": "a", "sampling_params": {"json_schema": "{"}}, "sampling_params.json_schema"),
+        (SGLANG, {"text": "a", "sampling_params": {"structural_tag": "{"}}, "sampling_params.structural_tag"),
+        (SGLANG, {"text": "a", "sampling_params": {"ebnf": "a", "regex": "a"}}, "sampling_params.ebnf"),
         (SGLANG, {"text": "a", "sampling_params": {"ebnf": "root ::= 'a'"}}, "sampling_params.ebnf"),
     ],
 )

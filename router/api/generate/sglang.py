@@ -48,11 +48,23 @@ class _Sampling(TokenSampling):
     skip_special_tokens: bool | None = None
     json_schema: str | None = None
     regex: str | None = None
+    ebnf: str | None = None
+    structural_tag: str | None = None
 
     def output(self) -> OutputSpec:
-        field = "sampling_params.json_schema"
-        with fields_renamed({"structured_outputs": field, "structured_outputs.json": field}):
-            return StructuredOutputs(json=self.json_schema, regex=self.regex).applied_to(super().output())
+        forms = StructuredOutputs(
+            json=self.json_schema, regex=self.regex, grammar=self.ebnf, structural_tag=self.structural_tag
+        )
+        names = ("structured_outputs", "structured_outputs.json", "structured_outputs.structural_tag")
+        with fields_renamed(dict.fromkeys(names, f"sampling_params.{self._form_given()}")):
+            return forms.applied_to(super().output())
+
+    def field_names(self) -> dict[str, str]:
+        return {"response_format": self._form_given(), **super().field_names()}
+
+    def _form_given(self) -> str:
+        given = (name for name in ("structural_tag", "ebnf", "regex") if getattr(self, name) is not None)
+        return next(given, "json_schema")
 
 
 class _Asked(NamedTuple):

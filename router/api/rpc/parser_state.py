@@ -55,6 +55,7 @@ def describe_state(plan: Plan) -> api.ParserState:
         response_schema_json=_json(spec.response_schema),
         response_regex=spec.response_regex,
         response_choices=spec.response_choices,
+        response_tag_json=_json(spec.response_tag),
         stop=spec.stop,
         include_stop_str_in_output=spec.keeps_stop,
         min_tokens=spec.stop_after,

@@ -59,10 +59,8 @@ def to_request(asked: api.ChatRequest, caller: Caller, strict_fields: bool) -> R
     )
     if asked.HasField("preserve_thinking"):
         conversation.kept_thoughts = ALL_THOUGHTS if asked.preserve_thinking else 1
-    if conversation.output.demands_text:
-        caller.field_names["response_format"] = (
-            "response_choices" if asked.response_choices else "response_regex"
-        )
+    if forms := _answer_forms(asked):
+        caller.field_names["response_format"] = forms[0]
     return Request(
         caller=caller,
         model=asked.model,
@@ -83,6 +81,11 @@ def includes_reasoning(asked: api.ChatRequest | api.ParserState) -> bool:
     return asked.include_reasoning or not asked.HasField("include_reasoning")
 
 
+def _answer_forms(asked: api.ChatRequest | api.ParserState) -> list[str]:
+    """The fields that are set, of those that each give the whole answer's form."""
+    return [field.name for field, _ in asked.ListFields() if field.name.startswith("response_")]
+
+
 def to_output(asked: api.ChatRequest | api.ParserState, min_tokens: int) -> OutputSpec:
     at_most("tools", len(asked.tools), limits.TOOLS)
     at_most("stop", len(asked.stop), limits.STOP_STRINGS)
@@ -93,10 +96,8 @@ def to_output(asked: api.ChatRequest | api.ParserState, min_tokens: int) -> Outp
         raise invalid("tool_choice.mode", f"{choice.mode} is not a ToolMode")
     if choice.name and mode != "required":
         raise invalid("tool_choice.name", "forces a call, so the mode must be TOOL_MODE_REQUIRED or unset")
-    regex = asked.response_regex if asked.HasField("response_regex") else None
-    if sum([bool(asked.response_schema_json), regex is not None, bool(asked.response_choices)]) > 1:
-        problem = "give only one of `response_schema_json`, `response_regex` and `response_choices`"
-        raise invalid("response_regex" if regex is not None else "response_choices", problem)
+    if len(forms := _answer_forms(asked)) > 1:
+        raise invalid(forms[1], f"give only one of `{forms[0]}` and `{forms[1]}`")
     stop = tuple(filter(None, asked.stop))
     return OutputSpec(
         tools=tools,
@@ -106,8 +107,9 @@ def to_output(asked: api.ChatRequest | api.ParserState, min_tokens: int) -> Outp
         parallel_calls=asked.parallel_tool_calls or not asked.HasField("parallel_tool_calls"),
         response_schema=_json_object("response_schema_json", asked.response_schema_json),
         strict_response=bool(asked.response_schema_json),
-        response_regex=regex,
+        response_regex=asked.response_regex if asked.HasField("response_regex") else None,
         response_choices=tuple(asked.response_choices),
+        response_tag=_json_object("response_tag_json", asked.response_tag_json),
         stop=stop,
         keeps_stop=asked.include_stop_str_in_output,
         stop_after=min_tokens if stop else 0,
