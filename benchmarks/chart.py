@@ -7,12 +7,6 @@ from pathlib import Path
 LEFT, LONGEST_BAR, ROW, TOP = 110, 600, 46, 56
 
 
-def ratios(costs):
-    ours = costs.pop("thinkrelay")
-    best = min(peer["router"] for peer in costs.values())
-    return ours["router"] / best, ours["with_shims"] / best
-
-
 def bar(y, ratio, unit, colour):
     return (
         f'<rect x="{LEFT}" y="{y}" width="{ratio * unit:.0f}" height="16" fill="{colour}"/>'
@@ -20,8 +14,7 @@ def bar(y, ratio, unit, colour):
     )
 
 
-def chart(figures):
-    works = {work: ratios(costs) for work, costs in figures.items()}
+def chart(works):
     unit = LONGEST_BAR // max(map(max, works.values()))  # SMG's cost is so many pixels.
     bottom, parts = TOP + ROW * len(works), []
     parts.append(f'<path d="M{LEFT + unit} {TOP - 6}V{bottom}" stroke="#c2410c" stroke-dasharray="4 3"/>')

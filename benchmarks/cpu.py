@@ -47,11 +47,12 @@ async def measure_family(family, names, works, rounds):
     return figures
 
 
-def misses(figures):
-    ratios = {}
-    for work, costs in figures.items():
-        best = min(costs[peer].router for peer in PEERS)
-        ratios[work] = costs[OURS].router / best, costs[OURS].with_shims / best
+def over_best_peer(costs):
+    best = min(costs[peer].router for peer in PEERS)
+    return costs[OURS].router / best, costs[OURS].with_shims / best
+
+
+def misses(figures, ratios):
     columns = list(zip(*ratios.values(), strict=True))
     mean, worst = [*map(statistics.geometric_mean, columns)], [*map(max, columns)]
     for name, (router, with_shims) in (ratios | {"mean": mean, "worst": worst}).items():
@@ -67,7 +68,7 @@ async def main():
     parser.add_argument("--work", choices=WORKS, action="append", help="default: all")
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--alone", action="store_true", help="without the peer, for profiling")
-    parser.add_argument("--save", type=Path, default=Path("build/cpu.json"), help="the figures, for chart.py")
+    parser.add_argument("--save", type=Path, default=Path("build/cpu.json"), help="the ratios, for chart.py")
     args = parser.parse_args()
 
     figures, names = {}, [OURS] if args.alone else [OURS, *PEERS]
@@ -75,9 +76,10 @@ async def main():
         figures |= await measure_family(family, names, works, args.rounds)
     if args.alone:
         return False
+    ratios = {work: over_best_peer(costs) for work, costs in figures.items()}
     args.save.parent.mkdir(parents=True, exist_ok=True)
-    args.save.write_text(json.dumps(figures, indent=1, default=vars))
-    return misses(figures)
+    args.save.write_text(json.dumps(ratios, indent=1))
+    return misses(figures, ratios)
 
 
 if __name__ == "__main__":
