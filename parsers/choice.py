@@ -36,6 +36,8 @@ class ChoiceState:
         self.finished = False
         self._vocabulary, self._texts, self._spec = vocabulary, vocabulary.texts, spec
         self._out = Output(format, spec)
+        for demand in spec.omitted_demands:
+            self._out.decide("demand_omitted", detail=demand)
         framing = MessageFraming if format.messages else FlatFraming
         self._framing = framing(format, vocabulary, prefill, spec, self._out)
         self._unfinished_character = b""

@@ -32,8 +32,6 @@ class Output:
         self.complete_calls = 0
         self.has_unfinished_call = False
         self.stop_string: str | None = None
-        for demand in spec.omitted_demands:
-            self.decide("demand_omitted", detail=demand)
 
     def for_trial(self) -> "Output":
         """Make an output for text that is read on trial, in which no stop string matches."""

@@ -144,6 +144,14 @@ def test_a_quoted_call_is_suspicious_only_if_its_tool_is_offered(syntax):
         assert (SUSPICIOUS & set(rules_of(state))) - {"closer_recovered" * bool(syntax.next_message)} == found
 
 
+@families()
+def test_an_omitted_demand_is_noted_once_and_changes_no_answer_that_holds_a_call(syntax):
+    text = turn(syntax, f"So:\n```\n{markup(syntax, [RUN])}\n```")
+    _, plain = read(syntax, text, FREE)
+    _, state = read(syntax, text, replace(FREE, omitted_demands=("pattern a",)))
+    assert rules_of(state) == ["demand_omitted", *rules_of(plain)]
+
+
 @families(lambda syntax: flat(syntax) and ends_its_calls(syntax))
 def test_an_answer_of_nothing_but_fenced_calls_is_those_calls(syntax):
     one, other = markup(syntax, [RUN]), markup(syntax, [SAVE])
