@@ -5,7 +5,7 @@ import json
 import re
 import secrets
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -15,6 +15,10 @@ from thinkrelay.parsers.scan.patterns import literals
 TABLE_VERSIONS = (1, 2, 3)
 _ANY_ID = "call_{random}"
 _ID_CHARACTERS = string.ascii_letters + string.digits
+
+
+def _random_characters(length: int) -> str:
+    return "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in secrets.token_bytes(length))
 
 
 class FormatError(ValueError):
@@ -202,11 +206,10 @@ class Format:
             texts += [*elements.open, elements.close, elements.json_open, elements.json_close]
         return _literals_of(texts)
 
-    def call_id(self, name: str, index: int) -> str:
+    def call_id(self, name: str, index: int, draw: Callable[[int], str] = _random_characters) -> str:
         """An id for the conversation's call number `index`, in the shape that the template needs."""
         shape, length = (self.calls.id, self.calls.id_length) if self.calls else (_ANY_ID, 24)
-        random = "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in secrets.token_bytes(length))
-        return shape.replace("{random}", random).replace("{index}", str(index)).replace("{name}", name)
+        return shape.replace("{random}", draw(length)).replace("{index}", str(index)).replace("{name}", name)
 
     def accepts_call_id(self, id: str, name: str) -> bool:
         if not self.calls or self.calls.id == _ANY_ID:

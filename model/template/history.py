@@ -165,9 +165,7 @@ class HistoryShaper:
 
     def _call_id(self, id: str, name: str, index: int) -> str:
         if not self._format.accepts_call_id(id, name):
-            id = self._format.call_id(name, index)
-            if name not in id:
-                id = _steady_id(index, len(id))
+            id = self._format.call_id(name, index, partial(_steady_id, index))
         if not (self._traits.any_ids or (len(id) == SHORT_ID and id.isalnum())):
             id = _steady_id(index, SHORT_ID)
         return self._escaper.text(id, FIELD)

@@ -69,6 +69,12 @@ def test_ids_take_the_shape_of_nine_characters_and_keep_it(tmp_path):
     assert text_of(model, chat(*history, Message("user", "More."))) == f"{text}<|im_end|>[INST]More.[/INST]"
 
 
+def test_a_rebuilt_id_is_the_same_in_every_turn_however_short_its_tools_name(tmp_path):
+    model = Model.load(build_model("plain", tmp_path, template=STRICT), name="strict")
+    conversation = chat(ASK, Message("assistant", calls=(PastCall("a", "t", "{}"),)), result("1", "a"))
+    assert len({text_of(model, conversation) for _ in range(100)}) == 1
+
+
 def test_ids_that_carry_the_name_are_rebuilt_or_kept(tmp_path):
     model = Model.load(build_model("plain", tmp_path, template=NAME_IN_ID), name="named")
     later = Message("assistant", calls=(call("functions.get_tide:7"),))
