@@ -100,8 +100,8 @@ class Engine(Protocol):
         Raises `EngineError`: MISMATCH, with the remedy, for a set-up that would misbehave.
         """
 
-    async def load(self) -> wire.EngineLoad | int:
-        """The health check: the engine's figures, or only how many requests it holds."""
+    async def load(self) -> wire.EngineLoad:
+        """The health check: it gives the engine's figures."""
 
     async def prefill(self, task: Task, ready: Callable[[Prefilled], None]) -> Ending:
         """Compute the prompt, and call `ready` once, as soon as decode may start."""

@@ -117,7 +117,7 @@ class EngineHealth:
             await self._list_adapters(described or self.capabilities)
             if described:  # Routers must know its weights before they send it work.
                 await self.training.refresh()
-        self.load = wire.EngineLoad(running_requests=load) if isinstance(load, int) else load
+        self.load = load
         held = self.load.running_requests + self.load.queued_requests
         self.outside_load = max(held - max(legs, self._legs()), 0)
         if described is not None:

@@ -165,7 +165,7 @@ async def test_requests_that_have_ended_are_no_load_though_the_engine_last_count
 
         async def count_the_request():
             checks.append(len(shim.engine.running))
-            return checks[-1]
+            return wire.EngineLoad(running_requests=checks[-1])
 
         d.write(f"Hi{END}", before_step=lambda engine, position: gate.wait())
         answer = asyncio.create_task(d.chat())

@@ -47,7 +47,7 @@ class EchoEngine:
         )
 
     async def load(self):
-        return len(self._running)
+        return wire.EngineLoad(running_requests=len(self._running))
 
     async def prefill(self, task, ready):
         await asyncio.sleep(self._step)

@@ -57,7 +57,7 @@ class ScriptedEngine:
         if self.hung:
             await asyncio.Event().wait()
         await self.describe()
-        return len(self.running)
+        return wire.EngineLoad(running_requests=len(self.running))
 
     async def prefill(self, task, ready):
         script = self.stage.script
