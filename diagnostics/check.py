@@ -78,7 +78,10 @@ def check_model(model: Model, readings: Sequence[Reading] = ()) -> Report:
         if one.fault:
             faults.append(f"{one.sample.scenario.name}: {one.fault}. The model wrote {one.sample.text!r}")
     written = [one.sample.text for one in readings if not one.fault]
-    evidence = list(marker_evidence(model.detector, model.format, written))
+    # A built-in table has its family's thought, also for those of its models that never think.
+    unused = THOUGHT_PART if model.format in FORMATS.values() and not model.thinks else ""
+    found = marker_evidence(model.detector, model.format, written)
+    evidence = [one for one in found if one.certain or one.part != unused]
     doubts = list(_doubts(model, trials, evidence, readings))
     return Report(modes, trials, list(_adaptations(model)), loop_fault, faults, evidence, doubts)
 
@@ -87,9 +90,7 @@ def _doubts(
     model: Model, trials: list[Trial], evidence: list[Evidence], readings: Sequence[Reading]
 ) -> Iterator[str]:
     yield from (f"a probe raised: {one}" for one in refused_probes(model.detector.renderings))
-    # A built-in table has its family's thought, also for those of its models that never think.
-    unused = THOUGHT_PART if model.format in FORMATS.values() and not model.thinks else ""
-    if guesses := [one.marker for one in evidence if not one.certain and one.part != unused]:
+    if guesses := [one.marker for one in evidence if not one.certain]:
         yield f"no turn shows {' or '.join(guesses)}, so the format could be tested there only against itself"
     called = any(one.parsed.calls and not one.fault for one in readings)
     if not (called or all(trial.by_template for trial in trials)):

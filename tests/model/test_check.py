@@ -50,6 +50,12 @@ def test_a_guess_gets_no_bare_ok(tmp_path):
     assert "thought </muse> the template cuts past answers at it (a guess)" in lines
 
 
+@pytest.mark.parametrize("family", ["qwen3-instruct-2507", "qwen3-coder"])
+def test_a_model_that_never_thinks_is_ok_and_shows_no_guess_about_its_familys_thought(family, folder_of):
+    lines = check(folder_of(family)).output.splitlines()
+    assert lines[-1] == "OK" and not any("(a guess)" in line for line in lines)
+
+
 def test_the_wrong_format_fails(folder_of):
     run = check(folder_of("qwen3.5"), "--format", "qwen3")
     assert run.exit_code == 1
