@@ -43,7 +43,8 @@ def rollouts(folders: tuple[Path, ...], output: Path | None) -> None:
     except (UnreadableRollouts, OSError) as error:
         raise click.ClickException(str(error)) from None
     counts = ", ".join(f"{statuses[status]} {status}" for status in reversed(Status) if statuses[status])
-    click.echo(f"Samples from {len(recorded.turns)} turns: {counts or 'none'}.", err=True)
+    turns = len(recorded.turns)
+    click.echo(f"Samples from {turns} turn{'s' * (turns != 1)}: {counts or 'none'}.", err=True)
     if problems := list(_problems(recorded, samples)):
         click.echo("\n".join(problems), err=True)
         raise click.exceptions.Exit(1)

@@ -43,13 +43,17 @@ CAUSES: dict[str, tuple[str, str]] = {
         "Have the client send its thoughts back, or give each run a cache_salt of its own.",
     ),
     "forgotten_turn": (
-        "It is over an hour old, the memory was full, or it was written elsewhere or before a restart.",
-        "If that is frequent, raise --turn-memory, and give several routers one Valkey as --response-store.",
+        "The router knows no such conversation. The client may have changed its first question, its "
+        "cache_salt or several messages. Or the turn is over an hour old, the memory was full, or it was "
+        "written elsewhere or before a restart.",
+        "Check that the client sends its history back unchanged. If it does, raise --turn-memory, and give "
+        "several routers one Valkey as --response-store.",
     ),
 }
 _NOT_CACHED = (
-    "The prompt is not why so little was cached. Check that the engine has prefix caching on, reports it "
-    "and has room, and whether the last turn ran on another worker."
+    "The prompt is not why so little was cached. The embedded engine has no prefix cache. For any other, "
+    "check that it has prefix caching on, reports it and has room, whether the last turn ran on another "
+    "worker, and whether tenants' caches have been separated since."
 )
 
 
