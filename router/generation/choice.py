@@ -175,7 +175,7 @@ def _stray_text(plan: Plan, answer: Collected) -> str | None:
         return None
     if spec.response_tag is not None and not answer.calls:
         return "Only a grammar can tell whether it follows its structural tag."
-    if spec.tool_choice == "required" or spec.response_schema is not None:
+    if not spec.allows_prose:
         return "The model wrote text beside its calls." if answer.calls and answer.content.strip() else None
     # Where calls are messages of their own, the grammar admits their markup in a text message.
     openers = format.calls.openers if format.calls and not format.messages else ()

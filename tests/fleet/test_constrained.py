@@ -136,6 +136,13 @@ BROKEN = {
     "JSON that is left open": (SHAPED, JSON[:-1]),
     "text after the JSON": (SHAPED, f"{JSON} There."),
     "text that no check can read": ({"structured_outputs": {"grammar": 'root ::= "line 0 a"'}}, "line 0 b"),
+    **{
+        f"prose beside a call, where the answer has a {name}": (
+            {"tools": TOOLS, "structured_outputs": {name: form}},
+            f"{call()}\nThere.",
+        )
+        for name, form in {"choice": ["a"], "regex": "a+", "grammar": 'root ::= "a"'}.items()
+    },
 }
 
 
@@ -154,8 +161,13 @@ async def test_what_the_grammar_would_have_prevented_is_an_error_and_no_finish(d
         ({"tools": TOOLS, "parallel_tool_calls": False}, call(["line 0", "no text"]), "tool_calls"),
         ({**FORCED, "max_tokens": 50}, call(), "length"),
         ({**SHAPED, "stop": "é"}, JSON, "stop"),
+        ({"tools": TOOLS, "structured_outputs": {"grammar": 'root ::= "a"'}}, call(), "tool_calls"),
+        ({"structured_outputs": {"regex": "line 0 <.*>"}}, "line 0 <tool_call>", "stop"),
     ],
-    ids=["two calls", "a schema that no grammar held", "the token limit", "a stop string"],
+    ids=[
+        *("two calls", "a schema that no grammar held", "the token limit", "a stop string"),
+        *("a call in place of the demanded text", "call markup in the demanded text"),
+    ],
 )
 async def test_what_the_grammar_would_have_admitted_is_no_error(d, asked, answer, finish):
     fail_after(d, THOUGHT + answer + END, "line 0")
