@@ -33,11 +33,15 @@ class StructuredOutputs(Parameters):
     grammar: str | None = None
     structural_tag: Schema | str | None = None
 
+    @property
+    def forms_given(self) -> int:
+        texts = self.regex, self.choice, self.grammar, self.structural_tag
+        return sum(one is not None for one in (self.schema_given, self.json_object or None, *texts))
+
     def applied_to(self, output: OutputSpec) -> OutputSpec:
         schema = {"type": "object"} if self.json_object else _json_object("json", self.schema_given)
         tag = _json_object("structural_tag", self.structural_tag)
-        forms = (self.schema_given, self.json_object or None, self.regex, self.choice, self.grammar, tag)
-        if not (given := sum(one is not None for one in forms)):
+        if not (given := self.forms_given):
             return output
         if given > 1 or output.response_schema is not None or output.demands_text:
             raise invalid(
@@ -150,7 +154,7 @@ class SamplingParameters(Parameters):
         for name, shape in self._formats().items():
             if shape and shape["type"] != "text":
                 names["response_format"] = name
-        if self.structured_outputs is not None:
+        if self.structured_outputs and self.structured_outputs.forms_given:
             names["response_format"] = "structured_outputs"
         for name, limit in self._newer_limits().items():
             if limit is not None:

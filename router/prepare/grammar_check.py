@@ -54,7 +54,7 @@ class GrammarChecker:
                     self._verdicts.popitem(last=False)
         self._verdicts.move_to_end(key)
         if fault := self._verdicts[key]:
-            raise invalid(field, f"the schema in {field} {fault}")
+            raise invalid(field, f"its grammar {fault}")
 
     async def _judge(self, tag: str, tenant: str) -> str:
         try:

@@ -217,7 +217,7 @@ async def test_every_verdict_on_a_schema_is_reached_once(work, helpers, monkeypa
     slow = constraint({"type": "string", "pattern": "^.{1,8000}$"})
     hurried = GrammarChecker(work, 0.05)
     for _ in range(2):
-        with pytest.raises(ApiError, match="response_format cannot be compiled"):
+        with pytest.raises(ApiError, match="response_format: its grammar cannot be compiled"):
             await checker.check(constraint({"$ref": "#/$defs/gone"}), "response_format")
         with pytest.raises(ApiError, match="takes more than"):
             await hurried.check(slow, "tools")

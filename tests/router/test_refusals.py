@@ -100,6 +100,25 @@ async def test_the_field_at_fault_is_named(d, fields, field):
     assert not script.prefills
 
 
+@pytest.mark.parametrize(
+    ("fields", "field"),
+    [
+        ({"structured_outputs": {"grammar": "root ::= missing"}}, "structured_outputs"),
+        *(
+            (
+                {"response_format": {"type": "structural_tag", "format": {}}, "structured_outputs": no_form},
+                "response_format",
+            )
+            for no_form in ({}, {"regex": None, "json_object": False})
+        ),
+    ],
+)
+async def test_a_form_that_does_not_compile_is_refused_under_its_own_name_alone(d, fields, field):
+    error = (await d.chat(**fields)).error
+    named = [name for name in ("response_format", "structured_outputs") if name in error["message"]]
+    assert (error["param"], named) == (field, [field])
+
+
 GOOD = json.dumps({"model": MODEL, "messages": HELLO}).encode()
 BODIES = {
     "plain": (GOOD, 200),
