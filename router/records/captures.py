@@ -33,7 +33,7 @@ _SECRET = re.compile(
 # The model reads what is in these, so a name such as `password` there is the user's text.
 _FOR_THE_MODEL = frozenset(
     {"messages", "input", "system", "prompt", "chat_template_kwargs", "parameters", "input_schema", "schema"}
-    | {"response_format", "structured_outputs", "guided_json"}
+    | {"response_format", "structured_outputs", "guided_json", "json_schema"}
 )
 
 

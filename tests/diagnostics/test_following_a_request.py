@@ -18,7 +18,7 @@ from support.syntaxes import hermes
 from support.turns import END
 from thinkrelay.proto import api_pb2_grpc
 from thinkrelay.router.records import log_lines
-from thinkrelay.router.records.captures import CaptureConfig
+from thinkrelay.router.records.captures import CaptureConfig, without_keys
 
 KEY, THOUGHT = "the-routers-key", "<think>\nHm.\n</think>\n\n"
 AS_TEXT = f'{THOUGHT}```json\n{{"name": "get_tide", "arguments": {{"port": "Brest"}}}}\n```{END}'
@@ -267,3 +267,12 @@ def test_another_table_reads_the_prompts_tail_for_itself(tmp_path):
     table.unlink()
     case = json.loads(run("explain", tmp_path / "cases" / file.name, "--json").stdout)
     assert (case["answer"]["calls"][0]["name"], case["changes"]) == ("get_tide", [])
+
+
+@pytest.mark.parametrize("field", ["text", "output_config"])
+@pytest.mark.parametrize("kind", ["json_schema", "structural_tag"])
+def test_a_property_of_the_answers_format_is_not_taken_for_a_key(field, kind):
+    schema = {"type": "json_schema", "json_schema": {"properties": {"password": {"type": "string"}}}}
+    form = {"schema": schema["json_schema"]} if kind == "json_schema" else {"format": schema}
+    body = {field: {"format": {"type": kind, **form}}}
+    assert without_keys(body | {"api_key": "key-1"}) == body
