@@ -46,17 +46,13 @@ class Progress:
             raise
         finally:
             if request:
-                given = request.input
-                effort = None if isinstance(given, RawPrompt) else given.reasoning_effort
-                raw = isinstance(given, RawPrompt)
-                self._rendering = RenderRecord(request, raw, effort, began, time.time(), failed)
+                self._rendering = RenderRecord(request, began, time.time(), failed)
 
     def record(self, raised: BaseException | None) -> RequestRecord:
         """`raised` is what left the front end. A stream's error does not, since it goes out as an event."""
         ended, answer, error, left = time.time(), None, self.refusal, False
         if (generation := self.generation) and generation.choices and not generation.running:
-            raw = bool(self._rendering and self._rendering.raw)
-            answer, error, left = _answer(generation, raw), generation.error, generation.client_left
+            answer, error, left = _answer(generation), generation.error, generation.client_left
         if isinstance(raised, ApiError):
             error = raised
         elif isinstance(raised, Exception) and not isinstance(raised, ConnectionError):
@@ -68,18 +64,17 @@ class Progress:
         return RequestRecord(*given, *times, self._rendering, answer, error, left)
 
 
-def _answer(generation: Generation, raw: bool) -> AnswerRecord:
+def _answer(generation: Generation) -> AnswerRecord:
     allowance = Allowance()
-    choices = tuple(
-        _choice(choice, generation.plans[choice.index], raw, allowance) for choice in generation.choices
-    )
+    choices = tuple(_choice(one, generation.plans[one.index], allowance) for one in generation.choices)
     return AnswerRecord(generation.plan, generation.usage, choices, fully_checked=not allowance.gave_up)
 
 
-def _choice(choice: Choice, plan: Plan, raw: bool, allowance: Allowance) -> ChoiceRecord:
+def _choice(choice: Choice, plan: Plan, allowance: Allowance) -> ChoiceRecord:
     transcript, state = choice.transcript, choice.transcript.state
     answer = transcript.delivery.answer()
     answer.content = transcript.delivery.content()
+    format = None if isinstance(plan.request.input, RawPrompt) else plan.format
     return ChoiceRecord(
         index=choice.index,
         prompt=plan.prompt,
@@ -90,9 +85,7 @@ def _choice(choice: Choice, plan: Plan, raw: bool, allowance: Allowance) -> Choi
         parsed_tokens=state.tokens,
         finish_reason=choice.finish_reason,
         decisions=tuple(state.decisions),
-        suspicions=suspicions(
-            state.decisions, answer, plan.prompt.spec, allowance, None if raw else plan.format
-        ),
+        suspicions=suspicions(state.decisions, answer, plan.prompt.spec, allowance, format),
         native_grammar=type(state.native).__name__ if state.native else "none",
         recording=state if isinstance(state, RecordingParser) else None,
         log=transcript.log if plan.recorded else None,

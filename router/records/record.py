@@ -11,15 +11,13 @@ from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.transcript import RecordingParser, TokenLog
 from thinkrelay.router.generation.versions import VersionSpan
-from thinkrelay.router.request import Caller, Request
+from thinkrelay.router.request import Caller, RawPrompt, Request
 from thinkrelay.telemetry.context import TraceContext
 
 
 @dataclass(frozen=True, slots=True)
 class RenderRecord:
     request: Request
-    raw: bool  # The prompt came as text or ids, not as a conversation.
-    effort: str | None
     began: float
     ended: float
     failed: bool
@@ -71,7 +69,8 @@ class RequestRecord:
 
     @property
     def raw(self) -> bool:
-        return bool(self.rendering and self.rendering.raw)
+        """Whether the prompt came as text or ids, not as a conversation."""
+        return self.rendering is not None and isinstance(self.rendering.request.input, RawPrompt)
 
     @property
     def ending(self) -> str:

@@ -8,6 +8,7 @@ from thinkrelay.relay.handoff import describe
 from thinkrelay.router.generation.attempt import AttemptRecord
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.records.record import ChoiceRecord, RenderRecord, RequestRecord
+from thinkrelay.router.request import RawPrompt
 from thinkrelay.router.turns.turn import Lineage
 from thinkrelay.telemetry.context import TraceContext
 from thinkrelay.telemetry.logs import without_id_secrets
@@ -47,7 +48,8 @@ def _request(record: RequestRecord, tracer: Tracer) -> Span:
     if record.caller_id:
         attributes["thinkrelay.caller_id"] = record.caller_id
     if rendering := record.rendering:
-        request, operation = rendering.request, "text_completion" if rendering.raw else "chat"
+        request, operation = rendering.request, "text_completion" if record.raw else "chat"
+        effort = None if isinstance(request.input, RawPrompt) else request.input.reasoning_effort
         name = f"{operation} {caller.model}".rstrip()
         asked: dict[str, str | int | None] = {
             "gen_ai.operation.name": operation,
@@ -57,7 +59,7 @@ def _request(record: RequestRecord, tracer: Tracer) -> Span:
             "gen_ai.request.max_tokens": request.sampling.max_tokens
             and min(request.sampling.max_tokens, 2**62),
             "gen_ai.request.choice.count": min(max(request.n, 0), 2**62),
-            "gen_ai.request.reasoning.level": _short(rendering.effort),
+            "gen_ai.request.reasoning.level": _short(effort),
             "gen_ai.conversation.id": _short(caller.session),
         }
         attributes |= {key: value for key, value in asked.items() if value is not None}
