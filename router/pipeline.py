@@ -100,7 +100,7 @@ class Pipeline:
             # A body with past turns would only be decoded to find that it needs a helper.
             on_loop=len(data) <= SHORT_BYTES and not (turns and b'"assistant"' in data),
             find_turns=ask_router if turns else None,
-            keeps_garbled=self._turns.options.keeps_garbled,
+            keeps_garbled=self.options.recorded,
         )
         outcome = await self._run(job, progress, recall, turns)
         with progress.time_rendering(outcome.request, began):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -112,7 +112,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     for observer in (metrics.observe, by_tenant.observe, spans):
         recorder.subscribe(observer)
     store = ResponseStore(config.response_store, metrics.registry) if config.response_store else None
-    turns = Turns(replace(config.turns, keeps_garbled=True) if recorded else config.turns, store)
+    turns = Turns(config.turns, store)
     metrics.follow_turn_memory(lambda: turns.memory.size)
     pipeline = Pipeline(admission, scheduler, turns, limits, options)
     tenants.follow(admission.set_tenants)

@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from thinkrelay.model import Prompt
 from thinkrelay.parsers import SUSPICIOUS, Closing, Collected, Decision
@@ -21,19 +21,12 @@ from thinkrelay.router.turns.turn import (
     Turn,
 )
 
+if TYPE_CHECKING:
+    from thinkrelay.router.turns.valkey import ValkeyTurns
+
 # After these decisions the model's markup is sound, whatever else is wrong with what it wrote.
 _AS_WRITTEN = {"unknown_tool", "tool_ruled_out", "quoted_call", "value_mismatch", "broken_arguments"}
 GARBLED = SUSPICIOUS - _AS_WRITTEN | {"name_collapsed", "turn_restarted"}
-
-
-class SharedTurns(Protocol):
-    """A store that other routers use too. It fails silently, since a forgotten turn is no error."""
-
-    async def fetch(self, owner: str, keys: Sequence[bytes]) -> None:
-        """Bring the turns under these keys or hints into this router's memory."""
-
-    async def publish(self, turns: Sequence[Turn]) -> None:
-        """Return once other routers can fetch the turns."""
 
 
 class Answer(NamedTuple):
@@ -46,7 +39,7 @@ class Answer(NamedTuple):
 
 
 class RequestTurns:
-    def __init__(self, memory: TurnMemory, shared: SharedTurns | None, owner: str) -> None:
+    def __init__(self, memory: TurnMemory, shared: "ValkeyTurns | None", owner: str) -> None:
         self._memory, self._shared, self._owner = memory, shared, owner
         self._found: dict[bytes, Turn] = {}  # These outlive their place in the memory, if need be.
         self._base: Turn | None = None
@@ -97,12 +90,8 @@ class RequestTurns:
         recalled, turns = self._recalled, list[Turn]()
         if not (place := recalled.place):
             return turns
-        base, kept, first_thought, thoughts = (
-            self._base,
-            self._kept,
-            recalled.first_thought,
-            recalled.thoughts,
-        )
+        base, kept = self._base, self._kept
+        first_thought, thoughts = recalled.first_thought, recalled.thoughts
         if base and base.output.turn == recalled.parent:
             self._memory.drop_hints(base)
         for answer in answers:

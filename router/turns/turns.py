@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from thinkrelay.router.limits import TURN_MEMORY_BYTES
 from thinkrelay.router.store.responses import ResponseStore
 from thinkrelay.router.turns.memory import TurnMemory
-from thinkrelay.router.turns.request_turns import RequestTurns, SharedTurns
+from thinkrelay.router.turns.request_turns import RequestTurns
 
 _EXPIRY_SECONDS = 10
 
@@ -14,21 +14,20 @@ _EXPIRY_SECONDS = 10
 @dataclass(frozen=True)
 class TurnOptions:
     most_bytes: int = TURN_MEMORY_BYTES  # With zero, no turn is remembered.
-    keeps_garbled: bool = False  # Even a turn whose markup was recovered goes back as it was written.
 
 
 class Turns:
     def __init__(self, options: TurnOptions, store: ResponseStore | None) -> None:
         """Turns go into the `store` only if it is Valkey or Redis."""
-        self.options, self.memory = options, TurnMemory(options.most_bytes)
-        self._shared: SharedTurns | None = None
+        self.memory = TurnMemory(options.most_bytes)
+        self._shared = None
         if store and store.shared_client:
             from thinkrelay.router.turns.valkey import ValkeyTurns  # Its client is slow to import.
 
             self._shared = ValkeyTurns(store.shared_client, self.memory)
 
     def for_request(self, owner: str) -> RequestTurns | None:
-        return RequestTurns(self.memory, self._shared, owner) if self.options.most_bytes else None
+        return RequestTurns(self.memory, self._shared, owner) if self.memory.most_bytes else None
 
     async def expire(self) -> None:
         """Forget old turns, until cancelled."""

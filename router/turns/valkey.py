@@ -37,6 +37,8 @@ class _Record(NamedTuple):
 
 
 class ValkeyTurns:
+    """A store that other routers use too. It fails silently, since a forgotten turn is no error."""
+
     def __init__(self, client: Redis, memory: TurnMemory) -> None:
         self._client, self._memory = client, memory
         self._rests_until = 0.0
@@ -45,6 +47,7 @@ class ValkeyTurns:
         memory.on_crowded_out = self._note_crowded_out
 
     async def fetch(self, owner: str, keys: Sequence[bytes]) -> None:
+        """Bring the turns under these keys or hints into this router's memory."""
         async with self._briefly() as usable:
             if not usable:
                 return
@@ -52,6 +55,7 @@ class ValkeyTurns:
             self._memory.keep(self._linked(owner, records))
 
     async def publish(self, turns: Sequence[Turn]) -> None:
+        """Return once other routers can fetch the turns."""
         now, gone, self._crowded_out = time.monotonic(), self._crowded_out, []
         lines = (one for turn in turns for one in turn.with_bases())
         due = {one: None for one in lines if not one.shared or now - one.shared > _RENEWAL_SECONDS}
