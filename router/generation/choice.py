@@ -18,7 +18,7 @@ from thinkrelay.router.fleet.fleet import Placement
 from thinkrelay.router.generation.attempt import Attempt, AttemptRecord
 from thinkrelay.router.generation.failure_log import FailureLog
 from thinkrelay.router.generation.failure_policy import ANSWERED, BLAMELESS, Outcome, Step, decide
-from thinkrelay.router.generation.intake import intake_for
+from thinkrelay.router.generation.intake import HoldingIntake, Intake
 from thinkrelay.router.generation.plan import Plan
 from thinkrelay.router.generation.resume import next_job
 from thinkrelay.router.generation.thought_closer import ThoughtCloser
@@ -107,7 +107,8 @@ class Choice:
             raise
         record = AttemptRecord(pair, len(transcript.log.ids), queued, time.time())
         self.attempts.append(record)
-        intake = intake_for(self._plan, transcript, self._closer, self._limits.reader_timeout)
+        kind = HoldingIntake if transcript.awaits_scores else Intake
+        intake = kind(self._plan, transcript, self._closer, self._limits.reader_timeout)
         on_writing = partial(self._fleet.began_writing, pair, self._placement)
         attempt = Attempt(self._plan, transcript, record, job, intake, self._limits, on_writing)
         await attempt.run(thinking, self._plan.request.caller.trace)

@@ -138,10 +138,6 @@ class Delivery:
             self._checked_from = None if self._checked_from is None else 0
         return retracted
 
-    def rewind(self, tokens: int) -> None:
-        """Note that all events so far came from the first `tokens` tokens."""
-        self.token_count = tokens
-
     def close(self) -> None:
         """Let go of the sink, which refers back to the request and would keep its prompt in memory."""
         if self._gate:

@@ -149,8 +149,3 @@ class HoldingIntake(Intake):
     def take(self, ids: list[int]) -> None:
         self._require_known(ids)
         self._log.ids.fromlist(ids)
-
-
-def intake_for(plan: Plan, transcript: Transcript, closer: ThoughtCloser, reader_timeout: float) -> Intake:
-    kind = HoldingIntake if transcript.awaits_scores else Intake
-    return kind(plan, transcript, closer, reader_timeout)

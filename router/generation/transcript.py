@@ -189,7 +189,7 @@ class Transcript:
             if not count or self._causes_events_after(count):
                 return False
             rewrite = False
-            self.delivery.rewind(count)
+            self.delivery.token_count = count  # All events so far came from these tokens.
         self.log.truncate(count)
         self.state, self._held_logprobs = self._fresh_state(), []
         if rewrite:
