@@ -60,8 +60,12 @@ def unavailable(code: str, message: str) -> ApiError:
     return ApiError(503, code, message, retry_after=1)
 
 
+def too_many(message: str) -> ApiError:
+    return ApiError(429, "too_many_requests", message, retry_after=1)
+
+
 def behind(problem: str) -> ApiError:
-    return ApiError(429, "too_many_requests", f"The router is overloaded: {problem}.", retry_after=1)
+    return too_many(f"The router is overloaded: {problem}.")
 
 
 def internal() -> ApiError:

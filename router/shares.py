@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from thinkrelay.router.errors import ApiError
+from thinkrelay.router.errors import too_many
 
 # Among several tenants, one may hold so many times what is still free. Alone, it stops at four fifths.
 SHARE = 4
@@ -43,7 +43,7 @@ class Pool:
             problem += f" (see {self._flag})."
         else:
             return
-        raise ApiError(429, "too_many_requests", problem, retry_after=1)
+        raise too_many(problem)
 
     def add(self, holder: str, amount: int) -> None:
         self.held[holder] += amount
@@ -64,11 +64,10 @@ class ModelPool(Pool):
         self.check(model, own, more)
         before = self._parts[model, tenant]
         if self.has_several_tenants and before > own and before + more > SHARE * (self._room(model) - more):
-            problem = (
+            raise too_many(
                 f"This key has {before} {self._things} for this model, "
                 f"whose rest is kept for other keys (see {self._flag})."
             )
-            raise ApiError(429, "too_many_requests", problem, retry_after=1)
 
     def add_for(self, tenant: str, model: str, amount: int) -> None:
         self.add(model, amount)

@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from thinkrelay.router.errors import ApiError, unavailable
+from thinkrelay.router.errors import too_many, unavailable
 from thinkrelay.router.limits import Limits
 from thinkrelay.router.records.progress import Progress
 
@@ -40,8 +40,7 @@ class LargeBodies:
         tenant, timeout, most = progress.caller.tenant, self._limits.queue_timeout, self._limits.open_bytes
         if (waiting := self._waiting_bytes[tenant]) and waiting + announced > most:
             problem = f"This key has {waiting} bytes of requests waiting to be read, and the limit is {most}"
-            message = f"{problem} (the router's --max-open-bytes)."
-            raise ApiError(429, "too_many_requests", message, retry_after=1)
+            raise too_many(f"{problem} (the router's --max-open-bytes).")
         self._waiting_bytes[tenant] += announced
         try:
             async with self._lines[tenant], asyncio.timeout(timeout):
