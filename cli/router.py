@@ -162,7 +162,6 @@ def router(**flags: Any) -> None:
     from thinkrelay.router.prepare.image_fetch import ImageOptions
     from thinkrelay.router.records.captures import CaptureConfig
     from thinkrelay.router.server import RouterConfig, helpers_for, running_router
-    from thinkrelay.router.turns.turns import TurnOptions
 
     release_large_blocks_at_once()
     helpers = helpers_for(served)
@@ -193,7 +192,7 @@ def router(**flags: Any) -> None:
         keeps_requests=flags["capture_requests"],
         link=link,
         response_store=response_store,
-        turns=TurnOptions(flags["turn_memory"]),
+        turn_memory=flags["turn_memory"],
         limits=Limits(**{field.name: flags[field.name] for field in dataclasses.fields(Limits)}),
         api=ApiOptions(flags["reasoning_field"], flags["cors_origin"]),
         images=ImageOptions(flags["image_host"], flags["note_unseen_images"]),

@@ -26,7 +26,7 @@ from thinkrelay.router.api.metrics import metrics_app
 from thinkrelay.router.api.rpc.server import RpcServer
 from thinkrelay.router.api.services import ApiOptions, Services
 from thinkrelay.router.api.web_pages import refusing_web_pages
-from thinkrelay.router.limits import Limits
+from thinkrelay.router.limits import TURN_MEMORY_BYTES, Limits
 from thinkrelay.router.live_models import LiveModels, ModelConfig, ModelsFile
 from thinkrelay.router.pipeline import Pipeline, PipelineOptions
 from thinkrelay.router.prepare.grammar_check import load_compiler
@@ -44,7 +44,7 @@ from thinkrelay.router.served_model import ServedModels
 from thinkrelay.router.store.interface import StoreConfig
 from thinkrelay.router.store.responses import ResponseStore
 from thinkrelay.router.tenant_metrics import TenantMetrics
-from thinkrelay.router.turns.turns import TurnOptions, Turns
+from thinkrelay.router.turns.turns import Turns
 from thinkrelay.telemetry.tracing import Tracer
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class RouterConfig:
     api: ApiOptions = field(default_factory=ApiOptions)
     images: ImageOptions = field(default_factory=ImageOptions)
     response_store: StoreConfig | None = field(default_factory=StoreConfig)
-    turns: TurnOptions = field(default_factory=TurnOptions)
+    turn_memory: int = TURN_MEMORY_BYTES
     tracer: Tracer = field(default_factory=Tracer)
     reloader: Reloader = field(default_factory=Reloader)
 
@@ -112,7 +112,7 @@ async def running_router(config: RouterConfig, helpers: Helpers | None = None) -
     for observer in (metrics.observe, by_tenant.observe, spans):
         recorder.subscribe(observer)
     store = ResponseStore(config.response_store, metrics.registry) if config.response_store else None
-    turns = Turns(config.turns, store)
+    turns = Turns(config.turn_memory, store)
     metrics.follow_turn_memory(lambda: turns.memory.size)
     pipeline = Pipeline(admission, scheduler, turns, limits, options)
     tenants.follow(admission.set_tenants)

@@ -1,9 +1,7 @@
 """The turn memory as the rest of the router uses it."""
 
 import asyncio
-from dataclasses import dataclass
 
-from thinkrelay.router.limits import TURN_MEMORY_BYTES
 from thinkrelay.router.store.responses import ResponseStore
 from thinkrelay.router.turns.memory import TurnMemory
 from thinkrelay.router.turns.request_turns import RequestTurns
@@ -11,15 +9,10 @@ from thinkrelay.router.turns.request_turns import RequestTurns
 _EXPIRY_SECONDS = 10
 
 
-@dataclass(frozen=True)
-class TurnOptions:
-    most_bytes: int = TURN_MEMORY_BYTES  # With zero, no turn is remembered.
-
-
 class Turns:
-    def __init__(self, options: TurnOptions, store: ResponseStore | None) -> None:
-        """Turns go into the `store` only if it is Valkey or Redis."""
-        self.memory = TurnMemory(options.most_bytes)
+    def __init__(self, most_bytes: int, store: ResponseStore | None) -> None:
+        """With no bytes, no turn is remembered. Turns go into the `store` only if it is Valkey or Redis."""
+        self.memory = TurnMemory(most_bytes)
         self._shared = None
         if store and store.shared_client:
             from thinkrelay.router.turns.valkey import ValkeyTurns  # Its client is slow to import.

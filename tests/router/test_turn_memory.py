@@ -13,7 +13,6 @@ from support.seeing import CHAT, MESSAGES, RESPONSES, SEEING, part, picture
 from support.turns import END, SCHEMA, TOOLS
 from thinkrelay.client import AsyncClient
 from thinkrelay.router.limits import TURN_MEMORY_BYTES
-from thinkrelay.router.turns.turns import TurnOptions
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +170,7 @@ async def test_thoughts_that_alone_overflow_the_context_are_left_out():
 
 
 async def test_with_no_memory_a_loop_is_rendered_as_sent():
-    async with deploy(SEEING, turns=TurnOptions(most_bytes=0)) as d:
+    async with deploy(SEEING, turn_memory=0) as d:
         loop = Loop(d)
         await loop.step()
         assert not await loop.step() and "Thought 1." not in loop.text
