@@ -198,6 +198,12 @@ def _described(text: Text) -> str:
 
 
 def _demanded_answer(spec: OutputSpec) -> Tag:
+    if spec.response_tag is not None and spec.callable_tools:  # Our own calls would be a way around it.
+        raise ConstraintError(
+            "a grammar or a structural tag describes the whole answer, so no tool may be callable beside it: "
+            'use `strict` tools in its place, or a `tool_choice` of "none"',
+            "response_format",
+        )
     if spec.tool_choice == "required":
         return EMPTY
     if spec.response_regex is not None:

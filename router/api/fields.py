@@ -45,9 +45,13 @@ class StructuredOutputs(Parameters):
             return output
         if given > 1 or output.response_schema is not None or output.demands_text:
             raise invalid(
-                "structured_outputs", "give only one of its fields, and no response format beside it"
+                "structured_outputs", "give only one schema, regex, list of choices, grammar or tag"
             )
         if self.grammar is not None:
+            if "::=" not in self.grammar:
+                raise invalid(
+                    "structured_outputs", "a grammar must be in EBNF, and have a rule `root ::= ...`"
+                )
             tag = {"format": {"type": "grammar", "grammar": self.grammar}}
         return replace(
             output,

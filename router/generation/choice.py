@@ -174,7 +174,7 @@ def _stray_text(plan: Plan, answer: Collected) -> str | None:
     spec, format = plan.prompt.spec, plan.format
     if answer.finish_reason == "length":  # A marker that the token limit cut is left as text.
         return None
-    if spec.response_tag is not None and not answer.calls:
+    if spec.response_tag is not None:
         return "Only a grammar can tell whether it follows its structural tag."
     if not spec.allows_prose:
         return "The model wrote text beside its calls." if answer.calls and answer.content.strip() else None

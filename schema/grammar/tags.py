@@ -4,7 +4,6 @@ Engines bring their own xgrammar, so every piece has to mean the same from versi
 """
 
 import json
-import re
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 Tag = dict[str, Any]
 EMPTY: Tag = {}
 MOST_WHITESPACE = 32  # This much in a row lets a model indent JSON, but not stall on whitespace.
-_NAMES_TOKENS = re.compile(r'"type": "(token|exclude_token|any_tokens|token_triggered_tags|token_dispatch)"')
+_TOKEN_KINDS = ("token", "exclude_token", "any_tokens", "token_triggered_tags", "token_dispatch")
 
 
 def to_json(tag: Tag) -> str:
@@ -32,9 +31,18 @@ def from_caller(given: Tag) -> Tag:
             }
         case _:
             raise ValueError("a structural tag needs a `format`, or `structures` and `triggers`")
-    if found := _NAMES_TOKENS.search(json.dumps(piece)):  # Grammars are checked without a vocabulary.
-        raise ValueError(f"a structural tag must describe text, and `{found[1]}` names tokens")
+    _refuse_tokens(piece)
     return {"type": "or", "elements": [piece]}  # Only xgrammar looks inside, so it may be malformed.
+
+
+def _refuse_tokens(part: object) -> None:
+    """Grammars are checked without a vocabulary, so they can only describe text."""
+    if isinstance(part, dict):
+        if part.get("type") in _TOKEN_KINDS:
+            raise ValueError(f"a structural tag must describe text, and `{part['type']}` names tokens")
+        part = [value for key, value in part.items() if key != "json_schema"]
+    for inner in part if isinstance(part, list) else ():
+        _refuse_tokens(inner)
 
 
 def _structure(given: object) -> Tag:

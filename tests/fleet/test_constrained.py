@@ -141,7 +141,7 @@ BROKEN = {
             {"tools": TOOLS, "structured_outputs": {name: form}},
             f"{call()}\nThere.",
         )
-        for name, form in {"choice": ["a"], "regex": "a+", "grammar": 'root ::= "a"'}.items()
+        for name, form in {"choice": ["a"], "regex": "a+"}.items()
     },
 }
 
@@ -161,7 +161,7 @@ async def test_what_the_grammar_would_have_prevented_is_an_error_and_no_finish(d
         ({"tools": TOOLS, "parallel_tool_calls": False}, call(["line 0", "no text"]), "tool_calls"),
         ({**FORCED, "max_tokens": 50}, call(), "length"),
         ({**SHAPED, "stop": "é"}, JSON, "stop"),
-        ({"tools": TOOLS, "structured_outputs": {"grammar": 'root ::= "a"'}}, call(), "tool_calls"),
+        ({"tools": TOOLS, "structured_outputs": {"regex": "a"}}, call(), "tool_calls"),
         ({"structured_outputs": {"regex": "line 0 <.*>"}}, "line 0 <tool_call>", "stop"),
     ],
     ids=[

@@ -331,6 +331,18 @@ def test_demanded_text_is_the_whole_content_of_whatever_the_grammar_admits(synta
 
 
 @every_family
+def test_a_structural_tag_is_refused_wherever_a_call_could_escape_it(syntax):
+    tag = {"format": {"type": "json_schema", "json_schema": {"const": {"type": "token"}}}}
+    spec = OutputSpec(tools=(Tool("note"),), response_tag=tag)
+    for choice in ("auto", "required"):
+        with pytest.raises(ConstraintError, match="no tool may be callable"):
+            grammar(syntax, dataclasses.replace(spec, tool_choice=choice))
+    assert grammar(syntax, dataclasses.replace(spec, tool_choice="none")).admits(
+        turn(syntax, '{"type":"token"}')
+    )
+
+
+@every_family
 def test_a_structural_tag_holds_what_follows_its_trigger_and_leaves_the_rest_free(syntax):
     structure = {"begin": "@n=", "schema": {"type": "integer"}, "end": ";"}
     spec = OutputSpec(response_tag={"structures": [structure], "triggers": ["@n"]})

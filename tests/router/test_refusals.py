@@ -79,6 +79,7 @@ BAD_FIELDS = [
     ({"structured_outputs": {"grammar": 'root ::= "a"', "regex": "a"}}, "structured_outputs"),
     ({"structured_outputs": {"structural_tag": "{"}}, "structured_outputs.structural_tag"),
     ({"structured_outputs": {"structural_tag": {}}}, "structured_outputs"),
+    ({"structured_outputs": {"grammar": 'start: "a"'}}, "structured_outputs"),
     ({"structured_outputs": {"structural_tag": {"format": {"type": "sequence"}}}}, "structured_outputs"),
     (
         {"response_format": {"type": "structural_tag", "format": {"type": "token", "token": 1}}},
