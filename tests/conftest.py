@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 import tempfile
+from datetime import datetime
+from unittest.mock import Mock
 
 import pytest
 
@@ -83,3 +85,10 @@ def pytest_configure(config):
     # With xdist, the first process runs no test, and has to start those that do.
     if config.getoption("fast") and config.getoption("dist", "no") == "no":
         config.pluginmanager.register(FastTier())
+
+
+@pytest.fixture
+def stopped_clock(monkeypatch):
+    """For tests that compare two prompts, since a template may print the time to the second."""
+    now = datetime.now()
+    monkeypatch.setattr("thinkrelay.model.template.jinja.datetime", Mock(now=lambda: now))

@@ -7,6 +7,8 @@ from support.every_template import SOURCES, model_named
 from thinkrelay.model import Message
 from thinkrelay.model.conversation import ALL_THOUGHTS
 
+pytestmark = pytest.mark.usefixtures("stopped_clock")
+
 RULE = Message("system", "Be brief.")
 MENTIONS = [
     "Split on </think> and keep the rest.",

@@ -168,6 +168,7 @@ def words_in(model, ids):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("stopped_clock")
 @pytest.mark.parametrize("name", MODELS)
 def test_unedited_turns_extend_the_last_prompt_and_edited_ones_are_shown_as_sent(name, monkeypatch):
     model = model_named(name)
