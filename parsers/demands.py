@@ -64,7 +64,11 @@ def _is_demanded_text(text: str, spec: OutputSpec, allowance: Allowance) -> bool
 
 
 def is_json(text: str) -> bool:
-    return not _faults(text, None, "broken_arguments", Allowance())
+    try:
+        _decode_json(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _faults(text: str, schema: Schema | None, if_broken: str, allowance: Allowance) -> list[tuple[str, str]]:

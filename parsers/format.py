@@ -14,11 +14,11 @@ from thinkrelay.parsers.scan.patterns import literals
 
 TABLE_VERSIONS = (1, 2, 3)
 _ANY_ID = "call_{random}"
-_ID_CHARACTERS = string.ascii_letters + string.digits
+_BYTES_AS_ID_CHARACTERS = ((string.ascii_letters + string.digits) * 5).encode()[:256]
 
 
 def _random_characters(length: int) -> str:
-    return "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in secrets.token_bytes(length))
+    return secrets.token_bytes(length).translate(_BYTES_AS_ID_CHARACTERS).decode()
 
 
 class FormatError(ValueError):
@@ -171,13 +171,13 @@ class Format:
             for marker in pair
         }
 
-    @property
+    @cached_property
     def thought_opener(self) -> str:
         if self.messages and self.messages.reasoning:
             return self.messages.reasoning[0]
         return self.thought.open if self.thought else ""
 
-    @property
+    @cached_property
     def thought_closer(self) -> str:
         if self.messages and self.messages.reasoning:
             return self.messages.ends[0]

@@ -1,7 +1,5 @@
 """Where a choice's events and decisions gather, and where stop strings are matched."""
 
-from dataclasses import replace
-
 from thinkrelay.parsers.decisions import SUSPICIOUS, Decision
 from thinkrelay.parsers.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
 from thinkrelay.parsers.format import Format
@@ -14,10 +12,10 @@ _LONGEST_DETAIL = 80
 
 
 class Output:
-    def __init__(self, format: Format, spec: OutputSpec) -> None:
+    def __init__(self, format: Format, spec: OutputSpec, may_stop: bool = True) -> None:
         self._format, self._spec = format, spec
-        self._stops = tuple(filter(None, spec.stop))
-        self._stop_starts = "".join(stop[0] for stop in self._stops)
+        self._stops = tuple(filter(None, spec.stop)) if may_stop else ()
+        self._stop_starts = "".join([stop[0] for stop in self._stops])
         self._maybe_stop = ""
         self._events: list[Event] = []
         self._kind: TextKind = Content
@@ -35,7 +33,7 @@ class Output:
 
     def for_trial(self) -> "Output":
         """Make an output for text that is read on trial, in which no stop string matches."""
-        return Output(self._format, replace(self._spec, stop=()))
+        return Output(self._format, self._spec, may_stop=False)
 
     @property
     def active_stops(self) -> tuple[str, ...]:

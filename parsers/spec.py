@@ -23,7 +23,7 @@ class Tool:
         return ParameterTypes.of(self.parameters)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class OutputSpec:
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice = "auto"
@@ -41,12 +41,16 @@ class OutputSpec:
     omitted_demands: tuple[str, ...] = ()  # The request's `Constraint.omitted`, each of which is a decision.
     response_tag: Schema | None = None  # The whole answer follows this structural tag of xgrammar's.
 
-    @property
+    @cached_property
+    def tools_by_name(self) -> dict[str, Tool]:
+        return {tool.name: tool for tool in self.tools}
+
+    @cached_property
     def callable_tools(self) -> tuple[Tool, ...]:
         """The tools that `tool_choice`, `named_tool` and `allowed_tools` allow."""
         if self.tool_choice == "none":
             return ()
-        tools = tuple(self.tools)
+        tools = self.tools
         if self.allowed_tools is not None:
             allowed = set(self.allowed_tools)
             tools = tuple(tool for tool in tools if tool.name in allowed)
@@ -54,28 +58,30 @@ class OutputSpec:
             tools = tuple(tool for tool in tools if tool.name == self.named_tool)
         return tools
 
-    @property
+    @cached_property
     def demands_text(self) -> bool:
         """Whether the answer is held to a regular expression, a list of choices or a structural tag."""
         return self.response_regex is not None or bool(self.response_choices) or self.response_tag is not None
 
-    @property
+    @cached_property
     def allows_prose(self) -> bool:
         """Whether the answer may be any text."""
         return self.tool_choice != "required" and self.response_schema is None and not self.demands_text
 
-    @property
+    @cached_property
     def strict(self) -> bool:
         """Whether some schema is a promise to the client."""
-        return self.strict_response or any(tool.strict for tool in self.callable_tools)
+        return self.strict_response or self._has_strict_tool
 
-    @property
+    @cached_property
     def constrained(self) -> bool:
         """Whether a grammar holds the model to this."""
         if not self.allows_prose:
             return True
         tools = self.callable_tools
         some_ruled_out = len(tools) < len(self.tools)
-        return bool(tools) and (
-            some_ruled_out or not self.parallel_calls or any(tool.strict for tool in tools)
-        )
+        return bool(tools) and (some_ruled_out or not self.parallel_calls or self._has_strict_tool)
+
+    @cached_property
+    def _has_strict_tool(self) -> bool:
+        return any(tool.strict for tool in self.callable_tools)

@@ -54,10 +54,10 @@ class CallFinder(Reader):
         self._recovery: tuple[str, str] | None = None  # This rule and detail await the call's name.
         if (calls := format.calls) and spec.callable_tools:
             self.native = SYNTAXES[calls.body](format, calls, self)
-            self._tools = {tool.name: tool for tool in spec.tools}
+            self._tools = spec.tools_by_name
             self._holds_calls = calls.held
             if markup := markup_pieces(format):
-                self._garbled = OpeningReader(format, markup, self, list(self._tools))
+                self._garbled = OpeningReader(format, markup, self, tuple(self._tools))
         self._head_start = 0  # The call that is being read begins here.
 
     @property
@@ -392,9 +392,10 @@ class CallFinder(Reader):
         bare = name.removeprefix(prefix)
         half = bare[: len(bare) // 2]
         doubled = self._format.messages and bare == f"{half}.{half}"
-        return next(
-            (known for known in (bare, name, doubled and half) if known and known in self._tools), bare
-        )
+        for known in (bare, name, doubled and half):
+            if known and known in self._tools:
+                return known
+        return bare
 
     def begin_call(self, name: str, id: str = "") -> Tool | None:
         assert self.native

@@ -56,6 +56,7 @@ class MarkupPieces(NamedTuple):
     between_markers: Patterns  # This finds an id, or a misspelt word of a marker that has several tags.
     later_markup: Patterns
     stray_closers: Patterns
+    arguments_are_markup: bool
 
 
 def _markers_in(literal: str) -> list[str]:
@@ -115,6 +116,7 @@ def markup_pieces(format: Format) -> MarkupPieces | None:
         Patterns(("word", [("{bare_key}", PEEK, *marker) for marker in inner]), anchored=True),
         _later_markup(calls, closers, openers),
         _stray_closers([*closers, *spelled_closers], [parts[0] for parts in heads], format.thought),
+        elements is not None and len(literals(elements.open[0])[0]) > 1,
     )
 
 
@@ -140,23 +142,21 @@ def _stray_closers(closers: list[str], openers: list[str], thought: Thought | No
 
 @lru_cache(maxsize=8)
 def _spellings(format: Format, tools: tuple[str, ...]) -> tuple[dict[str, str], list[str], frozenset[str]]:
-    """The tool that each spelling names, the spellings in order, and their first characters."""
-    assert format.calls
+    """The tool that each spelling names, the spellings in order, and what may begin an opening."""
+    markup = markup_pieces(format)
+    assert format.calls and markup
     spelled, prefixes = SYNTAXES[format.calls.body].spelled, dict.fromkeys((format.calls.name_prefix, ""))
     names = {prefix + spelled(format, tool): tool for tool in filter(None, tools) for prefix in prefixes}
-    return names, sorted(names), frozenset(name[0] for name in names)
+    return names, sorted(names), frozenset([*(name[0] for name in names), *markup.before_name.first_characters])
 
 
 class OpeningReader:
     """Reads the garbled openings of one choice."""
 
-    def __init__(self, format: Format, markup: MarkupPieces, reader: CallReader, tools: list[str]) -> None:
+    def __init__(self, format: Format, markup: MarkupPieces, reader: CallReader, tools: tuple[str, ...]):
         assert format.calls
         self.markup, self._reader, self._calls = markup, reader, format.calls
-        self._names, self._in_order, initials = _spellings(format, tuple(tools))
-        elements = format.arguments
-        self._arguments_are_markup = elements is not None and len(literals(elements.open[0])[0]) > 1
-        self.first_characters = initials.union(markup.before_name.first_characters)
+        self._names, self._in_order, self.first_characters = _spellings(format, tools)
         self.none_before = self._markup_at = 0  # Searches are remembered, so that work stays linear.
 
     def read(self, *, enveloped: bool, mid_line: bool, recipient: str) -> Program[Opening | None]:
@@ -191,7 +191,7 @@ class OpeningReader:
                 pieces.append(hit.text)
                 if hit.text == "/>" and not self._marked:
                     return None
-                self._marked |= self._arguments_are_markup
+                self._marked |= self.markup.arguments_are_markup
                 # In the middle of a line, only the format's own layout tells a call from a mention.
                 lacks_layout = self._calls.open[0].endswith("\n") and "\n" not in "".join(pieces[name_at:])
                 return None if mid_line and lacks_layout else Opening("".join(pieces), name, "native")

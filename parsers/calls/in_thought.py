@@ -27,11 +27,12 @@ class ThoughtCallFinder(CallFinder):
     @property
     def in_calls(self) -> bool:
         """Whether the thought so far ends in calls, whole or open, that the request allows."""
-        names = self.out.calls[self._first_call :]
+        if not (names := self.out.calls[self._first_call :]):
+            return False
         allowed = {tool.name for tool in self._spec.callable_tools}
         only_one = self._spec.named_tool is not None or not self._spec.parallel_calls
         too_many = only_one and len(names) > 1
-        return bool(names) and allowed.issuperset(names) and not (too_many or self._starts_quoted_line)
+        return allowed.issuperset(names) and not (too_many or self._starts_quoted_line)
 
     def close(self) -> None:
         """Give back all of the thought as reasoning."""

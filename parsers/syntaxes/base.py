@@ -206,8 +206,7 @@ def ends_in_opener(text: str, elements: Elements) -> bool:
     return bool(start) and (marker in start or marker.startswith(start))
 
 
-def as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def call_id(calls: Calls, name: str) -> Tag:
