@@ -58,6 +58,7 @@ class Encoder:
         self, tokenizer: Tokenizer, control: dict[int, AddedToken], cache_bytes: int = CACHE_BYTES
     ) -> None:
         self._text = TextTokenizer(tokenizer, control)
+        self.is_quick = self._text.is_quick
         self._tokens = {token.content: array("I", [id]).tobytes() for id, token in control.items()}
         self._splitter = re.compile(f"({any_of(self._tokens)})")
         self._spellings = "\0".join(self._tokens)
@@ -92,7 +93,7 @@ class Encoder:
         return NO_START
 
     def begins_with(self, text: str, start: KnownStart) -> bool:
-        token = self._splitter.match(text, start.characters)
+        token = start.digest and self._splitter.match(text, start.characters)
         return bool(token and _digest(text[: token.end()]) == start.digest)
 
     def has_control_token(self, text: str) -> bool:
@@ -152,6 +153,7 @@ class TextTokenizer:
         plain.normalizer = tokenizer.normalizer
         plain.pre_tokenizer = tokenizer.pre_tokenizer
         self._copy = faithful_copy(plain)
+        self.is_quick = bool(self._copy and self._copy.works_alone)  # A text takes a fifth of the time.
         # This separates texts as a control token would, so that what follows is not taken for a beginning.
         self._anchor = private_mark()
         ordinary = {id: t for id, t in tokenizer.get_added_tokens_decoder().items() if id not in control}

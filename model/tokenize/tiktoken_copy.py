@@ -20,15 +20,16 @@ _FUSED_TOKENS, _SLICE_TOKENS = 3000, 10_000
 
 class TiktokenCopy:
     def __init__(self, tokenizer: Tokenizer, splits: list[Any], pattern: str, ids: dict[bytes, int]) -> None:
-        """The text is cut by the tokenizer's own `splits`, and then by `pattern`."""
+        """The text is cut by the tokenizer's own `splits`, and then into the matches of `pattern`."""
+        self.works_alone = not splits
         self._normalizer = tokenizer.normalizer
         self._keeps_ascii = isinstance(tokenizer.normalizer, normalizers.NFC)
         self._splitter = pre_tokenizers.Sequence(splits) if splits else None
-        # tiktoken would drop the text between two matches, which `tokenizers` keeps as one piece.
-        whole = rf"{_grouped(pattern)}|(?:(?!{pattern})[\s\S])+"
         # With no special token, its search for one would stop at every character. This one is never allowed.
         unused = {"<|unused|>": tokenizer.get_vocab_size()}
-        self._encoding = tiktoken.Encoding("copy", pat_str=whole, mergeable_ranks=ids, special_tokens=unused)
+        self._encoding = tiktoken.Encoding(
+            "copy", pat_str=pattern, mergeable_ranks=ids, special_tokens=unused
+        )
 
     def encode(self, text: str) -> bytes | None:
         """Return packed ids, or None for a text that overflows the pattern, such as a million spaces."""
@@ -73,6 +74,11 @@ def _grouped(pattern: str) -> str:
     return f"(?:{plain}){look_ahead}{rest}"
 
 
+def _with_gaps(pattern: str) -> str:
+    """Also match the text between two matches, which tiktoken would drop."""
+    return rf"{_grouped(pattern)}|(?:(?!{pattern})[\s\S])+"
+
+
 def _splitting(tokenizer: Tokenizer) -> tuple[list[Any], str] | None:
     """The last pattern that cuts the text before it becomes bytes, and the steps before that."""
     given: Any = tokenizer.pre_tokenizer
@@ -82,8 +88,10 @@ def _splitting(tokenizer: Tokenizer) -> tuple[list[Any], str] | None:
     if not isinstance(last, pre_tokenizers.ByteLevel) or last.add_prefix_space:
         return None
     if last.use_regex:
-        return splits, _BYTE_LEVEL_PATTERN
+        return splits, _with_gaps(_BYTE_LEVEL_PATTERN)
     match json.loads(splits[-1].__getstate__()) if splits else None:
         case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Isolated", "invert": False}:
-            return splits[:-1], pattern
+            return splits[:-1], _with_gaps(pattern)
+        case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Removed", "invert": True}:
+            return splits[:-1], _grouped(pattern)
     return None

@@ -40,13 +40,12 @@ def with_every_byte(change=lambda model: None):
     return Tokenizer.from_str(json.dumps(stored | {"added_tokens": []}))
 
 
-def split_by(pattern):
+def split_by(pattern, keeps_gaps=True):
     tokenizer = with_every_byte()
     tokenizer.normalizer = normalizers.NFC()
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Split(Regex(pattern), "isolated"), byte_level]
-    )
+    split = pre_tokenizers.Split(Regex(pattern), "isolated" if keeps_gaps else "removed", not keeps_gaps)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, byte_level])
     return tokenizer
 
 
@@ -59,6 +58,8 @@ def sentencepiece(scheme):
 def make(kind):
     if kind in PATTERNS:
         tokenizer = split_by(PATTERNS[kind])
+    elif kind == "gaps removed":
+        tokenizer = split_by(PATTERNS["with gaps"], keeps_gaps=False)
     elif kind == "digits first":
         tokenizer = with_every_byte()
     else:
@@ -83,7 +84,7 @@ def texts(count, seed=0):
     return ["".join(dice.choices(PIECES, k=dice.randrange(40))) for _ in range(count)]
 
 
-@pytest.mark.parametrize("kind", ["smollm2", "digits first", *PATTERNS, "first", "always"])
+@pytest.mark.parametrize("kind", ["smollm2", "digits first", *PATTERNS, "gaps removed", "first", "always"])
 def test_ids_are_the_tokenizers_own_cached_or_not(kind):
     tokenizer = make(kind)
     encoders = [encoder_for(tokenizer, cache_bytes=size) for size in (0, 2**22)]
@@ -91,6 +92,7 @@ def test_ids_are_the_tokenizers_own_cached_or_not(kind):
         expected = tokenizer.encode(text, add_special_tokens=False).ids
         assert [list(encoder.encode(text)) for encoder in encoders] == [expected] * 2, repr(text)
     assert (encoders[0]._text._copy is None) == (kind in ("smollm2", "across words", "first", "always"))
+    assert encoders[0].is_quick == (bool(encoders[0]._text._copy) and kind != "digits first")
 
 
 @pytest.mark.parametrize(
