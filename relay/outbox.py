@@ -9,8 +9,10 @@ from thinkrelay.proto import relay_pb2 as wire
 # A frame costs both ends far more than a token does. uvloop fires this after anything up to 2 ms, since each
 # wake-up starts its wait afresh, so there is no room for a second timer.
 GATHER_SECONDS = 0.001
-# Tokens that nobody streams wait until there are so many in all, which a router parses in a few milliseconds.
-MOST_HELD_TOKENS, HOLD_SECONDS = 2048, 1.0
+# Of the tokens that nobody streams, so many leave at a time, which a router parses in a few milliseconds.
+RELEASED_TOKENS = 2048
+# They leave so often, and whenever so many wait. So none waits for more than about eight seconds.
+HOLD_SECONDS, MOST_HELD_TOKENS = 1.0, 4 * RELEASED_TOKENS
 
 
 class Outbox:
@@ -44,17 +46,23 @@ class Outbox:
         held_logprobs += logprobs
         self._held_count += len(ids)
         if self._held_count >= MOST_HELD_TOKENS:
-            self._release_held()
+            self._release_oldest()
         elif self._hold_timer is None:
-            self._hold_timer = self._loop.call_later(HOLD_SECONDS, self._release_held)
+            self._hold_timer = self._loop.call_later(HOLD_SECONDS, self._release_oldest)
 
-    def _release_held(self) -> None:
+    def _release_oldest(self) -> None:
+        """Release a few legs whole, since a router pays far more for each leg in a frame than for a token."""
+        kept = max(self._held_count - RELEASED_TOKENS, 0)
+        while self._held_count > kept:
+            self._release(next(iter(self._held)))
         if self._hold_timer:
             self._hold_timer.cancel()
-        self._hold_timer, self._held_count = None, 0
-        for leg, held in self._held.items():
+        self._hold_timer = self._loop.call_later(HOLD_SECONDS, self._release_oldest) if self._held else None
+
+    def _release(self, leg: int) -> None:
+        if held := self._held.pop(leg, None):
+            self._held_count -= len(held[0])
             self.tokens(leg, *held)
-        self._held.clear()
 
     def expansion(self, leg: int, added_tokens: int, prompt: wire.ExpandedPrompt | None) -> None:
         expansion = wire.LegExpansion(leg=leg, added_tokens=added_tokens, prompt=prompt)
@@ -66,15 +74,15 @@ class Outbox:
         self.flush()
 
     def end(self, end: wire.End) -> None:
-        if held := self._held.pop(end.leg, None):
-            self.tokens(end.leg, *held)
+        self._release(end.leg)
         self._frame.ends.append(end)
         self.flush()
 
     def status(self, status: wire.Status) -> None:
         before, self._training = self._training, (status.paused, status.weight_version)
         if self._held and self._training != before:  # The router must count them for the earlier weights.
-            self._release_held()
+            for leg in list(self._held):
+                self._release(leg)
             self._ahead.append(self._take_frame())
         self._frame.status.CopyFrom(status)
         self.flush()

@@ -7,7 +7,7 @@ import pytest
 
 from thinkrelay.proto import relay_pb2 as wire
 from thinkrelay.relay import outbox as module
-from thinkrelay.relay.outbox import MOST_HELD_TOKENS, Outbox
+from thinkrelay.relay.outbox import MOST_HELD_TOKENS, RELEASED_TOKENS, Outbox
 
 
 async def test_tokens_wait_for_one_timer_however_early_it_fires():
@@ -44,14 +44,28 @@ async def test_held_tokens_pass_a_heartbeat_and_leave_with_their_own_legs_end(li
     assert [entry.logprob for entry in frame.logprobs[0].entries] == [-5, -7]
 
 
-async def test_held_tokens_leave_once_they_are_many_or_old(link, monkeypatch):
+async def test_of_too_many_held_tokens_the_oldest_legs_leave_whole(link):
     outbox, next_frame = link
-    for leg in range(MOST_HELD_TOKENS):
-        outbox.hold(leg % 2, [5], ())
-    assert (await next_frame()).counts == [MOST_HELD_TOKENS // 2] * 2
+    each = RELEASED_TOKENS // 2
+    legs = range(1, MOST_HELD_TOKENS // each + 1)
+    for token in range(each):
+        for leg in legs:
+            outbox.hold(leg, [token], ())
+    frame = await next_frame()
+    assert (frame.legs, frame.tokens) == ([1, 2], [*range(each)] * 2)
+    outbox.hold(1, [5] * RELEASED_TOKENS, ())
+    assert (await next_frame()).legs == [3, 4]
+
+
+async def test_held_tokens_all_leave_in_time_though_no_more_come(link, monkeypatch):
+    outbox, next_frame = link
     monkeypatch.setattr(module, "HOLD_SECONDS", 0.01)
-    outbox.hold(1, [6], ())
-    assert (await next_frame()).tokens == [6]
+    for leg, count in [(1, RELEASED_TOKENS), (2, RELEASED_TOKENS), (3, 1)]:
+        outbox.hold(leg, [leg] * count, ())
+    tokens = []
+    while len(tokens) <= 2 * RELEASED_TOKENS:
+        tokens += (await next_frame()).tokens
+    assert tokens == [1] * RELEASED_TOKENS + [2] * RELEASED_TOKENS + [3]
 
 
 @pytest.mark.parametrize("news", [{"paused": True}, {"weight_version": "v2"}])
