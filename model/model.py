@@ -50,7 +50,7 @@ NO_FORMAT = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Prompt:
     ids: "array[int]"
     tail: str  # The end of the rendered text is kept for display.
@@ -184,7 +184,7 @@ class Model:
         new = conversation.messages[after.index + 1 :] if after else conversation.messages
         if max_tokens is not None:
             self._refuse_if_too_long(new, max_tokens)
-        given = replace(conversation, output=spec)
+        given = conversation if spec is conversation.output else replace(conversation, output=spec)
         written = self._write(self.continuations.shown(given, after) if after else given, {})
         text, repeats_token = (
             self.continuations.after(written.text, after) if after else (written.text, False)
@@ -283,7 +283,8 @@ class Model:
                 replace(tool, parameters=with_required_first(tool.parameters)) for tool in spec.tools
             )
             spec = replace(spec, tools=tools, response_schema=with_required_first(spec.response_schema))
-        return replace(spec, earlier_calls=sum([len(message.calls) for message in conversation.messages]))
+        calls = sum([len(message.calls) for message in conversation.messages])
+        return spec if calls == spec.earlier_calls else replace(spec, earlier_calls=calls)
 
     def _variables(self, conversation: Conversation, template: Template, switch: ThinkingSwitch) -> Json:
         field = "chat_template_kwargs"

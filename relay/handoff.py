@@ -1,5 +1,7 @@
 """The HandOff record: its version, its fingerprint, and the values that it carries."""
 
+from functools import cache
+
 from thinkrelay.parsers import Thinking
 from thinkrelay.proto import relay_pb2 as wire
 
@@ -45,6 +47,7 @@ def describe(hand_off: wire.HandOff) -> dict[str, object]:
     }
 
 
+@cache
 def outcome_name(outcome: wire.Outcome) -> str:
     return wire.Outcome.Name(outcome).removeprefix("OUTCOME_").lower()
 

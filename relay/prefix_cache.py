@@ -59,6 +59,9 @@ class PrefixCache:
         """Remember a prompt, and return how many of its tokens were cached before."""
         if not blocks:
             return 0
+        if blocks in self._by_age:
+            self._by_age.move_to_end(blocks)
+            return tokens_in(blocks)
         cached, place = self.cached_tokens(blocks), bisect.bisect_left(self._sorted, blocks)
         # A conversation's last turn is replaced, though the template may have rewritten its very end.
         for neighbour in self._sorted[max(place - 1, 0) : place + 1]:

@@ -52,6 +52,7 @@ from thinkrelay.router.turns.request_turns import RequestTurns
 from thinkrelay.router.turns.turns import Turns
 
 Recall = Callable[[Any], Awaitable[object]]  # It fetches what a `WantsStored` names.
+_QUICK_FACTOR = 4  # With a quick tokenizer, a body may be so much longer and cost the event loop no more.
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class Pipeline:
         """A bad request is refused here, before any worker is asked."""
         caller, began = progress.caller, time.time()
         turns = self._turns.for_request(caller.owner.name)
+        short = SHORT_BYTES * (_QUICK_FACTOR if progress.models.tokenize_quickly else 1)
         job = Job(
             data,
             decode,
@@ -98,7 +100,7 @@ class Pipeline:
             notes_unseen_images=self.options.images.notes_unseen,
             counts_only=counts_only,
             # A body with past turns would only be decoded to find that it needs a helper.
-            on_loop=len(data) <= SHORT_BYTES and not (turns and b'"assistant"' in data),
+            on_loop=len(data) <= short and not (turns and b'"assistant"' in data),
             find_turns=ask_router if turns else None,
             keeps_garbled=self.options.recorded,
         )
@@ -118,7 +120,7 @@ class Pipeline:
 
     def place(self, prepared: Prepared[Any], progress: Progress) -> Generation:
         generation = self._placed(prepared, progress)
-        self._admission.rates.charge_prompt(progress, generation.usage.prompt_tokens)
+        self._admission.rates.charge_prompt(progress, sum([len(prompt.ids) for prompt in prepared.prompts]))
         progress.generation = generation
         return generation
 

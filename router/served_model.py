@@ -60,7 +60,7 @@ class ServedModel:
         return ModelSettings(*model, self.context_length, why, self.fingerprint)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Directory:
     """What each name means at one moment. It holds no fleet, so a job can take it to a helper."""
 
@@ -100,6 +100,7 @@ class ServedModels:
     def __init__(self, models: Sequence[ServedModel]) -> None:
         self._models = models
         self._by_name = {name: replace(served, name=name) for served in models for name in served.names}
+        self.tokenize_quickly = all(served.model.encoder.is_quick for served in models)
 
     def __iter__(self) -> Iterator[ServedModel]:
         return iter(self._models)

@@ -33,10 +33,11 @@ class JinjaRenderer:
             ) from None
         self.source = source
         self.names = _names_in(self._compiled.environment.parse(source))
-        self.reserved = frozenset(self._compiled.globals)
+        self._globals = dict(self._compiled.globals)  # Jinja would copy its chain of them at each render.
+        self.reserved = frozenset(self._globals)
 
     def render(self, variables: Json) -> str:
-        context = self._compiled.new_context(variables)
+        context = self._compiled.new_context(self._globals | variables, shared=True)
         text = "".join(self._compiled.root_render_func(context))
         # A macro and its context refer to each other, and would keep the history until a collection.
         context.parent, context.vars = {}, {}

@@ -147,7 +147,11 @@ def _spellings(format: Format, tools: tuple[str, ...]) -> tuple[dict[str, str], 
     assert format.calls and markup
     spelled, prefixes = SYNTAXES[format.calls.body].spelled, dict.fromkeys((format.calls.name_prefix, ""))
     names = {prefix + spelled(format, tool): tool for tool in filter(None, tools) for prefix in prefixes}
-    return names, sorted(names), frozenset([*(name[0] for name in names), *markup.before_name.first_characters])
+    return (
+        names,
+        sorted(names),
+        frozenset([*(name[0] for name in names), *markup.before_name.first_characters]),
+    )
 
 
 class OpeningReader:

@@ -87,13 +87,14 @@ class Patterns:
     def __init__(self, *rows: tuple[str, Iterable[Pattern]], anchored: bool = False) -> None:
         self.anchored = anchored
         self.rows = rows = tuple((name, tuple(row)) for name, row in rows)
-        self._rows: dict[int, tuple[str, dict[str, int]]] = {}  # A row's key is its last group's number.
+        # By its last group's number, each pattern has its name, its PEEK's group and its holes' groups.
+        self._rows: dict[int, tuple[str, int, dict[str, int]]] = {}
         sources, firsts, group = [], set(), 0
         for name, pattern in dict.fromkeys((name, pattern) for name, row in rows for pattern in row):
             groups = [atom for atom in pattern if atom == PEEK or HOLE.fullmatch(atom)]
             numbers = {atom.strip("{}"): group + place for place, atom in enumerate(groups, 1)}
             group += len(groups) + 1
-            self._rows[group] = name, numbers
+            self._rows[group] = name, numbers.pop(PEEK, group), numbers
             sources.append(_source(pattern) + "()")
             firsts.add(next(atom for atom in pattern if atom != PEEK))
         regex = re.compile("|".join(sources) or "(?!)", re.DOTALL)
@@ -101,10 +102,10 @@ class Patterns:
         self.first_characters = "".join(sorted(atom for atom in firsts if len(atom) == 1))
 
     def hit(self, match: re.Match[str]) -> Hit:
-        name, numbers = self._rows[match.lastindex or 0]
-        end = match.start(numbers[PEEK]) if PEEK in numbers else match.end()
-        holes = {hole: match[number] for hole, number in numbers.items()}
-        return Hit(name, match.string[match.start() : end], holes, match.string[end])
+        name, peek, numbers = self._rows[match.lastindex or 0]
+        text, end = match.string, match.start(peek)
+        holes = {hole: match[number] for hole, number in numbers.items()} if numbers else {}
+        return Hit(name, text[match.start() : end], holes, text[end])
 
 
 def _source(pattern: Pattern) -> str:

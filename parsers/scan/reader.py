@@ -74,9 +74,8 @@ class Reader:
 
     def feed(self, text: str) -> None:
         text = self.held + text + (OVER if self.ended else MORE)
-        at, self.held = 0, ""
+        at, size, self.held = 0, len(text) - 1, ""
         while (step := self.step) is not _DONE:
-            size = len(text) - 1
             if at == size:
                 if not self.ended:
                     return
@@ -110,11 +109,11 @@ class Reader:
                 self.step = self._program.send(hit)
             except StopIteration:
                 self.step = _DONE
-            if len(self._unread) > at:
-                text, at = self._unread + text[at:], 0
-            else:
-                at -= len(self._unread)
-            self._unread = ""
+            if unread := self._unread:
+                if (at := at - len(unread)) < 0:
+                    text = unread + text[at + len(unread) :]
+                    at, size = 0, len(text) - 1
+                self._unread = ""
 
     def finish(self, cut: bool) -> None:
         self.ended, self.cut = True, cut

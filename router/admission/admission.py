@@ -19,6 +19,7 @@ from thinkrelay.router.shares import ModelPool, Pool
 
 ANSWER_CHECK_SECONDS = 1.0
 LOOP_CHECK_SECONDS, LATE_SECONDS = 0.1, 0.25
+_CALM_FACTOR = 5  # While the loop is on time, it is checked so much more rarely.
 LATE_CHECKS = 5  # One pause or one burst makes fewer in a row.
 
 
@@ -30,8 +31,9 @@ class LoopWatch:
 
     async def run(self) -> None:
         while True:
-            due = time.monotonic() + LOOP_CHECK_SECONDS
-            await asyncio.sleep(LOOP_CHECK_SECONDS)
+            pause = LOOP_CHECK_SECONDS * (1 if self._late_checks else _CALM_FACTOR)
+            due = time.monotonic() + pause
+            await asyncio.sleep(pause)
             self._late_checks = self._late_checks + 1 if time.monotonic() - due > LATE_SECONDS else 0
 
     def check(self) -> None:
@@ -111,6 +113,8 @@ class Admission:
         if (own := self._open.get(progress)) is None:
             return
         size = max(size, len(progress.body))  # A body that is kept for a capture stays until the end.
+        if size == own:
+            return
         tenant, model = progress.caller.tenant, self._model_of.get(progress)
         if size > own:  # It must leave as much as it takes, so large bodies never shut out small ones.
             self.bytes.check(tenant, own, size - own, leaving=size)

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 
 from orjson import dumps
@@ -58,7 +58,9 @@ class ChunkParameters(SamplingParameters):
         return names if self.prompt_logprobs is None else {**names, "echo": "prompt_logprobs"}
 
     def sampling(self, top_logprobs: int | None = None) -> Sampling:
-        return replace(super().sampling(top_logprobs), prompt_logprobs=self.prompt_logprobs)
+        sampling = super().sampling(top_logprobs)
+        sampling.prompt_logprobs = self.prompt_logprobs
+        return sampling
 
     def extras(self) -> Extras:
         if (scores := self.prompt_logprobs is not None) and self.stream:

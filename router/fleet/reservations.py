@@ -1,6 +1,5 @@
 """One choice's claim on its workers, which counts as their load until it is released."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from thinkrelay.proto import relay_pb2 as wire
@@ -58,20 +57,12 @@ class Reservation:
         self._rank.held -= self._held
 
 
-@dataclass(frozen=True, slots=True)
 class Pair:
     """The workers of one attempt. The first computes the prompt and the last writes, and they may be one."""
 
-    reservations: tuple[Reservation, ...]
+    __slots__ = ("decode", "prefill", "reservations", "workers")
 
-    @property
-    def prefill(self) -> Worker | None:
-        return self.reservations[0].worker if len(self.reservations) > 1 else None
-
-    @property
-    def decode(self) -> Worker:
-        return self.reservations[-1].worker
-
-    @property
-    def workers(self) -> tuple[Worker, ...]:
-        return tuple(reservation.worker for reservation in self.reservations)
+    def __init__(self, reservations: tuple[Reservation, ...]) -> None:
+        self.reservations = reservations
+        self.workers = workers = tuple([reservation.worker for reservation in reservations])
+        self.prefill, self.decode = workers[0] if len(workers) > 1 else None, workers[-1]

@@ -78,8 +78,8 @@ class Choice:
             at_limit = tokens >= transcript.max_tokens and not transcript.awaits_scores
             has_last_token = transcript.ended or at_limit
             history = self._failures.note(self.index, self.attempts, tokens, has_last_token)
-            overruled, ends_on_abort = self._closer.close_if_turn_ended(), self._plan.request.ends_on_abort
-            history = replace(history, end_overruled=overruled, ends_on_abort=ends_on_abort)
+            history.end_overruled = self._closer.close_if_turn_ended()
+            history.ends_on_abort = self._plan.request.ends_on_abort
             match decide(attempt.outcome, history):
                 case Step.FINISH:
                     return await self._finish(attempt.outcome)

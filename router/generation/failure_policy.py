@@ -54,7 +54,7 @@ class Crash:
     survived: bool = False  # The worker has since proved to be well, so only its link had broken.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class AttemptHistory:
     # The answer's length at the start of each attempt that was not refused, and then its length now.
     token_counts: tuple[int, ...]

@@ -16,7 +16,7 @@ from thinkrelay.router.turns.turn import Lineage
 _NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Plan:
     request: Request
     served: ServedModel

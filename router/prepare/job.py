@@ -37,7 +37,7 @@ Want = WantsHelper | WantsImages | WantsStored
 Decode = Callable[["Job[Extras]"], tuple[Request, Extras] | WantsStored]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Job(Generic[Extras]):
     data: bytes
     decode: Decode[Extras]

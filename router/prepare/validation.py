@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from thinkrelay.model import Conversation
-from thinkrelay.parsers import OutputSpec
+from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.router import limits
 from thinkrelay.router.errors import invalid
 from thinkrelay.router.request import RawPrompt, Request, Sampling
@@ -27,7 +27,10 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 
 def validate(request: Request, most_choices: int, vocabulary_size: int, may_be_empty: bool = False) -> None:
-    """Raises a 400 for the first fault. A raw text `may_be_empty` if it is only to be tokenized."""
+    """Raises a 400 for the first fault, but leaves each tool to `check_tools`.
+
+    A raw text `may_be_empty` if it is only to be tokenized.
+    """
     if not 1 <= request.n <= most_choices:
         raise invalid("n", f"must be from 1 to {most_choices} (the router's --max-choices), not {request.n}")
     _within("max_tokens", request.sampling.max_tokens, 0 if request.echo else 1, 2**63)
@@ -62,7 +65,8 @@ def _within(field: str, value: float | None, least: float, most: float) -> None:
 
 def _check_sampling(sampling: Sampling, vocabulary_size: int) -> None:
     for field, (least, most) in _RANGES.items():
-        _within(field, getattr(sampling, field), least, most)
+        if (value := getattr(sampling, field)) is not None:
+            _within(field, value, least, most)
     if sampling.max_tokens is not None and sampling.min_tokens > sampling.max_tokens:
         raise invalid("min_tokens", f"cannot be more than the token limit of {sampling.max_tokens}")
     at_most("stop_token_ids", len(sampling.stop_token_ids), limits.STOP_TOKEN_IDS, "ids")
@@ -93,7 +97,7 @@ def _check_conversation(conversation: Conversation) -> None:
     at_most("messages", len(conversation.messages), limits.MESSAGES, "messages")
     _check_size("chat_template_kwargs", conversation.template_kwargs)
     _check_answer(conversation.output)
-    _check_tools(conversation.output)
+    _check_tool_choice(conversation.output)
 
 
 def _check_answer(output: OutputSpec) -> None:
@@ -108,20 +112,23 @@ def _check_answer(output: OutputSpec) -> None:
         at_most("stop", len(text), limits.STOP_LENGTH, "characters in one string")
 
 
-def _check_tools(output: OutputSpec) -> None:
-    at_most("tools", len(output.tools), limits.TOOLS, "tools")
+def check_tools(tools: tuple[Tool, ...]) -> None:
+    at_most("tools", len(tools), limits.TOOLS, "tools")
     names: set[str] = set()
-    for index, tool in enumerate(output.tools):
+    for index, tool in enumerate(tools):
         if not (0 < len(tool.name) <= 256 and tool.name.isprintable()):
             raise invalid(f"tools[{index}]", "a tool's name must be 1 to 256 printable characters")
         if tool.name in names:
             raise invalid(f"tools[{index}]", f"another tool is also named {tool.name!r}")
         names.add(tool.name)
         _check_size(f"tools[{index}]", tool.parameters)
-    if output.tool_choice == "required" and not names:
+
+
+def _check_tool_choice(output: OutputSpec) -> None:
+    if output.tool_choice == "required" and not output.tools:
         raise invalid("tool_choice", "asks for a call, but the request has no tools")
     for name in (output.named_tool, *(output.allowed_tools or ())):
-        if name is not None and name not in names:
+        if name is not None and name not in output.tools_by_name:
             raise invalid("tool_choice", f"names {name[:256]!r}, which is not among the tools")
     if output.tool_choice == "required" and not output.callable_tools:
         raise invalid("tool_choice", "asks for a call, but allows no tool that could make it")

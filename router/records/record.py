@@ -15,7 +15,7 @@ from thinkrelay.router.request import Caller, RawPrompt, Request
 from thinkrelay.telemetry.context import TraceContext
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RenderRecord:
     request: Request
     began: float
@@ -23,7 +23,7 @@ class RenderRecord:
     failed: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ChoiceRecord:
     index: int
     prompt: Prompt
@@ -44,7 +44,7 @@ class ChoiceRecord:
         return next(filter(None, (attempt.first_token for attempt in self.attempts)), None)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class AnswerRecord:
     plan: Plan
     usage: Usage
@@ -52,7 +52,7 @@ class AnswerRecord:
     fully_checked: bool  # This is False if some arguments would have taken too long to check.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RequestRecord:
     """Times are `time.time()`. A request that is refused early has no rendering and no answer."""
 

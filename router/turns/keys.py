@@ -58,12 +58,11 @@ class Places:
     """The place of each of a conversation's turns, by their numbers, and lastly that of its next turn."""
 
     def __init__(
-        self, scope: tuple[str, ...], tools: Sequence[Tool], messages: list[Message], images: Iterator[bytes]
-    ) -> None:
-        """No key of one `scope` is a key of another. `images` has the digest of each image, in order."""
+        self, scope: tuple[str, ...], tools: bytes, messages: list[Message], images: Iterator[bytes]
+    ):
+        """No key of one `scope` is a key of another. `tools` and each of the `images` are digests."""
         system = [(one.role, one.content) for one in takewhile(_is_system, messages)]
-        offered = [(tool.name, tool.description, tool.parameters, tool.strict) for tool in tools]
-        self._head = Head(digest(_packed(offered)), digest(_packed(system)))
+        self._head = Head(tools, digest(_packed(system)))
         self.indexes: list[int] = []  # Each turn is this message.
         self.copies: list[bytes] = []
         self._before: list[bytes] = []
@@ -84,6 +83,10 @@ class Places:
 
     def __getitem__(self, number: int) -> Place:
         return Place(self._before[number][:DIGEST_BYTES], self._head, self._opening, self._scope)
+
+
+def tools_digest(tools: Sequence[Tool]) -> bytes:
+    return digest(_packed([(tool.name, tool.description, tool.parameters, tool.strict) for tool in tools]))
 
 
 def copy_of(content: str, calls: Iterable[PastCall | Call]) -> bytes:

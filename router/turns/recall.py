@@ -20,10 +20,16 @@ class PastTurns:
     """The turns of one request's conversation, which are numbered from zero."""
 
     def __init__(
-        self, request: Request, model: Model, scope: tuple[str, ...], find: Find, keeps_garbled: bool
+        self,
+        request: Request,
+        tools_digest: bytes,
+        model: Model,
+        scope: tuple[str, ...],
+        find: Find,
+        keeps_garbled: bool,
     ) -> None:
         """With `keeps_garbled`, even a turn whose markup had to be recovered goes back as it was written."""
-        self._request, self._model, self._scope = request, model, scope
+        self._request, self._tools_digest, self._model, self._scope = request, tools_digest, model, scope
         self._find, self._keeps_garbled = find, keeps_garbled
         self._fitting: dict[int, Output] = {}
         self._causes: dict[int, Cause] = {}  # These say why a turn that was found is not continued.
@@ -59,7 +65,7 @@ class PastTurns:
         past = conversation.messages[: len(conversation.messages) - conversation.continue_final_message]
         past = [lifted(one) if one.content and one.role == "assistant" else one for one in past]
         images = (image.digest for image in request.images)
-        self._places = Places(self._scope, conversation.output.tools, past, images)
+        self._places = Places(self._scope, self._tools_digest, past, images)
         sent = (past[index].reasoning for index in self._places.indexes)
         self._sent = array("I", [thought_digest(thought) if thought else 0 for thought in sent])
         setting = self._model.continuations.setting(conversation)

@@ -214,6 +214,13 @@ async def test_only_what_is_sure_to_be_cheap_is_rendered_on_the_loop(d, body):
     assert await rendered_on_loop(d, CHEAP) and not await rendered_on_loop(d, body)
 
 
+async def test_with_a_quick_tokenizer_a_longer_body_is_rendered_on_the_loop(d, monkeypatch):
+    await ask_tokenize(d, MAY_BE_COSTLY["long"])
+    monkeypatch.setattr(d.router.models, "tokenize_quickly", True)
+    assert await rendered_on_loop(d, MAY_BE_COSTLY["long"])
+    assert not await rendered_on_loop(d, {"messages": [{"role": "user", "content": "word " * 4000}]})
+
+
 async def test_a_vendors_code_never_runs_on_the_loop(d, monkeypatch):
     monkeypatch.setattr(d.router.models.find("").model, "checkpoint_code", mock.Mock())
     assert not await rendered_on_loop(d, CHEAP)

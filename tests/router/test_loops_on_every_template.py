@@ -84,7 +84,9 @@ class Loop:
     def prompt(self):
         turns, conversation = RequestTurns(self.memory, None, "owner"), self.conversation()
         request = Request(Caller("chat"), "", conversation)
-        past = PastTurns(request, self.model, ("owner",), lambda asked: at_once(turns.find(asked)), False)
+        past = PastTurns(
+            request, b"tools", self.model, ("owner",), lambda asked: at_once(turns.find(asked)), False
+        )
         return turns, *at_once(turns.complete(past.render(conversation, 10**6, None), past.recalled))
 
     def written(self, prompt, thought, calls):

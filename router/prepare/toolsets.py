@@ -1,19 +1,25 @@
-"""Works out the types of each tool's parameters, so that no parser reads a schema while it streams."""
+"""Checks a request's tools and works out their parameters' types, so that no parser reads a schema.
+
+An agent offers the same tools in every turn, so this is done once for each set of them.
+"""
 
 import marshal
 import pickle
-from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from thinkrelay.model.cache import Cache
-from thinkrelay.parsers import OutputSpec, Tool
+from thinkrelay.parsers import Tool
+from thinkrelay.router.prepare.validation import check_tools
+from thinkrelay.router.turns.keys import tools_digest
 
 # A stream waits while a tool is unpacked, so one with larger types or fields is not packed.
 _MOST_TYPES_BYTES, _MOST_FIELDS_BYTES = 16 * 1024, 64 * 1024
 _TOOL_BYTES = 400  # Python needs so much for a packed tool, beside its bytes.
+_MOST_SET_BYTES = 2**20  # The same holds for a whole set.
+_CACHE_BYTES = 8 * 2**20
 _unpickled = lru_cache(maxsize=128)(pickle.loads)  # Its model calls the same few.
 
 
@@ -41,11 +47,46 @@ class _PackedTool(Tool):
         return _unpickled(self.pickled_types)
 
 
-_packed_tools: Cache[bytes, _PackedTool] = Cache(8 * 2**20)  # An agent offers the same tools in every turn.
+class _PackedSet(tuple[Tool, ...]):
+    """It leaves a helper as one string, which the router unpacks only the first time."""
+
+    digest: bytes
+    pickled: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _packed_set, (self.digest, self.pickled)
 
 
-def with_types(spec: OutputSpec) -> OutputSpec:
-    return replace(spec, tools=tuple(map(_packed, spec.tools))) if spec.tools else spec
+_packed_tools: Cache[bytes, _PackedTool] = Cache(_CACHE_BYTES)
+_packed_sets: Cache[bytes, _PackedSet] = Cache(_CACHE_BYTES)
+
+
+class Toolset(NamedTuple):
+    digest: bytes
+    typed: tuple[Tool, ...]  # A parser is given these.
+
+
+def toolset_of(tools: tuple[Tool, ...]) -> Toolset:
+    """Raises a 400 for the first tool that is at fault."""
+    digest = tools_digest(tools)
+    if not tools:
+        return Toolset(digest, tools)
+    if known := _packed_sets.get(digest):
+        return Toolset(digest, _packed_set(digest, known.pickled))
+    check_tools(tools)
+    typed = tuple(map(_packed, tools))
+    if all(type(tool) is _PackedTool for tool in typed):
+        pickled = pickle.dumps(typed)
+        typed = _packed_set(digest, pickled) if len(pickled) <= _MOST_SET_BYTES else typed
+    return Toolset(digest, typed)
+
+
+def _packed_set(digest: bytes, pickled: bytes) -> _PackedSet:
+    if not (tools := _packed_sets.get(digest)):
+        tools = _PackedSet(pickle.loads(pickled))
+        tools.digest, tools.pickled = digest, pickled
+    _packed_sets.put(digest, tools, 2 * len(pickled) + _TOOL_BYTES * len(tools))
+    return tools
 
 
 def schema_bytes(tool: Tool) -> int:
