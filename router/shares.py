@@ -16,15 +16,10 @@ class Pool:
 
     _kind, _share = "key", SHARE
 
-    def __init__(
-        self,
-        things: str,
-        most: int,
-        most_by_holder: Mapping[str, int | None],
-        setting: str = "",
-    ) -> None:
+    def __init__(self, things: str, most: int, setting: str = "") -> None:
         """Refusals name the `setting`, which is a flag for the whole and a file's key for one holder."""
-        self._things, self._most, self.most_by_holder = things, most, most_by_holder
+        self._things, self._most = things, most
+        self.most_by_holder: Mapping[str, int | None] = {}
         self._own_setting, self._flag = f"its {setting}", f"the router's --{setting}"
         self.held: Counter[str] = Counter()
         self.total = 0
@@ -56,7 +51,7 @@ class ModelPool(Pool):
     _kind, _share = "model", MODEL_SHARE
 
     def __init__(self, things: str, most: int, setting: str) -> None:
-        super().__init__(things, most, {}, setting)
+        super().__init__(things, most, setting)
         self.has_several_tenants = False
         self._parts: Counter[tuple[str, str]] = Counter()
 

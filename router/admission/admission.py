@@ -46,8 +46,8 @@ class Admission:
     def __init__(self, limits: Limits) -> None:
         requests = "open requests", limits.open_requests
         size = "bytes of open requests", limits.open_bytes
-        self.requests = Pool(*requests, {}, "max-open-requests")
-        self.bytes = Pool(*size, {}, "max-open-bytes")
+        self.requests = Pool(*requests, "max-open-requests")
+        self.bytes = Pool(*size, "max-open-bytes")
         self.model_requests = ModelPool(*requests, "max-open-requests")
         self._model_bytes = ModelPool(*size, "max-open-bytes")
         self.rates = Rates()

@@ -26,7 +26,7 @@ class ResponseStore:
         self.chain, self.delete = backend.chain, backend.delete
         self.shared_client = backend.shared_client
         self._most_bytes = config.most_bytes
-        self._waiting = Pool("bytes", config.most_bytes, {})
+        self._waiting = Pool("bytes", config.most_bytes)
         self._unstored = Counter(
             "thinkrelay_unstored_responses", "Responses that could not be stored.", registry=registry
         )

@@ -74,9 +74,10 @@ def fill(pool, tenant):
 
 
 def test_each_tenant_leaves_room_for_the_next_unless_it_is_the_only_one():
-    shared = Pool("things", 100, dict.fromkeys("abcd"))
+    shared, alone = Pool("things", 100), Pool("things", 100)
+    shared.most_by_holder, alone.most_by_holder = dict.fromkeys("abcd"), {"a": None}
     assert [fill(shared, tenant) for tenant in "abcd"] == [80, 16, 3, 1]
-    assert fill(Pool("things", 100, {"a": None}), "a") == 100
+    assert fill(alone, "a") == 100
 
 
 async def test_tenants_take_turns_in_the_queue_for_workers():
