@@ -15,6 +15,7 @@ from thinkrelay.router.api.fields import SamplingParameters
 from thinkrelay.router.errors import ApiError, invalid, unhonoured
 from thinkrelay.router.fleet.features import needs_of
 from thinkrelay.router.prepare.job import Decode, Extras, FieldsRefused, Job, WantsStored
+from thinkrelay.router.prepare.validation import limit_json_values
 from thinkrelay.router.request import Caller, Request
 
 Body = TypeVar("Body", bound=Parameters)
@@ -47,13 +48,6 @@ def heeded_body(data: bytes, shape: type[Body], strict: bool, caller: Caller) ->
     field_rule.ignore(caller, found.unknown + found.hosted_tools)
     caller.field_names.update(body.field_names())
     return body
-
-
-def limit_json_values(data: bytes) -> None:
-    """Refuse a text whose values would take far more memory than its bytes."""
-    most = limits.JSON_VALUES
-    if len(data) > most and data.count(b",") + data.count(b"[") + data.count(b"{") > most:
-        raise ApiError(413, "request_too_large", f"The body has over {most} JSON values.")
 
 
 def parse_body(data: bytes, shape: type[Body]) -> Body:

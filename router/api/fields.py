@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, NotRequired, TypeVar
 
 from pydantic import Field
-from pydantic_core import from_json
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from thinkrelay.parsers import OutputSpec
@@ -14,6 +13,7 @@ from thinkrelay.parsers.spec import Schema
 from thinkrelay.router.api.field_rule import Parameters, Shape
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.generation import Generation
+from thinkrelay.router.prepare.validation import json_object
 from thinkrelay.router.request import Sampling
 
 Key = TypeVar("Key")
@@ -39,8 +39,8 @@ class StructuredOutputs(Parameters):
         return sum(one is not None for one in (self.schema_given, self.json_object or None, *texts))
 
     def applied_to(self, output: OutputSpec) -> OutputSpec:
-        schema = {"type": "object"} if self.json_object else _json_object("json", self.schema_given)
-        tag = _json_object("structural_tag", self.structural_tag)
+        schema = {"type": "object"} if self.json_object else _as_object("json", self.schema_given)
+        tag = _as_object("structural_tag", self.structural_tag)
         if not (given := self.forms_given):
             return output
         if given > 1 or output.response_schema is not None or output.demands_text:
@@ -63,13 +63,8 @@ class StructuredOutputs(Parameters):
         )
 
 
-def _json_object(name: str, given: Schema | str | None) -> Schema | None:
-    if not isinstance(given, str):
-        return given
-    with contextlib.suppress(ValueError):
-        if isinstance(value := from_json(given, allow_inf_nan=False), dict):
-            return value
-    raise invalid(f"structured_outputs.{name}", "must be a JSON object, or the text of one")
+def _as_object(name: str, given: Schema | str | None) -> Schema | None:
+    return json_object(f"structured_outputs.{name}", given) if isinstance(given, str) else given
 
 
 class _JsonSchema(TypedDict):

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from thinkrelay.model import Conversation
 from thinkrelay.parsers import OutputSpec, Tool
 from thinkrelay.router import limits
-from thinkrelay.router.errors import invalid
+from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.request import RawPrompt, Request, Sampling
 
 _RANGES: dict[str, tuple[float, float]] = {
@@ -55,6 +55,27 @@ def check_scoring(request: Request, prompt_tokens: int) -> None:
 def at_most(field: str, count: int, most: int, things: str = "items") -> None:
     if count > most:
         raise invalid(field, f"has {count} {things}, and the limit is {most}")
+
+
+def limit_json_values(data: bytes) -> None:
+    """Refuse a text whose values would take far more memory than its bytes."""
+    most = limits.JSON_VALUES
+    if len(data) > most and data.count(b",") + data.count(b"[") + data.count(b"{") > most:
+        raise ApiError(413, "request_too_large", f"The body has over {most} JSON values.")
+
+
+def json_object(field: str, text: str) -> dict[str, Any]:
+    """Read a schema, or any other object that a request holds as text."""
+    if len(text) > 4 * limits.SCHEMA_BYTES:  # The limit is on compact JSON, and this may be indented.
+        raise invalid(field, f"has {len(text)} characters, and the limit is {limits.SCHEMA_BYTES} bytes")
+    limit_json_values(data := text.encode())
+    try:
+        value = from_json(data, allow_inf_nan=False)
+    except ValueError as error:
+        raise invalid(field, f"is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise invalid(field, "must be a JSON object")
+    return value
 
 
 def _within(field: str, value: float | None, least: float, most: float) -> None:

@@ -74,6 +74,7 @@ BAD_FIELDS = [
     ({"structured_outputs": {"regex": "(a"}}, "structured_outputs"),
     ({"structured_outputs": {"choice": []}}, "structured_outputs.choice"),
     ({"structured_outputs": {"json": "{"}}, "structured_outputs.json"),
+    ({"structured_outputs": {"json": "{" + " " * 2**22 + "}"}}, "structured_outputs.json"),
     ({"structured_outputs": {"json": {}, "regex": "a"}}, "structured_outputs"),
     ({"structured_outputs": {"grammar": "root ::= missing"}}, "structured_outputs"),
     ({"structured_outputs": {"grammar": 'root ::= "a"', "regex": "a"}}, "structured_outputs"),

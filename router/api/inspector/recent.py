@@ -13,8 +13,8 @@ from typing import Literal
 from thinkrelay.diagnostics.annotation import annotate, finite
 from thinkrelay.diagnostics.capture import Capture
 from thinkrelay.diagnostics.replay import replay
-from thinkrelay.router.api.bodies import limit_json_values
 from thinkrelay.router.errors import ApiError
+from thinkrelay.router.prepare.validation import limit_json_values
 from thinkrelay.router.records.captures import captures_of
 from thinkrelay.router.records.record import RequestRecord
 from thinkrelay.telemetry.logs import printable

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import orjson
 
 from thinkrelay.router import limits
-from thinkrelay.router.api.bodies import limit_json_values
 from thinkrelay.router.api.fields import required
 from thinkrelay.router.api.responses.ids import Place, is_response_id, item_id, place_of
 from thinkrelay.router.api.responses.items import Item, kind_of
 from thinkrelay.router.errors import ApiError, invalid
+from thinkrelay.router.prepare.validation import limit_json_values
 from thinkrelay.router.store.interface import Missing, Owner, Part, StoredTurn, TooLarge
 from thinkrelay.router.store.responses import ResponseStore
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from google.protobuf.message import Message as ProtoMessage
 from google.protobuf.unknown_fields import UnknownFieldSet
-from pydantic_core import from_json
 
 from thinkrelay.model import Conversation, ImagePart, Message, PastCall, Role
 from thinkrelay.model.conversation import ALL_THOUGHTS
@@ -15,10 +14,9 @@ from thinkrelay.parsers import OutputSpec, Tool, ToolChoice
 from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router import limits
 from thinkrelay.router.api import field_rule
-from thinkrelay.router.api.bodies import limit_json_values
 from thinkrelay.router.api.message_parts import Piece, message_of, without_attribution
 from thinkrelay.router.errors import invalid, unhonoured
-from thinkrelay.router.prepare.validation import at_most
+from thinkrelay.router.prepare.validation import at_most, json_object
 from thinkrelay.router.request import Caller, Request, Sampling
 
 FIELDS = {
@@ -52,7 +50,7 @@ def to_request(asked: api.ChatRequest, caller: Caller, strict_fields: bool) -> R
     conversation = Conversation(
         messages=without_attribution([_message(index, one) for index, one in enumerate(asked.messages)]),
         output=to_output(asked, asked.sampling.min_tokens),
-        template_kwargs=_json_object("chat_template_kwargs_json", asked.chat_template_kwargs_json) or {},
+        template_kwargs=_object_if_set("chat_template_kwargs_json", asked.chat_template_kwargs_json) or {},
         reasoning_effort=asked.reasoning_effort or None,
         thinking=asked.thinking if asked.HasField("thinking") else None,
         continue_final_message=asked.continue_final_message,
@@ -105,11 +103,11 @@ def to_output(asked: api.ChatRequest | api.ParserState, min_tokens: int) -> Outp
         named_tool=choice.name or None,
         allowed_tools=tuple(dict.fromkeys(choice.allowed)) or None,
         parallel_calls=asked.parallel_tool_calls or not asked.HasField("parallel_tool_calls"),
-        response_schema=_json_object("response_schema_json", asked.response_schema_json),
+        response_schema=_object_if_set("response_schema_json", asked.response_schema_json),
         strict_response=bool(asked.response_schema_json),
         response_regex=asked.response_regex if asked.HasField("response_regex") else None,
         response_choices=tuple(asked.response_choices),
-        response_tag=_json_object("response_tag_json", asked.response_tag_json),
+        response_tag=_object_if_set("response_tag_json", asked.response_tag_json),
         stop=stop,
         keeps_stop=asked.include_stop_str_in_output,
         stop_after=min_tokens if stop else 0,
@@ -164,7 +162,7 @@ def _piece(part: api.Part, field: str) -> Piece:
 
 
 def _tool(index: int, tool: api.Tool) -> Tool:
-    parameters = _json_object(f"tools[{index}].parameters_json", tool.parameters_json)
+    parameters = _object_if_set(f"tools[{index}].parameters_json", tool.parameters_json)
     return Tool(
         tool.name, parameters, tool.description if tool.HasField("description") else None, tool.strict
     )
@@ -178,16 +176,5 @@ def _sampling(sampling: api.Sampling) -> Sampling:
     return Sampling(**given)
 
 
-def _json_object(field: str, text: str) -> dict[str, Any] | None:
-    if not text:
-        return None
-    if len(text) > 4 * limits.SCHEMA_BYTES:  # The limit is on compact JSON, and this may be indented.
-        raise invalid(field, f"has {len(text)} characters, and the limit is {limits.SCHEMA_BYTES} bytes")
-    limit_json_values(data := text.encode())
-    try:
-        value = from_json(data, allow_inf_nan=False)
-    except ValueError as error:
-        raise invalid(field, f"is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise invalid(field, "must be a JSON object")
-    return value
+def _object_if_set(field: str, text: str) -> dict[str, Any] | None:
+    return json_object(field, text) if text else None
