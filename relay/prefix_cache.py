@@ -59,7 +59,7 @@ class PrefixCache:
         """Remember a prompt, and return how many of its tokens were cached before."""
         if not blocks:
             return 0
-        if blocks in self._by_age:
+        if blocks in self._by_age and self.tokens <= self.capacity:
             self._by_age.move_to_end(blocks)
             return tokens_in(blocks)
         cached, place = self.cached_tokens(blocks), bisect.bisect_left(self._sorted, blocks)

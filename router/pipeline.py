@@ -52,7 +52,7 @@ from thinkrelay.router.turns.request_turns import RequestTurns
 from thinkrelay.router.turns.turns import Turns
 
 Recall = Callable[[Any], Awaitable[object]]  # It fetches what a `WantsStored` names.
-_QUICK_FACTOR = 4  # With a quick tokenizer, a body may be so much longer and cost the event loop no more.
+_QUICK_FACTOR = 4  # With a quick tokenizer, a conversation on the event loop may be so much longer.
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ from thinkrelay.router.prepare.job import (
     WantsStored,
 )
 from thinkrelay.router.prepare.render import conversation_of, kept_bytes, render, render_to_count
-from thinkrelay.router.prepare.toolsets import Toolset, toolset_of
+from thinkrelay.router.prepare.scheduler import SHORT_BYTES
+from thinkrelay.router.prepare.toolsets import checked_digest
 from thinkrelay.router.prepare.validation import depth_of, validate
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.served_model import ModelSettings
@@ -55,18 +56,18 @@ def _prepare_decoded(job: Job[Extras], request: Request, extras: Extras) -> Prep
     if job.on_loop and not _costs_only_its_size(request, settings, remembers=bool(job.find_turns)):
         return WantsHelper()
     validate(request, job.limits.choices, len(settings.model.vocabulary), may_be_empty=job.counts_only)
-    tools = toolset_of(request.input.output.tools)
+    tools_digest = checked_digest(request.input.output.tools)
 
     shown = images.shown_parts(request, settings, job.limits, job.notes_unseen_images)
     if missing := [part for part in shown if images.is_remote(part) and part.source not in job.fetched]:
         return WantsImages(missing)
     request, files = _with_images(job, request, shown)
 
-    past = _past_turns(job, request, tools, settings)
+    past = _past_turns(job, request, tools_digest, settings)
     if job.counts_only:
         prompts = [render_to_count(request, settings, past)]
     else:
-        prompts = render(request, tools, settings, past)
+        prompts = render(request, tools_digest, settings, past)
     return Prepared(
         request=_salted(request.without_input()),
         extras=extras,
@@ -79,13 +80,15 @@ def _prepare_decoded(job: Job[Extras], request: Request, extras: Extras) -> Prep
     )
 
 
-def _past_turns(job: Job[Any], request: Request, tools: Toolset, settings: ModelSettings) -> PastTurns | None:
+def _past_turns(
+    job: Job[Any], request: Request, tools_digest: bytes, settings: ModelSettings
+) -> PastTurns | None:
     """A turn returns only to its own owner, model and salt."""
     if not job.find_turns or isinstance(request.input, RawPrompt):
         return None
     model = settings.main_name, settings.fingerprint, job.models.resolve(request.model)[1]
     scope = job.caller.owner.name, *model, request.sampling.cache_salt
-    return PastTurns(request, tools.digest, settings.model, scope, job.find_turns, job.keeps_garbled)
+    return PastTurns(request, tools_digest, settings.model, scope, job.find_turns, job.keeps_garbled)
 
 
 def _costs_only_its_size(request: Request, settings: ModelSettings, remembers: bool) -> bool:
@@ -94,7 +97,7 @@ def _costs_only_its_size(request: Request, settings: ModelSettings, remembers: b
     if output.constrained or settings.model.checkpoint_code or not _has_only_flat_tools(output):
         return False
     if isinstance(given, RawPrompt):
-        return not given.images
+        return not given.images and request.caller.size <= SHORT_BYTES  # No quick tokenizer reads it.
     return (
         len(given.messages) <= _FEW_MESSAGES
         and not any(one.images or (remembers and one.role == "assistant") for one in given.messages)

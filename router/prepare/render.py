@@ -14,7 +14,7 @@ from thinkrelay.parsers import PLAIN, ConstraintError, OutputSpec, build_constra
 from thinkrelay.router.errors import ContextOverflow, invalid
 from thinkrelay.router.fleet.routing import stable_hash
 from thinkrelay.router.limits import UNCOUNTED_BYTES
-from thinkrelay.router.prepare.toolsets import Toolset, schema_bytes, toolset_of
+from thinkrelay.router.prepare.toolsets import checked_digest, schema_bytes, with_types
 from thinkrelay.router.prepare.validation import check_scoring
 from thinkrelay.router.request import RawPrompt, Request
 from thinkrelay.router.served_model import ModelSettings
@@ -23,7 +23,9 @@ from thinkrelay.router.turns.recall import PastTurns
 MOST_CONTEXTS = 4  # A raw prompt is tokenized whole, which takes far more memory than its text.
 
 
-def render(request: Request, tools: Toolset, settings: ModelSettings, past: PastTurns | None) -> list[Prompt]:
+def render(
+    request: Request, tools_digest: bytes, settings: ModelSettings, past: PastTurns | None
+) -> list[Prompt]:
     """The request's prompts, each of which leaves room in the context. Only a batch has several."""
     prompts, context = [], settings.context_length
     for given in (request.input, *request.more_prompts):
@@ -32,9 +34,10 @@ def render(request: Request, tools: Toolset, settings: ModelSettings, past: Past
             raise ContextOverflow(len(prompt.ids), context)
     check_scoring(request, sum(len(prompt.ids) for prompt in prompts))
     spec, constraint = prompts[0].spec, prompts[0].constraint
-    if spec.tools:  # The model may have put their keys into another order.
-        tools = tools if spec.tools is request.input.output.tools else toolset_of(spec.tools)
-        spec = replace(spec, tools=tools.typed)
+    if spec.tools is not request.input.output.tools:  # The model has put their keys into another order.
+        tools_digest = checked_digest(spec.tools)
+    if spec.tools:
+        spec = replace(spec, tools=with_types(spec.tools, tools_digest))
     if constraint and constraint.omitted:
         spec = replace(spec, omitted_demands=constraint.omitted)
     return prompts if spec is prompts[0].spec else [replace(prompt, spec=spec) for prompt in prompts]

@@ -5,8 +5,8 @@ An agent offers the same tools in every turn, so this is done once for each set 
 
 import marshal
 import pickle
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -42,7 +42,7 @@ class _PackedTool(Tool):
     def description(self) -> Any:
         return marshal.loads(self.fields)[2]
 
-    @cached_property
+    @property
     def types(self) -> Any:
         return _unpickled(self.pickled_types)
 
@@ -61,24 +61,23 @@ _packed_tools: Cache[bytes, _PackedTool] = Cache(_CACHE_BYTES)
 _packed_sets: Cache[bytes, _PackedSet] = Cache(_CACHE_BYTES)
 
 
-class Toolset(NamedTuple):
-    digest: bytes
-    typed: tuple[Tool, ...]  # A parser is given these.
-
-
-def toolset_of(tools: tuple[Tool, ...]) -> Toolset:
+def checked_digest(tools: tuple[Tool, ...]) -> bytes:
     """Raises a 400 for the first tool that is at fault."""
     digest = tools_digest(tools)
-    if not tools:
-        return Toolset(digest, tools)
+    if not _packed_sets.get(digest):
+        check_tools(tools)
+    return digest
+
+
+def with_types(tools: tuple[Tool, ...], digest: bytes) -> tuple[Tool, ...]:
+    """The tools as a parser takes them. `digest` is their `checked_digest`."""
     if known := _packed_sets.get(digest):
-        return Toolset(digest, _packed_set(digest, known.pickled))
-    check_tools(tools)
+        return _packed_set(digest, known.pickled)
     typed = tuple(map(_packed, tools))
-    if all(type(tool) is _PackedTool for tool in typed):
+    if typed and all(type(tool) is _PackedTool for tool in typed):
         pickled = pickle.dumps(typed)
-        typed = _packed_set(digest, pickled) if len(pickled) <= _MOST_SET_BYTES else typed
-    return Toolset(digest, typed)
+        return _packed_set(digest, pickled) if len(pickled) <= _MOST_SET_BYTES else typed
+    return typed
 
 
 def _packed_set(digest: bytes, pickled: bytes) -> _PackedSet:

@@ -34,6 +34,13 @@ def test_what_was_used_longest_ago_goes_first_but_not_a_prefix_that_others_share
     assert [cache.cached_tokens(prompt) // BLOCK_TOKENS for prompt in (one, two, three)] == [4, 1, 4]
 
 
+def test_a_smaller_capacity_counts_from_the_next_prompt_even_if_that_is_known():
+    cache, one, two = PrefixCache(), blocks(1, 1), blocks(2, 2)
+    cache.add(one), cache.add(two)
+    cache.capacity = 2 * BLOCK_TOKENS
+    assert cache.add(two) == 2 * BLOCK_TOKENS and list(cache) == [two]
+
+
 def test_memory_is_bounded_though_long_prompts_share_nearly_everything():
     cache, document = PrefixCache(), blocks(*range(780))
     for question in range(500):

@@ -219,6 +219,10 @@ async def test_with_a_quick_tokenizer_a_longer_body_is_rendered_on_the_loop(d, m
     monkeypatch.setattr(d.router.models, "tokenize_quickly", True)
     assert await rendered_on_loop(d, MAY_BE_COSTLY["long"])
     assert not await rendered_on_loop(d, {"messages": [{"role": "user", "content": "word " * 4000}]})
+    for words, on_loop in [(100, True), (1000, False)]:  # A raw prompt is always tokenized the slow way.
+        with mock.patch.object(Model, "encode", autospec=True, side_effect=Model.encode) as here:
+            await ask_tokenize(d, {"prompt": "word " * words})
+        assert here.called == on_loop
 
 
 async def test_a_vendors_code_never_runs_on_the_loop(d, monkeypatch):

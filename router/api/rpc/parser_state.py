@@ -12,7 +12,7 @@ from thinkrelay.proto import api_pb2 as api
 from thinkrelay.router.api.rpc.request import FIELDS, TOOL_MODES, to_output
 from thinkrelay.router.errors import ApiError, invalid
 from thinkrelay.router.generation.plan import Plan
-from thinkrelay.router.prepare.toolsets import toolset_of
+from thinkrelay.router.prepare.toolsets import checked_digest, with_types
 from thinkrelay.router.prepare.validation import validate
 from thinkrelay.router.request import Caller, Request, Sampling
 
@@ -90,12 +90,12 @@ def check_state(
         sampling = Sampling(stop_token_ids=given.stop_token_ids)
         request = Request(caller, "", Conversation([Message("user")], spec), sampling)
         validate(request, 1, len(served.model.vocabulary))
-        tools = toolset_of(spec.tools).typed
+        digest = checked_digest(spec.tools)
     except ApiError as error:
         field = error.field or ""
         problem = error.message.removeprefix(f"{field}: ")
         raise invalid(f"parser_state.{FIELDS.get(field, field).removeprefix('sampling.')}", problem) from None
-    return served, prefill, dataclasses.replace(spec, tools=tools)
+    return served, prefill, dataclasses.replace(spec, tools=with_types(spec.tools, digest))
 
 
 def restore_state(
